@@ -1,0 +1,298 @@
+//! The one source of memory whose size a caller chooses. It reports failure and never aborts.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::{io, slice};
+
+use bytemuck::Pod;
+use memmap2::{Mmap, MmapMut};
+
+use crate::{Result, error};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+#[derive(Clone)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+enum Block {
+    Heap(Vec<CacheLine>),
+    Pages(MmapMut),
+    File(#[expect(dead_code, reason = "keeps the mapping alive")] MappedFile),
+}
+
+/// A growable array of plain data, aligned to a cache line, or a read-only part of a file.
+///
+/// Spare capacity is always zero, so growing writes nothing and commits no pages.
+pub struct Buffer<T> {
+    start: NonNull<T>,
+    len: usize,
+    /// The elements that may be written: none, for a file.
+    capacity: usize,
+    block: Block,
+}
+
+// SAFETY: `start` points into `block`, which the buffer owns, just as a `Vec` owns its elements.
+unsafe impl<T: Send> Send for Buffer<T> {}
+// SAFETY: as above, and a shared buffer gives only shared access.
+unsafe impl<T: Sync> Sync for Buffer<T> {}
+
+impl<T: Pod> Buffer<T> {
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let mut buffer = Self::with_capacity(len)?;
+        buffer.len = len;
+        Ok(buffer)
+    }
+
+    pub fn with_capacity(capacity: usize) -> Result<Self> {
+        let mut buffer = Self::default();
+        buffer.reserve_total(capacity)?;
+        Ok(buffer)
+    }
+
+    pub fn copy_of(elements: &[T]) -> Result<Self> {
+        let mut buffer = Self::zeroed(elements.len())?;
+        buffer.copy_from_slice(elements);
+        Ok(buffer)
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The bytes that this buffer holds on to, used or not.
+    pub fn nbytes(&self) -> usize {
+        self.capacity.max(self.len) * size_of::<T>()
+    }
+
+    /// Makes room for `total` elements in all, and for no more.
+    pub fn reserve_total(&mut self, total: usize) -> Result<()> {
+        if total > self.capacity { self.reallocate(total.max(self.len)) } else { Ok(()) }
+    }
+
+    /// Makes room for `extra` more elements, in amortized constant time for each.
+    #[inline]
+    pub fn reserve(&mut self, extra: usize) -> Result<()> {
+        let total = self.len.saturating_add(extra);
+        if total <= self.capacity {
+            return Ok(());
+        }
+        // Small steps waste little, and are cheap where nothing has to be copied.
+        let in_place = pages::GROW_IN_PLACE && matches!(self.block, Block::Pages(_));
+        let step = if in_place { self.capacity / 8 } else { self.capacity };
+        self.reallocate(total.max(self.capacity + step))
+    }
+
+    /// Appends `extra` zeros and returns them.
+    #[inline]
+    pub fn grow(&mut self, extra: usize) -> Result<&mut [T]> {
+        self.reserve(extra)?;
+        let old_len = self.len;
+        self.len += extra;
+        Ok(&mut self[old_len..])
+    }
+
+    #[inline]
+    pub fn push(&mut self, element: T) -> Result<()> {
+        self.grow(1).map(|tail| tail[0] = element)
+    }
+
+    #[inline]
+    pub fn extend(&mut self, elements: &[T]) -> Result<()> {
+        self.grow(elements.len()).map(|tail| tail.copy_from_slice(elements))
+    }
+
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        if let Some(tail) = self.get_mut(len..) {
+            bytemuck::fill_zeroes(tail);
+            self.len = len;
+        }
+    }
+
+    /// Gives back capacity beyond `capacity`, or keeps it if moving out is refused.
+    pub fn shrink_to(&mut self, capacity: usize) {
+        if capacity.max(self.len) < self.capacity {
+            let _ = self.reallocate(capacity.max(self.len));
+        }
+    }
+
+    #[cold]
+    fn reallocate(&mut self, capacity: usize) -> Result<()> {
+        const { assert!(align_of::<T>() <= align_of::<CacheLine>() && size_of::<T>() > 0) };
+        let bytes = capacity.saturating_mul(size_of::<T>());
+        let refused = || error!(ResourceExhausted, "Out of memory: cannot allocate {bytes} bytes");
+        #[cfg(feature = "faults")]
+        if crate::faults::refuses() {
+            return Err(refused());
+        }
+        // Any other length than whole huge pages would lose them when the mapping moves.
+        let unit = if bytes < HUGE_PAGE { size_of::<CacheLine>() } else { HUGE_PAGE };
+        let rounded = bytes.checked_next_multiple_of(unit).ok_or_else(refused)?;
+        let memory = match &mut self.block {
+            Block::Pages(map) if pages::GROW_IN_PLACE && unit == HUGE_PAGE => {
+                pages::resize(map, rounded).map_err(|_| refused())?;
+                map.as_mut_ptr()
+            }
+            _ => {
+                let mut block = Block::zeroed(rounded).ok_or_else(refused)?;
+                // SAFETY: the new block is apart from the old, and holds `len` elements or more.
+                unsafe {
+                    block.start().cast::<T>().copy_from_nonoverlapping(self.as_ptr(), self.len)
+                };
+                self.block = block;
+                self.block.start()
+            }
+        };
+        self.start = NonNull::new(memory.cast()).unwrap_or(NonNull::dangling());
+        self.capacity = rounded / size_of::<T>();
+        Ok(())
+    }
+}
+
+impl Block {
+    fn zeroed(bytes: usize) -> Option<Self> {
+        if bytes >= HUGE_PAGE {
+            return pages::allocate(bytes).ok().map(Self::Pages);
+        }
+        let (mut lines, count) = (Vec::new(), bytes / size_of::<CacheLine>());
+        lines.try_reserve_exact(count).ok()?;
+        lines.resize(count, CacheLine([0; 64]));
+        Some(Self::Heap(lines))
+    }
+
+    /// Where this block may be written.
+    fn start(&mut self) -> *mut u8 {
+        match self {
+            Self::Heap(lines) => lines.as_mut_ptr().cast(),
+            Self::Pages(map) => map.as_mut_ptr(),
+            Self::File(_) => std::ptr::null_mut(),
+        }
+    }
+}
+
+impl<T> Default for Buffer<T> {
+    fn default() -> Self {
+        Self { start: NonNull::dangling(), len: 0, capacity: 0, block: Block::Heap(Vec::new()) }
+    }
+}
+
+impl<T> Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: `block` holds `len` aligned elements at `start`, and any bytes are a valid `Pod`.
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Buffer<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `deref`. A file has no capacity, so none of it is ever lent for writing.
+        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len.min(self.capacity)) }
+    }
+}
+
+/// A whole file, mapped read-only.
+#[derive(Clone)]
+pub struct MappedFile(Arc<Mmap>);
+
+impl MappedFile {
+    pub fn new(file: &File) -> io::Result<Self> {
+        // SAFETY: sound while nobody writes to the file in place. ndtable replaces files by
+        // renaming, and the manual asks the same of its users.
+        let map = unsafe { Mmap::map(file) }?;
+        pages::advise_file(&map);
+        Ok(Self(Arc::new(map)))
+    }
+
+    /// A buffer that shares the bytes in `range`, which must lie within the file.
+    pub fn part(&self, range: Range<usize>) -> Buffer<u8> {
+        let bytes = &self[range];
+        let (start, block) = (NonNull::from(bytes).cast(), Block::File(self.clone()));
+        Buffer { start, len: bytes.len(), capacity: 0, block }
+    }
+}
+
+impl Deref for MappedFile {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
+mod pages {
+    use memmap2::{Advice, Mmap, MmapMut, RemapOptions};
+
+    pub const GROW_IN_PLACE: bool = true;
+
+    pub fn allocate(bytes: usize) -> std::io::Result<MmapMut> {
+        let map = MmapMut::map_anon(bytes)?;
+        let _ = map.advise(Advice::HugePage); // a kernel without them is only slower
+        Ok(map)
+    }
+
+    pub fn resize(map: &mut MmapMut, bytes: usize) -> std::io::Result<()> {
+        // SAFETY: the mapping is anonymous, so it cannot outgrow a file.
+        unsafe { map.remap(bytes, RemapOptions::new().may_move(true)) }
+    }
+
+    pub fn advise_file(map: &Mmap) {
+        let _ = map.advise(Advice::HugePage);
+    }
+}
+
+#[cfg(not(all(target_os = "linux", not(feature = "portable"))))]
+mod pages {
+    use memmap2::{Mmap, MmapMut};
+
+    pub const GROW_IN_PLACE: bool = false;
+
+    pub fn allocate(bytes: usize) -> std::io::Result<MmapMut> {
+        MmapMut::map_anon(bytes)
+    }
+
+    pub fn resize(_: &mut MmapMut, _: usize) -> std::io::Result<()> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn advise_file(_: &Mmap) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_its_elements_from_heap_to_pages_and_back() {
+        let mut buffer = Buffer::default();
+        (0..1_000_000u64).for_each(|n| buffer.push(n).unwrap());
+        assert!(buffer.iter().copied().eq(0..1_000_000));
+        buffer.truncate(3);
+        buffer.shrink_to(0);
+        assert_eq!((&*buffer, buffer.nbytes()), (&[0, 1, 2][..], 64));
+    }
+
+    #[test]
+    fn grows_into_zeros_after_truncation() {
+        let mut buffer = Buffer::copy_of(&[7u8; 10]).unwrap();
+        buffer.truncate(2);
+        assert_eq!(buffer.grow(8).unwrap(), [0; 8]);
+    }
+
+    #[test]
+    fn refuses_impossible_sizes_and_stays_whole() {
+        let mut buffer = Buffer::copy_of(&[1u64, 2]).unwrap();
+        for extra in [1 << 50, 1 << 60, usize::MAX] {
+            assert!(buffer.grow(extra).is_err());
+        }
+        assert_eq!(*buffer, [1, 2]);
+    }
+}

@@ -1,0 +1,31 @@
+//! The one error type. Each variant has a Python exception of the same name.
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    InvalidArgument(String),
+    #[error("{0}")]
+    DType(String),
+    #[error("{0}")]
+    FailedPrecondition(String),
+    #[error("{0}")]
+    DataLoss(String),
+    #[error("{0}")]
+    ResourceExhausted(String),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An [`Error`] of the given variant, with a formatted message.
+#[macro_export]
+macro_rules! error {
+    ($variant:ident, $($message:tt)+) => { $crate::Error::$variant(format!($($message)+)) };
+}
+
+/// Returns early with an [`error!`].
+#[macro_export]
+macro_rules! bail {
+    ($($error:tt)+) => { return Err($crate::error!($($error)+).into()) };
+}

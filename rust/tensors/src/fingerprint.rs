@@ -1,0 +1,44 @@
+//! TensorFlow's hash buckets.
+
+use std::num::NonZeroU64;
+
+use crate::{Strings, threads};
+
+fn bucket(bytes: &[u8], buckets: NonZeroU64) -> i64 {
+    (farmhash2::fingerprint64(bytes) % buckets) as i64
+}
+
+pub fn bucket_strings(strings: &dyn Strings, buckets: NonZeroU64, out: &mut [i64]) {
+    threads::for_each(threads::tasks(out.len(), threads::task_len(8), out, 1), |(span, out)| {
+        for (slot, string) in out.iter_mut().zip(strings.range(span)) {
+            *slot = bucket(string.bytes(), buckets);
+        }
+    });
+}
+
+/// Integers are hashed as their decimal text.
+pub fn bucket_integers(integers: &[i64], buckets: NonZeroU64, out: &mut [i64]) {
+    threads::for_each(threads::tasks(out.len(), threads::task_len(8), out, 1), |(span, out)| {
+        let mut text = itoa::Buffer::new();
+        for (slot, &integer) in out.iter_mut().zip(&integers[span]) {
+            *slot = bucket(text.format(integer).as_bytes(), buckets);
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    /// The `farmhash` crate, unlike `farmhash2`, is wrong at multiples of 64 bytes from 128 on.
+    #[test]
+    fn fingerprints_equal_the_reference() {
+        let known = [
+            (0, 0x9ae16a3b2f90404f),
+            (40, 0x1e17b601e177e8ef),
+            (128, 0xbe1d09846d3143f6),
+            (200, 0xcc4cacf059734921),
+        ];
+        for (len, fingerprint) in known {
+            assert_eq!(farmhash2::fingerprint64(&b"a".repeat(len)), fingerprint);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Numbers from raw bytes.
+
+use crate::{DType, Result, Strings, bail, threads};
+
+/// The bytes that each record will give: `fixed_length`, or else the length that they all share.
+pub fn record_width(
+    records: &dyn Strings,
+    dtype: DType,
+    fixed_length: Option<usize>,
+) -> Result<usize> {
+    let mut lengths = records.iter().map(|record| record.len());
+    let width = fixed_length.or_else(|| lengths.next()).unwrap_or(0);
+    if fixed_length.is_none()
+        && let Some((position, len)) = (1..).zip(lengths).find(|&(_, len)| len != width)
+    {
+        bail!(
+            InvalidArgument,
+            "Records must be of one size, but the first has {width} bytes and the one at \
+             position {position} has {len}; pass fixed_length to pad or cut them"
+        );
+    }
+    if !width.is_multiple_of(dtype.size()) {
+        let size = dtype.size();
+        bail!(
+            InvalidArgument,
+            "A record of {width} bytes is not a multiple of {size}, the size of {dtype}"
+        );
+    }
+    Ok(width)
+}
+
+/// Fills `out` with the records, each cut or zero-padded to `width` bytes.
+pub fn decode(
+    records: &dyn Strings,
+    dtype: DType,
+    little_endian: bool,
+    width: usize,
+    out: &mut [u8],
+) {
+    if width == 0 {
+        return;
+    }
+    let tasks = threads::tasks(records.len(), threads::task_len(width), out, width);
+    threads::for_each(tasks, |(span, out)| {
+        for (target, record) in out.chunks_exact_mut(width).zip(records.range(span)) {
+            let (data, padding) = target.split_at_mut(record.len().min(width));
+            data.copy_from_slice(&record.bytes()[..data.len()]);
+            if !padding.is_empty() {
+                padding.fill(0);
+            }
+        }
+        if !little_endian {
+            swap_byte_order(dtype, out);
+        }
+        normalize_bools(dtype, out);
+    });
+}
+
+/// Makes every true byte of a bool tensor 1, as NumPy's operations assume.
+pub fn normalize_bools(dtype: DType, bytes: &mut [u8]) {
+    if dtype == DType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+}
+
+fn swap_byte_order(dtype: DType, bytes: &mut [u8]) {
+    match dtype.part_size() {
+        2 => bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .for_each(|n| *n = u16::from_be_bytes(*n).to_le_bytes()),
+        4 => bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .for_each(|n| *n = u32::from_be_bytes(*n).to_le_bytes()),
+        8 => bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .for_each(|n| *n = u64::from_be_bytes(*n).to_le_bytes()),
+        _ => {}
+    }
+}

@@ -1,0 +1,288 @@
+//! Sequences of byte strings, in whatever layout they arrive.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use crate::{Buffer, Result};
+
+/// A string, and the bytes that happen to follow it in memory.
+///
+/// Those let a short string be copied as one block of fixed size, with no branch on its length.
+#[derive(Clone, Copy, Default)]
+pub struct Str<'a> {
+    onward: &'a [u8],
+    len: usize,
+}
+
+impl<'a> Str<'a> {
+    /// The `len` bytes at `start` in `buffer`, cut short where the buffer ends.
+    #[inline]
+    pub fn within(buffer: &'a [u8], start: usize, len: usize) -> Self {
+        let onward = buffer.get(start..).unwrap_or_default();
+        Self { onward, len: len.min(onward.len()) }
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        &self.onward[..self.len]
+    }
+
+    /// `N` bytes that begin with the whole string, if there are so many to be had.
+    #[inline]
+    pub fn block<const N: usize>(self) -> Option<&'a [u8; N]> {
+        self.onward.first_chunk().filter(|_| self.len <= N)
+    }
+
+    pub fn is_utf8(self) -> bool {
+        self.bytes().is_ascii() || str::from_utf8(self.bytes()).is_ok()
+    }
+}
+
+impl<'a> From<&'a [u8]> for Str<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { onward: bytes, len: bytes.len() }
+    }
+}
+
+/// A sequence of strings. It is read a run at a time, so that no kernel depends on its layout.
+pub trait Strings: Sync {
+    fn len(&self) -> usize;
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The bytes of all the strings together.
+    fn byte_len(&self) -> usize;
+
+    /// Fills `run` with the strings from `start` on, which must exist.
+    fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]);
+
+    /// True if a quick look shows that every string is UTF-8.
+    fn is_surely_text(&self) -> bool {
+        false
+    }
+}
+
+impl<'s> dyn Strings + 's {
+    pub fn get(&self, index: usize) -> Str<'_> {
+        let mut run = [Str::default()];
+        self.read(index, &mut run);
+        run[0]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Str<'_>> {
+        self.range(0..self.len())
+    }
+
+    #[inline]
+    pub fn range(&self, range: Range<usize>) -> impl ExactSizeIterator<Item = Str<'_>> {
+        const RUN: usize = 32;
+        let mut run = [Str::default(); RUN];
+        (0..range.len()).map(move |step| {
+            if step % RUN == 0 {
+                self.read(range.start + step, &mut run[..RUN.min(range.len() - step)]);
+            }
+            run[step % RUN]
+        })
+    }
+}
+
+/// Strings that lie end to end, with one more offset than there are strings.
+#[derive(Clone, Copy)]
+pub struct OffsetStrings<'a, const OFFSET_BYTES: usize> {
+    offsets: &'a [[u8; OFFSET_BYTES]],
+    bytes: &'a [u8],
+}
+
+impl<'a, const N: usize> OffsetStrings<'a, N> {
+    /// Wrong offsets give wrong strings, never a read out of bounds: see [`Self::is_sound`].
+    #[inline]
+    pub fn new<O: Pod>(offsets: &'a [O], bytes: &'a [u8]) -> Self {
+        Self { offsets: bytemuck::cast_slice(offsets).as_chunks().0, bytes }
+    }
+
+    /// Whether the offsets never fall and stay within the bytes.
+    pub fn is_sound(&self) -> bool {
+        let pairs = self.offsets.iter().zip(self.offsets.iter().skip(1));
+        let rising =
+            pairs.fold(true, |rising, (a, b)| rising & (Self::decode(a) <= Self::decode(b)));
+        rising && self.span().end <= self.bytes.len()
+    }
+
+    /// As [`Strings::read`], for as long as the bytes are borrowed.
+    #[inline]
+    pub fn fill(self, start: usize, run: &mut [Str<'a>]) {
+        for (string, ends) in run.iter_mut().zip(self.offsets[start..].windows(2)) {
+            let (from, to) = (Self::decode(&ends[0]), Self::decode(&ends[1]));
+            *string = Str::within(self.bytes, from, to.wrapping_sub(from));
+        }
+    }
+
+    fn span(&self) -> Range<usize> {
+        self.offsets.first().map_or(0, Self::decode)..self.offsets.last().map_or(0, Self::decode)
+    }
+
+    #[inline]
+    fn decode(offset: &[u8; N]) -> usize {
+        let mut wide = [0; 8];
+        wide[..N].copy_from_slice(offset);
+        usize::from_le_bytes(wide)
+    }
+}
+
+impl<const N: usize> Strings for OffsetStrings<'_, N> {
+    fn len(&self) -> usize {
+        self.offsets.len().saturating_sub(1)
+    }
+
+    fn byte_len(&self) -> usize {
+        self.span().len()
+    }
+
+    fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]) {
+        self.fill(start, run);
+    }
+
+    fn is_surely_text(&self) -> bool {
+        self.bytes.get(self.span()).is_some_and(<[u8]>::is_ascii)
+    }
+}
+
+/// Strings of one length that lie end to end.
+#[derive(Clone, Copy)]
+pub struct FixedStrings<'a> {
+    pub bytes: &'a [u8],
+    pub width: usize,
+    pub len: usize,
+}
+
+impl<'a> FixedStrings<'a> {
+    pub const NONE: Self = Self { bytes: &[], width: 0, len: 0 };
+
+    /// As [`Strings::read`], for as long as the bytes are borrowed.
+    pub fn fill(self, start: usize, run: &mut [Str<'a>]) {
+        for (string, index) in run.iter_mut().zip(start..) {
+            *string = Str::within(self.bytes, index * self.width, self.width);
+        }
+    }
+}
+
+impl Strings for FixedStrings<'_> {
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn byte_len(&self) -> usize {
+        self.len * self.width
+    }
+
+    fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]) {
+        self.fill(start, run);
+    }
+}
+
+/// Owned strings, laid out as Arrow's `large_binary`.
+pub struct PackedStrings {
+    offsets: Buffer<u64>,
+    bytes: Buffer<u8>,
+}
+
+impl PackedStrings {
+    pub fn with_capacity(count: usize, byte_len: usize) -> Result<Self> {
+        let mut offsets = Buffer::with_capacity(count.saturating_add(1))?;
+        offsets.push(0)?;
+        Ok(Self { offsets, bytes: Buffer::with_capacity(byte_len)? })
+    }
+
+    /// Packs the `count` that `strings` yields. It sizes first, so too much is refused at once.
+    pub fn collect<'a, I>(count: usize, strings: impl Fn() -> I) -> Result<Self>
+    where
+        I: Iterator<Item = &'a [u8]>,
+    {
+        let mut packed = Self::with_capacity(count, 0)?;
+        packed.bytes.reserve_total(strings().map(<[u8]>::len).fold(0, usize::saturating_add))?;
+        strings().try_for_each(|string| packed.push(string))?;
+        Ok(packed)
+    }
+
+    pub fn copy_of(strings: &dyn Strings) -> Result<Self> {
+        Self::collect(strings.len(), || strings.iter().map(Str::bytes))
+    }
+
+    /// `offsets` must rise from 0 to the length of `bytes`.
+    pub(crate) fn from_parts(offsets: Buffer<u64>, bytes: Buffer<u8>) -> Self {
+        Self { offsets, bytes }
+    }
+
+    pub fn reserve(&mut self, count: usize, byte_len: usize) -> Result<()> {
+        self.offsets.reserve(count)?;
+        self.bytes.reserve(byte_len)
+    }
+
+    #[inline]
+    pub fn push(&mut self, string: &[u8]) -> Result<()> {
+        self.write(string)?;
+        self.finish_string()
+    }
+
+    /// Adds `piece` to a string that [`Self::finish_string`] will end.
+    #[inline]
+    pub fn write(&mut self, piece: &[u8]) -> Result<()> {
+        self.bytes.extend(piece)
+    }
+
+    /// As [`Self::write`], for a piece that the caller fills in.
+    #[inline]
+    pub fn write_zeros(&mut self, len: usize) -> Result<&mut [u8]> {
+        self.bytes.grow(len)
+    }
+
+    #[inline]
+    pub fn finish_string(&mut self) -> Result<()> {
+        self.offsets.push(self.bytes.len() as u64)
+    }
+
+    pub fn offsets(&self) -> &[u64] {
+        &self.offsets
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    fn layout(&self) -> OffsetStrings<'_, 8> {
+        OffsetStrings::new(&self.offsets, &self.bytes)
+    }
+}
+
+impl Strings for PackedStrings {
+    fn len(&self) -> usize {
+        self.layout().len()
+    }
+
+    fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]) {
+        self.layout().fill(start, run);
+    }
+
+    fn is_surely_text(&self) -> bool {
+        self.bytes.is_ascii()
+    }
+}
