@@ -1,0 +1,273 @@
+//! The index proper: from a hash to the few rows that may hold its key.
+
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use ndtable_tensors::{Buffer, Result, prefetch, threads};
+use wide::u8x16;
+
+use crate::{MISSING, Row};
+
+const SLOTS: usize = 12;
+/// The average entries in a bucket: when sized for a known number, and at the most.
+const PLANNED_LOAD: usize = 9;
+const MAX_LOAD: usize = 10;
+
+/// What [`Buckets::first_candidate`] gives if the key can only be in a later bucket.
+const FURTHER: Row = MISSING - 1;
+
+/// One cache line. It is made of bytes, so that it can be read from a file at any alignment.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Bucket {
+    /// Eight bits of each key's hash, or 0 for a free slot.
+    tags: [u8; SLOTS],
+    /// How many keys passed this bucket because it was full, in four classes of hash.
+    /// A probe ends at a zero, so removal needs no tombstones. A count of 255 sticks.
+    overflows: [u8; 4],
+    rows: [[u8; 4]; SLOTS],
+}
+
+impl Bucket {
+    /// A bit for each slot that holds `tag`.
+    #[inline]
+    fn slots_with(&self, tag: u8) -> u32 {
+        let head: u8x16 = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(self)[..16]);
+        head.simd_eq(u8x16::splat(tag)).to_bitmask() & ((1 << SLOTS) - 1)
+    }
+
+    #[inline]
+    fn row(&self, slot: usize) -> Row {
+        Row::from_le_bytes(self.rows[slot])
+    }
+
+    #[inline]
+    fn has_overflowed(&self, hash: u64) -> bool {
+        self.overflows[class(hash)] != 0
+    }
+
+    fn count_overflow(&mut self, hash: u64, change: i8) {
+        let count = &mut self.overflows[class(hash)];
+        if *count != u8::MAX {
+            *count = count.wrapping_add_signed(change);
+        }
+    }
+
+    /// Puts `row` in a free slot, if there is one.
+    #[inline]
+    fn take(&mut self, hash: u64, row: Row) -> bool {
+        let slot = self.slots_with(0).trailing_zeros() as usize;
+        if slot < SLOTS {
+            (self.tags[slot], self.rows[slot]) = (tag(hash), row.to_le_bytes());
+        }
+        slot < SLOTS
+    }
+}
+
+#[inline]
+fn tag(hash: u64) -> u8 {
+    (hash as u8).max(1)
+}
+
+#[inline]
+fn class(hash: u64) -> usize {
+    (hash >> 8) as usize % 4
+}
+
+/// The bucket where the probe for `hash` starts. Any count works, not only a power of two.
+#[inline]
+fn home(hash: u64, count: usize) -> usize {
+    ((u128::from(hash) * count as u128) >> 64) as usize
+}
+
+#[derive(Default)]
+pub struct Buckets {
+    bytes: Buffer<u8>,
+    /// The furthest that any key lies from its home, which bounds every probe.
+    reach: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Slot {
+    bucket: usize,
+    slot: usize,
+}
+
+impl Buckets {
+    pub fn count_for(entries: usize) -> usize {
+        entries.div_ceil(PLANNED_LOAD)
+    }
+
+    pub fn new(count: usize) -> Result<Self> {
+        Ok(Self::over(Buffer::zeroed(count * size_of::<Bucket>())?, 0))
+    }
+
+    pub fn over(bytes: Buffer<u8>, reach: usize) -> Self {
+        Self { bytes, reach }
+    }
+
+    pub fn bytes(&self) -> &Buffer<u8> {
+        &self.bytes
+    }
+
+    pub fn reach(&self) -> usize {
+        self.reach
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.bytes.len() / size_of::<Bucket>()
+    }
+
+    /// The entries that fit before the index must grow.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.count() * MAX_LOAD
+    }
+
+    #[inline]
+    fn all(&self) -> &[Bucket] {
+        bytemuck::cast_slice(self.bytes.as_chunks::<{ size_of::<Bucket>() }>().0)
+    }
+
+    #[inline]
+    fn all_mut(&mut self) -> &mut [Bucket] {
+        bytemuck::cast_slice_mut(self.bytes.as_chunks_mut::<{ size_of::<Bucket>() }>().0)
+    }
+
+    #[inline]
+    fn after(&self, bucket: usize) -> usize {
+        if bucket + 1 == self.count() { 0 } else { bucket + 1 }
+    }
+
+    /// Starts loading the bucket that lies `distance` past the home of `hash`.
+    #[inline]
+    pub fn prefetch(&self, hash: u64, distance: usize) {
+        prefetch(self.all().as_ptr().wrapping_add(home(hash, self.count()) + distance));
+    }
+
+    /// The likeliest row for `hash`, chosen without a branch. It is `MISSING` only if the key is
+    /// surely absent. There must be a bucket.
+    #[inline]
+    pub fn first_candidate(&self, hash: u64) -> Row {
+        let bucket = &self.all()[home(hash, self.count())];
+        let slots = bucket.slots_with(tag(hash));
+        let row = bucket.row((slots | 1 << (SLOTS - 1)).trailing_zeros() as usize);
+        let otherwise = select_unpredictable(bucket.has_overflowed(hash), FURTHER, MISSING);
+        select_unpredictable(slots != 0, row, otherwise)
+    }
+
+    /// The first slot on the probe path of `hash` whose row `is_wanted` accepts.
+    #[inline]
+    pub fn probe(&self, hash: u64, mut is_wanted: impl FnMut(Row) -> bool) -> Option<(Slot, Row)> {
+        let mut index = home(hash, self.count());
+        for _ in 0..=self.reach {
+            let bucket = self.all().get(index)?;
+            let mut slots = bucket.slots_with(tag(hash));
+            while slots != 0 {
+                let slot = slots.trailing_zeros() as usize;
+                if is_wanted(bucket.row(slot)) {
+                    return Some((Slot { bucket: index, slot }, bucket.row(slot)));
+                }
+                slots &= slots - 1;
+            }
+            if !bucket.has_overflowed(hash) {
+                break;
+            }
+            index = self.after(index);
+        }
+        None
+    }
+
+    /// Enters `row` under `hash`. There must be room.
+    #[inline]
+    pub fn link(&mut self, hash: u64, row: Row) {
+        let (mut index, mut distance) = (home(hash, self.count()), 0);
+        while !self.all_mut()[index].take(hash, row) {
+            self.all_mut()[index].count_overflow(hash, 1);
+            (index, distance) = (self.after(index), distance + 1);
+            self.reach = self.reach.max(distance);
+        }
+    }
+
+    /// Frees `slot`, which a probe for `hash` found.
+    #[inline]
+    pub fn unlink(&mut self, hash: u64, slot: Slot) {
+        let mut index = home(hash, self.count());
+        while index != slot.bucket {
+            self.all_mut()[index].count_overflow(hash, -1);
+            index = self.after(index);
+        }
+        self.all_mut()[index].tags[slot.slot] = 0;
+    }
+
+    #[inline]
+    pub fn relink(&mut self, slot: Slot, row: Row) {
+        self.all_mut()[slot.bucket].rows[slot.slot] = row.to_le_bytes();
+    }
+
+    /// Lets `fill` work on each of `count` regions at once, then links what they left over.
+    pub fn fill_regions(&mut self, count: usize, fill: impl Fn(&mut Region) + Sync) {
+        let total = self.count();
+        let parts = threads::tasks(total, total.div_ceil(count).max(1), self.all_mut(), 1);
+        let mut regions: Vec<_> = parts
+            .map(|(range, buckets)| Region {
+                range,
+                buckets,
+                total,
+                reach: 0,
+                left_over: Vec::new(),
+            })
+            .collect();
+        threads::for_each(regions.iter_mut(), fill);
+        let results: Vec<_> =
+            regions.into_iter().map(|region| (region.reach, region.left_over)).collect();
+        for (reach, left_over) in results {
+            self.reach = self.reach.max(reach);
+            left_over.into_iter().for_each(|(hash, row)| self.link(hash, row));
+        }
+    }
+}
+
+/// Consecutive buckets that one thread fills.
+pub struct Region<'a> {
+    range: Range<usize>,
+    buckets: &'a mut [Bucket],
+    total: usize,
+    reach: usize,
+    /// The few keys that overflowed past the last bucket.
+    left_over: Vec<(u64, Row)>,
+}
+
+impl Region<'_> {
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        home(hash, self.total).wrapping_sub(self.range.start)
+    }
+
+    #[inline]
+    pub fn owns(&self, hash: u64) -> bool {
+        self.home(hash) < self.buckets.len()
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
+    }
+
+    /// As [`Buckets::link`], for a hash that this region owns.
+    #[inline]
+    pub fn link(&mut self, hash: u64, row: Row) {
+        let home = self.home(hash);
+        let path = &mut self.buckets[home..];
+        match path.iter_mut().position(|bucket| bucket.take(hash, row)) {
+            Some(0) => {}
+            Some(distance) => {
+                path[..distance].iter_mut().for_each(|bucket| bucket.count_overflow(hash, 1));
+                self.reach = self.reach.max(distance);
+            }
+            None => self.left_over.push((hash, row)),
+        }
+    }
+}

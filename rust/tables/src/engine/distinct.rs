@@ -1,0 +1,45 @@
+//! Counting the distinct keys of a batch in one streaming pass, with HyperLogLog.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use ndtable_tensors::threads;
+
+use super::forms::KeyForm;
+use super::hash::Hasher;
+use crate::CHUNK;
+use crate::cells::Items;
+
+const INDEX_BITS: u32 = 12;
+const REGISTERS: usize = 1 << INDEX_BITS;
+/// Three times the standard error of so many registers.
+const MARGIN: f64 = 1.05;
+
+/// About how many of `keys` differ: seldom fewer, and never more than there are.
+pub fn estimate<F: KeyForm>(form: F, keys: &Items) -> usize {
+    // With a fixed seed, the same calls always lead to the same `nbytes`.
+    let hasher = Hasher::new(0);
+    let registers = [const { AtomicU8::new(0) }; REGISTERS];
+    threads::for_each(threads::spans(0..keys.len, 8 * threads::task_len(0)), |span| {
+        for chunk in threads::spans(span, CHUNK) {
+            for &key in form.chunk(keys.elements(), chunk).iter() {
+                let hash = form.hash(key, &hasher);
+                let register = &registers[(hash >> (64 - INDEX_BITS)) as usize];
+                let rank = (hash | 1 << (64 - INDEX_BITS)).trailing_zeros() as u8 + 1;
+                if register.load(Relaxed) < rank {
+                    register.fetch_max(rank, Relaxed);
+                }
+            }
+        }
+    });
+
+    let ranks = registers.map(AtomicU8::into_inner);
+    let count = REGISTERS as f64;
+    let harmonic: f64 = ranks.iter().map(|&rank| 1.0 / (1u64 << rank) as f64).sum();
+    let empty = ranks.iter().filter(|&&rank| rank == 0).count() as f64;
+    let estimate = match 0.7213 * count * count / harmonic {
+        // Few keys are counted better by the registers that they left empty.
+        raw if raw < 2.5 * count && empty > 0.0 => count * (count / empty).ln(),
+        raw => raw,
+    };
+    keys.len.min((estimate * MARGIN) as usize)
+}

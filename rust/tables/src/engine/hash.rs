@@ -1,0 +1,64 @@
+//! The seeded hash. Changing it changes the tag of the index in a file.
+
+use std::hash::{BuildHasher, RandomState};
+
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_seeded};
+
+#[derive(Clone, Copy)]
+pub struct Hasher {
+    seed: u64,
+    secrets: RapidSecrets,
+    /// The bits that are kept, which tests narrow to make keys collide.
+    #[cfg(test)]
+    pub mask: u64,
+}
+
+impl Hasher {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            secrets: RapidSecrets::seed(seed),
+            #[cfg(test)]
+            mask: u64::MAX,
+        }
+    }
+
+    pub fn random() -> Self {
+        Self::new(RandomState::new().hash_one(()))
+    }
+
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    #[inline]
+    pub fn two_words(&self, a: u64, b: u64) -> u64 {
+        let secrets = &self.secrets.secrets;
+        self.finish(fold(a ^ secrets[0], b ^ secrets[1]))
+    }
+
+    #[inline]
+    pub fn three_words(&self, [a, b, c]: [u64; 3]) -> u64 {
+        let secrets = &self.secrets.secrets;
+        self.finish(fold(a ^ secrets[0], b ^ secrets[1]) ^ fold(c ^ secrets[2], secrets[3]))
+    }
+
+    pub fn bytes(&self, bytes: &[u8]) -> u64 {
+        self.finish(rapidhash_v3_seeded(bytes, &self.secrets))
+    }
+
+    /// One fold leaves sequential and grid keys in patterns under some seeds. A second does not.
+    #[inline]
+    fn finish(&self, state: u64) -> u64 {
+        let hash = fold(state, 0x9e37_79b9_7f4a_7c15);
+        #[cfg(test)]
+        let hash = hash & self.mask;
+        hash
+    }
+}
+
+#[inline]
+fn fold(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}

@@ -1,0 +1,236 @@
+//! The header of a table file: what the tensors are, what they mean, and their checksums.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::ops::Range;
+
+use ndtable_tensors::{Result, bail};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::damaged;
+
+const FORMAT: &str = "ndtable";
+const VERSION: u64 = 1;
+const MAX_HEADER_BYTES: usize = 16 << 20;
+const LENGTH_BYTES: usize = size_of::<u64>();
+
+/// The two halves of a file. Each has a checksum of what the header says about it, so that
+/// a reader can trust the data without understanding the index.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Half {
+    Data,
+    Index,
+}
+
+impl Half {
+    fn of(tensor: &str) -> Self {
+        if tensor.starts_with("index.") { Self::Index } else { Self::Data }
+    }
+
+    fn checksum_key(self) -> &'static str {
+        match self {
+            Self::Data => "header_checksum",
+            Self::Index => "index_checksum",
+        }
+    }
+
+    fn covered_keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Data => &[
+                "format",
+                "version",
+                "class",
+                "key_dtype",
+                "key_shape",
+                "value_dtype",
+                "value_shape",
+                "entries",
+                "rows",
+                "lookup",
+            ],
+            Self::Index => &["index_tag", "index_seed", "index_reach"],
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Tensor {
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    pub data_offsets: [usize; 2],
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Header {
+    #[serde(rename = "__metadata__", default)]
+    metadata: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub tensors: BTreeMap<String, Tensor>,
+    #[serde(skip)]
+    data_start: usize,
+}
+
+impl Header {
+    pub fn new() -> Self {
+        let mut header = Self::default();
+        header.set("format", FORMAT);
+        header.set("version", VERSION);
+        header
+    }
+
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.metadata.insert(key.to_owned(), value.to_string());
+    }
+
+    pub fn set_checksum(&mut self, tensor: &str, checksum: u64) {
+        self.set(&format!("checksum.{tensor}"), hex(checksum));
+    }
+
+    /// Adds the header's own checksums, and gives the bytes that come before the data.
+    pub fn seal(&mut self) -> Result<Vec<u8>> {
+        for half in [Half::Data, Half::Index] {
+            if half == Half::Data || self.get("index_tag").is_some() {
+                self.set(half.checksum_key(), self.checksum_of(half));
+            }
+        }
+        let mut bytes = vec![0; LENGTH_BYTES];
+        serde_json::to_writer(&mut bytes, self).map_err(std::io::Error::from)?;
+        bytes.resize(bytes.len().next_multiple_of(64), b' ');
+        let len = bytes.len() - LENGTH_BYTES;
+        if len > MAX_HEADER_BYTES {
+            bail!(ResourceExhausted, "A header of {len} bytes passes the limit of 16 MiB");
+        }
+        bytes[..LENGTH_BYTES].copy_from_slice(&len.to_le_bytes());
+        Ok(bytes)
+    }
+
+    /// The header of `file`, whose tensors then lie within the file and whose data half is intact.
+    pub fn parse(file: &[u8]) -> Result<Self> {
+        let Some((len, rest)) = file.split_first_chunk().filter(|(_, rest)| !rest.is_empty())
+        else {
+            bail!(DataLoss, "The table file is cut short: it has only {} bytes", file.len());
+        };
+        let len = usize::from_le_bytes(*len);
+        if len > MAX_HEADER_BYTES || rest[0] != b'{' {
+            bail!(
+                DataLoss,
+                "This is not an ndtable file: it does not begin with a safetensors header"
+            );
+        }
+        let Some(json) = rest.get(..len) else {
+            bail!(DataLoss, "The table file is cut short: it ends within its header");
+        };
+        let mut header: Self = serde_json::from_slice(json)
+            .map_err(|cause| damaged(format_args!("its header is not valid: {cause}")))?;
+        header.data_start = LENGTH_BYTES + len;
+        if header.get("format") != Some(FORMAT) {
+            bail!(DataLoss, "This is not an ndtable file: it is a safetensors file from elsewhere");
+        }
+        let version: u64 = header.json("version")?;
+        if version > VERSION {
+            bail!(
+                DataLoss,
+                "The table file is too new: it has format version {version}, and this ndtable reads up to {VERSION}"
+            );
+        }
+        header.check_half(Half::Data)?;
+        header.check_extents(rest.len() - len)?;
+        Ok(header)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.metadata.get(key).map(String::as_str)
+    }
+
+    pub fn text(&self, key: &str) -> Result<&str> {
+        self.get(key).ok_or_else(|| damaged(format_args!("its header has no {key}")))
+    }
+
+    /// The metadata at `key`, which is a number or a list of them.
+    pub fn json<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        serde_json::from_str(self.text(key)?)
+            .map_err(|_| damaged(format_args!("its {key} is not valid")))
+    }
+
+    /// Where the tensor `name` lies in the file. It must have this dtype and, if given, this size.
+    pub fn locate(&self, name: &str, dtype: &str, size: Option<usize>) -> Result<Range<usize>> {
+        let tensor = self
+            .tensors
+            .get(name)
+            .ok_or_else(|| damaged(format_args!("it has no tensor {name}")))?;
+        let range = self.range_of(tensor);
+        if tensor.dtype != dtype || size.is_some_and(|size| size != range.len()) {
+            return Err(damaged(format_args!("its tensor {name} has the wrong dtype or size")));
+        }
+        Ok(range)
+    }
+
+    /// Checks what the header says about `half`.
+    pub fn check_half(&self, half: Half) -> Result<()> {
+        // A fuzzer could never guess a checksum, and would test nothing that lies behind it.
+        if self.text(half.checksum_key())? != self.checksum_of(half) && !cfg!(fuzzing) {
+            return Err(damaged("its header does not match its checksum"));
+        }
+        Ok(())
+    }
+
+    /// Checks every byte of the tensors of `half`.
+    pub fn verify(&self, half: Half, file: &[u8]) -> Result<()> {
+        self.check_half(half)?;
+        for (name, tensor) in self.tensors_of(half) {
+            if self.text(&format!("checksum.{name}"))? != hex(xxh3_64(&file[self.range_of(tensor)]))
+            {
+                return Err(damaged(format_args!("its tensor {name} does not match its checksum")));
+            }
+        }
+        Ok(())
+    }
+
+    fn range_of(&self, tensor: &Tensor) -> Range<usize> {
+        self.data_start + tensor.data_offsets[0]..self.data_start + tensor.data_offsets[1]
+    }
+
+    fn tensors_of(&self, half: Half) -> impl Iterator<Item = (&String, &Tensor)> {
+        self.tensors.iter().filter(move |(name, _)| Half::of(name) == half)
+    }
+
+    /// It covers meaning, not bytes, so other tools may reorder a file or add metadata to it.
+    fn checksum_of(&self, half: Half) -> String {
+        let mut text = String::new();
+        for (key, value) in half.covered_keys().iter().filter_map(|key| Some((key, self.get(key)?)))
+        {
+            let _ = writeln!(text, "{key}={value}");
+        }
+        for (name, Tensor { dtype, shape, .. }) in self.tensors_of(half) {
+            let checksum = self.get(&format!("checksum.{name}")).unwrap_or_default();
+            let _ = writeln!(text, "{name} {dtype} {} {checksum}", serde_json::json!(shape));
+        }
+        hex(xxh3_64(text.as_bytes()))
+    }
+
+    /// Checks that the tensors fill the `available` bytes, with no gap and no overlap.
+    fn check_extents(&self, available: usize) -> Result<()> {
+        let mut extents: Vec<_> = self.tensors.values().map(|tensor| tensor.data_offsets).collect();
+        extents.sort_unstable();
+        let follow =
+            |end, &[start, next]: &[usize; 2]| (start == end && next >= start).then_some(next);
+        match extents.iter().try_fold(0, follow) {
+            None => Err(damaged("its tensors overlap or leave a gap")),
+            Some(end) if end > available => {
+                bail!(
+                    DataLoss,
+                    "The table file is cut short: {} bytes are missing",
+                    end - available
+                )
+            }
+            Some(end) if end < available => Err(damaged("it has bytes after its last tensor")),
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+fn hex(checksum: u64) -> String {
+    format!("{checksum:016x}")
+}

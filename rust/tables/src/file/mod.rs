@@ -1,0 +1,50 @@
+//! Table files, in the safetensors layout. `docs/file-format.md` is their specification.
+
+mod header;
+mod load;
+mod map;
+mod save;
+mod sink;
+
+pub use load::{Loaded, load};
+pub(crate) use map::Source;
+pub use map::map;
+pub use save::{save, to_bytes};
+
+use ndtable_tensors::{DType, Error, Spec, error};
+
+/// Names the layout of buckets and cells, and the hash. A change to any of them needs a new tag.
+const INDEX_TAG: &str = "buckets12-cells24-fold2-rapidhash3";
+
+/// A file's index is used only if no probe in it is longer, so that damage cannot make one endless.
+const MAX_REACH: usize = 1024;
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    error!(DataLoss, "The table file is damaged: {cause}")
+}
+
+/// The safetensors dtype and shape of `rows` numeric items of `spec`.
+fn numeric_type(spec: &Spec, rows: &[usize]) -> (&'static str, Vec<usize>) {
+    let mut shape = spec.batched(rows);
+    let dtype = match spec.dtype() {
+        DType::Bool => "BOOL",
+        DType::Int8 => "I8",
+        DType::Int16 => "I16",
+        DType::Int32 => "I32",
+        DType::Int64 => "I64",
+        DType::UInt8 | DType::Text | DType::Bytes => "U8",
+        DType::UInt16 => "U16",
+        DType::UInt32 => "U32",
+        DType::UInt64 => "U64",
+        DType::Float16 => "F16",
+        DType::BFloat16 => "BF16",
+        DType::Float32 => "F32",
+        DType::Float64 => "F64",
+        DType::Complex64 => "C64",
+        DType::Complex128 => {
+            shape.push(2); // safetensors has no such dtype
+            "F64"
+        }
+    };
+    (dtype, shape)
+}

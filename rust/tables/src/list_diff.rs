@@ -1,0 +1,105 @@
+//! Set difference: an index of `y` that is probed with `x` and thrown away.
+
+use half::{bf16, f16};
+use ndtable_tensors::{
+    Buffer, DType, Elements, OwnedElements, PackedStrings, Result, Spec, bail, threads,
+};
+
+use crate::column::with_width;
+use crate::engine::Engine;
+use crate::{Keys, MISSING};
+
+pub struct Difference {
+    pub len: usize,
+    pub kept: OwnedElements,
+    /// Where those stand in `x`, as integers of the dtype asked for.
+    pub positions: Buffer<u8>,
+}
+
+/// The elements of `x` that are not in `y`. Both are of `dtype`, and `x` has no codes.
+pub fn list_diff(dtype: DType, x: Keys, y: Keys, position_dtype: DType) -> Result<Difference> {
+    Spec::scalar(dtype).check_storable("x", x.elements, Some)?;
+    let index = index_of(dtype, y)?;
+    let mut is_kept = Buffer::zeroed(x.len)?;
+    index.finder(x)?.map_into(&mut is_kept, |row| u8::from(row == MISSING));
+
+    let last = is_kept.iter().rposition(|&kept| kept == 1).unwrap_or(0);
+    if !position_dtype.integer_range().is_some_and(|range| range.contains(&(last as i128))) {
+        bail!(InvalidArgument, "The index {last} does not fit out_idx={position_dtype}");
+    }
+    let position_width = position_dtype.size();
+    let positions = with_width!(position_width => select(&is_kept, position_width, move |position, out| {
+        out.copy_from_slice(&position.to_le_bytes()[..position_width]);
+    }); 4, 8)?;
+    let len = positions.len() / position_width;
+    let kept = match x.elements {
+        Elements::Numbers(bytes) => {
+            let width = dtype.size();
+            OwnedElements::Numbers(
+                with_width!(width => select(&is_kept, width, move |position, out| {
+                out.copy_from_slice(&bytes[position * width..][..width]);
+            }); 1, 2, 4, 8)?,
+            )
+        }
+        Elements::Strings(strings) => {
+            let kept = || strings.iter().zip(is_kept.iter()).filter(|(_, kept)| **kept == 1);
+            OwnedElements::Strings(PackedStrings::collect(len, || {
+                kept().map(|(string, _)| string.bytes())
+            })?)
+        }
+    };
+    Ok(Difference { len, kept, positions })
+}
+
+/// An index of the bit patterns that are equal to an element of `y`.
+fn index_of(dtype: DType, y: Keys) -> Result<Engine> {
+    let mut index =
+        Engine::new(Spec::scalar(if dtype.is_string() { DType::Bytes } else { dtype }), 0);
+    let infinity: u64 = match dtype {
+        DType::Float16 => f16::INFINITY.to_bits().into(),
+        DType::BFloat16 => bf16::INFINITY.to_bits().into(),
+        DType::Float32 => f32::INFINITY.to_bits().into(),
+        DType::Float64 => f64::INFINITY.to_bits(),
+        _ => return index.add(y, |_| Ok(())).map(|_| index),
+    };
+    let (width, sign) = (dtype.size(), 1u64 << (8 * dtype.size() - 1));
+    let mut patterns = Buffer::with_capacity(y.elements.byte_len())?;
+    for (position, float) in y.elements.numbers().chunks_exact(width).enumerate() {
+        let bits = float.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let is_nan = bits & !sign > infinity;
+        if is_nan || y.nulls.at(position) {
+            continue;
+        }
+        patterns.extend(float)?;
+        if bits & !sign == 0 {
+            patterns.extend(&(bits ^ sign).to_le_bytes()[..width])?; // the other zero
+        }
+    }
+    index.add(Keys::new(patterns.len() / width, Elements::Numbers(&patterns)), |_| Ok(()))?;
+    Ok(index)
+}
+
+/// The `width` bytes that `write` gives for each position that is kept.
+#[inline]
+fn select(
+    is_kept: &[u8],
+    width: usize,
+    write: impl Fn(usize, &mut [u8]) + Sync,
+) -> Result<Buffer<u8>> {
+    let count = |flags: &[u8]| flags.iter().map(|&kept| usize::from(kept)).sum::<usize>();
+    let mut selected = Buffer::zeroed(count(is_kept) * width)?;
+    let mut unclaimed = &mut selected[..];
+    let tasks = threads::spans(0..is_kept.len(), 32 * threads::task_len(width)).map(|span| {
+        (threads::split_off(&mut unclaimed, count(&is_kept[span.clone()]) * width), span)
+    });
+    threads::for_each(tasks, |(out, span)| {
+        // Every element is written and the next overwrites it unless it is kept: no branch.
+        let mut at = 0;
+        for (position, &kept) in span.clone().zip(&is_kept[span]) {
+            let Some(slot) = out.get_mut(at..at + width) else { break };
+            write(position, slot);
+            at += usize::from(kept) * width;
+        }
+    });
+    Ok(selected)
+}

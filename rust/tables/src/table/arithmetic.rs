@@ -1,0 +1,104 @@
+//! The arithmetic of `accumulate`, which is NumPy's. Nothing else looks inside a numeric value.
+
+use bytemuck::{Pod, Zeroable};
+use half::{bf16, f16};
+use ndtable_tensors::DType;
+
+use super::Operand;
+use crate::Row;
+use crate::column::ColumnMut;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Add,
+    Min,
+    Max,
+}
+
+/// Folds the value at each position into the cell of the row at that position.
+pub fn fold(dtype: DType, op: Op, column: &mut ColumnMut, rows: &[Row], values: Operand) {
+    let fold = match dtype {
+        DType::Bool => fold_as::<Bool>,
+        DType::Int8 => fold_as::<i8>,
+        DType::Int16 => fold_as::<i16>,
+        DType::Int32 => fold_as::<i32>,
+        DType::Int64 => fold_as::<i64>,
+        DType::UInt8 => fold_as::<u8>,
+        DType::UInt16 => fold_as::<u16>,
+        DType::UInt32 => fold_as::<u32>,
+        DType::UInt64 => fold_as::<u64>,
+        DType::Float16 => fold_as::<f16>,
+        DType::BFloat16 => fold_as::<bf16>,
+        DType::Float32 => fold_as::<f32>,
+        DType::Float64 => fold_as::<f64>,
+        DType::Complex64 => fold_as::<[f32; 2]>,
+        DType::Complex128 => fold_as::<[f64; 2]>,
+        DType::Text | DType::Bytes => return,
+    };
+    fold(op, column, rows, values);
+}
+
+fn fold_as<T: Number>(op: Op, column: &mut ColumnMut, rows: &[Row], values: Operand) {
+    match op {
+        Op::Add => fold_with(column, rows, values, T::plus),
+        Op::Min => fold_with(column, rows, values, |a: T, b| a.unless(b, b < a)),
+        Op::Max => fold_with(column, rows, values, |a: T, b| a.unless(b, b > a)),
+    }
+}
+
+fn fold_with<T: Pod>(
+    column: &mut ColumnMut,
+    rows: &[Row],
+    values: Operand,
+    combine: impl Fn(T, T) -> T + Sync,
+) {
+    let width = column.layout.width;
+    let (bytes, stride) = (values.elements.numbers(), values.stride(width));
+    let fold_one = |stored: &mut [u8], given: &[u8]| {
+        let read = |bytes: &[u8]| bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]);
+        let result = combine(read(stored), read(given));
+        stored[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&result));
+    };
+    column.scatter(rows, |cell, position| {
+        let value = &bytes[position * stride..];
+        if width == size_of::<T>() {
+            return fold_one(cell, value);
+        }
+        let pairs = cell.chunks_exact_mut(size_of::<T>()).zip(value.chunks_exact(size_of::<T>()));
+        pairs.for_each(|(stored, given)| fold_one(stored, given));
+    });
+}
+
+trait Number: Pod + PartialOrd {
+    fn plus(self, other: Self) -> Self;
+
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+
+    /// `other` if it wins or is NaN. A NaN that is already here stays.
+    fn unless(self, other: Self, other_wins: bool) -> Self {
+        if !self.is_nan() && (other_wins || other.is_nan()) { other } else { self }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, Pod, Zeroable)]
+#[repr(transparent)]
+struct Bool(u8);
+
+macro_rules! impl_number {
+    (|$a:ident, $b:ident| $plus:expr; $($number:ty),+) => {$(
+        impl Number for $number {
+            fn plus(self, $b: Self) -> Self {
+                let $a = self;
+                $plus
+            }
+        }
+    )+};
+}
+
+impl_number!(|a, b| Bool(u8::from(a.0 | b.0 != 0)); Bool);
+impl_number!(|a, b| a.wrapping_add(b); i8, i16, i32, i64, u8, u16, u32, u64);
+impl_number!(|a, b| a + b; f16, bf16, f32, f64);
+// Arrays compare part by part, as NumPy's complex numbers do.
+impl_number!(|a, b| [a[0] + b[0], a[1] + b[1]]; [f32; 2], [f64; 2]);

@@ -1,0 +1,81 @@
+use ndtable_tensors::threads;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+use super::model::{Call, Pair, key_specs, value_specs};
+use crate::file;
+
+const UNIVERSE: u16 = 600;
+/// All of the hash; one class and four homes; one home with many tags; and nothing at all.
+const HASH_MASKS: [u64; 4] = [u64::MAX, 0xc000_0000_0000_0003, 0x3ff, 0];
+
+fn call() -> impl Strategy<Value = Call> {
+    let entries = || vec((0..UNIVERSE, any::<u16>()), 0..400);
+    prop_oneof![
+        4 => entries().prop_map(Call::Write),
+        2 => entries().prop_map(Call::Max),
+        4 => vec(0..UNIVERSE, 0..600).prop_map(Call::Remove),
+        1 => entries().prop_map(Call::Import),
+        1 => (0..2000usize).prop_map(Call::Reserve),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn any_history_agrees_with_the_model(
+        keys in select(key_specs()),
+        values in proptest::option::weighted(0.7, select(value_specs())),
+        mask in select(&HASH_MASKS[..]),
+        calls in vec(call(), 1..12),
+    ) {
+        let mut pair = Pair::new(&keys, values.as_ref(), mask);
+        for call in &calls {
+            pair.apply(&pair.prepare(call)).unwrap();
+            pair.check(&pair.table, UNIVERSE);
+        }
+        pair.check(&pair.table.try_clone().unwrap(), UNIVERSE);
+        pair.check(&file::load(&file::to_bytes(&pair.table).unwrap(), true).unwrap().table, UNIVERSE);
+    }
+}
+
+#[test]
+fn batches_that_are_split_among_threads_agree_with_the_model() {
+    threads::set_count(3);
+    let entries =
+        |len: u32, keys: u32| (0..len).map(|n| ((n * 7919 % keys) as u16, n as u16)).collect();
+    let calls = [
+        Call::Write(entries(150_000, 30_000)),
+        Call::Remove((0..50_000).step_by(3).collect()),
+        Call::Max(entries(140_000, 60_000)),
+        Call::Reserve(200_000),
+    ];
+    let values = value_specs();
+    for keys in key_specs() {
+        for values in [None, Some(&values[0]), Some(&values[1])] {
+            let mut pair = Pair::new(&keys, values, u64::MAX);
+            for call in &calls {
+                pair.apply(&pair.prepare(call)).unwrap();
+                pair.check(&pair.table, u16::MAX);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_old_value_does_not_come_back_from_behind_a_removed_key() {
+    let mut pair = Pair::new(&key_specs()[0], Some(&value_specs()[0]), 0);
+    let fill_the_home_bucket = Call::Write((0..13).map(|key| (key, 1)).collect());
+    for call in [
+        fill_the_home_bucket,
+        Call::Remove(vec![0]),
+        Call::Write(vec![(12, 2)]),
+        Call::Remove(vec![12]),
+    ] {
+        pair.apply(&pair.prepare(&call)).unwrap();
+        pair.check(&pair.table, 20);
+    }
+}
