@@ -1,0 +1,56 @@
+"""Batched hash tables for arrays.
+
+>>> vocab = Index("str")
+>>> vocab.add(["to", "be", "or", "to"])
+array([0, 1, 2, 0])
+"""
+
+from . import _core, lookup
+from ._constants import ConstantPool, TypeShape
+from ._decoding import decode_raw, parse_tensor, serialize_tensor
+from ._errors import (
+    DataLossError,
+    DTypeError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
+from ._files import load
+from ._hash_table import HashTable
+from ._index import Index
+from ._list_diff import list_diff
+from ._packed import PackedStrings
+from ._strings import hash_bucket, string_join
+from ._threads import get_num_threads, set_num_threads
+
+__version__: str = _core.__version__
+
+__all__ = [
+    "ConstantPool",
+    "DTypeError",
+    "DataLossError",
+    "Error",
+    "FailedPreconditionError",
+    "HashTable",
+    "Index",
+    "InvalidArgumentError",
+    "PackedStrings",
+    "ResourceExhaustedError",
+    "TypeShape",
+    "UnavailableError",
+    "decode_raw",
+    "get_num_threads",
+    "hash_bucket",
+    "list_diff",
+    "load",
+    "lookup",
+    "parse_tensor",
+    "serialize_tensor",
+    "set_num_threads",
+    "string_join",
+]
+
+if _core.is_debug_build:
+    __import__("warnings").warn("ndtable was built without --release, and is slow", stacklevel=2)

@@ -1,0 +1,62 @@
+"""Which dtypes become which, and which elements are lost on the way."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from . import _dtypes
+from ._errors import DTypeError
+from ._tensor import Array, Flags, Role, Tensor
+
+# A number may go to its own kind or to a higher one, as under NumPy's `same_kind`.
+_KINDS = (
+    {"bool"},
+    _dtypes.INTEGERS,
+    _dtypes.FLOATS | {"float128"},
+    _dtypes.COMPLEX | {"complex256"},
+)
+_RANKS = {name: rank for rank, names in enumerate(_KINDS) for name in names}
+
+
+def wrong_dtype(role: Role, got: str) -> DTypeError:
+    return DTypeError(f"{role.name} must be type {role.dtype} but got {got}")
+
+
+def cast(tensor: Tensor, role: Role) -> Tensor:
+    """`tensor` in the dtype of `role`. Elements that do not fit become misfits."""
+    source, target = tensor.dtype, role.dtype
+    if target is None or target == source:
+        return tensor
+    if source in _dtypes.STRINGS and target in _dtypes.STRINGS:
+        return replace(tensor, dtype=target)
+    is_allowed = source in _RANKS and _RANKS[source] <= _RANKS.get(target, -1)
+    if not is_allowed or (source == "bool" and not role.takes_bools):
+        raise wrong_dtype(role, source)
+
+    with np.errstate(all="ignore"):
+        data = tensor.numbers.astype(_dtypes.to_numpy(target))
+    lost = _lost(tensor.numbers, data) if source != "bool" else None
+    if lost is None or not lost.any():
+        return replace(tensor, data=data, dtype=target)
+    if tensor.codes is not None:
+        return cast(tensor.decoded(), role)
+    if tensor.nulls is not None:
+        lost &= ~tensor.nulls
+    misfits = [int(lost.argmax())] if lost.any() else []
+    misfit = min(misfits if tensor.misfit is None else [*misfits, tensor.misfit], default=None)
+    return replace(tensor, data=data, dtype=target, misfit=misfit).with_nulls(lost)
+
+
+def _lost(before: Array, after: Array) -> Flags | None:
+    """Where a cast wrapped around, or overflowed to infinity."""
+    if after.dtype.kind in "iu":
+        if np.can_cast(before.dtype, after.dtype):
+            return None
+        limits = np.iinfo(after.dtype)
+        return np.asarray((before < limits.min) | (before > limits.max))
+    if not np.isinf(after).any():
+        return None
+    parts = (np.real, np.imag) if before.dtype.kind == "c" else (np.real,)
+    return np.asarray(
+        np.any([np.isinf(part(after)) & ~np.isinf(part(before)) for part in parts], 0)
+    )

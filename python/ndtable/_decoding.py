@@ -1,0 +1,90 @@
+"""Tensors from bytes, and bytes from tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _arguments, _core, _dtypes, _inputs, _rules
+from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._inputs import arrays
+from ._tensor import Array, DTypeLike, Role, TensorLike
+
+_BUFFERS = bytes | bytearray | memoryview
+
+
+@reports_memory
+def decode_raw(
+    data: TensorLike,
+    dtype: DTypeLike,
+    *,
+    little_endian: bool = True,
+    fixed_length: int | None = None,
+) -> Array:
+    """Read bytes as numbers, as `tf.io.decode_raw` does.
+
+    `data` is one buffer or a tensor of byte strings, and the result has its shape and one more
+    axis. The strings must be of one length, unless `fixed_length` cuts or pads them to so many
+    bytes. `S` arrays keep their trailing NULs here.
+
+    >>> decode_raw([b"\\x01\\x00\\x02\\x00"], "int16")
+    array([[1, 2]], dtype=int16)
+    """
+    dtype = _dtypes.parse(dtype)
+    if dtype in _dtypes.STRINGS:
+        raise DTypeError(f"decode_raw gives numbers, not {dtype}")
+    if fixed_length is not None:
+        fixed_length = _arguments.size("fixed_length", fixed_length, 1)
+    records: Array | _core.Strings
+    shape: _arguments.Shape
+    if isinstance(data, _BUFFERS):
+        records, shape = _as_bytes(data), ()
+    elif isinstance(data, np.ndarray) and data.dtype.kind == "S":
+        _refuse_masked(data)
+        records, shape = arrays.contiguous(data).view(np.uint8), data.shape
+    else:
+        tensor = _rules.strings(data, "Record").decoded()
+        records, shape = tensor.strings, tensor.shape
+    return _core.decode_raw(records, shape, dtype, bool(little_endian), fixed_length)
+
+
+@reports_memory
+def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: int = 2**31) -> Any:
+    """The tensor in a serialized `TensorProto`, in its own shape, with strings as bytes.
+
+    It must be of `dtype`, if that is given. A result of more than `max_bytes` is refused before
+    it is allocated.
+
+    >>> parse_tensor(serialize_tensor([[1, 2]]), "int64")
+    array([[1, 2]])
+    """
+    if not isinstance(serialized, _BUFFERS):
+        tensor = _rules.strings(serialized, "The serialized tensor")
+        if tensor.shape:
+            shape = _arguments.shape_text(tensor.shape)
+            raise InvalidArgumentError(f"parse_tensor expects one string, not {shape}")
+        serialized = tensor.strings.to_parts()[1]
+    expected = None if dtype is None else _dtypes.parse(dtype)
+    limit = min(_arguments.integer("max_bytes", max_bytes, 0, None), _arguments.INT64_MAX)
+    return _core.parse_tensor(_as_bytes(serialized), expected, limit)
+
+
+@reports_memory
+def serialize_tensor(tensor: TensorLike) -> bytes:
+    """A tensor of any shape as the `TensorProto` that `tf.io.serialize_tensor` writes.
+
+    >>> serialize_tensor(True).hex()
+    '080a1200220101'
+    """
+    tensor = _rules.inferred(tensor, Role("Element"))
+    return _core.serialize_tensor(tensor.dtype, tensor.to_batch())
+
+
+def _as_bytes(buffer: bytes | bytearray | memoryview) -> Array:
+    view = memoryview(buffer)
+    return np.frombuffer(view if view.c_contiguous and view.nbytes else view.tobytes(), np.uint8)
+
+
+def _refuse_masked(records: Array) -> None:
+    if arrays.mask_of(records) is not None:
+        role = Role("Record")
+        _rules.whole(_inputs.read(records, role), role)

@@ -1,0 +1,74 @@
+"""Loading table files, and handing mapped tables to other processes."""
+
+import os
+import warnings
+from typing import Any
+
+from . import _arguments, _atomic, _core
+from ._arguments import PathLike
+from ._errors import DataLossError
+from ._hash_table import HashTable
+from ._index import Index
+from ._table import Table
+from .lookup._interface import restore
+
+
+def load(path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> Any:
+    """The table that `save` wrote to `path`, of the class that was saved.
+
+    `mmap=True` maps the file read-only, in constant time. `verify` checks the data against its
+    checksums; by default a mapped file's goes unchecked. The header is always checked.
+
+    >>> HashTable.from_arrays([1, 2], [10, 20]).save("table.safetensors")
+    >>> load("table.safetensors", mmap=True)
+    <HashTable int64 -> int64, 2 entries, read-only>
+    """
+    path = _arguments.path(path)
+    table, lookup_note, _ = open_table(path, mmap, not mmap if verify is None else bool(verify))
+    return table if lookup_note is None else restore(table, lookup_note)
+
+
+def open_table(path: str, mmap: bool, verify: bool) -> tuple[Table, str | None, str]:
+    """The table in a file, the note of its lookup class if it has one, and the file's checksum."""
+    _atomic.regular_file_mode(path)
+    try:
+        core, lookup_note, checksum, is_in_place = _core.load(path, bool(mmap), verify)
+    except DataLossError as error:
+        raise DataLossError(f"{error} ({path})") from None
+    table = (Index if core.is_index else HashTable)._wrap(core)
+    if mmap:
+        table._origin = os.path.realpath(path), checksum
+        _send_by_path(type(table))
+        if not is_in_place:
+            warnings.warn(
+                f"{path} has no index that this ndtable can map, so one was built in memory. "
+                "Saving the table again will make mapping it fast.",
+                stacklevel=3,
+            )
+    return table, lookup_note, checksum
+
+
+def reopen(path: str, checksum: str, *, mmap: bool, verify: bool) -> Table:
+    """The table at `path`, which must still be the one that had `checksum`."""
+    table, _, found = open_table(path, mmap, verify)
+    if found != checksum:
+        raise DataLossError(f"The table file has been replaced by another ({path})")
+    return table
+
+
+def _send_by_path(cls: type[Table]) -> None:
+    from multiprocessing.reduction import ForkingPickler  # too slow for every import
+
+    ForkingPickler.register(cls, _reduce_for_worker)
+
+
+def _reduce_for_worker(table: Table) -> Any:
+    if table._origin is None:
+        return table.__reduce_ex__(4)
+    return _map_again, (*table._origin, table._extras())
+
+
+def _map_again(path: str, checksum: str, extras: dict[str, Any]) -> Table:
+    table = reopen(path, checksum, mmap=True, verify=False)
+    vars(table).update(extras)
+    return table

@@ -1,0 +1,67 @@
+"""The one way in: from anything that a caller may pass as an array to a `Tensor`."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._errors import reports_memory
+from .._packed import PackedStrings
+from .._tensor import Role, Tensor, TensorLike
+from . import arrays, columns, frameworks, objects
+
+_PLAIN = (str, bytes, int, float, complex, list, tuple, type(None))
+
+
+@reports_memory
+def read(source: TensorLike, role: Role) -> Tensor:
+    """`source` in its own dtype or, if it is made of Python objects, in that of `role`."""
+    if isinstance(source, Tensor):
+        return source
+    source = _unwrap(source)
+    return _read_typed(source, role) or objects.read(source, role, _simplify)
+
+
+def _unwrap(source: Any) -> Any:
+    """`source` as plain Python, NumPy or a column, where it is some other library's."""
+    if isinstance(source, np.generic) and not isinstance(source, str | bytes):
+        return np.asarray(source)
+    if isinstance(source, (*_PLAIN, np.ndarray)):
+        return source
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, range):
+        return list(source)
+    return frameworks.unwrap(columns.unwrap(source))
+
+
+def _read_typed(source: Any, role: Role) -> Tensor | None:
+    """`source` if it is an array or a column, and not just Python objects."""
+    if isinstance(source, np.ndarray):
+        return None if source.dtype.kind == "O" else arrays.read(source)
+    if isinstance(source, list | tuple):
+        return arrays.read_rows(source)
+    if isinstance(source, _PLAIN):
+        return None
+    if isinstance(source, PackedStrings):
+        return source._tensor
+    if column := columns.read(source, role, read):
+        return column
+    is_array_like = hasattr(source, "__array__") or hasattr(source, "buffer_info")
+    return read(np.asarray(source), role) if is_array_like else None
+
+
+def _simplify(item: Any) -> tuple[Any, str | None]:
+    """An item of a list as plain Python, and its dtype. What is no tensor stays as it is."""
+    unwrapped = _unwrap(item)
+    if isinstance(unwrapped, np.ndarray) and unwrapped.dtype.kind == "O":
+        return unwrapped.tolist(), None
+    tensor = _read_typed(unwrapped, Role("Row"))
+    if tensor is None:
+        return unwrapped, None
+    if tensor.dtype not in _dtypes.NUMBERS | _dtypes.STRINGS:
+        return item, None
+    array = tensor.to_array()
+    if tensor.nulls is not None:
+        array = np.where(tensor.nulls.reshape(tensor.shape), np.array(None), array.astype(object))
+    return array.tolist(), tensor.dtype

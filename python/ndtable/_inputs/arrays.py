@@ -1,0 +1,52 @@
+"""NumPy arrays of numbers and strings, of any strides, order, alignment and byte order."""
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _core, _dtypes
+from .._tensor import Array, Flags, Tensor
+
+
+def read(array: Array) -> Tensor:
+    dtype, mask = _dtypes.name_of(array.dtype), mask_of(array)
+    flat = contiguous(array)
+    if dtype not in _dtypes.STRINGS:
+        return Tensor(flat, dtype, array.shape).with_nulls(mask)
+    if isinstance(getattr(flat.dtype, "na_object", None), str):  # to NumPy that is just a string
+        flat = flat.astype(np.dtypes.StringDType())
+    strings, absent = _core.read_string_array(flat)
+    misfit = None
+    if absent is not None and flat.dtype.kind == "U":
+        unencodable = absent if mask is None else absent & ~mask
+        misfit = int(unencodable.argmax()) if unencodable.any() else None
+    return Tensor(strings, dtype, array.shape, absent, misfit).with_nulls(mask)
+
+
+def read_rows(rows: Sequence[Any]) -> Tensor | None:
+    """`rows` stacked, if they are numeric arrays of one dtype and shape."""
+    if len(rows) == 0 or type(rows[0]) is not np.ndarray or rows[0].dtype.kind in "OSUT":
+        return None
+    if set(map(type, rows)) != {np.ndarray}:
+        return None
+    layouts = set(map(operator.attrgetter("dtype", "shape"), rows))
+    return read(np.stack(list(rows))) if len(layouts) == 1 else None
+
+
+def contiguous(array: Array) -> Array:
+    """The elements as a plain, aligned vector in native byte order: a view if they already are."""
+    flat = np.asarray(array).ravel()
+    if flat.dtype.isnative and flat.flags.aligned:
+        return flat
+    return flat.astype(flat.dtype.newbyteorder("="))
+
+
+def mask_of(array: Array) -> Flags | None:
+    # NumPy imports its masked arrays lazily, so unless it has, this is not one.
+    masked = sys.modules.get("numpy.ma")
+    if masked is None or not isinstance(array, masked.MaskedArray) or array.dtype.names:
+        return None
+    return np.asarray(masked.getmaskarray(array)).ravel()

@@ -1,0 +1,65 @@
+"""Tensors of PyTorch, JAX and TensorFlow, as NumPy arrays over the same memory.
+
+No framework is imported here: a caller who holds one of its tensors has done that already.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._errors import DTypeError, InvalidArgumentError
+
+_DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned for CUDA or ROCm
+
+
+def is_instance(source: Any, module: str, *classes: str) -> bool:
+    """Whether `source` is of one of those classes, if their module has been imported."""
+    loaded = sys.modules.get(module)
+    return any(isinstance(source, getattr(loaded, name, ())) for name in classes)
+
+
+def unwrap(source: Any) -> Any:
+    """`source` as an array if it is a framework's tensor, or else as it is."""
+    if is_instance(source, "torch", "Tensor"):
+        return _from_torch(source)
+    if is_instance(source, "jax", "Array"):
+        for device in source.devices():
+            _require_cpu(device.platform == "cpu", device, "jax.device_get(tensor)")
+        return np.asarray(source)
+    if is_instance(source, "tensorflow", "Tensor", "Variable"):
+        return _from_tensorflow(source)
+    if hasattr(source, "__dlpack_device__") and not hasattr(source, "__arrow_c_array__"):
+        device = source.__dlpack_device__()[0]
+        _require_cpu(device in _DLPACK_HOST_DEVICES, f"DLPack device type {device}", "its library")
+    return source
+
+
+def _from_torch(tensor: Any) -> Any:
+    torch = sys.modules["torch"]
+    _require_cpu(tensor.device.type == "cpu", tensor.device, "tensor.cpu()")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise InvalidArgumentError("A sparse or nested tensor must be made dense first")
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(_dtypes.to_numpy("bfloat16"))
+    try:
+        return tensor.numpy()
+    except TypeError:
+        raise DTypeError(f"Unsupported dtype {tensor.dtype}") from None
+
+
+def _from_tensorflow(tensor: Any) -> Any:
+    if not hasattr(tensor, "numpy"):
+        raise InvalidArgumentError("A symbolic tensor has no values; call ndtable eagerly")
+    _require_cpu("CPU" in tensor.device or not tensor.device, tensor.device, "tensor.numpy()")
+    if tensor.dtype.name == "string":
+        return tensor.numpy()
+    array = np.asarray(tensor)
+    return array.view(_dtypes.parse(tensor.dtype)) if tensor.dtype.is_quantized else array
+
+
+def _require_cpu(is_on_cpu: bool, device: object, remedy: str) -> None:
+    if not is_on_cpu:
+        raise InvalidArgumentError(f"The tensor is on {device}; move it to the CPU with {remedy}")

@@ -1,0 +1,85 @@
+"""Python scalars, nested lists and object arrays. Rust reads them, never NumPy, which would take
+`[1, 2**63 + 1]` through float and cut the NULs off strings."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _core, _dtypes
+from .._casts import cast
+from .._errors import DTypeError
+from .._tensor import Role, Tensor
+from . import arrays
+
+Simplify: TypeAlias = Callable[[Any], tuple[Any, str | None]]
+
+_PYTHON_DTYPES = {
+    str: "str",
+    bytes: "bytes",
+    bool: "bool",
+    int: "int64",
+    float: "float64",
+    complex: "complex128",
+}
+
+
+def read(source: Any, role: Role, simplify: Simplify) -> Tensor:
+    if not isinstance(source, np.ndarray):
+        return _read_nested(source, role, simplify, "float64")
+    flat, mask = arrays.contiguous(source), arrays.mask_of(source)
+    if mask is not None:
+        flat = np.where(mask, np.array(None), flat)
+    tensor = arrays.read_rows(flat) or _read_nested(flat, role, simplify, "bytes")  # type: ignore[arg-type]
+    if tensor.size == 0 and tensor.dtype == "str":
+        tensor = replace(tensor, dtype="bytes")
+    return tensor.reshaped(source.shape + tensor.shape[1:])
+
+
+def _read_nested(source: Any, role: Role, simplify: Simplify, dtype_if_blank: str) -> Tensor:
+    if role.dtype is not None:
+        return _read_as(source, role, role.dtype, simplify)
+    dtype = _infer(source, role, simplify) or dtype_if_blank
+    tensor = _read_as(source, role, dtype, simplify)
+    if dtype == "int64" and tensor.misfit is not None:
+        unsigned = _read_as(source, role, "uint64", simplify)
+        return tensor if unsigned.misfit is not None else unsigned
+    return cast(tensor, role._replace(dtype=dtype))
+
+
+def _read_as(source: Any, role: Role, dtype: str, simplify: Simplify) -> Tensor:
+    data, found, shape, nulls, misfit = _core.read_objects(
+        source, role.name, dtype, role.elements, role.takes_bools, lambda item: simplify(item)[0]
+    )
+    tensor = Tensor(data, found, tuple(shape), nulls, misfit, from_lists=True)
+    return tensor if dtype in _dtypes.STRINGS else cast(tensor, role._replace(dtype=dtype))
+
+
+def _infer(source: Any, role: Role, simplify: Simplify) -> str | None:
+    """The dtype that NumPy would infer, except that integers stay integers."""
+    dtypes: set[str] = set()
+
+    def note_dtype(item: Any) -> Any:
+        plain, dtype = simplify(item)
+        if dtype is None:
+            return plain
+        dtypes.add(dtype)
+        return None
+
+    dtypes |= {_dtype_of(leaf, role) for leaf in _core.leaf_types(source, note_dtype)}
+    if not dtypes or dtypes & _dtypes.STRINGS:
+        return min(dtypes & _dtypes.STRINGS, default=None)  # bytes before text
+    if "bfloat16" in dtypes and len(dtypes) > 1:  # which NumPy cannot always promote
+        dtypes = dtypes - {"bfloat16"} | {"float32"}
+    dtype = _dtypes.name_of(np.result_type(*map(_dtypes.to_numpy, dtypes)))
+    return "int64" if dtype == "float64" and not dtypes & _dtypes.FLOATS else dtype
+
+
+def _dtype_of(leaf: type, role: Role) -> str:
+    if issubclass(leaf, np.number):
+        return _dtypes.supported(_dtypes.name_of(np.dtype(leaf)))
+    for base, dtype in _PYTHON_DTYPES.items():
+        if issubclass(leaf, base):
+            return dtype
+    raise DTypeError(f"{role.name} must hold numbers or strings, not {leaf.__name__}")

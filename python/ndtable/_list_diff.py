@@ -1,0 +1,61 @@
+"""Set difference that keeps order and duplicates."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core, _dtypes, _inputs, _rules
+from ._arguments import shape_text
+from ._casts import cast, wrong_dtype
+from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._tensor import Array, DTypeLike, Role, Tensor, TensorLike
+
+
+@reports_memory
+def list_diff(
+    x: TensorLike, y: TensorLike, out_idx: DTypeLike = "int64"
+) -> tuple[Array, NDArray[np.signedinteger[Any]]]:
+    """`(out, idx)`: the elements of vector `x` that are not in vector `y`, with `out == x[idx]`.
+
+    Order and duplicates are kept. It takes integers, strings, bools and real floats, compared by
+    value: NaN matches nothing, and 0.0 matches -0.0. `out_idx` is int32 or int64. A null in `x`
+    is an error, and one in `y` is ignored.
+
+    >>> list_diff([9, 2, 9, 4], [2, 8])
+    (array([9, 9, 4]), array([0, 2, 3]))
+    """
+    out_idx = _dtypes.parse(out_idx)
+    if out_idx not in ("int32", "int64"):
+        raise DTypeError(f"out_idx must be int32 or int64, not {out_idx}")
+    if isinstance(x, list | tuple) and not x:  # an empty list is of whatever dtype is needed
+        y = _inputs.read(y, _rules.key_role(None, name="y"))
+        x = _inputs.read(x, Role("x", _dtypes.supported(y.dtype)))
+        x = cast(x, Role("x", y.dtype))
+    x = _vector(_rules.inferred(x, _rules.key_role(None, name="x")), "x")
+    if x.dtype in _dtypes.COMPLEX:
+        raise DTypeError(f"ListDiff does not support {x.dtype}")
+    role = _rules.key_role(x.dtype, name="y")
+    y = _comparable(_vector(_inputs.read(y, role), "y"), role)
+    return _core.list_diff(x.dtype, x.to_batch(), y.to_batch(), out_idx)
+
+
+def _vector(tensor: Tensor, name: str) -> Tensor:
+    if len(tensor.shape) != 1:
+        raise InvalidArgumentError(
+            f"ListDiff expects {name} as a vector, not {shape_text(tensor.shape)}"
+        )
+    return tensor
+
+
+def _comparable(y: Tensor, role: Role) -> Tensor:
+    """`y` in the dtype of `x`, with nulls for the elements that no element of `x` can equal."""
+    if role.dtype not in _dtypes.FLOATS:
+        return cast(y, role)
+    if y.dtype not in _dtypes.FLOATS:
+        raise wrong_dtype(role, y.dtype)
+    y = y.decoded()
+    rounded = cast(y, role)
+    if rounded is y:
+        return y
+    return rounded.with_nulls(rounded.numbers.astype(np.float64) != y.numbers.astype(np.float64))

@@ -1,0 +1,82 @@
+"""`PackedStrings`: a string tensor with no Python object for each string."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from . import _core, _dtypes
+from ._arguments import Shape, shape_text
+from ._errors import DataLossError, reports_memory
+from ._naming import public
+from ._tensor import Array, DTypeLike, Tensor
+
+
+@public
+class PackedStrings:
+    """An immutable string tensor of any shape, held as offsets and bytes.
+
+    `string_join` makes one. Every ndtable call, pyarrow and polars read it in place.
+
+    >>> crossed = string_join([["a", "b"], "x"], "_", packed=True)
+    >>> Index("str").add(crossed)
+    array([0, 1])
+    """
+
+    __slots__ = ("_tensor",)
+    _tensor: Tensor
+
+    def __init__(self) -> None:
+        raise TypeError("PackedStrings are made by string_join(..., packed=True)")
+
+    @classmethod
+    def _wrap(cls, tensor: Tensor) -> Self:
+        packed = cls.__new__(cls)
+        packed._tensor = tensor
+        return packed
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the tensor."""
+        return self._tensor.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """`StringDType()` for text, and `np.dtype(bytes)` for bytes."""
+        return _dtypes.to_numpy(self._tensor.dtype)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("PackedStrings of shape () have no length")
+        return self.shape[0]
+
+    @reports_memory
+    def tolist(self) -> Any:
+        """The strings as lists, nested as the shape says.
+
+        >>> string_join([["a", "b"], "x"], packed=True).tolist()
+        ['ax', 'bx']
+        """
+        return self._tensor.to_array().tolist()
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("PackedStrings cannot become an array without a copy")
+        return np.asarray(self._tensor.to_array(), dtype)
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        """The strings, flattened, as Arrow's `large_string` or `large_binary`, with no copy."""
+        return self._tensor.strings.to_arrow(self._tensor.dtype)
+
+    def __getstate__(self) -> tuple[str, Shape, bytes, bytes]:
+        return self._tensor.dtype, self.shape, *self._tensor.strings.to_parts()
+
+    def __setstate__(self, state: tuple[str, Shape, bytes, bytes]) -> None:
+        dtype, shape, offsets, data = state
+        strings = _core.Strings(offsets, data)
+        if len(strings) != math.prod(shape):
+            raise DataLossError("The stored strings are damaged: they do not fill their shape")
+        self._tensor = Tensor(strings, dtype, shape)
+
+    def __repr__(self) -> str:
+        return f"<PackedStrings {self._tensor.dtype}{shape_text(self.shape)}>"

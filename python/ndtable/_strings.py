@@ -1,0 +1,101 @@
+"""Functions of string tensors."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from . import _arguments, _core, _rules
+from ._arguments import Shape, shape_text
+from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._packed import PackedStrings
+from ._tensor import Array, Integers, Tensor, TensorLike
+
+
+@overload
+def string_join(
+    inputs: Sequence[TensorLike],
+    separator: str | bytes = "",
+    *,
+    null: str | bytes | None = None,
+    packed: Literal[False] = False,
+) -> Array: ...
+
+
+@overload
+def string_join(
+    inputs: Sequence[TensorLike],
+    separator: str | bytes = "",
+    *,
+    null: str | bytes | None = None,
+    packed: Literal[True],
+) -> PackedStrings: ...
+
+
+@reports_memory
+def string_join(
+    inputs: Sequence[TensorLike],
+    separator: str | bytes = "",
+    *,
+    null: str | bytes | None = None,
+    packed: bool = False,
+) -> Any:
+    """Join a list of string tensors element by element, as `tf.strings.join` does.
+
+    Inputs of shape `()` broadcast; the others must have one shape, which the result has too. It
+    is text if the inputs and the separator all are, and otherwise bytes. A null becomes `null`,
+    or is an error if that is None. `packed=True` gives `PackedStrings`.
+
+    >>> string_join([["red", "blue"], "car"], "_").tolist()
+    ['red_car', 'blue_car']
+    """
+    if not isinstance(inputs, list | tuple | np.ndarray) or getattr(inputs, "ndim", 1) == 0:
+        raise DTypeError(f"inputs must be a list of string tensors, not {type(inputs).__name__}")
+    tensors = [
+        _rules.strings(source, f"Input {index}", allow_nulls=null is not None).decoded()
+        for index, source in enumerate(inputs)
+    ]
+    shape = _shared_shape(tensors)
+    between, stand_in = (
+        _one_string(separator, "separator"),
+        _one_string(b"" if null is None else null, "null"),
+    )
+    batches = [tensor.to_batch() for tensor in tensors]
+    strings = _core.string_join(batches, math.prod(shape), between, stand_in)
+    is_text = isinstance(separator, str) and all(tensor.dtype == "str" for tensor in tensors)
+    joined = Tensor(strings, "str" if is_text else "bytes", shape)
+    if packed:
+        return PackedStrings._wrap(joined)
+    return joined.to_array() if shape else joined.to_array()[()]
+
+
+@reports_memory
+def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
+    """The int64 bucket of each string, in the same shape, as `tf.strings.to_hash_bucket_fast`.
+
+    >>> hash_bucket(["Hello", "TensorFlow", "2.x"], 3)
+    array([0, 2, 2])
+    """
+    num_buckets = _arguments.integer("num_buckets", num_buckets, 1)
+    tensor = _rules.strings(strings, "Input")
+    buckets = _core.hash_bucket(tensor.strings, num_buckets)
+    if tensor.codes is not None:
+        buckets = buckets[tensor.codes]
+    return buckets.reshape(tensor.shape) if tensor.shape else buckets[0]
+
+
+def _shared_shape(tensors: list[Tensor]) -> Shape:
+    shape, *others = [tensor.shape for tensor in tensors if tensor.shape] or [()]
+    for other in others:
+        if other != shape:
+            raise InvalidArgumentError(
+                f"Input shapes do not match: {shape_text(shape)} vs. {shape_text(other)}"
+            )
+    return shape
+
+
+def _one_string(string: object, name: str) -> bytes:
+    if not isinstance(string, str | bytes):
+        raise DTypeError(f"{name} must be str or bytes, not {type(string).__name__}")
+    return _rules.strings(string, name).strings.to_parts()[1]

@@ -1,0 +1,124 @@
+"""The one form that every input takes before it reaches Rust."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core, _dtypes
+from ._arguments import Shape
+
+Array: TypeAlias = NDArray[Any]
+Flags: TypeAlias = NDArray[np.bool_]
+Integers: TypeAlias = NDArray[np.int64]
+
+TensorLike: TypeAlias = Any
+"""A scalar, nested lists, an array, a CPU tensor, or a pandas or Arrow column."""
+DTypeLike: TypeAlias = Any
+"""Anything `np.dtype` takes, a `torch.dtype`, a TensorFlow `DType`, or a dtype's name."""
+
+
+class Role(NamedTuple):
+    """What an input is read as."""
+
+    name: str
+    """What messages call it."""
+    dtype: str | None = None
+    """The dtype that is wanted, or None to infer one."""
+    shape: Shape = ()
+    """The shape of one key or value."""
+    takes_bools: bool = True
+    """Whether True may stand for the number 1."""
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(slots=True)
+class Tensor:
+    """Flat elements with a shape. Tensors share memory with their inputs, and are never changed."""
+
+    data: Array | _core.Strings
+    dtype: str
+    shape: Shape
+    nulls: Flags | None = None
+    """The elements that are null, or that the dtype cannot hold."""
+    misfit: int | None = None
+    """The first element that the dtype cannot hold."""
+    codes: NDArray[np.uint32] | None = None
+    """If given, each element is the entry of `data` that its code numbers."""
+    from_lists: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def numbers(self) -> Array:
+        assert isinstance(self.data, np.ndarray)
+        return self.data
+
+    @property
+    def strings(self) -> _core.Strings:
+        assert isinstance(self.data, _core.Strings)
+        return self.data
+
+    def reshaped(self, shape: Shape) -> "Tensor":
+        return replace(self, shape=shape)
+
+    def with_nulls(self, rows: Flags | None) -> "Tensor":
+        """This tensor with `rows` null too. Each flag stands for an equal share of the elements."""
+        if rows is None or not rows.any():
+            return self
+        nulls = np.repeat(rows, self.size // rows.size)
+        return replace(self, nulls=nulls if self.nulls is None else nulls | self.nulls)
+
+    def take(self, rows: Integers, skipped: Flags | None = None) -> "Tensor":
+        """The `rows` of the first axis, with nulls where `skipped`. There must be no codes."""
+        if skipped is not None:
+            rows = np.where(skipped, 0, rows)
+        count = math.prod(self.shape[1:])
+
+        def pick(flat: Array) -> Array:
+            return flat.reshape(self.shape[0], count).take(rows, axis=0).reshape(-1)
+
+        data = pick(self.data) if isinstance(self.data, np.ndarray) else self.data.take(rows, count)
+        nulls = None if self.nulls is None else pick(self.nulls)
+        misfit = None
+        if self.misfit is not None:
+            misfit = int(np.argmax(rows == self.misfit // count)) * count
+        shape = (len(rows), *self.shape[1:])
+        return Tensor(data, self.dtype, shape, nulls, misfit).with_nulls(skipped)
+
+    def decoded(self) -> "Tensor":
+        """This tensor without codes."""
+        if self.codes is None:
+            return self
+        entries = Tensor(self.data, self.dtype, (len(self.data),))
+        return entries.take(self.codes.astype(np.int64), self.nulls).reshaped(self.shape)
+
+    def to_array(self) -> Array:
+        """The elements, whatever stands in for the nulls among them."""
+        data = self.decoded().data
+        flat = data if isinstance(data, np.ndarray) else data.to_array(self.dtype)
+        return flat.reshape(self.shape)
+
+    def item_nulls(self, count: int) -> Flags | None:
+        """Which of the items, of `count` elements each, hold a null."""
+        if self.nulls is None or count == 1:
+            return self.nulls
+        return np.asarray(self.nulls.reshape(-1, count).any(axis=1))
+
+    def to_batch(self, count: int = 1) -> _core.Batch:
+        """This tensor for Rust, as items of `count` elements each."""
+        return _core.Batch(self.data, self.shape, self.item_nulls(count), self.codes)
+
+
+def zeros(dtype: str) -> Tensor:
+    """A scalar zero, or an empty string."""
+    if dtype in _dtypes.STRINGS:
+        return Tensor(_core.Strings(bytes(16), b""), dtype, ())
+    return Tensor(np.zeros(1, _dtypes.to_numpy(dtype)), dtype, ())

@@ -1,0 +1,39 @@
+"""The size of the thread pool."""
+
+import os
+
+from . import _arguments, _core
+from ._errors import InvalidArgumentError
+
+_MAX_THREADS = 1024
+_VARIABLE = "NDTABLE_NUM_THREADS"
+
+
+def get_num_threads() -> int:
+    """The threads that a large call uses: by default, the CPUs that the process may use.
+
+    >>> get_num_threads() >= 1
+    True
+    """
+    return _core.get_num_threads()
+
+
+def set_num_threads(n: int) -> None:
+    """Have large calls use `n` threads, from 1 to 1024. Results never depend on it.
+
+    >>> set_num_threads(2)
+    """
+    _core.set_num_threads(_arguments.integer("The number of threads", n, 1, _MAX_THREADS))
+
+
+def _follow_environment() -> None:
+    if setting := os.environ.get(_VARIABLE, "").strip():
+        try:
+            set_num_threads(int(setting))
+        except ValueError:
+            raise InvalidArgumentError(
+                f"{_VARIABLE} must be an integer from 1 to {_MAX_THREADS}, not {setting!r}"
+            ) from None
+
+
+_follow_environment()

@@ -1,0 +1,127 @@
+"""The sources of a static table's entries."""
+
+import abc
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from .. import _arguments, _core, _dtypes, _rules
+from .._arguments import PathLike
+from .._errors import DTypeError, InvalidArgumentError
+from .._tensor import DTypeLike, Role, Tensor, TensorLike
+from ._policy import exact, public
+
+
+class Entries(NamedTuple):
+    keys: Tensor
+    values: Tensor
+    locate: Callable[[int], str]
+    """Says where the entry at a position came from."""
+
+
+class Initializer(abc.ABC):
+    _key_dtype: str
+    _value_dtype: str
+
+    @abc.abstractmethod
+    def _entries(self) -> Entries: ...
+
+
+@public
+class KeyValueTensorInitializer(Initializer):
+    """Entries from `keys`, of any shape, and `values`, of shape `keys.shape + value_shape`.
+
+    >>> init = lookup.KeyValueTensorInitializer([1, 2], [0.5, 1.5], value_dtype="float32")
+    >>> lookup.StaticHashTable(init, 0).lookup([2])
+    array([1.5], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        keys: TensorLike,
+        values: TensorLike,
+        key_dtype: DTypeLike = None,
+        value_dtype: DTypeLike = None,
+        name: str | None = None,
+    ) -> None:
+        key_dtype = None if key_dtype is None else _dtypes.parse(key_dtype)
+        value_dtype = None if value_dtype is None else _dtypes.parse(value_dtype)
+        self._keys = exact(keys, _rules.key_role(key_dtype))
+        self._values = exact(values, Role("Value", value_dtype))
+        self._key_dtype = key_dtype or self._keys.dtype
+        self._value_dtype = value_dtype or self._values.dtype
+
+    def _entries(self) -> Entries:
+        return Entries(self._keys, self._values, lambda position: f"position {position}")
+
+
+@public
+class TextFileIndex:
+    """What a `TextFileInitializer` can take from a line in place of a column.
+
+    >>> lookup.TextFileIndex.WHOLE_LINE, lookup.TextFileIndex.LINE_NUMBER
+    (-2, -1)
+    """
+
+    WHOLE_LINE: Final = -2
+    LINE_NUMBER: Final = -1
+
+
+@public
+class TextFileInitializer(Initializer):
+    """Entries from a text file, a scalar key and value from each line.
+
+    `key_index` and `value_index` are each a column, counted from 0, or a `TextFileIndex`.
+    `value_index_offset` is added to integer values. The file is read when a table is made.
+
+    >>> _ = Path("vocab.txt").write_text("oak\\nelm\\n")
+    >>> line, number = lookup.TextFileIndex.WHOLE_LINE, lookup.TextFileIndex.LINE_NUMBER
+    >>> init = lookup.TextFileInitializer("vocab.txt", "str", line, "int64", number)
+    >>> lookup.StaticHashTable(init, -1).lookup(["elm", "ash"])
+    array([ 1, -1])
+    """
+
+    def __init__(
+        self,
+        filename: PathLike,
+        key_dtype: DTypeLike,
+        key_index: int,
+        value_dtype: DTypeLike,
+        value_index: int,
+        vocab_size: int | None = None,
+        delimiter: str = "\t",
+        name: str | None = None,
+        value_index_offset: int = 0,
+    ) -> None:
+        self._path = _arguments.path(filename)
+        self._key_dtype, self._key_index = _field("key", key_dtype, key_index)
+        self._value_dtype, self._value_index = _field("value", value_dtype, value_index)
+        self._size = None if vocab_size is None else _arguments.integer("vocab_size", vocab_size, 1)
+        self._offset = _arguments.integer("value_index_offset", value_index_offset)
+        if not (isinstance(delimiter, str | bytes) and len(delimiter) == 1 and delimiter.isascii()):
+            raise InvalidArgumentError(f"delimiter must be one ASCII character, not {delimiter!r}")
+        self._delimiter = ord(delimiter)
+
+    def _entries(self) -> Entries:
+        key = self._key_dtype, self._key_index, 0
+        value = self._value_dtype, self._value_index, self._offset
+        keys, values, lines = _core.read_text_file(
+            self._path, key, value, self._delimiter, self._size
+        )
+        return Entries(
+            Tensor(keys, self._key_dtype, lines.shape),
+            Tensor(values, self._value_dtype, lines.shape),
+            lambda position: f"{self._path}, line {lines[position]}",
+        )
+
+
+def _field(role: str, dtype: DTypeLike, index: int) -> tuple[str, int]:
+    name = _dtypes.parse(dtype)
+    index = _arguments.integer(f"{role}_index", index, TextFileIndex.WHOLE_LINE)
+    allowed, wanted = _dtypes.INTEGERS | _dtypes.STRINGS, "an integer or a string"
+    if index == TextFileIndex.LINE_NUMBER:
+        allowed, wanted = frozenset({"int64"}), "int64"
+    elif index != TextFileIndex.WHOLE_LINE:
+        allowed, wanted = allowed | _dtypes.FLOATS, "an integer, a float or a string"
+    if name not in allowed:
+        raise DTypeError(f"{role}_dtype must be {wanted} for {role}_index {index}, not {name}")
+    return name, index

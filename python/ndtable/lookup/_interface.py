@@ -1,0 +1,134 @@
+"""What every lookup class has, and how one is stored."""
+
+import abc
+import json
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from .. import _dtypes, _rules
+from .._arguments import PathLike, Shape
+from .._errors import DataLossError
+from .._hash_table import HashTable
+from .._table import Table
+from .._tensor import Array, DTypeLike, Role, Tensor, TensorLike
+from ._policy import exact, public
+
+
+@public
+class LookupInterface(abc.ABC):
+    """The base of the lookup classes, which hold arrays to the table's exact dtypes.
+
+    >>> isinstance(lookup.MutableHashTable("int64", "int64", 0), lookup.LookupInterface)
+    True
+    """
+
+    _classes: ClassVar[dict[str, type["LookupInterface"]]] = {}
+    _stored_as: ClassVar[str]
+    _table: HashTable
+
+    def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        if stored_as is not None:
+            cls._stored_as, cls._classes[stored_as] = stored_as, cls
+
+    @property
+    def key_dtype(self) -> np.dtype[Any]:
+        """The dtype of the keys."""
+        return self._table.key_dtype
+
+    @property
+    def value_dtype(self) -> np.dtype[Any]:
+        """The dtype of the values."""
+        return self._table.value_dtype
+
+    @property
+    def key_shape(self) -> Shape:
+        """The shape of one key."""
+        return self._table.key_shape
+
+    @property
+    def value_shape(self) -> Shape:
+        """The shape of one value, which is that of the default."""
+        return self._table.value_shape
+
+    @abc.abstractmethod
+    def lookup(self, keys: TensorLike, *, name: str | None = None) -> Array:
+        """The values of the keys: `batch + key_shape` to `batch + value_shape`."""
+
+    def __getitem__(self, keys: TensorLike) -> Array:
+        return self.lookup(keys)
+
+    def size(self, name: str | None = None) -> np.int64:
+        """The number of entries.
+
+        >>> lookup.MutableHashTable("int64", "int64", 0).size()
+        np.int64(0)
+        """
+        return np.int64(len(self._table))
+
+    def save(self, path: PathLike) -> None:
+        """Write one table file, from which `ndtable.load` makes a table of this class.
+
+        >>> lookup.MutableHashTable("int64", "int64", 0).save("table.safetensors")
+        """
+        self._table._save(path, self._note())
+
+    def __getstate__(self) -> tuple[HashTable, str]:
+        return self._table, self._note()
+
+    def __setstate__(self, state: tuple[HashTable, str]) -> None:
+        self._table = state[0]
+        self._configure(json.loads(state[1]))
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} is not iterable")
+
+    def __repr__(self) -> str:
+        return repr(self._table).replace("HashTable", type(self).__name__, 1)
+
+    def _note(self) -> str:
+        return json.dumps({"class": self._stored_as, **self._settings()})
+
+    def _settings(self) -> dict[str, Any]:
+        """What the class needs beside its table, as JSON."""
+        return {}
+
+    def _configure(self, settings: dict[str, Any]) -> None:  # noqa: B027
+        """The inverse of `_settings`."""
+
+    def _read_keys(self, keys: TensorLike) -> Tensor:
+        return exact(keys, self._table._keys)
+
+    def _find(self, keys: TensorLike, default: TensorLike) -> Array:
+        """A lookup whose default is one value or one value a key, but never a scalar to spread."""
+        table, keys = self._table, self._read_keys(keys)
+        if default is not None:
+            keys, role = (
+                _rules.query_keys(keys, table._keys),
+                table._values._replace(name="Default value"),
+            )
+            batch = _rules.batch_shape(keys, table._keys)
+            default = _rules.values(exact(default, role), role, batch, also=(role.shape,))
+        return table.lookup(keys, default)
+
+
+def new_table(
+    key_dtype: DTypeLike, value_dtype: DTypeLike, default: TensorLike, key_shape: Shape = ()
+) -> HashTable:
+    default = exact(default, Role("Default value", _dtypes.parse(value_dtype)))
+    return HashTable(key_dtype, value_dtype, key_shape=key_shape, default=default)
+
+
+def restore(table: Table, note: str) -> LookupInterface:
+    """The lookup table that saved `table` with `note`."""
+    try:
+        cls = LookupInterface._classes[json.loads(note)["class"]]
+        if not isinstance(table, HashTable):
+            raise TypeError("it stands beside an Index")
+        restored = cls.__new__(cls)
+        restored.__setstate__((table, note))
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        raise DataLossError(
+            f"The table file is damaged: its lookup note is wrong: {error}"
+        ) from None
+    return restored

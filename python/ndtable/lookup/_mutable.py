@@ -1,0 +1,188 @@
+"""The lookup classes that can be written."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _arguments, _dtypes, _rules
+from .._arguments import shape_text
+from .._errors import InvalidArgumentError
+from .._index import Index
+from .._tensor import Array, DTypeLike, Role, Tensor, TensorLike
+from ._interface import LookupInterface, new_table
+from ._policy import exact, fill_agreeing, public
+
+
+class _Writable(LookupInterface):
+    def lookup(
+        self, keys: TensorLike, dynamic_default_values: TensorLike = None, name: str | None = None
+    ) -> Array:
+        """The values of the keys: `batch + key_shape` to `batch + value_shape`.
+
+        `dynamic_default_values` is one value, or one value a key, for the misses.
+
+        >>> lookup.MutableHashTable("int64", "int64", 0).lookup([1, 2], [10, 20])
+        array([10, 20])
+        """
+        return self._find(keys, dynamic_default_values)
+
+    def insert(self, keys: TensorLike, values: TensorLike, name: str | None = None) -> None:
+        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape`.
+
+        >>> lookup.MutableHashTable("int64", "int64", 0).insert([1, 2], [10, 20])
+        """
+        self._table.insert(self._read_keys(keys), exact(values, self._table._values))
+
+    def remove(self, keys: TensorLike, name: str | None = None) -> None:
+        """Remove those of the keys, `batch + key_shape`, that are present.
+
+        >>> lookup.MutableHashTable("int64", "int64", 0).remove([1, 2])
+        """
+        self._table.remove(self._read_keys(keys))
+
+
+@public
+class MutableHashTable(_Writable, stored_as="MutableHashTable"):
+    """A table from scalar keys to values of the shape of `default_value`.
+
+    >>> table = lookup.MutableHashTable("str", "int64", default_value=[0, 0])
+    >>> table.insert(["a"], [[1, 2]])
+    >>> table.lookup(["a", "z"])
+    array([[1, 2],
+           [0, 0]])
+    """
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        value_dtype: DTypeLike,
+        default_value: TensorLike,
+        name: str | None = "MutableHashTable",
+        checkpoint: bool = True,
+        experimental_is_anonymous: bool = False,
+    ) -> None:
+        self._table = new_table(key_dtype, value_dtype, default_value)
+
+    def export(self, name: str | None = None) -> tuple[Array, Array]:
+        """The keys, `[n]`, and their values, `[n] + value_shape`.
+
+        >>> lookup.MutableHashTable("int64", "int64", 0).export()
+        (array([], dtype=int64), array([], dtype=int64))
+        """
+        return self._table.export()
+
+    def import_values(self, keys: TensorLike, values: TensorLike, name: str | None = None) -> None:
+        """Replace the whole contents with entries shaped as for `insert`.
+
+        >>> lookup.MutableHashTable("int64", "int64", 0).import_values([1], [10])
+        """
+        self._table.import_values(self._read_keys(keys), exact(values, self._table._values))
+
+
+@public
+class DenseHashTable(_Writable, stored_as="DenseHashTable"):
+    """A table from keys of the shape of `empty_key` to values of the shape of `default_value`.
+
+    The two reserved keys must differ, and using either is an error.
+
+    >>> table = lookup.DenseHashTable("int64", "int64", -1, empty_key=[0, 0], deleted_key=[0, 1])
+    >>> table.insert([[3, 4]], [34])
+    >>> table.lookup([[3, 4], [4, 3]])
+    array([34, -1])
+    """
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        value_dtype: DTypeLike,
+        default_value: TensorLike,
+        empty_key: TensorLike,
+        deleted_key: TensorLike,
+        initial_num_buckets: int | None = None,
+        name: str | None = "MutableDenseHashTable",
+        checkpoint: bool = True,
+        experimental_is_anonymous: bool = False,
+    ) -> None:
+        role = _rules.key_role(_dtypes.parse(key_dtype))
+        empty_key, deleted_key = exact(empty_key, role), exact(deleted_key, role)
+        if empty_key.shape != deleted_key.shape:
+            raise InvalidArgumentError(
+                "Empty and deleted keys must have same shape, got shapes: "
+                f"{shape_text(empty_key.shape)} and {shape_text(deleted_key.shape)}"
+            )
+        self._table = new_table(key_dtype, value_dtype, default_value, empty_key.shape)
+        self._reserve_keys(empty_key, deleted_key)
+        if initial_num_buckets is not None:
+            buckets = _arguments.integer("initial_num_buckets", initial_num_buckets)
+            if buckets < 4 or buckets.bit_count() != 1:
+                raise InvalidArgumentError(
+                    f"Number of buckets must be at least 4 and a power of 2, got: {buckets}"
+                )
+            self._table.reserve(buckets // 2)
+
+    insert_or_assign = _Writable.insert
+    erase = _Writable.remove
+
+    def export(self, name: str | None = None) -> tuple[Array, Array]:
+        """The entries as matrices, `[n, key_size]` and `[n, value_size]`; a scalar has size 1.
+
+        >>> table = lookup.DenseHashTable("int64", "int64", 0, empty_key=-1, deleted_key=-2)
+        >>> table.insert([5], [50])
+        >>> table.export()
+        (array([[5]]), array([[50]]))
+        """
+        table = self._table
+        keys, values = table.export()
+        rows = len(keys)
+        return keys.reshape(rows, table._keys.elements), values.reshape(
+            rows, table._values.elements
+        )
+
+    def import_values(self, keys: TensorLike, values: TensorLike, name: str | None = None) -> None:
+        """Replace the whole contents with matrices shaped as `export` gives them.
+
+        Rows that hold a reserved key are skipped, so it takes TensorFlow's own exports.
+
+        >>> table = lookup.DenseHashTable("int64", "int64", 0, empty_key=-1, deleted_key=-2)
+        >>> table.import_values([[5], [-1]], [[50], [0]])
+        >>> table.size()
+        np.int64(1)
+        """
+        table = self._table
+        keys = exact(keys, table._keys)
+        rows = keys.shape[0] if keys.shape else 1
+        keys, values = _matrix(keys, table._keys, rows), _matrix(values, table._values, rows)
+        live = np.flatnonzero(~self._reserved.contains(keys))
+        fill_agreeing(table, keys.take(live), values.take(live), lambda entry: f"row {live[entry]}")
+
+    def _reserve_keys(self, empty_key: TensorLike, deleted_key: TensorLike) -> None:
+        self._reserved = Index(self.key_dtype, key_shape=self.key_shape)
+        if self._reserved.add(empty_key) == self._reserved.add(deleted_key):
+            raise InvalidArgumentError("Empty and deleted keys cannot be equal")
+
+    def _read_keys(self, keys: TensorLike) -> Tensor:
+        tensor = _rules.query_keys(super()._read_keys(keys), self._table._keys)
+        reserved = np.ravel(self._reserved.lookup(tensor))
+        if reserved.size and reserved.max() >= 0:
+            position = int((reserved >= 0).argmax())
+            which = ("empty_key", "deleted_key")[reserved[position]]
+            raise InvalidArgumentError(
+                f"Using the {which} as a table key is not allowed (at position {position})"
+            )
+        return tensor
+
+    def _settings(self) -> dict[str, Any]:
+        keys = self._reserved.export()[0].ravel().tolist()
+        return {"reserved_keys": [key.hex() if isinstance(key, bytes) else key for key in keys]}
+
+    def _configure(self, settings: dict[str, Any]) -> None:
+        keys = settings["reserved_keys"]
+        if self._table._keys.dtype == "bytes":
+            keys = [bytes.fromhex(key) for key in keys]
+        self._reserve_keys(*np.array(keys, object).reshape(2, *self.key_shape))
+
+
+def _matrix(source: TensorLike, role: Role, rows: int) -> Tensor:
+    """`rows` keys or values, from a matrix that has a row for each."""
+    flattened = role._replace(shape=(role.elements,))
+    return _rules.values(exact(source, role), flattened, (rows,)).reshaped((rows, *role.shape))

@@ -1,0 +1,71 @@
+"""The rules by which these classes are stricter than `HashTable`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .. import _dtypes, _inputs
+from .._casts import wrong_dtype
+from .._errors import FailedPreconditionError, reports_memory
+from .._hash_table import HashTable
+from .._index import Index
+from .._naming import public_in
+from .._tensor import Array, Flags, Role, Tensor, TensorLike
+
+public = public_in("ndtable.lookup")
+
+
+def exact(source: TensorLike, role: Role) -> Tensor:
+    """`source`, which if it is an array must be of the dtype of `role`, as in TensorFlow."""
+    tensor = _inputs.read(source, role)
+    if role.dtype not in (None, tensor.dtype) and not {role.dtype, tensor.dtype} <= _dtypes.STRINGS:
+        raise wrong_dtype(role, tensor.dtype)
+    return tensor
+
+
+@reports_memory
+def fill_agreeing(
+    table: HashTable, keys: Tensor, values: Tensor, locate: Callable[[int], str]
+) -> None:
+    """Replace the contents of `table`, unless a key has two values. Of equal ones the first stays.
+
+    `locate` says where the entry at a position came from.
+    """
+    keys, values = table._entries(keys, values)
+    count = keys.size // table._keys.elements
+    keys = keys.decoded().reshaped((count, *table.key_shape))
+    values = values.reshaped((count, *table.value_shape))
+    index = Index(table.key_dtype, key_shape=table.key_shape)
+    ids, is_first = index.add(keys, return_new=True)
+    if len(index) < count:
+        firsts, repeats = np.flatnonzero(is_first), np.flatnonzero(~is_first)
+        earlier = firsts[ids[repeats]]
+        agree = _agree(values.take(earlier), values.take(repeats))
+        if not agree.all():
+            both = np.array([earlier[agree.argmin()], repeats[agree.argmin()]])
+            key, (old, new) = (
+                keys.take(both).to_array().tolist()[0],
+                values.take(both).to_array().tolist(),
+            )
+            raise FailedPreconditionError(
+                f"The key {key!r} has two values: {old!r} at {locate(both[0])} "
+                f"and {new!r} at {locate(both[1])}"
+            )
+        keys, values = keys.take(firsts), values.take(firsts)
+    table.import_values(keys, values)
+
+
+def _agree(first: Tensor, second: Tensor) -> Flags:
+    """Which rows are alike: in each element equal, or of the same bits."""
+    a, b = _elements(first), _elements(second)
+    alike = a == b
+    if first.dtype not in _dtypes.STRINGS:
+        bits = np.dtype((np.void, a.itemsize))
+        alike |= a.view(bits) == b.view(bits)
+    return np.asarray(alike.all(axis=tuple(range(1, alike.ndim))))
+
+
+def _elements(tensor: Tensor) -> Array:
+    # NumPy compares text only up to a NUL, but bytes whole.
+    return (replace(tensor, dtype="bytes") if tensor.dtype == "str" else tensor).to_array()

@@ -1,0 +1,168 @@
+"""The lookup classes that are filled once."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .. import _arguments, _core, _dtypes, _rules
+from .._errors import DTypeError, reports_memory
+from .._hash_table import HashTable
+from .._tensor import Array, DTypeLike, Integers, Tensor, TensorLike
+from ._initializers import Initializer
+from ._interface import LookupInterface, new_table
+from ._policy import exact, fill_agreeing, public
+
+
+@public
+class StaticHashTable(LookupInterface, stored_as="StaticHashTable"):
+    """A table of an initializer's entries, with values of the shape of `default_value`.
+
+    One key with two values is a `FailedPreconditionError`.
+
+    >>> init = lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
+    >>> lookup.StaticHashTable(init, default_value=-1)[["b", "z"]]
+    array([ 2, -1])
+    """
+
+    def __init__(
+        self,
+        initializer: Initializer,
+        default_value: TensorLike,
+        name: str | None = None,
+        experimental_is_anonymous: bool = False,
+    ) -> None:
+        self._table = _filled(_checked(initializer), default_value)
+
+    @property
+    def default_value(self) -> Any:
+        """A copy of the value that a miss gives, of shape `value_shape`."""
+        return self._table.default
+
+    def lookup(
+        self, keys: TensorLike, dynamic_default_values: TensorLike = None, name: str | None = None
+    ) -> Array:
+        """The values of the keys: `batch` to `batch + value_shape`.
+
+        `dynamic_default_values` is one value, or one value a key, for the misses.
+
+        >>> init = lookup.KeyValueTensorInitializer([1], [10])
+        >>> lookup.StaticHashTable(init, -1).lookup([1, 2], 0)
+        array([10,  0])
+        """
+        return self._find(keys, dynamic_default_values)
+
+    def export(self, name: str | None = None) -> tuple[Array, Array]:
+        """The keys, `[n]`, and their values, `[n] + value_shape`.
+
+        >>> lookup.StaticHashTable(lookup.KeyValueTensorInitializer([1], [10]), -1).export()
+        (array([1]), array([10]))
+        """
+        return self._table.export()
+
+
+@public
+class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
+    """A table from strings or integers to int64 ids, which hashes unknown keys into buckets.
+
+    A miss is `entries + hash_bucket(key, num_oov_buckets)`, with integers hashed as decimal text.
+
+    >>> init = lookup.KeyValueTensorInitializer(["oak", "elm", "fir"], [0, 1, 2])
+    >>> lookup.StaticVocabularyTable(init, num_oov_buckets=1).lookup(["elm", "ash"])
+    array([1, 3])
+    """
+
+    def __init__(
+        self,
+        initializer: Initializer | None,
+        num_oov_buckets: int,
+        lookup_key_dtype: DTypeLike = None,
+        name: str | None = None,
+        experimental_is_anonymous: bool = False,
+    ) -> None:
+        wanted = None if lookup_key_dtype is None else _dtypes.parse(lookup_key_dtype)
+        if initializer is None:
+            self._table = HashTable("int64" if wanted in _dtypes.INTEGERS else "bytes", "int64")
+        else:
+            _check_vocabulary_dtypes(_checked(initializer))
+            self._table = _filled(initializer, -1)
+        self._configure({"num_oov_buckets": num_oov_buckets, "lookup_key_dtype": wanted})
+        self._warn_of_overlap()
+
+    @property
+    def key_dtype(self) -> np.dtype[Any]:
+        """The dtype of the keys that `lookup` takes."""
+        return _dtypes.to_numpy(self._lookup_dtype)
+
+    def size(self, name: str | None = None) -> np.int64:
+        """The number of entries and buckets.
+
+        >>> lookup.StaticVocabularyTable(None, num_oov_buckets=7).size()
+        np.int64(7)
+        """
+        return np.int64(len(self._table) + self._buckets)
+
+    @reports_memory
+    def lookup(self, keys: TensorLike, name: str | None = None) -> Integers:
+        """The id or the bucket of each key, in the shape of `keys`.
+
+        >>> lookup.StaticVocabularyTable(None, num_oov_buckets=7).lookup(["elm", "ash"])
+        array([2, 6])
+        """
+        tensor = _rules.query_keys(
+            exact(keys, _rules.key_role(self._lookup_dtype)), self._table._keys
+        )
+        flat = tensor.reshaped((tensor.size,))
+        ids, found = self._table.lookup(flat, return_found=True)
+        if len(misses := np.flatnonzero(~found)):
+            ids[misses] = len(self._table) + self._buckets_of(flat.decoded().take(misses))
+        return ids.reshape(tensor.shape) if tensor.shape else ids[0]
+
+    def _buckets_of(self, keys: Tensor) -> Integers:
+        buckets = _core.hash_bucket(keys.data, self._buckets)
+        if keys.nulls is not None:  # they have no text to hash
+            buckets[keys.nulls] = 0
+        return buckets
+
+    def _warn_of_overlap(self) -> None:
+        ids, first = self._table.export()[1], len(self._table)
+        if len(shared := ids[(ids >= first) & (ids < first + self._buckets)]):
+            warnings.warn(
+                f"The out-of-vocabulary buckets start at {first}, the number of entries, "
+                f"so a miss can fall on the real id {shared[0]}",
+                stacklevel=3,
+            )
+
+    def _settings(self) -> dict[str, Any]:
+        return {"num_oov_buckets": self._buckets, "lookup_key_dtype": self._lookup_dtype}
+
+    def _configure(self, settings: dict[str, Any]) -> None:
+        most = _arguments.INT64_MAX - len(self._table)
+        self._buckets = _arguments.integer("num_oov_buckets", settings["num_oov_buckets"], 1, most)
+        stored = _dtypes.name_of(self._table.key_dtype)
+        self._lookup_dtype: str = settings["lookup_key_dtype"] or stored
+        kind = _dtypes.STRINGS if stored in _dtypes.STRINGS else _dtypes.INTEGERS - {"uint64"}
+        if self._lookup_dtype not in kind:
+            raise DTypeError(
+                f"lookup_key_dtype {self._lookup_dtype} does not suit keys of {stored}"
+            )
+
+
+def _checked(initializer: object) -> Initializer:
+    if not isinstance(initializer, Initializer):
+        raise DTypeError(f"Expected an initializer, not {type(initializer).__name__}")
+    return initializer
+
+
+def _filled(initializer: Initializer, default: TensorLike) -> HashTable:
+    table = new_table(initializer._key_dtype, initializer._value_dtype, default)
+    fill_agreeing(table, *initializer._entries())
+    return table
+
+
+def _check_vocabulary_dtypes(initializer: Initializer) -> None:
+    keys, values = initializer._key_dtype, initializer._value_dtype
+    if keys != "int64" and keys not in _dtypes.STRINGS:
+        raise DTypeError(f"A vocabulary's keys must be int64 or strings, not {keys}")
+    if values != "int64":
+        raise DTypeError(f"A vocabulary's values must be int64, not {values}")

@@ -1,0 +1,138 @@
+//! The pool behind `ConstantPool`. Python has checked every type id and tensor.
+
+use ndtable_tensors::constants::{self, ConstantPool, Entry};
+use ndtable_tensors::{Buffer, DType, OwnedElements, Spec, bail};
+use pyo3::prelude::*;
+
+use crate::arrays::{self, Array};
+use crate::batch::Batch;
+use crate::errors::Result;
+use crate::locks::{Effort, Shared};
+use crate::results::{self, Object, or_scalar};
+use crate::table::{PySpec, spec_of};
+
+#[pyclass(frozen, module = "ndtable._core")]
+pub struct Pool {
+    pool: Shared<ConstantPool>,
+    specs: Vec<Spec>,
+}
+
+#[pymethods]
+impl Pool {
+    #[new]
+    fn new(specs: Vec<PySpec>) -> Result<Self> {
+        let specs = specs.into_iter().map(spec_of).collect::<Result<Vec<_>>>()?;
+        Ok(Self { pool: Shared::new(ConstantPool::new(specs.clone())?), specs })
+    }
+
+    fn __len__(&self, py: Python) -> usize {
+        self.pool.read(py, Effort::Slight, |pool| pool.entries().len())
+    }
+
+    fn clear(&self, py: Python) -> Result<()> {
+        let empty = ConstantPool::new(self.specs.clone())?;
+        self.pool.write(py, |_| Effort::Slight, |pool| *pool = empty);
+        Ok(())
+    }
+
+    fn add_constant(&self, py: Python, type_id: usize, value: &Batch) -> Result<usize> {
+        let tensor = value.of(py, self.specs[type_id].dtype())?;
+        let value = tensor.elements();
+        Ok(self.pool.write(
+            py,
+            |_| Effort::of(0, value.byte_len()),
+            |pool| pool.add_constant(type_id, value),
+        )?)
+    }
+
+    fn add_batch_input(&self, py: Python, type_id: usize, row: usize) -> Result<usize> {
+        Ok(self.pool.write(
+            py,
+            |_| Effort::Slight,
+            |pool| pool.add_entry(Entry { type_id, row }),
+        )?)
+    }
+
+    fn type_of_first(&self, py: Python, ids: Array) -> Result<Option<usize>> {
+        let ids = arrays::elements(&ids, DType::Int64)?;
+        Ok(self.pool.read(py, Effort::Slight, |pool| pool.type_of_first(ids))?)
+    }
+
+    fn gather<'py>(
+        &self,
+        py: Python<'py>,
+        type_id: usize,
+        ids: Array<'py>,
+        shape: Vec<usize>,
+        batch: Option<&Batch>,
+    ) -> Result<Object<'py>> {
+        let (spec, ids) = (&self.specs[type_id], arrays::elements(&ids, DType::Int64)?);
+        let tensor = batch.map(|batch| batch.of(py, spec.dtype())).transpose()?;
+        let batch = tensor
+            .as_ref()
+            .map(|tensor| constants::Batch { len: tensor.shape[0], elements: tensor.elements() });
+        let effort = Effort::of(ids.len(), ids.len().saturating_mul(spec.width()));
+        let gathered = self.pool.read(py, effort, |pool| pool.gather(type_id, ids, batch))?;
+        or_scalar(results::items(py, gathered, spec, &shape)?)
+    }
+
+    fn stack<'py>(&self, py: Python<'py>, type_id: usize) -> Result<Array<'py>> {
+        self.stack_array(
+            py,
+            type_id,
+            self.pool.read(py, Effort::Great, |pool| copy_stack(pool, type_id))?,
+        )
+    }
+
+    /// The type id and row of every id, and the stack of every type, all of one moment.
+    fn state<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Vec<Array<'py>>)> {
+        let (entries, stacks) = self.pool.read(py, Effort::Great, |pool| {
+            let stacks = (0..self.specs.len()).map(|type_id| copy_stack(pool, type_id));
+            (Buffer::copy_of(pool.entries()), stacks.collect::<Vec<_>>())
+        });
+        let stacks = stacks
+            .into_iter()
+            .enumerate()
+            .map(|(type_id, stack)| self.stack_array(py, type_id, stack?));
+        Ok((results::vector(py, entries?, DType::Int64)?, stacks.collect::<Result<_>>()?))
+    }
+
+    /// Fills an empty pool from its `state`.
+    fn restore(&self, py: Python, entries: Array, stacks: Vec<Py<Batch>>) -> Result<()> {
+        let entries = arrays::elements::<Entry>(&entries, DType::Int64)?;
+        if stacks.len() != self.specs.len()
+            || entries.iter().any(|entry| entry.type_id >= stacks.len())
+        {
+            bail!(
+                DataLoss,
+                "The stored ConstantPool is damaged: it names a TypeShape that it lacks"
+            );
+        }
+        let tensors =
+            stacks.iter().zip(&self.specs).map(|(stack, spec)| stack.get().of(py, spec.dtype()));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let stacks = tensors
+            .iter()
+            .map(|tensor| constants::Batch { len: tensor.shape[0], elements: tensor.elements() });
+        Ok(self.pool.write(py, |_| Effort::Great, |pool| pool.restore(entries, stacks))?)
+    }
+}
+
+impl Pool {
+    fn stack_array<'py>(
+        &self,
+        py: Python<'py>,
+        type_id: usize,
+        (len, elements): (usize, OwnedElements),
+    ) -> Result<Array<'py>> {
+        results::items(py, elements, &self.specs[type_id], &[len])
+    }
+}
+
+fn copy_stack(
+    pool: &ConstantPool,
+    type_id: usize,
+) -> ndtable_tensors::Result<(usize, OwnedElements)> {
+    let stack = pool.stack(type_id);
+    Ok((stack.len, OwnedElements::copy_of(stack.elements)?))
+}

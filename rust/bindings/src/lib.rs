@@ -1,0 +1,47 @@
+//! `ndtable._core`. Each binding extracts its arguments, releases the GIL if that pays, and computes.
+
+mod arrays;
+mod arrow;
+mod batch;
+mod constants;
+mod errors;
+mod files;
+mod fork;
+mod functions;
+mod locks;
+mod objects;
+mod results;
+mod string_dtype;
+mod strings;
+mod table;
+
+use pyo3::prelude::*;
+
+// Lists are read through borrowed references, which only the GIL keeps valid.
+#[pymodule(gil_used = true)]
+mod _core {
+    use super::*;
+
+    #[pymodule_export]
+    use super::{
+        arrow::ArrowColumn,
+        batch::Batch,
+        constants::Pool,
+        errors::set_error_types,
+        files::{from_bytes, load, read_text_file},
+        functions::{
+            decode_raw, first_uses, get_num_threads, hash_bucket, list_diff, parse_tensor,
+            serialize_tensor, set_num_threads, string_join,
+        },
+        objects::{leaf_types, read_objects},
+        strings::{PyStrings, read_string_array},
+        table::PyTable,
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        fork::install_handlers();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("is_debug_build", cfg!(debug_assertions))
+    }
+}

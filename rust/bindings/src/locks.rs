@@ -1,0 +1,83 @@
+//! Running work under the fork gate and a table's lock, with or without the GIL.
+//!
+//! No thread waits for a lock while it has the GIL, or for the GIL while it has a lock. So work
+//! must not call Python, and nothing can deadlock.
+
+use std::sync::{PoisonError, RwLock};
+
+use pyo3::Python;
+
+use crate::fork::gate;
+
+/// Whether a call is over sooner than the GIL could be given up and won back.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effort {
+    Slight,
+    Great,
+}
+
+impl Effort {
+    #[inline]
+    pub fn of(items: usize, bytes: usize) -> Self {
+        if items <= 2048 && bytes <= 256 << 10 { Self::Slight } else { Self::Great }
+    }
+}
+
+/// Runs `work` that touches no shared table.
+pub fn compute<R: Send>(py: Python, effort: Effort, work: impl FnOnce() -> R + Send) -> R {
+    if effort == Effort::Slight
+        && let Ok(_gate) = gate().try_read()
+    {
+        return work();
+    }
+    detached(py, work)
+}
+
+fn detached<R: Send>(py: Python, work: impl FnOnce() -> R + Send) -> R {
+    py.detach(|| {
+        let _gate = gate().read();
+        work()
+    })
+}
+
+/// A value that Python threads share. A waiting writer holds back new readers.
+pub struct Shared<T>(RwLock<T>);
+
+impl<T: Send + Sync> Shared<T> {
+    pub fn new(value: T) -> Self {
+        Self(RwLock::new(value))
+    }
+
+    #[inline]
+    pub fn read<R: Send>(
+        &self,
+        py: Python,
+        effort: Effort,
+        work: impl FnOnce(&T) -> R + Send,
+    ) -> R {
+        if effort == Effort::Slight
+            && let Ok(_gate) = gate().try_read()
+            && let Ok(value) = self.0.try_read()
+        {
+            return work(&value);
+        }
+        detached(py, || work(&self.0.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// `effort` sees the value, since a small write can set off a large rebuild.
+    #[inline]
+    pub fn write<R: Send>(
+        &self,
+        py: Python,
+        effort: impl FnOnce(&T) -> Effort,
+        work: impl FnOnce(&mut T) -> R + Send,
+    ) -> R {
+        if let Ok(_gate) = gate().try_read()
+            && let Ok(mut value) = self.0.try_write()
+            && effort(&value) == Effort::Slight
+        {
+            return work(&mut value);
+        }
+        detached(py, || work(&mut self.0.write().unwrap_or_else(PoisonError::into_inner)))
+    }
+}

@@ -1,0 +1,156 @@
+//! Gathering Python values into the elements of one dtype, with no detour through float.
+
+use std::ops::Range;
+
+use ndtable_tensors::{Buffer, DType, Elements, OwnedElements, PackedStrings, bail};
+use pyo3::prelude::*;
+
+use super::node::Leaf;
+use super::walk::Visitor;
+use crate::errors::Result;
+use crate::results::Object;
+
+/// What is being read.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// Names it in messages.
+    pub role: &'a str,
+    pub dtype: DType,
+    /// The elements of one key or value, by which positions are counted.
+    pub count: usize,
+    /// Whether `True` is the number 1.
+    pub takes_bools: bool,
+}
+
+pub struct Builder<'a> {
+    target: Target<'a>,
+    /// The dtype of `elements`. Floats are kept wide, for NumPy to round.
+    pub dtype: DType,
+    pub elements: OwnedElements,
+    /// Flags for the elements that are null or do not fit. It is empty until there is one.
+    pub absent: Buffer<u8>,
+    /// The first element that the dtype cannot hold.
+    pub first_misfit: Option<usize>,
+    pub saw_bytes: bool,
+    /// The integers that `dtype` holds: none, unless it is an integer dtype.
+    range: Range<i128>,
+    len: usize,
+    total: usize,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(target: Target<'a>, total: usize) -> Result<Self> {
+        let dtype = match target.dtype {
+            DType::Complex64 => DType::Complex128,
+            dtype if dtype.is_float() => DType::Float64,
+            dtype => dtype,
+        };
+        let elements = match dtype.is_string() {
+            true => OwnedElements::Strings(PackedStrings::with_capacity(total, 16 * total)?),
+            false => OwnedElements::Numbers(Buffer::with_capacity(total * dtype.size())?),
+        };
+        let range = dtype.integer_range().unwrap_or_default();
+        Ok(Self {
+            target,
+            dtype,
+            elements,
+            range,
+            absent: Buffer::default(),
+            first_misfit: None,
+            saw_bytes: false,
+            len: 0,
+            total,
+        })
+    }
+
+    fn number(&mut self, leaf: Leaf) -> Result<()> {
+        let (real, imaginary) = match (leaf, self.dtype) {
+            (Leaf::Null, _) => return self.nulls(1),
+            (Leaf::Bool(bool), DType::Bool) => return self.push(bool.into()),
+            (Leaf::Bool(bool), _) if self.target.takes_bools => {
+                return self.number(Leaf::Int(bool.into()));
+            }
+            (Leaf::Int(integer), _) if self.range.contains(&integer) => {
+                return self.push(integer as u128);
+            }
+            (Leaf::Int(_) | Leaf::HugeInt(_), _) if !self.range.is_empty() => return self.misfit(),
+            (Leaf::HugeInt(None), DType::Float64 | DType::Complex128) => return self.misfit(),
+            (Leaf::Int(integer), DType::Float64 | DType::Complex128) => (integer as f64, 0.0),
+            (Leaf::Float(real) | Leaf::HugeInt(Some(real)), DType::Float64 | DType::Complex128) => {
+                (real, 0.0)
+            }
+            (Leaf::Complex(real, imaginary), DType::Complex128) => (real, imaginary),
+            _ => return self.refuse(type_name(leaf)),
+        };
+        self.push(u128::from(imaginary.to_bits()) << 64 | u128::from(real.to_bits()))
+    }
+
+    /// Adds the low bytes of `bits` as one number.
+    fn push(&mut self, bits: u128) -> Result<()> {
+        self.len += 1;
+        Ok(self.elements.append(Elements::Numbers(&bits.to_le_bytes()[..self.dtype.size()]))?)
+    }
+
+    fn misfit(&mut self) -> Result<()> {
+        self.first_misfit.get_or_insert(self.len);
+        self.nulls(1)
+    }
+
+    fn refuse(&self, got: &str) -> Result<()> {
+        let Target { role, dtype, .. } = self.target;
+        if self.total == 1 {
+            bail!(DType, "{role} must be type {dtype} but got {got}");
+        }
+        bail!(DType, "{role} must be type {dtype} but got {got} at position {}", self.position())
+    }
+}
+
+impl Visitor for Builder<'_> {
+    #[inline(always)]
+    fn leaf(&mut self, leaf: Leaf, _: &Object) -> Result<()> {
+        let OwnedElements::Strings(strings) = &mut self.elements else { return self.number(leaf) };
+        match leaf {
+            Leaf::Text(bytes) | Leaf::Bytes(bytes) => {
+                self.saw_bytes |= matches!(leaf, Leaf::Bytes(_));
+                self.len += 1;
+                Ok(strings.push(bytes)?)
+            }
+            Leaf::Unencodable => self.misfit(),
+            Leaf::Null => self.nulls(1),
+            Leaf::Float(float) if float.is_nan() => self.nulls(1), // pandas' missing string
+            _ => self.refuse(type_name(leaf)),
+        }
+    }
+
+    fn nulls(&mut self, count: usize) -> Result<()> {
+        self.absent.grow(self.total - self.absent.len())?;
+        self.absent[self.len..][..count].fill(1);
+        self.len += count;
+        Ok(match &mut self.elements {
+            OwnedElements::Numbers(bytes) => bytes.grow(count * self.dtype.size()).map(drop),
+            OwnedElements::Strings(strings) => (0..count).try_for_each(|_| strings.finish_string()),
+        }?)
+    }
+
+    fn foreign(&mut self, object: &Object) -> Result<()> {
+        self.refuse(&object.get_type().name()?.to_string())
+    }
+
+    fn position(&self) -> usize {
+        self.len / self.target.count.max(1)
+    }
+}
+
+/// The dtype that NumPy would give `leaf`.
+fn type_name(leaf: Leaf) -> &'static str {
+    let dtype = match leaf {
+        Leaf::Null => return "None",
+        Leaf::Bool(_) => DType::Bool,
+        Leaf::Int(_) | Leaf::HugeInt(_) => DType::Int64,
+        Leaf::Float(_) => DType::Float64,
+        Leaf::Complex(..) => DType::Complex128,
+        Leaf::Text(_) | Leaf::Unencodable => DType::Text,
+        Leaf::Bytes(_) => DType::Bytes,
+    };
+    dtype.name()
+}

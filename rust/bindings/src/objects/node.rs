@@ -1,0 +1,194 @@
+//! Looking at Python objects quickly, through borrowed references.
+#![allow(unsafe_code)]
+
+use std::slice;
+
+use ndtable_tensors::prefetch;
+use numpy::npyffi::{NpyTypes, get_type_object};
+use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
+use pyo3::exceptions::PyUnicodeEncodeError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyComplex, PyFloat, PyInt, PyList, PyString, PyTuple};
+
+use crate::arrays::{self, Array};
+use crate::results::Object;
+
+/// The items that are fetched ahead of the one in hand. Strings lie all over the heap.
+const ITEMS_AHEAD: usize = 16;
+
+/// A Python value that holds no others.
+#[derive(Clone, Copy)]
+pub enum Leaf<'a> {
+    Null,
+    Bool(bool),
+    Int(i128),
+    /// An integer beyond 64 bits, as the nearest float if there is one.
+    HugeInt(Option<f64>),
+    Float(f64),
+    Complex(f64, f64),
+    Text(&'a [u8]),
+    /// A `str` with a lone surrogate.
+    Unencodable,
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Leaf<'a> {
+    /// `object` as a leaf, if it is one. No Python code runs between this and the use of a string.
+    #[inline(always)]
+    pub fn of(object: &'a Object) -> PyResult<Option<Self>> {
+        // SAFETY: `object` is live.
+        if unsafe { ffi::PyUnicode_CheckExact(object.as_ptr()) } != 0 {
+            return Self::text(object).map(Some);
+        }
+        if let Ok(bytes) = object.cast_exact::<PyBytes>() {
+            return Ok(Some(Self::Bytes(bytes.as_bytes())));
+        }
+        Self::of_other(object)
+    }
+
+    fn of_other(object: &'a Object) -> PyResult<Option<Self>> {
+        let is_numpy = |class| {
+            // SAFETY: both are live.
+            unsafe {
+                ffi::PyObject_TypeCheck(object.as_ptr(), get_type_object(object.py(), class)) != 0
+            }
+        };
+        // A timedelta64 counts as an integer to NumPy, but is no index.
+        // SAFETY: `object` is live.
+        let is_index = || unsafe { ffi::PyIndex_Check(object.as_ptr()) } != 0;
+        Ok(Some(if let Ok(bool) = object.cast_exact::<PyBool>() {
+            Self::Bool(bool.is_true())
+        } else if object.is_exact_instance_of::<PyInt>() {
+            Self::integer(object.clone())?
+        } else if let Ok(float) = object.cast_exact::<PyFloat>() {
+            Self::Float(float.value())
+        } else if object.is_none() {
+            Self::Null
+        } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
+            return Ok(None);
+        } else if let Ok(complex) = object.cast_exact::<PyComplex>() {
+            Self::Complex(complex.real(), complex.imag())
+        } else if object.is_instance_of::<PyString>() {
+            Self::text(object)?
+        } else if let Ok(bytes) = object.cast::<PyBytes>() {
+            Self::Bytes(bytes.as_bytes())
+        } else if is_numpy(NpyTypes::PyFloatingArrType_Type) {
+            Self::Float(object.clone().extract()?)
+        } else if is_numpy(NpyTypes::PyIntegerArrType_Type) && is_index() {
+            Self::integer(object.clone())?
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    #[inline(always)]
+    fn text(string: &'a Object) -> PyResult<Self> {
+        let mut len = 0;
+        // SAFETY: it is a live `str`, which keeps the UTF-8 that it hands out.
+        let bytes = unsafe { ffi::PyUnicode_AsUTF8AndSize(string.as_ptr(), &mut len) };
+        if bytes.is_null() {
+            let error = PyErr::fetch(string.py());
+            return if error.is_instance_of::<PyUnicodeEncodeError>(string.py()) {
+                Ok(Self::Unencodable)
+            } else {
+                Err(error)
+            };
+        }
+        // SAFETY: as above.
+        Ok(Self::Text(unsafe { slice::from_raw_parts(bytes.cast(), len as usize) }))
+    }
+
+    /// It owns `integer`, since a subclass may run any code.
+    fn integer(integer: Object) -> PyResult<Self> {
+        let mut overflow = 0;
+        // SAFETY: `integer` is live.
+        let value = unsafe { ffi::PyLong_AsLongLongAndOverflow(integer.as_ptr(), &mut overflow) };
+        if value == -1
+            && let Some(error) = PyErr::take(integer.py())
+        {
+            return Err(error);
+        }
+        Ok(match overflow {
+            0 => Self::Int(value.into()),
+            _ => integer.extract::<u64>().map_or_else(
+                |_| Self::HugeInt(integer.extract().ok()),
+                |value| Self::Int(value.into()),
+            ),
+        })
+    }
+}
+
+/// A list, a tuple, or a contiguous vector of objects.
+pub enum Sequence<'py> {
+    List(Bound<'py, PyList>),
+    Tuple(Bound<'py, PyTuple>),
+    Objects(Array<'py>),
+}
+
+impl<'py> Sequence<'py> {
+    pub fn of(object: &Object<'py>) -> Option<Self> {
+        if let Ok(list) = object.cast() {
+            return Some(Self::List(list.clone()));
+        }
+        if let Ok(tuple) = object.cast() {
+            return Some(Self::Tuple(tuple.clone()));
+        }
+        let array = arrays::exact(object)?;
+        let is_vector = array.ndim() == 1 && array.is_c_contiguous() && array.is_aligned();
+        (is_vector && array.dtype().kind() == b'O').then(|| Self::Objects(array.clone()))
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::List(list) => list.len(),
+            Self::Tuple(tuple) => tuple.len(),
+            Self::Objects(array) => array.len(),
+        }
+    }
+
+    pub fn get(&self, py: Python<'py>, index: usize) -> PyResult<Object<'py>> {
+        // SAFETY: the sequence keeps its item alive until this takes a reference.
+        unsafe { Bound::from_borrowed_ptr_or_err(py, self.item(index)) }
+    }
+
+    /// Calls `visit` with each of the first `len` items. One that may run Python code must first
+    /// clone the item, since that code could take it out of the sequence.
+    #[inline(always)]
+    pub fn for_each<E: From<PyErr>>(
+        &self,
+        py: Python<'py>,
+        len: usize,
+        mut visit: impl FnMut(&Object<'py>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for index in 0..len {
+            if index + ITEMS_AHEAD < len {
+                let ahead = self.item(index + ITEMS_AHEAD).cast::<u8>();
+                prefetch(ahead);
+                prefetch(ahead.wrapping_add(64));
+            }
+            // SAFETY: the sequence keeps its item alive until Python code runs.
+            visit(&*unsafe { Borrowed::from_ptr_or_err(py, self.item(index)) }?)?;
+        }
+        Ok(())
+    }
+
+    /// A borrowed reference, or null if the sequence has shrunk.
+    #[inline(always)]
+    fn item(&self, index: usize) -> *mut ffi::PyObject {
+        // SAFETY: each sequence is live and of that type, and each access is bounds-checked.
+        unsafe {
+            match self {
+                Self::List(list) => ffi::PyList_GetItem(list.as_ptr(), index as isize),
+                Self::Tuple(tuple) => ffi::PyTuple_GetItem(tuple.as_ptr(), index as isize),
+                Self::Objects(array) if index < array.len() => (*array.as_array_ptr())
+                    .fields
+                    .data
+                    .cast::<*mut ffi::PyObject>()
+                    .add(index)
+                    .read(),
+                Self::Objects(_) => std::ptr::null_mut(),
+            }
+        }
+    }
+}
