@@ -1,0 +1,173 @@
+"""The examples, run as a user runs them: on their defaults, on a good file and on wrong ones."""
+
+import itertools
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+
+@pytest.fixture(autouse=True)
+def in_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def launch(example, *arguments):
+    command = [sys.executable, "-X", "utf8", EXAMPLES / f"{example}.py", *arguments]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600)
+
+
+def output_of(example, *arguments):
+    result = launch(example, *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def complaint_of(example, *arguments):
+    result = launch(example, *arguments)
+    assert result.returncode != 0
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def numbers(pattern, text):
+    return [float(match.replace(",", "")) for match in re.findall(pattern, text)]
+
+
+def write_as_windows_does(name, lines):
+    """With a byte order mark, CRLF and blank lines."""
+    Path(name).write_text("\n\n".join(lines) + "\n\n", encoding="utf-8-sig", newline="\r\n")
+
+
+def test_word_counts_reads_the_standard_library():
+    output = output_of("word_counts")
+    assert numbers(r"([\d,]+) words", output)[0] > 100_000
+    assert re.search(r"[\d,]+  self\n", output)
+    assert "The counts equal those of collections.Counter" in output
+    assert len(numbers(r"([\d.]+) ms", output)) == 2
+
+
+def test_word_counts_reads_given_files():
+    write_as_windows_does("one.txt", ["Été, the cat", "the hat"])
+    Path("two files.txt").write_text("The été", encoding="utf-8")
+    output = output_of("word_counts", "one.txt", "two files.txt")
+    assert "7 words, 4 distinct, in 2 files" in output
+    top = re.findall(r"^ +(\d+)  (\w+)$", output, re.MULTILINE)
+    assert top == [("3", "the"), ("2", "été"), ("1", "cat"), ("1", "hat")]
+
+
+@pytest.mark.parametrize(
+    ("example", "content", "message"),
+    [
+        ("word_counts", None, "Cannot read wrong"),
+        ("word_counts", b"", "no words"),
+        ("word_counts", PNG_START, "not UTF-8 text"),
+        ("shared_vocabulary", None, "Cannot read wrong"),
+        ("shared_vocabulary", b"", "a word and its numbers"),
+        ("shared_vocabulary", b"oak 1 2\nelm 3\n", "row 2"),
+        ("shared_vocabulary", PNG_START, "utf-8"),
+        pytest.param("voxels", None, "Cannot read wrong", marks=pytest.mark.heavy),
+        pytest.param("voxels", b"", "three columns", marks=pytest.mark.heavy),
+        pytest.param("voxels", b"only some words\n", "three numbers", marks=pytest.mark.heavy),
+        pytest.param("click_model", b"user,site\n", "Parquet", marks=pytest.mark.heavy),
+    ],
+)
+def test_a_wrong_file_gets_a_plain_message(example, content, message):
+    if content is not None:
+        Path("wrong").write_bytes(content)
+    assert message in complaint_of(example, "wrong")
+
+
+def test_shared_vocabulary_keeps_mapped_vectors_out_of_private_memory():
+    output = output_of("shared_vocabulary", "--workers", "2")
+    assert "200,000 words with vectors of 64, from a generated vocabulary" in output
+    assert "Every worker got the same vectors" in output
+    if sys.platform == "linux":
+        mapped = numbers(r"mapped table .* (\S+) MB", output)
+        pickled = numbers(r"pickled dict .* (\S+) MB", output)
+        assert len(mapped) == len(pickled) == 2
+        assert max(mapped) < 10 < 50 < min(pickled)
+
+
+@pytest.mark.parametrize("header", [[], ["4 2"]], ids=["glove", "word2vec"])
+def test_shared_vocabulary_reads_a_given_file(header):
+    lines = ["oak 1 2 ", "# 3 4", '" 5 6e-1', "a\N{NO-BREAK SPACE}b 7 8"]
+    write_as_windows_does("vectors.txt", header + lines)
+    output = output_of("shared_vocabulary", "vectors.txt", "--workers", "1")
+    assert "4 words with vectors of 2, from vectors.txt" in output
+    assert "Every worker got the same vectors" in output
+
+
+@pytest.mark.heavy
+def test_voxels_draws_a_generated_cloud():
+    output = output_of("voxels")
+    assert "200,000 points from a generated knot" in output
+    assert 1000 < numbers(r"([\d,]+) voxels", output)[0] < 20_000
+    assert Path("voxels.png").read_bytes().startswith(PNG_START)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["cube.csv", "cube.xyz", "cube.npy"])
+def test_voxels_counts_the_neighbours_in_a_given_cube(name):
+    points = list(itertools.product([-0.75, -0.25, 0.25, 0.75, 1.25, 1.75], repeat=3))
+    if name.endswith(".npy"):
+        np.save(name, points)
+    else:
+        between = "," if name.endswith(".csv") else " "
+        write_as_windows_does(name, [between.join(map(str, row)) for row in ["xyz", *points]])
+    output = output_of("voxels", name, "--size", "1", "--picture", "cube.png")
+    assert "216 points" in output
+    assert "27 voxels" in output
+    corners, edges, faces, centre = 8 * 7, 12 * 11, 6 * 17, 26
+    assert f"{(corners + edges + faces + centre) / 27:.2f} on average, 26 at most" in output
+    assert Path("cube.png").read_bytes().startswith(PNG_START)
+
+
+def assert_learned_and_resumed(output):
+    assert numbers(r"log loss: (\S+)", output)[0] < 0.9 * numbers(r"alone: (\S+)", output)[0]
+    assert "The resumed model gives the same predictions" in output
+
+
+@pytest.mark.heavy
+def test_click_model_learns_from_a_generated_log():
+    output = output_of("click_model")
+    assert "a generated log" in output
+    assert_learned_and_resumed(output)
+
+
+@pytest.mark.heavy
+def test_click_model_reads_a_given_log_with_nulls():
+    log = {
+        "visitor": ["a", "b", None] * 1000,
+        "page": pa.array(["home", "home", None, None] * 750).dictionary_encode(),
+        "banner": ["red", "blue"] * 1500,
+        "hit": [1, 0, 0, 1] * 750,
+    }
+    pq.write_table(pa.table(log), "log.parquet", row_group_size=700)
+    columns = ["--id", "visitor", "--cross", "page", "banner", "--label", "hit"]
+    output = output_of("click_model", "log.parquet", *columns)
+    assert "2 ids and 4 crosses" in output
+    assert_learned_and_resumed(output)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, "no column 'clicked'"),
+        ({"clicked": [2] * 5}, "must be 0 or 1"),
+        ({"clicked": [1] * 5, "user": [0.5] * 5}, "--id takes integers or strings"),
+    ],
+)
+def test_click_model_says_which_column_is_wrong(change, message):
+    log = {"user": [1] * 5, "site": ["a"] * 5, "ad": ["b"] * 5} | change
+    pq.write_table(pa.table(log), "log.parquet")
+    assert message in complaint_of("click_model", "log.parquet")
