@@ -1,0 +1,251 @@
+"""Every public name and signature. Users depend on these: add to them, but change none."""
+
+import importlib
+import inspect
+import pkgutil
+
+import ndtable as nt
+import pytest
+
+ATTRIBUTE = "an attribute"
+
+TABLE = {
+    "__contains__": "(key)",
+    "__getitem__": "(keys)",
+    "__len__": "()",
+    "clear": "()",
+    "contains": "(keys)",
+    "copy": "()",
+    "export": "()",
+    "key_dtype": ATTRIBUTE,
+    "key_shape": ATTRIBUTE,
+    "nbytes": ATTRIBUTE,
+    "read_only": ATTRIBUTE,
+    "remove": "(keys)",
+    "reserve": "(n)",
+    "save": "(path)",
+}
+SPECS = dict.fromkeys(["key_dtype", "key_shape", "value_dtype", "value_shape"], ATTRIBUTE)
+ACCUMULATE = "(keys, values, op='add')"
+LOOKUP = "(keys, default=None, *, out=None, return_found=False)"
+
+LOOKUP_INTERFACE = SPECS | {
+    "__getitem__": "(keys)",
+    "lookup": "(keys, *, name=None)",
+    "save": "(path)",
+    "size": "(name=None)",
+}
+EXPORTABLE = LOOKUP_INTERFACE | {
+    "export": "(name=None)",
+    "lookup": "(keys, dynamic_default_values=None, name=None)",
+}
+WRITABLE = EXPORTABLE | {
+    "import_values": "(keys, values, name=None)",
+    "insert": "(keys, values, name=None)",
+    "remove": "(keys, name=None)",
+}
+MUTABLE_CLASSES = {
+    "MutableHashTable": {
+        **WRITABLE,
+        "__init__": "(key_dtype, value_dtype, default_value, name='MutableHashTable', "
+        "checkpoint=True, experimental_is_anonymous=False)",
+    },
+    "DenseHashTable": {
+        **WRITABLE,
+        "__init__": "(key_dtype, value_dtype, default_value, empty_key, deleted_key, "
+        "initial_num_buckets=None, name='MutableDenseHashTable', checkpoint=True, "
+        "experimental_is_anonymous=False)",
+        "erase": "(keys, name=None)",
+        "insert_or_assign": "(keys, values, name=None)",
+    },
+}
+
+API = {
+    "ndtable": {
+        "HashTable": {
+            **TABLE,
+            **SPECS,
+            "__init__": "(key_dtype, value_dtype, *, key_shape=(), value_shape=None, "
+            "default=None, capacity=0)",
+            "__setitem__": "(keys, values)",
+            "accumulate": ACCUMULATE,
+            "default": ATTRIBUTE,
+            "from_arrays": "(keys, values, *, key_ndim=0, default=None)",
+            "import_values": "(keys, values)",
+            "insert": "(keys, values)",
+            "lookup": LOOKUP,
+        },
+        "Index": {
+            **TABLE,
+            "__init__": "(key_dtype, *, key_shape=(), capacity=0)",
+            "add": "(keys, *, return_new=False, null_id=None)",
+            "id_bound": ATTRIBUTE,
+            "keys_at": "(ids)",
+            "lookup": "(keys, default=-1)",
+        },
+        "PackedStrings": {
+            "__init__": "()",
+            "__array__": "(dtype=None, copy=None)",
+            "__arrow_c_array__": "(requested_schema=None)",
+            "__len__": "()",
+            "dtype": ATTRIBUTE,
+            "shape": ATTRIBUTE,
+            "tolist": "()",
+        },
+        "TypeShape": {
+            "__init__": "(dtype, shape, tag='', *, batch_input=False)",
+            **dict.fromkeys(["batch_input", "dtype", "shape", "tag"], ATTRIBUTE),
+        },
+        "ConstantPool": {
+            "__init__": "(type_shapes)",
+            "__len__": "()",
+            "batch_input": "(ts, row)",
+            "clear": "()",
+            "gather": "(ids, batch=None)",
+            "make_constant": "(ts, value)",
+            "make_constant_serialized": "(ts, data)",
+            "stack": "(ts)",
+            "type_shapes": ATTRIBUTE,
+        },
+        "decode_raw": "(data, dtype, *, little_endian=True, fixed_length=None)",
+        "get_num_threads": "()",
+        "hash_bucket": "(strings, num_buckets)",
+        "list_diff": "(x, y, out_idx='int64')",
+        "load": "(path, *, mmap=False, verify=None)",
+        "parse_tensor": "(serialized, dtype=None, *, max_bytes=2147483648)",
+        "serialize_tensor": "(tensor)",
+        "set_num_threads": "(n)",
+        "string_join": "(inputs, separator='', *, null=None, packed=False)",
+        "Error": (Exception,),
+        "InvalidArgumentError": (nt.Error, ValueError),
+        "DTypeError": (nt.InvalidArgumentError, TypeError),
+        "FailedPreconditionError": (nt.Error, RuntimeError),
+        "DataLossError": (nt.Error, ValueError),
+        "ResourceExhaustedError": (nt.Error, MemoryError),
+        "UnavailableError": (nt.Error, RuntimeError),
+        "lookup": "a module",
+    },
+    "ndtable.lookup": {
+        **MUTABLE_CLASSES,
+        "LookupInterface": LOOKUP_INTERFACE,
+        "StaticHashTable": {
+            **EXPORTABLE,
+            "__init__": "(initializer, default_value, name=None, experimental_is_anonymous=False)",
+            "default_value": ATTRIBUTE,
+        },
+        "StaticVocabularyTable": {
+            **LOOKUP_INTERFACE,
+            "__init__": "(initializer, num_oov_buckets, lookup_key_dtype=None, name=None, "
+            "experimental_is_anonymous=False)",
+            "lookup": "(keys, name=None)",
+        },
+        "KeyValueTensorInitializer": {
+            "__init__": "(keys, values, key_dtype=None, value_dtype=None, name=None)",
+        },
+        "TextFileInitializer": {
+            "__init__": "(filename, key_dtype, key_index, value_dtype, value_index, "
+            "vocab_size=None, delimiter='\\t', name=None, value_index_offset=0)",
+        },
+        "TextFileIndex": {"LINE_NUMBER": -1, "WHOLE_LINE": -2},
+        "experimental": "a module",
+    },
+    "ndtable.lookup.experimental": MUTABLE_CLASSES,
+    "ndtable.distributed": {
+        "ShardedTable": {
+            **SPECS,
+            "__init__": "(key_dtype, value_dtype, *, num_shards, key_shape=(), value_shape=None, "
+            "default=None)",
+            "__contains__": "(key)",
+            "__getitem__": "(keys)",
+            "__len__": "()",
+            "__setitem__": "(keys, values)",
+            "accumulate": ACCUMULATE,
+            "close": "()",
+            "contains": "(keys)",
+            "export": "()",
+            "insert": "(keys, values)",
+            "load": "(folder, *, num_shards=None)",
+            "lookup": LOOKUP,
+            "remove": "(keys)",
+            "save": "(folder)",
+        },
+    },
+}
+
+PROTOCOLS = {
+    "__init__",
+    "__array__",
+    "__arrow_c_array__",
+    "__contains__",
+    "__getitem__",
+    "__len__",
+    "__setitem__",
+}
+
+
+def public(names):
+    return {name for name in names if not name.startswith("_")}
+
+
+def describe(item):
+    """`item` as `API` writes it: a signature, an error's bases, or a class's members."""
+    if inspect.ismodule(item):
+        return "a module"
+    if isinstance(item, property):
+        return ATTRIBUTE
+    if inspect.isroutine(item):
+        parameters = inspect.signature(item).parameters.values()
+        bare = [one.replace(annotation=one.empty) for one in parameters if one.name != "self"]
+        return str(inspect.Signature(bare))
+    if not inspect.isclass(item):
+        return item
+    if issubclass(item, Exception):
+        return item.__bases__
+    protocols = {name for name in PROTOCOLS if inspect.isfunction(getattr(item, name, None))}
+    members = {name: describe(getattr(item, name)) for name in public(dir(item)) | protocols}
+    return members | dict.fromkeys(getattr(item, "__dataclass_fields__", ()), ATTRIBUTE)
+
+
+@pytest.mark.parametrize(("module", "name"), [(key, name) for key in API for name in API[key]])
+def test_a_public_name_is_as_pinned(module, name):
+    assert describe(getattr(importlib.import_module(module), name)) == API[module][name]
+
+
+@pytest.mark.parametrize("name", API)
+def test_a_module_has_no_other_public_name(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == sorted(API[name])
+    submodules = {other for other in public(dir(module)) if f"{name}.{other}" in API}
+    assert public(dir(module)) == set(API[name]) | submodules
+
+
+def test_there_is_no_other_public_module():
+    names = [module.name for module in pkgutil.walk_packages(nt.__path__, "ndtable.")]
+    assert {"ndtable", *(name for name in names if "._" not in name)} == set(API)
+
+
+def test_instances_have_no_other_public_attribute():
+    initializer = nt.lookup.KeyValueTensorInitializer([1], [0])
+    instances = [
+        nt.HashTable("int64", "int64"),
+        nt.Index("int64"),
+        nt.ConstantPool([]),
+        initializer,
+        nt.lookup.TextFileInitializer("vocab.txt", "str", 0, "int64", 1),
+        nt.lookup.MutableHashTable("int64", "int64", 0),
+        nt.lookup.DenseHashTable("int64", "int64", 0, -1, -2),
+        nt.lookup.StaticHashTable(initializer, -1),
+        nt.lookup.StaticVocabularyTable(initializer, 1),
+    ]
+    assert [name for instance in instances for name in public(vars(instance))] == []
+
+
+@pytest.mark.parametrize("module", ["ndtable", "ndtable.lookup", "ndtable.distributed"])
+def test_classes_pickle_under_their_public_names(module):
+    classes = inspect.getmembers(importlib.import_module(module), inspect.isclass)
+    assert {cls.__module__ for _, cls in classes} == {module}
+
+
+def test_the_experimental_classes_are_the_same_classes():
+    assert nt.lookup.experimental.MutableHashTable is nt.lookup.MutableHashTable
+    assert nt.lookup.experimental.DenseHashTable is nt.lookup.DenseHashTable
