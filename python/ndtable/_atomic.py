@@ -12,8 +12,9 @@ from ._errors import InvalidArgumentError
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
     """Give the path of an empty file to fill, then put that durably in the place of `path`."""
+    mode = _mode_of(path)
     target = os.path.realpath(path)  # so that a symbolic link stays one
-    folder, mode = os.path.dirname(target), _mode_of(target)
+    folder = os.path.dirname(target)
     temporary = os.path.join(folder, f".ndtable-{os.urandom(8).hex()}.tmp")
     try:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -58,4 +59,6 @@ def _mode_of(path: str) -> int | None:
     try:
         return regular_file_mode(path)
     except FileNotFoundError:
+        if os.path.basename(path) in ("", os.curdir, os.pardir):  # it could only be a folder
+            raise
         return None

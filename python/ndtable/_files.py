@@ -1,7 +1,9 @@
 """Loading table files, and handing mapped tables to other processes."""
 
+import contextlib
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from . import _arguments, _atomic, _core
@@ -25,16 +27,17 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> A
     """
     path = _arguments.path(path)
     table, lookup_note, _ = open_table(path, mmap, not mmap if verify is None else bool(verify))
-    return table if lookup_note is None else restore(table, lookup_note)
+    if lookup_note is None:
+        return table
+    with _naming_the_file(path):
+        return restore(table, lookup_note)
 
 
 def open_table(path: str, mmap: bool, verify: bool) -> tuple[Table, str | None, str]:
     """The table in a file, the note of its lookup class if it has one, and the file's checksum."""
     _atomic.regular_file_mode(path)
-    try:
+    with _naming_the_file(path):
         core, lookup_note, checksum, is_in_place = _core.load(path, bool(mmap), verify)
-    except DataLossError as error:
-        raise DataLossError(f"{error} ({path})") from None
     table = (Index if core.is_index else HashTable)._wrap(core)
     if mmap:
         table._origin = os.path.realpath(path), checksum
@@ -54,6 +57,14 @@ def reopen(path: str, checksum: str, *, mmap: bool, verify: bool) -> Table:
     if found != checksum:
         raise DataLossError(f"The table file has been replaced by another ({path})")
     return table
+
+
+@contextlib.contextmanager
+def _naming_the_file(path: str) -> Iterator[None]:
+    try:
+        yield
+    except DataLossError as error:
+        raise DataLossError(f"{error} ({path})") from None
 
 
 def _send_by_path(cls: type[Table]) -> None:

@@ -57,13 +57,16 @@ def string_join(
         for index, source in enumerate(inputs)
     ]
     shape = _shared_shape(tensors)
-    between, stand_in = (
-        _one_string(separator, "separator"),
-        _one_string(b"" if null is None else null, "null"),
-    )
+    between = _one_string(separator, "separator")
+    stand_in = b"" if null is None else _one_string(null, "null")
+    is_text = isinstance(separator, str) and all(tensor.dtype == "str" for tensor in tensors)
+    if is_text:
+        try:
+            stand_in.decode()
+        except UnicodeDecodeError:
+            raise InvalidArgumentError("null must be valid UTF-8 when joining text") from None
     batches = [tensor.to_batch() for tensor in tensors]
     strings = _core.string_join(batches, math.prod(shape), between, stand_in)
-    is_text = isinstance(separator, str) and all(tensor.dtype == "str" for tensor in tensors)
     joined = Tensor(strings, "str" if is_text else "bytes", shape)
     if packed:
         return PackedStrings._wrap(joined)

@@ -2,11 +2,12 @@
 
 import abc
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Final, NamedTuple
 
 from .. import _arguments, _core, _dtypes, _rules
 from .._arguments import PathLike
-from .._errors import DTypeError, InvalidArgumentError
+from .._errors import DTypeError, InvalidArgumentError, reports_memory
 from .._tensor import DTypeLike, Role, Tensor, TensorLike
 from ._policy import exact, public
 
@@ -45,8 +46,8 @@ class KeyValueTensorInitializer(Initializer):
     ) -> None:
         key_dtype = None if key_dtype is None else _dtypes.parse(key_dtype)
         value_dtype = None if value_dtype is None else _dtypes.parse(value_dtype)
-        self._keys = exact(keys, _rules.key_role(key_dtype))
-        self._values = exact(values, Role("Value", value_dtype))
+        self._keys = _snapshot(exact(keys, _rules.key_role(key_dtype)))
+        self._values = _snapshot(exact(values, Role("Value", value_dtype)))
         self._key_dtype = key_dtype or self._keys.dtype
         self._value_dtype = value_dtype or self._values.dtype
 
@@ -112,6 +113,15 @@ class TextFileInitializer(Initializer):
             Tensor(values, self._value_dtype, lines.shape),
             lambda position: f"{self._path}, line {lines[position]}",
         )
+
+
+@reports_memory
+def _snapshot(tensor: Tensor) -> Tensor:
+    """`tensor`, safe from later changes to the array that it was read from."""
+    tensor = tensor.decoded()
+    return (
+        tensor if tensor.dtype in _dtypes.STRINGS else replace(tensor, data=tensor.numbers.copy())
+    )
 
 
 def _field(role: str, dtype: DTypeLike, index: int) -> tuple[str, int]:

@@ -23,11 +23,14 @@ class LookupInterface(abc.ABC):
     True
     """
 
+    # Our own attributes are slots, so that `vars` holds only what a subclass or a user has added.
+    __slots__ = ("__dict__", "__weakref__", "_table")
     _classes: ClassVar[dict[str, type["LookupInterface"]]] = {}
     _stored_as: ClassVar[str]
     _table: HashTable
 
-    def __init_subclass__(cls, stored_as: str | None = None) -> None:
+    def __init_subclass__(cls, stored_as: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if stored_as is not None:
             cls._stored_as, cls._classes[stored_as] = stored_as, cls
 
@@ -73,12 +76,13 @@ class LookupInterface(abc.ABC):
         """
         self._table._save(path, self._note())
 
-    def __getstate__(self) -> tuple[HashTable, str]:
-        return self._table, self._note()
+    def __getstate__(self) -> tuple[HashTable, str, dict[str, Any]]:
+        return self._table, self._note(), vars(self)
 
-    def __setstate__(self, state: tuple[HashTable, str]) -> None:
-        self._table = state[0]
-        self._configure(json.loads(state[1]))
+    def __setstate__(self, state: tuple[HashTable, str, dict[str, Any]]) -> None:
+        self._table, note, extras = state
+        self._configure(json.loads(note))
+        vars(self).update(extras)
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"{type(self).__name__} is not iterable")
@@ -126,7 +130,7 @@ def restore(table: Table, note: str) -> LookupInterface:
         if not isinstance(table, HashTable):
             raise TypeError("it stands beside an Index")
         restored = cls.__new__(cls)
-        restored.__setstate__((table, note))
+        restored.__setstate__((table, note, {}))
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise DataLossError(
             f"The table file is damaged: its lookup note is wrong: {error}"

@@ -91,6 +91,8 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
     array([34, -1])
     """
 
+    __slots__ = ("_reserved",)
+
     def __init__(
         self,
         key_dtype: DTypeLike,

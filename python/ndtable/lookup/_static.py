@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _arguments, _core, _dtypes, _rules
-from .._errors import DTypeError, reports_memory
+from .._errors import DTypeError, InvalidArgumentError, reports_memory
 from .._hash_table import HashTable
 from .._tensor import Array, DTypeLike, Integers, Tensor, TensorLike
 from ._initializers import Initializer
@@ -72,6 +72,8 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
     array([1, 3])
     """
 
+    __slots__ = ("_buckets", "_lookup_dtype")
+
     def __init__(
         self,
         initializer: Initializer | None,
@@ -84,7 +86,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         if initializer is None:
             self._table = HashTable("int64" if wanted in _dtypes.INTEGERS else "bytes", "int64")
         else:
-            _check_vocabulary_dtypes(_checked(initializer))
+            _check_vocabulary_dtypes(_checked(initializer)._key_dtype, initializer._value_dtype)
             self._table = _filled(initializer, -1)
         self._configure({"num_oov_buckets": num_oov_buckets, "lookup_key_dtype": wanted})
         self._warn_of_overlap()
@@ -140,6 +142,9 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         most = _arguments.INT64_MAX - len(self._table)
         self._buckets = _arguments.integer("num_oov_buckets", settings["num_oov_buckets"], 1, most)
         stored = _dtypes.name_of(self._table.key_dtype)
+        _check_vocabulary_dtypes(stored, _dtypes.name_of(self.value_dtype))
+        if self.key_shape or self.value_shape:
+            raise InvalidArgumentError("A vocabulary's keys and values must be scalars")
         self._lookup_dtype: str = settings["lookup_key_dtype"] or stored
         kind = _dtypes.STRINGS if stored in _dtypes.STRINGS else _dtypes.INTEGERS - {"uint64"}
         if self._lookup_dtype not in kind:
@@ -160,8 +165,7 @@ def _filled(initializer: Initializer, default: TensorLike) -> HashTable:
     return table
 
 
-def _check_vocabulary_dtypes(initializer: Initializer) -> None:
-    keys, values = initializer._key_dtype, initializer._value_dtype
+def _check_vocabulary_dtypes(keys: str, values: str) -> None:
     if keys != "int64" and keys not in _dtypes.STRINGS:
         raise DTypeError(f"A vocabulary's keys must be int64 or strings, not {keys}")
     if values != "int64":

@@ -102,6 +102,9 @@ fn content(mut line: &[u8], number: u64) -> Result<&[u8]> {
         if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = line {
             bail!(InvalidArgument, "the file begins as UTF-16 does; save it as UTF-8");
         }
+        if !line.ends_with(b"\n") && line.trim_ascii_end().contains(&b'\r') {
+            bail!(InvalidArgument, "the file's lines end in CR alone; save it with LF or CRLF");
+        }
         line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     }
     let line = line.strip_suffix(b"\n").unwrap_or(line);
