@@ -1,0 +1,94 @@
+"""The objects whose stored forms are pinned in `stored/`.
+
+`python tests/stored_samples.py FOLDER` writes them. Do that for a new format version, into a new
+folder, and never over an old one.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import ndtable as nt
+from ndtable import lookup
+
+LONG = "a string too long to lie within its cell"
+
+
+def index_with_holes(dtype, keys, key_shape=()):
+    index = nt.Index(dtype, key_shape=key_shape)
+    index.add(keys)
+    index.remove([keys[1], keys[-1]])
+    return index
+
+
+def filled(table, keys, values):
+    table.insert(keys, values)
+    return table
+
+
+def tables():
+    words = lookup.KeyValueTensorInitializer(["oak", "elm"], [0, 1])
+    pairs = [["ab", "c"], ["a", "bc"], [LONG, "x" * 300], ["", ""]]
+    return {
+        "integers": nt.HashTable.from_arrays(np.arange(30) << 32, np.arange(30), default=-1),
+        "embeddings": nt.HashTable.from_arrays(
+            ["żółw", "", LONG], np.arange(36, dtype="float32").reshape(3, 12)
+        ),
+        "voxels": nt.HashTable.from_arrays(np.int32([[1, 2, 3], [-1, 0, 1]]), [1j, 2], key_ndim=1),
+        "digests": nt.HashTable.from_arrays(
+            np.eye(2, 32, dtype="uint8"), [b"\xff", b"z\0"], key_ndim=1
+        ),
+        "string_vectors": nt.HashTable.from_arrays(pairs, pairs[::-1], key_ndim=1, default="?"),
+        "index_integers": index_with_holes("int16", list(range(0, 100, 9))),
+        "index_strings": index_with_holes("bytes", [b"a\nb", b"c", LONG.encode(), b"\xff"]),
+        "mutable": filled(lookup.MutableHashTable("int64", "bool", False), [1, 2], [True, False]),
+        "dense": filled(
+            lookup.DenseHashTable("bytes", "int32", 7, [b"", b""], [b"", b"\xff"]),
+            [["a", "b"]],
+            [1],
+        ),
+        "static": lookup.StaticHashTable(words, -1),
+        "vocabulary": lookup.StaticVocabularyTable(words, 5),
+    }
+
+
+def facts(table):
+    """Everything that a table must keep when it is stored, with numbers as their bits."""
+
+    def exactly(array):
+        array = np.asarray(array, object if isinstance(array, str | bytes) else None)
+        is_strings = array.dtype.kind in "OT"
+        return array.dtype, array.shape, array.tolist() if is_strings else array.tobytes()
+
+    if isinstance(table, lookup.LookupInterface):
+        return type(table), table.size(), table._settings(), facts(table._table)
+    keys, values = table.export()
+    extra = table.id_bound if isinstance(table, nt.Index) else exactly(table.default)
+    return type(table), len(table), extra, *map(exactly, (keys, values, table.lookup(keys)))
+
+
+def pool():
+    kinds = [("float32", [2], "pair"), ("str", []), ("int8", [3])]
+    constants = nt.ConstantPool(
+        nt.TypeShape(*kind, batch_input=kind[0] == "int8") for kind in kinds
+    )
+    constants.make_constant(1, "word")
+    constants.batch_input(2, 1)
+    constants.make_constant(0, [1.5, 2.5])
+    return constants
+
+
+def packed():
+    return nt.string_join([[["a", "é"], ["", "\0"]], "x"], "_", packed=True)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    for name, table in tables().items():
+        table.save(folder / f"{name}.safetensors")
+    for name, thing in {**tables(), "pool": pool(), "packed": packed()}.items():
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing, 4))
+    known = (folder / "embeddings.safetensors").read_bytes()
+    (folder / "unknown_tag.safetensors").write_bytes(known.replace(b"buckets12", b"buckets99"))

@@ -1,0 +1,57 @@
+"""Files and pickles that earlier releases wrote must always open."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+
+import ndtable as nt
+import stored_samples
+from stored_samples import facts
+
+V1 = Path(__file__).parent / "stored" / "v1"
+TABLES = stored_samples.tables()
+
+
+def unpickled(name):
+    return pickle.loads((V1 / f"{name}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("mmap", [False, True])
+def test_files(name, mmap):
+    table = nt.load(V1 / f"{name}.safetensors", mmap=mmap, verify=True)
+    assert facts(table) == facts(TABLES[name])
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_pickles(name):
+    assert facts(unpickled(name)) == facts(TABLES[name])
+
+
+def test_an_index_fills_its_holes():
+    for index in (nt.load(V1 / "index_integers.safetensors"), unpickled("index_integers")):
+        assert index.add([-1, 18, -2, -3]).tolist() == [1, 2, 11, 12]
+
+
+def test_the_pool():
+    pool = unpickled("pool")
+    assert (len(pool), pool.type_shapes) == (3, stored_samples.pool().type_shapes)
+    assert pool.gather(0) == "word"
+    assert pool.gather(1, [[1, 2, 3], [4, 5, 6]]).tolist() == [4, 5, 6]
+    assert pool.gather(2).tolist() == [1.5, 2.5]
+
+
+def test_packed_strings():
+    assert unpickled("packed").tolist() == [["a_x", "é_x"], ["_x", "\0_x"]]
+
+
+def test_an_unknown_index_tag_only_makes_mapping_slow(tmp_path):
+    path, expected = V1 / "unknown_tag.safetensors", facts(TABLES["embeddings"])
+    assert facts(nt.load(path)) == expected
+    with pytest.warns(UserWarning, match="Saving the table again") as caught:
+        table = nt.load(path, mmap=True)
+    assert caught[0].filename == __file__
+    assert (table.read_only, facts(table)) == (True, expected)
+    table.save(tmp_path / "again")
+    assert facts(nt.load(tmp_path / "again", mmap=True)) == expected  # a warning would be an error

@@ -1,0 +1,156 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ndtable as nt
+from ndtable import lookup
+
+LINE, NUMBER = lookup.TextFileIndex.WHOLE_LINE, lookup.TextFileIndex.LINE_NUMBER
+TOKENS, COLUMNS = ("str", LINE, "int64", NUMBER), ("str", 0, "int64", 1)
+BOM = b"\xef\xbb\xbf"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, layout=TOKENS, **options):
+        (tmp_path / "vocab.txt").write_bytes(content)
+        init = lookup.TextFileInitializer(tmp_path / "vocab.txt", *layout, **options)
+        keys, values = lookup.StaticHashTable(init, "" if layout[2] == "str" else 0).export()
+        return dict(zip(keys.tolist(), values.tolist(), strict=True))
+
+    return read
+
+
+@pytest.mark.parametrize("start", [b"", BOM])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("final_newlines", [0, 1, 3])
+def test_saved_another_way_it_is_the_same_table(read, start, newline, final_newlines):
+    end = newline * final_newlines
+    assert read(start + b"oak" + newline + b"elm" + end) == {"oak": 0, "elm": 1}
+    assert read(start + b"5\toak" + newline + b"6\telm" + end, ("int8", 0, "str", 1)) == {
+        5: "oak",
+        6: "elm",
+    }
+
+
+def test_only_a_line_feed_ends_a_line_and_nothing_is_stripped(read):
+    tokens = ["a", " ", "\u2028", "b", "\x85", "\f", "\0", " b\t", "\ufeffa", "x" * 200_000]
+    assert read("\n".join(tokens).encode()) == {token: i for i, token in enumerate(tokens)}
+
+
+@pytest.mark.parametrize("content", [b"", BOM, b"\n\r\n"])
+def test_an_empty_file_is_an_empty_table(read, content):
+    assert read(content) == {}
+
+
+def test_blank_lines_are_skipped_where_line_numbers_are_not_used(read):
+    assert read(b"\na\t1\n\r\nb\t2\nc\t3\n", COLUMNS, vocab_size=2) == {"a": 1, "b": 2}
+
+
+def test_reading_stops_at_vocab_size(read):
+    assert read(b"a\nb\n\n\xff\na\n", vocab_size=2) == {"a": 0, "b": 1}
+    with pytest.raises(nt.InvalidArgumentError, match="only 2 entries, but vocab_size is 3"):
+        read(b"a\nb\n\n", vocab_size=3)
+
+
+def test_bytes_need_not_be_utf8(read):
+    assert read(b"caf\xe9\n", ("bytes", LINE, "int64", NUMBER)) == {b"caf\xe9": 0}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "field", "number"),
+    [
+        ("uint64", b"18446744073709551615", 2**64 - 1),
+        ("int8", b" +12 ", 12),
+        ("float16", b"1e5", np.inf),
+        ("bfloat16", b"-1.5", -1.5),
+        ("float32", b"-1e60", -np.inf),
+    ],
+)
+def test_numbers(read, dtype, field, number):
+    assert read(b"k," + field, ("str", 0, dtype, 1), delimiter=",") == {"k": number}
+
+
+def test_the_offset_moves_integer_values_only(read):
+    assert read(b"1\t2\n", ("int32", 0, "int64", 1), value_index_offset=10) == {1: 12}
+    assert read(b"1\t2\n", ("int64", NUMBER, "float32", 1), value_index_offset=10) == {0: 2}
+    with pytest.raises(nt.InvalidArgumentError, match="line 1"):
+        read(b"a\t120\n", ("str", 0, "int8", 1), value_index_offset=10)
+
+
+@pytest.mark.parametrize(
+    ("content", "layout", "line", "cause"),
+    [
+        (b"a\ncaf\xe9\n", TOKENS, 2, "not valid UTF-8"),
+        ("a\nb\n".encode("utf-16"), TOKENS, 1, "UTF-16"),
+        ("\ufeffa\n".encode("utf-16-be"), ("bytes", LINE, "int64", NUMBER), 1, "UTF-16"),
+        (b"a\rb\r", TOKENS, 1, "CR alone"),
+        (b"a\n\n\nb\n", TOKENS, 2, "blank line"),
+        (b"a\t1\n\nb 2\n", COLUMNS, 3, "expected 2 columns"),
+        (b"token\tid\n", COLUMNS, 1, '"id" is not a valid int64'),
+        (b"a\t1\nb\t-1\n", ("str", 0, "uint8", 1), 2, '"-1" is not a valid uint8'),
+    ],
+)
+def test_errors_give_file_line_and_cause(read, content, layout, line, cause):
+    with pytest.raises(nt.InvalidArgumentError, match=rf"vocab\.txt, line {line}: .*{cause}"):
+        read(content, layout)
+
+
+def test_a_repeated_token_names_both_lines(read):
+    with pytest.raises(nt.FailedPreconditionError, match=r"'a'.*txt, line 1 .*txt, line 3"):
+        read(b"a\nb\na\n")
+
+
+@pytest.mark.parametrize(
+    "options", [{"delimiter": "é"}, {"delimiter": None}, {"vocab_size": -1}, {"vocab_size": 1.5}]
+)
+def test_bad_options(read, options):
+    with pytest.raises(nt.InvalidArgumentError, match=next(iter(options))):
+        read(b"a\n", **options)
+
+
+def test_a_missing_file_or_a_folder(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        lookup.StaticHashTable(lookup.TextFileInitializer(tmp_path / "absent", *TOKENS), 0)
+    with pytest.raises(IsADirectoryError):
+        lookup.StaticHashTable(lookup.TextFileInitializer(tmp_path, *TOKENS), 0)
+
+
+IN_THE_C_LOCALE = r"""
+import os
+import ndtable as nt
+
+token = "\u017c\u00f3\u0142w"
+init = nt.lookup.TextFileInitializer("vocab.txt", "str", -2, "int64", -1)
+table = nt.lookup.StaticVocabularyTable(init, 1)
+with open("vocab.txt", "w") as file:
+    file.write("other")
+table.save("saved")
+os.remove("vocab.txt")
+print(table[token], nt.load("saved")[token])
+"""
+
+
+def test_the_locale_and_the_fate_of_the_file_do_not_matter(tmp_path):
+    (tmp_path / "vocab.txt").write_bytes("a\nżółw\n".encode())
+    env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", IN_THE_C_LOCALE]
+    assert subprocess.check_output(command, cwd=tmp_path, env=env, timeout=60) == b"1 1\n"
+
+
+@pytest.mark.heavy
+def test_multilingual_bert():
+    from huggingface_hub import hf_hub_download
+
+    model = "google-bert/bert-base-multilingual-cased"
+    tokenizer = json.loads(Path(hf_hub_download(model, "tokenizer.json")).read_bytes())
+    ids = tokenizer["model"]["vocab"]
+    init = lookup.TextFileInitializer(hf_hub_download(model, "vocab.txt"), *TOKENS)
+    table = lookup.StaticHashTable(init, -1)
+    assert table.size() == len(ids) == 119_547
+    assert table.lookup(list(ids)).tolist() == list(ids.values())
