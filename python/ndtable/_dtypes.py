@@ -56,9 +56,10 @@ def _cached_name(dtype: np.dtype[Any]) -> str:
 def to_numpy(name: str) -> np.dtype[Any]:
     if name == "str":
         return np.dtypes.StringDType()
+    scalar: Any = name
     if name == "bfloat16":
         import ml_dtypes  # slow to import, and seldom needed
 
-        return np.dtype(ml_dtypes.bfloat16)
-    dtype: np.dtype[Any] = np.dtype(name)
+        scalar = ml_dtypes.bfloat16
+    dtype: np.dtype[Any] = np.dtype(scalar)
     return dtype

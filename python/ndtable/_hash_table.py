@@ -230,7 +230,6 @@ class HashTable(Table):
             )
         if not (out.flags.c_contiguous and out.flags.writeable):
             raise InvalidArgumentError("out must be C-contiguous and writable")
-        if any(
-            isinstance(array, np.ndarray) and np.may_share_memory(out, array) for array in inputs
-        ):
+        arrays = [array for array in map(_inputs.unwrap, inputs) if isinstance(array, np.ndarray)]
+        if any(np.may_share_memory(out, array) for array in arrays):
             raise InvalidArgumentError("out must not overlap the keys or the default")

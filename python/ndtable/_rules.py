@@ -49,9 +49,7 @@ def values(source: TensorLike, role: Role, batch: Shape, *, also: tuple[Shape, .
     if tensor.size == 0 and tensor.from_lists and expected[: len(tensor.shape)] == tensor.shape:
         return tensor.reshaped(expected)
     if tensor.shape not in also:
-        wanted = (
-            [role.shape, expected] if role.shape in also and role.name != "Value" else [expected]
-        )
+        wanted = [role.shape, expected] if role.shape in also else [expected]
         raise InvalidArgumentError(
             f"Expected shape {' or '.join(map(shape_text, dict.fromkeys(wanted)))} "
             f"for {role.name.lower()}, got {shape_text(tensor.shape)}"
@@ -70,12 +68,14 @@ def strings(source: TensorLike, name: str, *, allow_nulls: bool = False) -> Tens
     return whole(tensor, role, allow_nulls=allow_nulls)
 
 
+@reports_memory
 def ids(source: TensorLike) -> tuple[Integers, Shape]:
     """Ids as a vector, and their shape."""
     tensor = keys_to_store(source, key_role("int64", name="Id"))
     return tensor.decoded().numbers, tensor.shape
 
 
+@reports_memory
 def inferred(source: TensorLike, role: Role) -> Tensor:
     """A tensor in its own dtype, with no nulls and no codes."""
     tensor = whole(_inputs.read(source, role), role)

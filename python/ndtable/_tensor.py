@@ -89,7 +89,10 @@ class Tensor:
         nulls = None if self.nulls is None else pick(self.nulls)
         misfit = None
         if self.misfit is not None:
-            misfit = int(np.argmax(rows == self.misfit // count)) * count
+            is_misfit = rows == self.misfit // count
+            if skipped is not None:
+                is_misfit &= ~skipped
+            misfit = int(is_misfit.argmax()) * count if is_misfit.any() else None
         shape = (len(rows), *self.shape[1:])
         return Tensor(data, self.dtype, shape, nulls, misfit).with_nulls(skipped)
 

@@ -18,14 +18,16 @@ def read(source: TensorLike, role: Role) -> Tensor:
     """`source` in its own dtype or, if it is made of Python objects, in that of `role`."""
     if isinstance(source, Tensor):
         return source
-    source = _unwrap(source)
+    source = unwrap(columns.mask_missing(source, role))
     return _read_typed(source, role) or objects.read(source, role, _simplify)
 
 
-def _unwrap(source: Any) -> Any:
+def unwrap(source: Any) -> Any:
     """`source` as plain Python, NumPy or a column, where it is some other library's."""
     if isinstance(source, np.generic) and not isinstance(source, str | bytes):
         return np.asarray(source)
+    if arrays.is_masked_element(source):
+        return None
     if isinstance(source, (*_PLAIN, np.ndarray)):
         return source
     if isinstance(source, bytearray | memoryview):
@@ -53,7 +55,7 @@ def _read_typed(source: Any, role: Role) -> Tensor | None:
 
 def _simplify(item: Any) -> tuple[Any, str | None]:
     """An item of a list as plain Python, and its dtype. What is no tensor stays as it is."""
-    unwrapped = _unwrap(item)
+    unwrapped = unwrap(item)
     if isinstance(unwrapped, np.ndarray) and unwrapped.dtype.kind == "O":
         return unwrapped.tolist(), None
     tensor = _read_typed(unwrapped, Role("Row"))

@@ -44,6 +44,12 @@ def contiguous(array: Array) -> Array:
     return flat.astype(flat.dtype.newbyteorder("="))
 
 
+def is_masked_element(source: Any) -> bool:
+    """Whether `source` is `np.ma.masked`, which is a float64 whatever array it came from."""
+    masked = sys.modules.get("numpy.ma")
+    return masked is not None and source is masked.masked
+
+
 def mask_of(array: Array) -> Flags | None:
     # NumPy imports its masked arrays lazily, so unless it has, this is not one.
     masked = sys.modules.get("numpy.ma")

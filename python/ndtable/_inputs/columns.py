@@ -1,17 +1,34 @@
 """Columns of pandas, and of any library that exports Arrow. None of them is imported here."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import _core
+from .. import _core, _dtypes
 from .._errors import DTypeError, InvalidArgumentError
 from .._tensor import Flags, Integers, Role, Tensor
 from .frameworks import is_instance
 
 Reader: TypeAlias = Callable[[Any, Role], Tensor]
+
+
+def mask_missing(source: Any, role: Role) -> Any:
+    """`source` with a mask, if it is a pandas object column in which NaN may mark a missing row.
+
+    Among single floats NaN is a value, and among strings Rust takes it as null in the same pass.
+    """
+    if not is_instance(source, "pandas", "Series", "Index") or source.dtype != object:
+        return source
+    if not role.shape and role.dtype not in _dtypes.INTEGERS:
+        return source
+    rows = source.to_numpy()
+    missing = sys.modules["pandas"].isna(rows)
+    if missing.all():
+        return np.full(rows.shape + role.shape, None)
+    return np.ma.MaskedArray(rows, missing)
 
 
 def unwrap(source: Any) -> Any:
@@ -24,7 +41,7 @@ def unwrap(source: Any) -> Any:
         numbers = source.to_numpy(source.dtype.numpy_dtype, na_value=source.dtype.type(0))
         return np.ma.MaskedArray(numbers, source.isna())
     if is_instance(source, "pandas.arrays", "StringArray"):
-        return np.asarray(source)
+        return np.asarray(source, None if len(source) else _dtypes.to_numpy("str"))
     if is_instance(source, "pandas.api.typing", "NAType", "NaTType"):
         return None
     if is_instance(source, "pyarrow", "Scalar"):
@@ -48,7 +65,10 @@ def read(source: Any, role: Role, read_other: Reader) -> Tensor | None:
             lambda used: read_other(categories.take(used), role),
         )
     if hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__"):
-        return reader.arrow(_core.ArrowColumn(source))
+        column = _core.ArrowColumn(source)
+        if column.kind == "null":  # each row stands for a whole key or value
+            return reader.all_null(len(column), *role.shape)
+        return reader.arrow(column)
     return None
 
 
@@ -60,7 +80,7 @@ class _ColumnReader:
     def arrow(self, column: _core.ArrowColumn) -> Tensor:
         match column.kind:
             case "null":
-                return self._all_null(len(column))
+                return self.all_null(len(column))
             case "dictionary":
                 return self._arrow_dictionary(column)
             case "list":
@@ -74,9 +94,9 @@ class _ColumnReader:
         """The column whose `codes` number the `size` entries that `take` picks from."""
         nulls = nulls if nulls is not None and nulls.any() else None
         used, ranks = _core.first_uses(codes, nulls, size)
-        if len(used) == 0 and len(codes) > 0:
-            return self._all_null(len(codes))
         entries = take(used)
+        if len(used) == 0 and len(codes) > 0:
+            return self.all_null(len(codes), *entries.shape[1:])
         if entries.nulls is not None or len(entries.shape) > 1:
             return entries.take(ranks.astype(np.int64), nulls)
         return replace(entries, shape=(len(codes),), nulls=nulls, codes=ranks)
@@ -97,7 +117,7 @@ class _ColumnReader:
         inner = items.shape[1:]
         width = lengths if isinstance(lengths, int) else self._shared_length(lengths, nulls, inner)
         if nulls is not None and nulls.all():
-            return self._all_null(rows, width, *inner)
+            return self.all_null(rows, width, *inner)
         if nulls is not None and np.any(lengths != width):  # null lists may be of any length
             picks = (np.cumsum(lengths) - lengths)[:, None] + np.arange(width)
             items = items.take(picks.ravel(), np.repeat(nulls, width))
@@ -116,5 +136,5 @@ class _ColumnReader:
             )
         return length
 
-    def _all_null(self, *shape: int) -> Tensor:
+    def all_null(self, *shape: int) -> Tensor:
         return self._read_other(np.full(shape, None), self._role)

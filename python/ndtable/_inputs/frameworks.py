@@ -12,6 +12,8 @@ from .. import _dtypes
 from .._errors import DTypeError, InvalidArgumentError
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned for CUDA or ROCm
+_NOT_DENSE = "A sparse, ragged or nested tensor must be made dense first"
+_SYMBOLIC = "A symbolic tensor has no values; call ndtable eagerly"
 
 
 def is_instance(source: Any, module: str, *classes: str) -> bool:
@@ -24,6 +26,10 @@ def unwrap(source: Any) -> Any:
     """`source` as an array if it is a framework's tensor, or else as it is."""
     if is_instance(source, "torch", "Tensor"):
         return _from_torch(source)
+    if is_instance(source, "jax.core", "Tracer"):
+        raise InvalidArgumentError(_SYMBOLIC)
+    if is_instance(source, "tensorflow", "RaggedTensor", "SparseTensor"):
+        raise InvalidArgumentError(_NOT_DENSE)
     if is_instance(source, "jax", "Array"):
         for device in source.devices():
             _require_cpu(device.platform == "cpu", device, "jax.device_get(tensor)")
@@ -40,7 +46,7 @@ def _from_torch(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     _require_cpu(tensor.device.type == "cpu", tensor.device, "tensor.cpu()")
     if tensor.layout != torch.strided or tensor.is_nested:
-        raise InvalidArgumentError("A sparse or nested tensor must be made dense first")
+        raise InvalidArgumentError(_NOT_DENSE)
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(_dtypes.to_numpy("bfloat16"))
@@ -52,7 +58,7 @@ def _from_torch(tensor: Any) -> Any:
 
 def _from_tensorflow(tensor: Any) -> Any:
     if not hasattr(tensor, "numpy"):
-        raise InvalidArgumentError("A symbolic tensor has no values; call ndtable eagerly")
+        raise InvalidArgumentError(_SYMBOLIC)
     _require_cpu("CPU" in tensor.device or not tensor.device, tensor.device, "tensor.numpy()")
     if tensor.dtype.name == "string":
         return tensor.numpy()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
 use arrow_data::ArrayData;
-use arrow_schema::DataType;
+use arrow_schema::{DataType, FieldRef, Fields};
 use ndtable_tensors::{DType, Error, PackedStrings, Strings, bail, error};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -100,10 +100,27 @@ fn chunk_of(array: FFI_ArrowArray, data_type: &DataType) -> Result<ArrayData> {
     let data = std::panic::catch_unwind(AssertUnwindSafe(|| {
         // SAFETY: the producer vouches that its buffers are as long as its lengths imply.
         // All else is checked: here, or before the offsets and indices in them are followed.
-        let data = unsafe { from_ffi_and_data_type(array, data_type.clone()) }?;
+        let data = unsafe { from_ffi_and_data_type(array, importable(data_type)) }?;
         data.validate().map(|()| data)
     }));
     Ok(data.map_err(|_| malformed("its children do not match its type"))?.map_err(malformed)?)
+}
+
+/// `data_type` with each `Null` as a struct of no fields, of which only the length is read.
+/// Polars gives a null array a validity buffer, which the arrow crate allows only the struct.
+fn importable(data_type: &DataType) -> DataType {
+    use DataType::*;
+    let field = |item: &FieldRef| {
+        Arc::new(item.as_ref().clone().with_data_type(importable(item.data_type())))
+    };
+    match data_type {
+        Null => Struct(Fields::empty()),
+        Dictionary(indices, entries) => Dictionary(indices.clone(), importable(entries).into()),
+        List(item) => List(field(item)),
+        LargeList(item) => LargeList(field(item)),
+        FixedSizeList(item, len) => FixedSizeList(field(item), *len),
+        other => other.clone(),
+    }
 }
 
 /// Lends one buffer of packed strings to Arrow.

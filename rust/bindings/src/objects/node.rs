@@ -67,15 +67,17 @@ impl<'a> Leaf<'a> {
             Self::Null
         } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
             return Ok(None);
-        } else if let Ok(complex) = object.cast_exact::<PyComplex>() {
+        } else if let Ok(complex) = object.cast::<PyComplex>() {
             Self::Complex(complex.real(), complex.imag())
         } else if object.is_instance_of::<PyString>() {
             Self::text(object)?
         } else if let Ok(bytes) = object.cast::<PyBytes>() {
             Self::Bytes(bytes.as_bytes())
-        } else if is_numpy(NpyTypes::PyFloatingArrType_Type) {
+        } else if object.is_instance_of::<PyFloat>() || is_numpy(NpyTypes::PyFloatingArrType_Type) {
             Self::Float(object.clone().extract()?)
-        } else if is_numpy(NpyTypes::PyIntegerArrType_Type) && is_index() {
+        } else if object.is_instance_of::<PyInt>()
+            || (is_numpy(NpyTypes::PyIntegerArrType_Type) && is_index())
+        {
             Self::integer(object.clone())?
         } else {
             return Ok(None);
