@@ -1,0 +1,65 @@
+"""Fixtures that more than one file uses."""
+
+import ast
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ndtable as nt
+
+pytest.register_assert_rewrite("table_checks")
+
+SECONDS_BEFORE_A_HANG = 300
+
+
+@pytest.fixture
+def set_threads():
+    """`set_num_threads`, undone after the test."""
+    before = nt.get_num_threads()
+    yield nt.set_num_threads
+    nt.set_num_threads(before)
+
+
+@pytest.fixture
+def run_python():
+    """Runs code in a new interpreter that can import the tests, and returns what it prints."""
+
+    def run(code, **variables):
+        paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        with subprocess.Popen(
+            [sys.executable, "-X", "faulthandler", "-c", code],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as process:
+            try:
+                output, errors = process.communicate(timeout=SECONDS_BEFORE_A_HANG)
+            except BaseException:
+                os.killpg(process.pid, signal.SIGKILL)  # with any children that it has forked
+                raise
+        assert process.returncode == 0, errors
+        return output.strip()
+
+    return run
+
+
+@pytest.fixture
+def isolated(run_python):
+    """Calls a module's function in a new interpreter, for tests that fork, limit or may hang one.
+
+    The arguments and the result must be literals.
+    """
+
+    def call(function, *arguments):
+        module, name = function.__module__, function.__name__
+        return ast.literal_eval(
+            run_python(f"import {module}; print(repr({module}.{name}(*{arguments!r})))")
+        )
+
+    return call
