@@ -1,0 +1,140 @@
+"""Starting and calling the shards. Nothing else touches Ray."""
+
+import contextlib
+import functools
+import random
+from collections.abc import Iterable
+from typing import Any
+
+from .._errors import Error, FailedPreconditionError, ResourceExhaustedError, UnavailableError
+from ._shard import Shard, closed_error
+
+
+class Actors:
+    """The Ray actors of one table, by shard number."""
+
+    def __init__(self, count: int) -> None:
+        ray = _running_ray()
+        nodes, pinned_to = (
+            _nodes(ray),
+            ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy,
+        )
+        self.count = count
+        # Ray ignores a soft affinity for an actor that reserves nothing, and picks at random.
+        self.handles = [
+            _actor_class(ray)
+            .options(scheduling_strategy=pinned_to(nodes[shard % len(nodes)], soft=False))
+            .remote()
+            for shard in range(count)
+        ]
+
+    def check_open(self) -> None:
+        if not self.handles:
+            raise closed_error()
+
+    def call(self, method: str, calls: Iterable[tuple[int, tuple[Any, ...]]]) -> dict[int, Any]:
+        """Run a method on shards at once, given each one's number and arguments.
+
+        Even if one fails, this waits for the others, so that no write lands after the error.
+        """
+        handles = self.handles  # another thread may close the table
+        if not handles:
+            raise closed_error()
+        ray = _running_ray()
+        pending, answers, failures = {}, {}, dict[int, Exception]()
+        try:
+            for shard, arguments in calls:
+                try:
+                    pending[shard] = getattr(handles[shard], method).remote(*arguments)
+                except ray.exceptions.RayError as error:
+                    failures[shard] = error
+        except Exception:
+            ray.wait(list(pending.values()), num_returns=len(pending))
+            raise
+        finally:
+            del handles  # or a traceback would keep the actors of a closed table alive
+        for shard, answer in pending.items():
+            try:
+                answers[shard] = ray.get(answer)
+            except ray.exceptions.RayError as error:
+                failures[shard] = error
+        if failures:
+            raise self._explain(ray, failures) from failures[min(failures)]
+        return answers
+
+    def call_all(self, method: str, *arguments: Any) -> list[Any]:
+        return list(self.call(method, ((shard, arguments) for shard in range(self.count))).values())
+
+    def close(self) -> None:
+        """Free the shards' tables, and let go of the actors.
+
+        Ray ends an actor when nothing refers to it. Until then it tells other copies of the handle
+        that the table is closed, where a killed one would pass for lost.
+        """
+        with contextlib.suppress(FailedPreconditionError, UnavailableError):
+            self.call_all("close")
+        self.handles = []
+
+    def kill(self) -> None:
+        """End the actors of a table that no one has been given."""
+        handles, self.handles = self.handles, []
+        with contextlib.suppress(FailedPreconditionError):
+            for handle in handles:
+                _running_ray().kill(handle)
+
+    def _explain(self, ray: Any, failures: dict[int, Any]) -> BaseException:
+        """The one error to raise: being closed comes first, and then a loss."""
+        kinds = ray.exceptions
+        raised: list[BaseException] = []
+        lost = []
+        for shard, failure in sorted(failures.items()):
+            error = failure.cause if isinstance(failure, kinds.RayTaskError) else failure
+            if isinstance(error, FailedPreconditionError):
+                return error
+            if isinstance(error, Error):
+                raised.append(error)
+            elif isinstance(error, kinds.ObjectStoreFullError | kinds.OutOfDiskError | MemoryError):
+                raised.append(ResourceExhaustedError(f"No room for shard {shard}'s part: {error}"))
+            elif isinstance(error, kinds.RayError):
+                lost.append(shard)
+            else:
+                raised.append(error)
+        if not lost:
+            return raised[0]
+        subject = "Shard {} of {} is" if len(lost) == 1 else "Shards {} of {} are"
+        return UnavailableError(
+            f"{subject.format(', '.join(map(str, lost)), self.count)} lost or out of reach. "
+            "ShardedTable.load recovers the last checkpoint."
+        )
+
+
+def _running_ray() -> Any:
+    """The module. Left to itself, Ray would start a local cluster at the first call."""
+    try:
+        import ray
+    except ModuleNotFoundError as error:
+        if error.name != "ray":
+            raise
+        raise ModuleNotFoundError(
+            'ShardedTable needs Ray. Install the extra: pip install "ndtable[ray]"', name="ray"
+        ) from None
+    if not ray.is_initialized():
+        raise FailedPreconditionError(
+            "ShardedTable needs a running Ray. Call ray.init() first, to start or join a cluster."
+        )
+    return ray
+
+
+@functools.cache
+def _actor_class(ray: Any) -> Any:
+    # A restarted shard would be empty, and a retried call could accumulate twice.
+    return ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(Shard)
+
+
+def _nodes(ray: Any) -> list[str]:
+    """The ids of the nodes to use, shuffled so that small tables do not all pick the same."""
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    working = [node for node in alive if node["Resources"].get("CPU")]  # heads often offer none
+    ids = [node["NodeID"] for node in working or alive]
+    random.SystemRandom().shuffle(ids)
+    return ids

@@ -1,0 +1,139 @@
+"""Checkpoint folders.
+
+Each save fills a new subfolder, its generation, and then replaces the manifest to point there.
+Up to that moment the previous checkpoint is untouched.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from .. import _atomic, _files
+from .._errors import DataLossError, FailedPreconditionError
+from .._hash_table import HashTable
+from . import _manifest
+from ._manifest import Manifest
+
+_LOCK_NAME = ".ndtable-checkpoint.lock"
+
+
+class ShardFile(NamedTuple):
+    path: str
+    checksum: str
+
+    def open(self, *, mmap: bool, verify: bool) -> HashTable:
+        table = _files.reopen(self.path, self.checksum, mmap=mmap, verify=verify)
+        if not isinstance(table, HashTable):
+            raise DataLossError(f"The file is not a shard of a table ({self.path})")
+        return table
+
+
+def write_shard(table: HashTable, path: str) -> str:
+    """Save `table`, and give the file's checksum."""
+    table.save(path)
+    return _files.open_table(path, mmap=True, verify=False)[2]
+
+
+def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> None:
+    """Commit a checkpoint. `write` has the shards save to these paths, and gives the checksums."""
+    _make_folder(folder)
+    with _locked(folder):
+        generation = _manifest.new_generation()
+        try:
+            _make_folder(os.path.join(folder, generation))
+            _manifest.write(folder, _fill(folder, generation, count, write))
+        except BaseException:
+            if not _may_be_current(folder, generation):
+                shutil.rmtree(os.path.join(folder, generation), ignore_errors=True)
+            raise
+        # No other save is under way, so the rest were replaced, or left by a process that died.
+        for name in os.listdir(folder):
+            if name != generation and _manifest.GENERATION.fullmatch(name):
+                shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+
+
+def load(folder: str, read: Callable[[HashTable, list[ShardFile]], None]) -> None:
+    """Give `read` an empty table of the checkpoint's types, and the checkpoint's files."""
+    manifest = _manifest.read(folder)
+    while True:
+        files = _files_of(folder, manifest)
+        try:
+            read(_empty_table(files), files)
+            return
+        except FileNotFoundError:
+            tried, manifest = manifest, _manifest.read(folder)
+            if manifest == tried:  # otherwise a save has just replaced the files
+                raise
+
+
+def _fill(
+    folder: str, generation: str, count: int, write: Callable[[list[str]], list[str]]
+) -> Manifest:
+    try:
+        manifest = Manifest(generation, write(_paths(folder, generation, count)))
+        _empty_table(_files_of(folder, manifest))  # to see from here what the shards wrote
+    except FileNotFoundError as error:
+        raise FailedPreconditionError(
+            f"{folder} must be on a file system that this process and every shard share"
+        ) from error
+    return manifest
+
+
+def _empty_table(files: list[ShardFile]) -> HashTable:
+    """An empty table of the files' types. This checks every header, and reads no entries."""
+    first = files[0].open(mmap=True, verify=False)
+    for file in files[1:]:
+        core = file.open(mmap=True, verify=False)._core
+        if (core.key_spec, core.value_spec) != (first._core.key_spec, first._core.value_spec):
+            raise DataLossError(f"The file is a shard of another table ({file.path})")
+    return HashTable(
+        first.key_dtype,
+        first.value_dtype,
+        key_shape=first.key_shape,
+        value_shape=first.value_shape,
+        default=first.default,
+    )
+
+
+def _paths(folder: str, generation: str, count: int) -> list[str]:
+    names = (f"shard-{shard:05}-of-{count:05}.safetensors" for shard in range(count))
+    return [os.path.join(folder, generation, name) for name in names]
+
+
+def _files_of(folder: str, manifest: Manifest) -> list[ShardFile]:
+    paths = _paths(folder, manifest.generation, len(manifest.checksums))
+    return list(map(ShardFile, paths, manifest.checksums))
+
+
+def _may_be_current(folder: str, generation: str) -> bool:
+    """Whether a save that raised may have committed first."""
+    try:
+        return _manifest.read(folder).generation == generation
+    except (FileNotFoundError, IsADirectoryError, ValueError):
+        return False
+    except OSError:
+        return True
+
+
+def _make_folder(folder: str) -> None:
+    """Make a folder and its parents, durably."""
+    if not os.path.isdir(folder):
+        parent = os.path.dirname(folder)
+        _make_folder(parent)
+        os.makedirs(folder, exist_ok=True)
+        _atomic.sync_folder(parent)
+
+
+@contextlib.contextmanager
+def _locked(folder: str) -> Iterator[None]:
+    """Wait for any other save to `folder`. The system drops the lock of a process that dies."""
+    import fcntl  # only on POSIX
+
+    with open(os.path.join(folder, _LOCK_NAME), "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if a thread has forked

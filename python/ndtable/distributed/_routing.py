@@ -1,0 +1,64 @@
+"""Which shard a key belongs to, and cutting a batch into one part for each.
+
+A key's shard is `(hash * count) >> 64`, so each shard owns one range of the 64-bit hashes.
+Checkpoints depend on that.
+"""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from .. import _rules
+from .._arguments import Shape
+from .._hash_table import HashTable
+from .._packed import PackedStrings
+from .._tensor import Array, Integers, Tensor
+
+Part: TypeAlias = Array | PackedStrings
+"""Keys or values in a form that pickles with no Python object for each element."""
+
+
+class Routes:
+    """Where the keys of one batch go. Null keys go nowhere."""
+
+    def __init__(self, table: HashTable, keys: Tensor, count: int) -> None:
+        self.batch = _rules.batch_shape(keys, table._keys)
+        self.size = math.prod(self.batch)
+        self._keys = keys.decoded()
+        positions, ends = table._core.split(self._keys.to_batch(table._keys.elements), count)
+        self.positions: dict[int, Integers] = {
+            shard: rows for shard, rows in enumerate(np.split(positions, ends[:-1])) if rows.size
+        }
+        """For each shard that has any keys, their rising positions in the flattened batch."""
+
+    def keys(self, shard: int) -> Part:
+        return self.part(self._keys, shard)
+
+    def part(self, tensor: Tensor, shard: int) -> Part:
+        """The items of `tensor`, which has one for each key, that go to `shard`."""
+        shape = (self.size, *tensor.shape[len(self.batch) :])
+        part = Tensor(tensor.data, tensor.dtype, shape).take(self.positions[shard])
+        return part.to_array() if isinstance(part.data, np.ndarray) else PackedStrings._wrap(part)
+
+    def put_back(self, result: Array, shard: int, answer: Array, found: Array | None) -> None:
+        """Write a shard's answer, or the `found` items of it, into the C-contiguous `result`."""
+        if not answer.size:
+            return
+        rows, items = self.positions[shard], _items(answer, answer.shape[:1])
+        if found is not None:
+            rows, items = rows[found], items[found]
+        _items(result, self.batch)[rows] = items
+
+
+def overlapping(shard: int, count: int, other_count: int) -> range:
+    """The shards, of `other_count`, that share hashes with `shard` of `count`."""
+    return range(shard * other_count // count, ((shard + 1) * other_count - 1) // count + 1)
+
+
+def _items(array: Array, batch: Shape) -> Array:
+    """A view with one entry for each key. NumPy moves opaque records faster than it does rows."""
+    rows = array.reshape(math.prod(batch), -1)
+    if array.dtype.kind in "OT":
+        return rows
+    return rows.view(f"V{rows.shape[1] * array.itemsize}").reshape(-1)

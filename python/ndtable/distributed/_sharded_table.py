@@ -1,0 +1,313 @@
+"""`ShardedTable`: the handle that checks a call, sends its parts, and joins the answers."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn, Self, overload
+
+import numpy as np
+
+from .. import _arguments, _dtypes, _rules
+from .._arguments import PathLike, Shape, ShapeLike, shape_text
+from .._errors import InvalidArgumentError, reports_memory
+from .._hash_table import HashTable
+from .._naming import public_in
+from .._tensor import Array, DTypeLike, Flags, Tensor, TensorLike
+from . import _checkpoints
+from ._actors import Actors
+from ._checkpoints import ShardFile
+from ._routing import Routes
+
+_MAX_SHARDS = 65_536
+
+
+@public_in("ndtable.distributed")
+class ShardedTable:
+    """A `HashTable` spread over `num_shards` Ray actors, on a Ray that is already running.
+
+    Keys have shape `batch + key_shape`, and values `batch + value_shape`. The other arguments are
+    those of `HashTable`. A pickled or copied handle refers to the same table, which lasts until it
+    is closed, its last handle goes, or the process that made it ends. A batch is atomic within each
+    shard, but not across them. A call that needs a lost shard raises `UnavailableError`.
+
+        ray.init()
+        table = ShardedTable("int64", "float32", num_shards=4, value_shape=(2,))
+        table.insert([7, 9], [[1, 2], [3, 4]])
+        table.lookup([9, 5])  # [[3, 4], [0, 0]]
+    """
+
+    _empty: HashTable
+    """A local table of the same types. It checks all arguments, so no shard sees a bad one."""
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        value_dtype: DTypeLike,
+        *,
+        num_shards: int,
+        key_shape: ShapeLike = (),
+        value_shape: "ShapeLike | None" = None,
+        default: TensorLike = None,
+    ) -> None:
+        empty = HashTable(
+            key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
+        )
+        self._start(empty, _shard_count(num_shards), "start", lambda _: (empty,))
+
+    @classmethod
+    def load(cls, folder: PathLike, *, num_shards: int | None = None) -> Self:
+        """The table that `save` wrote to `folder`, by default in as many shards as it had.
+
+        Each shard reads and verifies only the files that hold its keys.
+
+            table = ShardedTable.load("/mnt/shared/embeddings", num_shards=8)
+        """
+        wanted = None if num_shards is None else _shard_count(num_shards)
+        table = cls.__new__(cls)
+
+        def read(empty: HashTable, files: list[ShardFile]) -> None:
+            count = wanted or len(files)
+            table._start(empty, count, "load", lambda shard: (empty, files, shard, count))
+
+        _checkpoints.load(_absolute(folder), read)
+        return table
+
+    def _start(
+        self, empty: HashTable, count: int, method: str, arguments: Callable[[int], tuple[Any, ...]]
+    ) -> None:
+        self._empty, self._actors = empty, Actors(count)
+        try:
+            self._actors.call(method, ((shard, arguments(shard)) for shard in range(count)))
+        except BaseException:
+            self._actors.kill()
+            raise
+
+    @property
+    def key_dtype(self) -> np.dtype[Any]:
+        """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
+        return self._empty.key_dtype
+
+    @property
+    def key_shape(self) -> Shape:
+        """The shape of one key, such as `(3,)` for a voxel."""
+        return self._empty.key_shape
+
+    @property
+    def value_dtype(self) -> np.dtype[Any]:
+        """The dtype of the values: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
+        return self._empty.value_dtype
+
+    @property
+    def value_shape(self) -> Shape:
+        """The shape of one value, such as `(64,)` for an embedding."""
+        return self._empty.value_shape
+
+    def __len__(self) -> int:
+        return sum(self._actors.call_all("size"))
+
+    @reports_memory
+    def insert(self, keys: TensorLike, values: TensorLike) -> None:
+        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape`.
+
+        Within a batch the last duplicate wins. `table[keys] = values` does the same.
+
+            table.insert([7, 9], [[1, 2], [3, 4]])
+        """
+        self._actors.check_open()
+        keys, values = self._empty._entries(keys, values)
+        routes = self._route_write(keys, values)
+        self._send("insert", routes, lambda shard: (routes.part(values, shard),))
+
+    __setitem__ = insert
+
+    @reports_memory
+    def accumulate(
+        self, keys: TensorLike, values: TensorLike, op: Literal["add", "min", "max"] = "add"
+    ) -> None:
+        """Do `table[k] = op(table[k], v)` for each key in order, as `HashTable.accumulate` does.
+
+        `values` is `batch + value_shape`, or a scalar. No part is ever applied twice, and callers
+        that accumulate at once all count.
+
+            counts.accumulate(["to", "be", "to"], 1)
+        """
+        self._actors.check_open()
+        self._empty.accumulate([], [], op)
+        keys, values = self._empty._summands(keys, values)
+        routes = self._route_write(keys, values)
+        if values.shape == routes.batch + self.value_shape:
+            self._send("accumulate", routes, lambda shard: (routes.part(values, shard), op))
+        else:
+            scalar = np.resize(values.numbers, ())
+            self._send("accumulate", routes, lambda _: (scalar, op))
+
+    @overload
+    def lookup(
+        self,
+        keys: TensorLike,
+        default: TensorLike = None,
+        *,
+        out: Array | None = None,
+        return_found: Literal[False] = False,
+    ) -> Array: ...
+
+    @overload
+    def lookup(
+        self,
+        keys: TensorLike,
+        default: TensorLike = None,
+        *,
+        out: Array | None = None,
+        return_found: Literal[True],
+    ) -> tuple[Array, Flags]: ...
+
+    @reports_memory
+    def lookup(
+        self,
+        keys: TensorLike,
+        default: TensorLike = None,
+        *,
+        out: Array | None = None,
+        return_found: bool = False,
+    ) -> Any:
+        """The values of the keys: `batch + key_shape` to `batch + value_shape`.
+
+        `default`, `out` and `return_found` are as for `HashTable.lookup`.
+
+            values, found = table.lookup([9, 5], -1, return_found=True)
+        """
+        tensor = self._query(keys)
+        routes = Routes(self._empty, tensor, self._actors.count)
+        dtype = object if self.value_dtype.kind == "S" else self.value_dtype
+        if default is None and out is None and tensor.nulls is None:
+            values = np.empty(routes.batch + self.value_shape, dtype)  # the shards fill all of it
+        else:
+            # Missing in the empty table checks the arguments, and fills in the defaults. A
+            # converted copy of the keys would hide that `out` overlaps them.
+            may_overlap = out is not None and isinstance(keys, np.ndarray)
+            misses = self._empty.lookup(keys if may_overlap else tensor, default, out=out)
+            values = np.asarray(misses, dtype)
+        found = np.zeros(routes.batch, bool)
+
+        wants_found = bool(return_found) or default is not None
+        for shard, (part, hits) in self._send("lookup", routes, lambda _: (wants_found,)).items():
+            routes.put_back(values, shard, part, None if default is None else hits)
+            if return_found:
+                routes.put_back(found, shard, hits, None)
+        result = _unboxed(values) if out is None else out
+        return (result, _unboxed(found)) if return_found else result
+
+    def __getitem__(self, keys: TensorLike) -> Array:
+        return self.lookup(keys)
+
+    @reports_memory
+    def contains(self, keys: TensorLike) -> Flags:
+        """Whether each key is present: `batch + key_shape` to `batch`.
+
+        `key in table` asks about one key.
+
+            table.contains([9, 5])  # [True, False]
+        """
+        routes = Routes(self._empty, self._query(keys), self._actors.count)
+        found = np.zeros(routes.batch, bool)
+        for shard, hits in self._send("contains", routes).items():
+            routes.put_back(found, shard, hits, None)
+        result: Flags = _unboxed(found)
+        return result
+
+    def __contains__(self, key: TensorLike) -> bool:
+        found = self.contains(key)
+        if found.ndim:
+            raise InvalidArgumentError(
+                f"`in` takes one key, not a batch of {shape_text(found.shape)}; use contains()"
+            )
+        return bool(found)
+
+    @reports_memory
+    def remove(self, keys: TensorLike) -> int:
+        """Remove those of the keys, `batch + key_shape`, that are present, and count them.
+
+        A key that stands twice counts once.
+
+            table.remove([9, 9, 5])  # 1
+        """
+        routes = Routes(self._empty, self._query(keys), self._actors.count)
+        return sum(self._send("remove", routes).values())
+
+    @reports_memory
+    def export(self) -> tuple[Array, Array]:
+        """The keys, `[n] + key_shape`, and their values, `[n] + value_shape`, in no set order.
+
+        This brings the whole table into the calling process, which `save` does not.
+
+            keys, values = table.export()
+        """
+        keys, values = zip(*self._actors.call_all("export"), strict=True)
+        return np.concatenate(keys), np.concatenate(values)
+
+    def save(self, folder: PathLike) -> None:
+        """Write a checkpoint, which atomically and durably replaces any that `folder` holds.
+
+        Each shard writes its own file, so every node must see `folder` at the same path.
+
+            table.save("/mnt/shared/embeddings")
+        """
+        self._actors.check_open()
+
+        def write(paths: list[str]) -> list[str]:
+            return list(self._actors.call("save", enumerate((path,) for path in paths)).values())
+
+        _checkpoints.save(_absolute(folder), self._actors.count, write)
+
+    def close(self) -> None:
+        """Free the table, for every copy of the handle. It does no harm to close twice.
+
+        Any other call is then a `FailedPreconditionError`.
+
+            with contextlib.closing(ShardedTable("str", "int64", num_shards=4)) as counts:
+                counts.accumulate(words, 1)
+        """
+        self._actors.close()
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} is not iterable; use export()")
+
+    __reversed__ = __iter__
+
+    def __repr__(self) -> str:
+        types = " -> ".join(
+            f"{role.dtype}{shape_text(role.shape) if role.shape else ''}"
+            for role in (self._empty._keys, self._empty._values)
+        )
+        state = "" if self._actors.handles else ", closed"
+        return f"<{type(self).__name__} {types}, {self._actors.count} shards{state}>"
+
+    def _query(self, keys: TensorLike) -> Tensor:
+        self._actors.check_open()
+        return _rules.query_keys(keys, self._empty._keys)
+
+    def _route_write(self, keys: Tensor, values: Tensor) -> Routes:
+        keys = keys.decoded()
+        for tensor, role in ((keys, self._empty._keys), (values, self._empty._values)):
+            if tensor.dtype in _dtypes.STRINGS:
+                tensor.strings.check_storable(role.name, tensor.dtype, role.elements)
+        return Routes(self._empty, keys, self._actors.count)
+
+    def _send(
+        self, method: str, routes: Routes, rest: Callable[[int], tuple[Any, ...]] = lambda _: ()
+    ) -> dict[int, Any]:
+        """Call the shards that have keys. Each starts work while the next part is being cut."""
+        calls = ((shard, (routes.keys(shard), *rest(shard))) for shard in routes.positions)
+        return self._actors.call(method, calls)
+
+
+def _shard_count(num_shards: int) -> int:
+    return _arguments.integer("num_shards", num_shards, 1, _MAX_SHARDS)
+
+
+def _absolute(folder: PathLike) -> str:
+    """`folder` as the caller means it. The shards have working directories of their own."""
+    return os.path.realpath(_arguments.path(folder))
+
+
+def _unboxed(array: Array) -> Any:
+    return array if array.ndim else array[()]

@@ -1,0 +1,261 @@
+"""The parts of `ShardedTable` that need no Ray: routing, checkpoint folders and imports."""
+
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ndtable as nt
+from ndtable import _atomic
+from ndtable.distributed import ShardedTable, _checkpoints, _manifest, _shard
+from ndtable.distributed._routing import Routes, overlapping
+
+STORED = Path(__file__).parent / "stored" / "checkpoint_v1"
+
+
+def shards_of(keys, count, dtype="int64", key_shape=()):
+    table = nt.HashTable(dtype, "bool", key_shape=key_shape)
+    routes = Routes(table, nt._rules.query_keys(keys, table._keys), count)
+    shards = np.full(routes.size, -1)
+    for shard, positions in routes.positions.items():
+        shards[positions] = shard
+    return shards.tolist()
+
+
+def save(folder, number):
+    """Save a checkpoint of two shards that each hold `number`."""
+    table = nt.HashTable.from_arrays([0], [number])
+    _checkpoints.save(str(folder), 2, lambda paths: write(table, paths))
+
+
+def write(table, paths):
+    return [_checkpoints.write_shard(table, path) for path in paths]
+
+
+def numbers_in(folder):
+    numbers = []
+
+    def read(empty, files):
+        numbers[:] = [file.open(mmap=False, verify=True)[0] for file in files]
+
+    _checkpoints.load(str(folder), read)
+    return numbers
+
+
+def generations(folder):
+    return sorted(folder.glob("generation-*"))
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "checkpoint")
+
+
+# Checkpoints depend on these. They are `XXH3(key) * 1000 >> 64` by the xxHash reference library.
+@pytest.mark.parametrize(
+    ("dtype", "key_shape", "keys", "shards"),
+    [
+        ("int64", (), [0, 1, -1, 2**40], [779, 186, 316, 706]),
+        ("int32", (), [0, 1, -1], [283, 855, 802]),
+        ("uint8", (), [0, 255], [766, 838]),
+        ("int16", (3,), [[1, 2, 3], [3, 2, 1]], [765, 942]),
+        ("str", (), ["", "a", "héllo", "x" * 300], [175, 901, 415, 647]),
+        ("bytes", (), ["", "a", "héllo", "x" * 300], [175, 901, 415, 647]),
+        ("str", (2,), [["ab", "c"], ["a", "bc"]], [87, 991]),
+    ],
+)
+def test_the_shard_of_a_key_never_changes(dtype, key_shape, keys, shards):
+    assert shards_of(keys, 1000, dtype, key_shape) == shards
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", ">i4", "uint64", object])
+def test_the_width_of_an_input_does_not_change_the_shard(dtype):
+    assert shards_of(np.arange(100).astype(dtype), 7) == shards_of(list(range(100)), 7)
+
+
+def test_null_and_out_of_range_keys_go_to_no_shard():
+    assert shards_of([None, 0, 256], 1000, "uint8") == [-1, 766, -1]
+
+
+@pytest.mark.parametrize("old", range(1, 8))
+@pytest.mark.parametrize("new", range(1, 8))
+def test_a_shard_reads_exactly_the_files_that_hold_its_keys(old, new):
+    keys = np.arange(5_000)
+    needed = set(zip(shards_of(keys, new), shards_of(keys, old), strict=True))
+    read = {(shard, file) for shard in range(new) for file in overlapping(shard, new, old)}
+    assert read == needed
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+def test_the_version_1_checkpoint_loads_in_slices(count, monkeypatch):
+    monkeypatch.setattr(_shard, "_SLICE_BYTES", 200)
+    shards = [_shard.Shard() for _ in range(count)]
+
+    def read(empty, files):
+        for number, shard in enumerate(shards):
+            shard.load(empty.copy(), files, number, count)
+
+    _checkpoints.load(str(STORED), read)
+    keys = [f"key{number}" for number in range(30)]
+    for number, (key, shard) in enumerate(zip(keys, shards_of(keys, count, "str"), strict=True)):
+        assert shards[shard].lookup([key, "absent"], False)[0].tolist() == [
+            [number, -number],
+            [0.5, 1.5],
+        ]
+    assert sum(shard.size() for shard in shards) == 30
+
+
+def test_a_save_replaces_the_last_and_sweeps_only_its_own_kind(tmp_path):
+    save(tmp_path, 1)
+    left_by_a_crash = tmp_path / _manifest.new_generation()
+    left_by_a_crash.mkdir()
+    (tmp_path / "notes").mkdir()
+    save(tmp_path, 2)
+    assert numbers_in(tmp_path) == [2, 2]
+    assert len(generations(tmp_path)) == 1
+    assert (tmp_path / "notes").exists()
+
+
+@pytest.mark.parametrize("error", [OSError("disk full"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_folder_as_it_was(tmp_path, error):
+    save(tmp_path, 1)
+    before = sorted(tmp_path.rglob("*"))
+
+    def write_one(paths):
+        write(nt.HashTable.from_arrays([0], [2]), paths[:1])
+        raise error
+
+    with pytest.raises(type(error)):
+        _checkpoints.save(str(tmp_path), 2, write_one)
+    assert sorted(tmp_path.rglob("*")) == before
+    assert numbers_in(tmp_path) == [1, 1]
+
+
+def test_a_save_interrupted_just_after_its_commit_keeps_its_files(tmp_path, monkeypatch):
+    save(tmp_path, 1)
+    old, sync = _manifest.read(str(tmp_path)), _atomic.sync_folder
+
+    def interrupt(folder):
+        if _manifest.read(str(tmp_path)) != old:
+            raise KeyboardInterrupt
+        sync(folder)
+
+    monkeypatch.setattr(_atomic, "sync_folder", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        save(tmp_path, 2)
+    assert numbers_in(tmp_path) == [2, 2]
+
+
+def test_files_that_the_caller_cannot_see_are_not_committed(tmp_path):
+    save(tmp_path / "shared", 1)
+    table, elsewhere = nt.HashTable.from_arrays([0], [2]), [str(tmp_path / "private")]
+    with pytest.raises(nt.FailedPreconditionError, match="every shard share"):
+        _checkpoints.save(str(tmp_path / "shared"), 1, lambda _: write(table, elsewhere))
+    assert numbers_in(tmp_path / "shared") == [1, 1]
+
+
+def test_concurrent_saves_always_leave_one_whole_checkpoint(tmp_path):
+    def save_and_load(number):
+        save(tmp_path, number)
+        return numbers_in(tmp_path)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(first == second for first, second in pool.map(save_and_load, range(24)))
+    assert len(generations(tmp_path)) == 1
+
+
+def test_a_load_that_a_save_overtakes_starts_again(tmp_path):
+    save(tmp_path, 1)
+    seen = []
+
+    def read(empty, files):
+        seen.append(files[0].open(mmap=False, verify=True)[0])
+        if len(seen) == 1:
+            save(tmp_path, 2)
+        seen.append(files[1].open(mmap=False, verify=True)[0])
+
+    _checkpoints.load(str(tmp_path), read)
+    assert seen == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": "other"}, "not the manifest"),
+        ({"version": 2}, "upgrade ndtable"),
+        ({"version": True}, "damaged"),
+        ({"version": "1"}, "damaged"),
+        ({"generation": "generation-" + "0" * 16}, "damaged"),
+        ({"generation": 7}, "damaged"),
+        ({"checksums": []}, "damaged"),
+        ({"checksums": [1, 2, 3]}, "damaged"),
+        ({"checksums": ["\ud800"]}, "damaged"),
+        ({"digest": None}, "damaged"),
+    ],
+)
+def test_a_changed_manifest_is_refused(stored, change, message):
+    path = stored / _manifest.NAME
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(nt.DataLossError, match=message):
+        ShardedTable.load(stored)
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b'{"format": "ndt', b"\x89PNG\xff", b"[]", pytest.param(b"[" * 10**5, id="deep")]
+)
+def test_a_cut_or_foreign_manifest_is_refused(stored, data):
+    (stored / _manifest.NAME).write_bytes(data)
+    with pytest.raises(nt.DataLossError, match=_manifest.NAME):
+        ShardedTable.load(stored)
+
+
+@pytest.mark.parametrize("form", ["{stored}/{name}", "../checkpoint/{name}", "{name}/../../x"])
+def test_a_manifest_cannot_point_outside_its_folder(stored, tmp_path, form):
+    manifest = _manifest.read(str(stored))
+    generation = form.format(stored=stored, name=manifest.generation)
+    (tmp_path / "other").mkdir()
+    _manifest.write(str(tmp_path / "other"), manifest._replace(generation=generation))
+    with pytest.raises(nt.DataLossError, match="damaged"):
+        ShardedTable.load(tmp_path / "other")
+
+
+def test_a_swapped_or_missing_shard_file_is_refused(stored):
+    files = sorted(stored.rglob("*.safetensors"))
+    shutil.copy(files[0], files[1])
+    with pytest.raises(nt.DataLossError, match=files[1].name):
+        ShardedTable.load(stored)
+    files[1].unlink()
+    with pytest.raises(FileNotFoundError):
+        ShardedTable.load(stored)
+
+
+def test_a_folder_without_a_checkpoint_is_not_found(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        ShardedTable.load(tmp_path)
+
+
+@pytest.mark.parametrize("count", [0, -1, 2**32, 1.5, "2"])
+def test_a_bad_shard_count_is_refused(count):
+    with pytest.raises(nt.InvalidArgumentError, match="num_shards must be"):
+        ShardedTable("int64", "int64", num_shards=count)
+    with pytest.raises(nt.InvalidArgumentError, match="num_shards must be"):
+        ShardedTable.load(STORED, num_shards=count)
+
+
+def test_without_ray_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ImportError, match=r'pip install "ndtable\[ray\]"'):
+        ShardedTable("int64", "int64", num_shards=2)
+
+
+def test_imports_are_lazy():
+    code = (
+        "import sys, ndtable; print('ndtable.distributed' in sys.modules); "
+        "import ndtable.distributed; print('ray' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"False"]
