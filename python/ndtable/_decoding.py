@@ -41,6 +41,8 @@ def decode_raw(
     elif isinstance(data, np.ndarray) and data.dtype.kind == "S":
         _refuse_masked(data)
         records, shape = arrays.contiguous(data).view(np.uint8), data.shape
+    elif borrowed := _core.borrow_records(data):
+        records, shape = borrowed, (len(borrowed),)
     else:
         tensor = _rules.strings(data, "Record").decoded()
         records, shape = tensor.strings, tensor.shape

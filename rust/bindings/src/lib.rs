@@ -34,7 +34,7 @@ mod _core {
             serialize_tensor, set_num_threads, string_join,
         },
         objects::{leaf_types, read_objects},
-        strings::{PyStrings, read_string_array},
+        strings::{PyStrings, borrow_records, read_string_array},
         table::PyTable,
     };
 

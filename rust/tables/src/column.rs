@@ -5,9 +5,11 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, OwnedElements, PackedStrings, Result, Spec, Str, prefetch, threads};
 
 use crate::cells::{Spill, unframe};
+use crate::sieve::positions_where;
 use crate::{CHUNK, Row};
 
 const LINE: usize = 64;
@@ -104,24 +106,45 @@ impl<'a> Column<'a> {
     /// `defaults`, whose cells lie `default_stride` apart.
     #[inline]
     pub fn gather(&self, rows: &[Row], defaults: &[u8], default_stride: usize, out: &mut [u8]) {
-        let (layout, width, last) = (self.layout, self.layout.width, self.len.saturating_sub(1));
-        // A cell beside its key came into the cache with it.
-        let is_cold = layout.offset == 0;
-        with_width!(width => {
-            let fetch = |&row: &Row| layout.prefetch(self.bytes, last.min(row as usize), width);
-            if is_cold {
-                rows.iter().take(ROWS_AHEAD).for_each(fetch);
+        let width = self.layout.width;
+        // A cell beside its key came into the cache with it. One apart must be fetched.
+        match self.layout.offset {
+            0 => {
+                with_width!(width => self.gather_as::<true>(width, rows, defaults, default_stride, out))
             }
-            for (index, (&row, out)) in rows.iter().zip(out.chunks_exact_mut(width.max(1))).enumerate() {
-                if is_cold {
-                    rows.get(index + ROWS_AHEAD).map(fetch);
-                }
-                let default = &defaults[index * default_stride..][..width];
-                let start = layout.start(last.min(row as usize));
-                let stored = self.bytes.get(start..start + width).unwrap_or(default);
-                out.copy_from_slice(select_unpredictable((row as usize) < self.len, stored, default));
+            _ => {
+                with_width!(width => self.gather_as::<false>(width, rows, defaults, default_stride, out))
             }
-        });
+        }
+    }
+
+    #[inline(always)]
+    fn gather_as<const FETCH: bool>(
+        self,
+        width: usize,
+        rows: &[Row],
+        defaults: &[u8],
+        default_stride: usize,
+        out: &mut [u8],
+    ) {
+        let last = self.len.saturating_sub(1);
+        let fetch = |&row: &Row| self.layout.prefetch(self.bytes, last.min(row as usize), width);
+        if FETCH {
+            rows.iter().take(ROWS_AHEAD).for_each(fetch);
+        }
+        for (index, (&row, out)) in rows.iter().zip(out.chunks_exact_mut(width.max(1))).enumerate()
+        {
+            if FETCH {
+                rows.get(index + ROWS_AHEAD).map(fetch);
+            }
+            let is_stored = (row as usize) < self.len;
+            let (bytes, start) = select_unpredictable(
+                is_stored,
+                (self.bytes, self.layout.start(row as usize)),
+                (defaults, index * default_stride),
+            );
+            out.copy_from_slice(&bytes[start..start + width]);
+        }
     }
 }
 
@@ -186,23 +209,19 @@ impl ColumnMut<'_> {
     }
 
     fn update_own(&mut self, rows: &[Row], update: impl Fn(&mut [u8], usize)) {
-        let mut own = [0u16; CHUNK];
+        let (start, len) = (self.rows.start as Row, self.rows.len() as Row);
+        let mut own = ArrayVec::<(usize, usize), CHUNK>::new();
         for (first, chunk) in (0..).step_by(CHUNK).zip(rows.chunks(CHUNK)) {
-            let mut count = 0;
-            for (index, &row) in chunk.iter().enumerate() {
-                own[count % CHUNK] = index as u16;
-                count +=
-                    usize::from((row as usize).wrapping_sub(self.rows.start) < self.rows.len());
-            }
-            let own = || {
-                own[..count]
-                    .iter()
-                    .map(|&index| (usize::from(index), chunk[usize::from(index)] as usize))
-            };
-            own().for_each(|(_, row)| {
-                self.layout.prefetch(self.bytes, row - self.rows.start, self.layout.width)
+            positions_where(chunk, |row| row.wrapping_sub(start) < len).for_each(|index| {
+                self.layout.prefetch(
+                    self.bytes,
+                    (chunk[index] - start) as usize,
+                    self.layout.width,
+                );
+                own.push((chunk[index] as usize, first + index));
             });
-            own().for_each(|(index, row)| update(self.cell(row), first + index));
+            own.iter().for_each(|&(row, position)| update(self.cell(row), position));
+            own.clear();
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod file;
 mod keys;
 pub mod list_diff;
 pub mod shards;
+mod sieve;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -25,4 +26,4 @@ const MISSING: Row = Row::MAX;
 pub const MAX_ENTRIES: usize = Row::MAX as usize - 1;
 
 /// The keys that go through each pass together. Their cache lines must stay near until the last.
-const CHUNK: usize = 256;
+const CHUNK: usize = 512;

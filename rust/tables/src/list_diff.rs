@@ -7,6 +7,7 @@ use ndtable_tensors::{
 
 use crate::column::with_width;
 use crate::engine::Engine;
+use crate::sieve::positions_where;
 use crate::{Keys, MISSING};
 
 pub struct Difference {
@@ -93,13 +94,10 @@ fn select(
         (threads::split_off(&mut unclaimed, count(&is_kept[span.clone()]) * width), span)
     });
     threads::for_each(tasks, |(out, span)| {
-        // Every element is written and the next overwrites it unless it is kept: no branch.
-        let mut at = 0;
-        for (position, &kept) in span.clone().zip(&is_kept[span]) {
-            let Some(slot) = out.get_mut(at..at + width) else { break };
-            write(position, slot);
-            at += usize::from(kept) * width;
-        }
+        let mut slots = out.chunks_exact_mut(width);
+        positions_where(&is_kept[span.clone()], |kept| kept == 1).for_each(|index| {
+            slots.next().into_iter().for_each(|slot| write(span.start + index, slot));
+        });
     });
     Ok(selected)
 }

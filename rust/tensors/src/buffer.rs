@@ -13,6 +13,8 @@ use memmap2::{Mmap, MmapMut};
 use crate::{Result, error};
 
 const HUGE_PAGE: usize = 2 << 20;
+/// From here on a buffer takes huge pages, and so at most twice what it needs.
+const LARGE: usize = HUGE_PAGE / 2;
 
 #[derive(Clone)]
 #[repr(C, align(64))]
@@ -130,7 +132,7 @@ impl<T: Pod> Buffer<T> {
             return Err(refused());
         }
         // Any other length than whole huge pages would lose them when the mapping moves.
-        let unit = if bytes < HUGE_PAGE { size_of::<CacheLine>() } else { HUGE_PAGE };
+        let unit = if bytes <= LARGE { size_of::<CacheLine>() } else { HUGE_PAGE };
         let rounded = bytes.checked_next_multiple_of(unit).ok_or_else(refused)?;
         let memory = match &mut self.block {
             Block::Pages(map) if pages::GROW_IN_PLACE && unit == HUGE_PAGE => {

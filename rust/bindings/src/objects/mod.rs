@@ -4,6 +4,8 @@ mod builder;
 mod node;
 mod walk;
 
+pub use node::Sequence;
+
 use ndtable_tensors::{DType, OwnedElements};
 use pyo3::prelude::*;
 use pyo3::types::PyType;

@@ -7,9 +7,11 @@ use ndtable_tensors::{Buffer, Nulls, Result, threads};
 
 use super::forms::{KeyForm, with_form};
 use super::holes::{Holes, bit};
+use super::lookahead::Lookahead;
 use super::{Buckets, Engine, find};
 use crate::cells::SpillMark;
 use crate::keys::{Keys, Probes};
+use crate::sieve::positions_where;
 use crate::{CHUNK, MISSING, Row};
 
 /// The keys that threads look for together, before one thread adds those that are missing.
@@ -68,10 +70,8 @@ impl Engine {
         };
 
         let (old_len, first_appended) = (self.len, placement.appended.start);
-        let outcome = self
-            .presize(&probes)
-            .and_then(|()| self.place(&probes, &mut placement))
-            .and_then(|()| finish(self.rows.len()));
+        let outcome =
+            self.size_and_place(&probes, &mut placement).and_then(|()| finish(self.rows.len()));
         placement.appended.end = first_appended + (self.len - old_len - placement.reused.len());
         if let Err(error) = outcome {
             self.undo(&placement, before);
@@ -102,6 +102,20 @@ impl Engine {
         Ok(())
     }
 
+    fn size_and_place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
+        let may_all_differ = self.presize(probes)? == probes.items.len;
+        if may_all_differ && self.build_if_distinct(probes)? {
+            threads::for_each(
+                threads::tasks(probes.items.len, BLOCK, &mut placement.rows, 1),
+                |(span, rows)| {
+                    rows.iter_mut().zip(span).for_each(|(row, position)| *row = position as Row);
+                },
+            );
+            return Ok(());
+        }
+        self.place(probes, placement)
+    }
+
     fn place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
         let mut mostly_known = true;
         for (block, rows) in threads::tasks(probes.items.len, BLOCK, &mut placement.rows, 1) {
@@ -128,28 +142,34 @@ impl Engine {
         reused: &mut Buffer<Row>,
     ) -> Result<()> {
         let batch = probes.items.elements();
-        let (mut open, mut hashes, mut next) = ([0; CHUNK], [0; CHUNK], 0);
-        while next < rows.len() {
-            let mut count = 0;
-            while count < CHUNK && next < rows.len() {
-                open[count] = next;
-                count += usize::from((rows[next] == MISSING) & !probes.nulls.at(first + next));
-                next += 1;
+        let (mut ahead, mut open) = (Lookahead::new(), ArrayVec::<usize, CHUNK>::new());
+        for span in threads::spans(0..rows.len(), CHUNK / 4) {
+            let is_last = span.end == rows.len();
+            positions_where(&rows[span.clone()], |row| row == MISSING)
+                .for_each(|index| open.push(span.start + index));
+            if open.remaining_capacity() >= CHUNK / 4 && !is_last {
+                continue;
+            }
+            if probes.nulls.may_hold_any() {
+                open.retain(|index| !probes.nulls.at(first + *index));
             }
             let keys: ArrayVec<_, CHUNK> =
-                open[..count].iter().map(|index| form.key_at(batch, first + index)).collect();
-            self.warm_up(form, &keys, &mut hashes, &mut [0; CHUNK]);
-            for ((&key, &hash), &index) in keys.iter().zip(&hashes).zip(&open) {
-                rows[index] = match self.probe(form, key, hash) {
-                    Some((_, row)) => row,
-                    None => self.add_new(form, key, hash, reused)?,
-                };
+                open.iter().map(|index| form.key_at(batch, first + index)).collect();
+            for step in Lookahead::steps(keys.len()) {
+                for index in ahead.advance(self, form, &keys, step) {
+                    let (key, hash) = (keys[index], ahead.hashes[index]);
+                    rows[open[index]] = match self.probe(form, key, hash) {
+                        Some((_, row)) => row,
+                        None => self.add_new(form, key, hash, reused)?,
+                    };
+                }
             }
+            open.clear();
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_new<F: KeyForm>(
         &mut self,
         form: F,

@@ -1,21 +1,21 @@
 //! The index proper: from a hash to the few rows that may hold its key.
 
 use std::hint::select_unpredictable;
-use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use ndtable_tensors::{Buffer, Result, prefetch, threads};
 use wide::u8x16;
 
+use crate::sieve::set_bits;
 use crate::{MISSING, Row};
 
 const SLOTS: usize = 12;
 /// The average entries in a bucket: when sized for a known number, and at the most.
-const PLANNED_LOAD: usize = 9;
+const PLANNED_LOAD: usize = 8;
 const MAX_LOAD: usize = 10;
 
-/// What [`Buckets::first_candidate`] gives if the key can only be in a later bucket.
-const FURTHER: Row = MISSING - 1;
+/// Stands for the row of a key that needs a whole probe.
+pub const OPEN: Row = MISSING - 1;
 
 /// One cache line. It is made of bytes, so that it can be read from a file at any alignment.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -40,6 +40,12 @@ impl Bucket {
     #[inline]
     fn row(&self, slot: usize) -> Row {
         Row::from_le_bytes(self.rows[slot])
+    }
+
+    /// The first slot with the tag of `hash` whose row `is_wanted` accepts.
+    #[inline(always)]
+    fn find(&self, hash: u64, mut is_wanted: impl FnMut(Row) -> bool) -> Option<usize> {
+        set_bits(self.slots_with(tag(hash)).into()).find(|&slot| is_wanted(self.row(slot)))
     }
 
     #[inline]
@@ -154,23 +160,18 @@ impl Buckets {
         let bucket = &self.all()[home(hash, self.count())];
         let slots = bucket.slots_with(tag(hash));
         let row = bucket.row((slots | 1 << (SLOTS - 1)).trailing_zeros() as usize);
-        let otherwise = select_unpredictable(bucket.has_overflowed(hash), FURTHER, MISSING);
+        let otherwise = select_unpredictable(bucket.has_overflowed(hash), OPEN, MISSING);
         select_unpredictable(slots != 0, row, otherwise)
     }
 
     /// The first slot on the probe path of `hash` whose row `is_wanted` accepts.
-    #[inline]
+    #[inline(always)]
     pub fn probe(&self, hash: u64, mut is_wanted: impl FnMut(Row) -> bool) -> Option<(Slot, Row)> {
         let mut index = home(hash, self.count());
         for _ in 0..=self.reach {
             let bucket = self.all().get(index)?;
-            let mut slots = bucket.slots_with(tag(hash));
-            while slots != 0 {
-                let slot = slots.trailing_zeros() as usize;
-                if is_wanted(bucket.row(slot)) {
-                    return Some((Slot { bucket: index, slot }, bucket.row(slot)));
-                }
-                slots &= slots - 1;
+            if let Some(slot) = bucket.find(hash, &mut is_wanted) {
+                return Some((Slot { bucket: index, slot }, bucket.row(slot)));
             }
             if !bucket.has_overflowed(hash) {
                 break;
@@ -181,7 +182,7 @@ impl Buckets {
     }
 
     /// Enters `row` under `hash`. There must be room.
-    #[inline]
+    #[inline(always)]
     pub fn link(&mut self, hash: u64, row: Row) {
         let (mut index, mut distance) = (home(hash, self.count()), 0);
         while !self.all_mut()[index].take(hash, row) {
@@ -207,43 +208,61 @@ impl Buckets {
         self.all_mut()[slot.bucket].rows[slot.slot] = row.to_le_bytes();
     }
 
-    /// Lets `fill` work on each of `count` regions at once, then links what they left over.
-    pub fn fill_regions(&mut self, count: usize, fill: impl Fn(&mut Region) + Sync) {
-        let total = self.count();
-        let parts = threads::tasks(total, total.div_ceil(count).max(1), self.all_mut(), 1);
-        let mut regions: Vec<_> = parts
-            .map(|(range, buckets)| Region {
-                range,
-                buckets,
-                total,
-                reach: 0,
-                left_over: Vec::new(),
-            })
-            .collect();
-        threads::for_each(regions.iter_mut(), fill);
-        let results: Vec<_> =
-            regions.into_iter().map(|region| (region.reach, region.left_over)).collect();
-        for (reach, left_over) in results {
-            self.reach = self.reach.max(reach);
-            left_over.into_iter().for_each(|(hash, row)| self.link(hash, row));
-        }
+    pub fn clear(&mut self) {
+        self.bytes.fill(0);
+        self.reach = 0;
     }
+
+    /// Lets `fill` work on each of `count` regions at once, then links what they left over.
+    /// It returns false if `fill` does, or if two rows `are_equal`.
+    pub fn fill_regions(
+        &mut self,
+        count: usize,
+        fill: impl Fn(&mut Region) -> bool + Sync,
+        are_equal: impl Fn(Row, Row) -> bool,
+    ) -> bool {
+        let total = self.count();
+        let mut outcomes: Vec<Option<Overflow>> =
+            (0..count).map(|_| Some(Overflow::default())).collect();
+        let parts = threads::tasks(total, total.div_ceil(count).max(1), self.all_mut(), 1);
+        threads::for_each(parts.zip(&mut outcomes), |((range, buckets), outcome)| {
+            let mut region =
+                Region { first: range.start, buckets, total, overflow: Overflow::default() };
+            *outcome = fill(&mut region).then_some(region.overflow);
+        });
+        for outcome in outcomes {
+            let Some(Overflow { reach, left_over }) = outcome else { return false };
+            self.reach = self.reach.max(reach);
+            for (hash, row) in left_over {
+                if self.probe(hash, |other| are_equal(row, other)).is_some() {
+                    return false;
+                }
+                self.link(hash, row);
+            }
+        }
+        true
+    }
+}
+
+#[derive(Default)]
+struct Overflow {
+    reach: usize,
+    /// The few keys that passed the last bucket of their region.
+    left_over: Vec<(u64, Row)>,
 }
 
 /// Consecutive buckets that one thread fills.
 pub struct Region<'a> {
-    range: Range<usize>,
+    first: usize,
     buckets: &'a mut [Bucket],
     total: usize,
-    reach: usize,
-    /// The few keys that overflowed past the last bucket.
-    left_over: Vec<(u64, Row)>,
+    overflow: Overflow,
 }
 
 impl Region<'_> {
     #[inline]
     fn home(&self, hash: u64) -> usize {
-        home(hash, self.total).wrapping_sub(self.range.start)
+        home(hash, self.total).wrapping_sub(self.first)
     }
 
     #[inline]
@@ -256,8 +275,22 @@ impl Region<'_> {
         prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
+    /// Whether `is_wanted` accepts a row on the probe path of `hash`, within this region.
+    #[inline(always)]
+    pub fn holds(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> bool {
+        for bucket in &self.buckets[self.home(hash)..] {
+            if bucket.find(hash, &is_wanted).is_some() {
+                return true;
+            }
+            if !bucket.has_overflowed(hash) {
+                break;
+            }
+        }
+        false
+    }
+
     /// As [`Buckets::link`], for a hash that this region owns.
-    #[inline]
+    #[inline(always)]
     pub fn link(&mut self, hash: u64, row: Row) {
         let home = self.home(hash);
         let path = &mut self.buckets[home..];
@@ -265,9 +298,9 @@ impl Region<'_> {
             Some(0) => {}
             Some(distance) => {
                 path[..distance].iter_mut().for_each(|bucket| bucket.count_overflow(hash, 1));
-                self.reach = self.reach.max(distance);
+                self.overflow.reach = self.overflow.reach.max(distance);
             }
-            None => self.left_over.push((hash, row)),
+            None => self.overflow.left_over.push((hash, row)),
         }
     }
 }

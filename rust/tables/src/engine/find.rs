@@ -3,14 +3,19 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, Result, threads};
 
 use super::Engine;
-use super::buckets::Slot;
+use super::buckets::{OPEN, Slot};
 use super::forms::{KeyForm, with_form};
-use crate::cells::Cell;
+use super::lookahead::Lookahead;
 use crate::keys::{Keys, Probes};
+use crate::sieve::positions_where;
 use crate::{CHUNK, MISSING, Row};
+
+/// Rows of so many bytes in all are taken to be in the cache.
+const CACHED_BYTES: usize = 2 << 20;
 
 /// Gives the rows of any part of one batch, on any thread.
 pub struct Finder<'a> {
@@ -92,7 +97,14 @@ impl Engine {
             return rows.fill(MISSING);
         }
         let batch = probes.items.elements();
-        with_form!(self.spec, form => self.find_keys(form, &form.chunk(batch, chunk.clone()), rows));
+        with_form!(self.spec, form => {
+            let keys = form.chunk(batch, chunk.clone());
+            if self.rows.bytes.len() <= CACHED_BYTES {
+                self.find_cached(form, &keys, rows);
+            } else {
+                self.find_keys(form, &keys, rows);
+            }
+        });
         if probes.nulls.may_hold_any() {
             for (row, position) in rows.iter_mut().zip(chunk) {
                 *row = select_unpredictable(probes.nulls.at(position), MISSING, *row);
@@ -100,55 +112,44 @@ impl Engine {
         }
     }
 
-    /// Each pass starts the loads that the next one needs, so that many are in flight at once.
-    /// No pass branches on its data but the last, which takes the few keys that are still open.
+    /// Rows that are in the cache anyway are not worth the instructions of looking ahead.
     #[inline(never)]
-    fn find_keys<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
-        let mut hashes = [0; CHUNK];
-        self.warm_up(form, keys, &mut hashes, rows);
-
-        let (mut open, mut open_count) = ([0u16; CHUNK], 0);
-        for (index, (&key, row)) in keys.iter().zip(&mut *rows).enumerate() {
-            let nearest = self.rows.clamp(*row);
-            let is_hit = form.is_in(key, &self.rows, nearest) & (nearest == *row as usize);
-            open[open_count % CHUNK] = index as u16;
-            open_count += usize::from(!is_hit & (*row != MISSING));
-        }
-
-        let open = || open[..open_count].iter().map(|&index| usize::from(index));
-        open().for_each(|index| self.buckets.prefetch(hashes[index], 1));
-        open().for_each(|index| self.prefetch_candidates(hashes[index]));
-        for index in open() {
-            rows[index] =
-                self.probe(form, keys[index], hashes[index]).map_or(MISSING, |(_, row)| row);
+    fn find_cached<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
+        let mut hashes = [0; 32];
+        for (keys, rows) in keys.chunks(hashes.len()).zip(rows.chunks_mut(hashes.len())) {
+            for (hash, &key) in hashes.iter_mut().zip(keys) {
+                *hash = form.hash(key, &self.hasher);
+                self.buckets.prefetch(*hash, 0);
+            }
+            for ((row, &key), &hash) in rows.iter_mut().zip(keys).zip(&hashes) {
+                *row = self.probe(form, key, hash).map_or(MISSING, |(_, row)| row);
+            }
         }
     }
 
-    /// Hashes `keys`, and brings the home bucket and the likeliest row of each into the cache.
-    #[inline]
-    pub(super) fn warm_up<F: KeyForm>(
-        &self,
-        form: F,
-        keys: &[F::Key<'_>],
-        hashes: &mut [u64],
-        candidates: &mut [Row],
-    ) {
-        for (hash, &key) in hashes.iter_mut().zip(keys) {
-            *hash = form.hash(key, &self.hasher);
-            self.buckets.prefetch(*hash, 0);
-        }
-        if self.len == 0 {
-            return;
-        }
-        let candidates = &mut candidates[..keys.len()];
-        for (candidate, &hash) in candidates.iter_mut().zip(&*hashes) {
-            *candidate = self.buckets.first_candidate(hash);
-            self.rows.prefetch(self.rows.clamp(*candidate));
-        }
-        if !self.rows.spill.is_empty() {
-            for &candidate in &*candidates {
-                self.rows.spill.prefetch(Cell::read(self.rows.from(self.rows.clamp(candidate))));
+    /// Most keys are settled by their first candidate, with no branch. The few that are still
+    /// open, for a false tag or an overflow, are put off and then fetched together too.
+    #[inline(never)]
+    fn find_keys<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
+        let mut ahead = Lookahead::new();
+        for step in Lookahead::steps(keys.len()) {
+            let ready = ahead.advance(self, form, keys, step);
+            let candidates = keys[ready.clone()].iter().zip(&ahead.candidates[ready.clone()]);
+            for (row, (&key, &candidate)) in rows[ready].iter_mut().zip(candidates) {
+                let checked = self.rows.or_first(candidate);
+                let is_hit = form.is_in(key, &self.rows, checked) & (checked == candidate as usize);
+                *row = select_unpredictable(is_hit, candidate, candidate.max(OPEN));
             }
+        }
+
+        let mut open = ArrayVec::<u16, CHUNK>::new();
+        positions_where(rows, |row| row == OPEN).for_each(|index| open.push(index as u16));
+        let open =
+            || open.iter().map(|&index| (usize::from(index), ahead.hashes[usize::from(index)]));
+        open().for_each(|(_, hash)| self.buckets.prefetch(hash, 1));
+        open().for_each(|(_, hash)| self.prefetch_candidates(hash));
+        for (index, hash) in open() {
+            rows[index] = self.probe(form, keys[index], hash).map_or(MISSING, |(_, row)| row);
         }
     }
 
@@ -161,7 +162,7 @@ impl Engine {
     }
 
     /// Where `key` is. The row number is checked, as it may come from a damaged file.
-    #[inline]
+    #[inline(always)]
     pub(super) fn probe<F: KeyForm>(
         &self,
         form: F,

@@ -7,6 +7,7 @@ mod find;
 mod forms;
 mod hash;
 mod holes;
+mod lookahead;
 mod remove;
 mod resize;
 mod rows;

@@ -4,6 +4,7 @@ use ndtable_tensors::{Result, threads};
 
 use super::Engine;
 use super::forms::{KeyForm, with_form};
+use super::lookahead::Lookahead;
 use crate::cells::Cell;
 use crate::column::ColumnMut;
 use crate::keys::{Keys, Probes};
@@ -45,25 +46,31 @@ impl Engine {
         probes: &Probes,
         mut free: impl FnMut(&mut Self, usize),
     ) {
-        let mut hashes = [0; CHUNK];
+        let mut ahead = Lookahead::new();
         for chunk in threads::spans(0..probes.items.len, CHUNK) {
             let keys = form.chunk(probes.items.elements(), chunk.clone());
-            self.warm_up(form, &keys, &mut hashes, &mut [0; CHUNK]);
-            for ((&key, &hash), position) in keys.iter().zip(&hashes).zip(chunk) {
-                let Some((slot, row)) = self.probe(form, key, hash) else { continue };
-                if probes.nulls.at(position) {
-                    continue;
+            for step in Lookahead::steps(keys.len()) {
+                let ready = ahead.advance(self, form, &keys, step);
+                for index in ready.filter(|index| !probes.nulls.at(chunk.start + index)) {
+                    if let Some(row) = self.unlink_key(form, keys[index], ahead.hashes[index]) {
+                        free(self, row);
+                    }
                 }
-                self.buckets.unlink(hash, slot);
-                self.len -= 1;
-                if !self.rows.spill.is_empty() {
-                    self.rows.spill.release(Cell::read(self.rows.from(row as usize)));
-                }
-                free(self, row as usize);
             }
         }
         let (rows, layout) = (0..self.rows.len(), self.key_layout());
         self.rows.spill.tidy(ColumnMut { rows, layout, bytes: &mut self.rows.bytes }.cells());
+    }
+
+    #[inline]
+    fn unlink_key<F: KeyForm>(&mut self, form: F, key: F::Key<'_>, hash: u64) -> Option<usize> {
+        let (slot, row) = self.probe(form, key, hash)?;
+        self.buckets.unlink(hash, slot);
+        self.len -= 1;
+        if !self.rows.spill.is_empty() {
+            self.rows.spill.release(Cell::read(self.rows.from(row as usize)));
+        }
+        Some(row as usize)
     }
 
     /// Takes the key in `row` out of the index.

@@ -1,6 +1,10 @@
 //! The rows of a table: each a key, and beside it a payload that the engine does not read.
 
+use std::hint::select_unpredictable;
+
 use ndtable_tensors::{Buffer, Result, prefetch};
+
+use crate::Row;
 
 use crate::cells::Spill;
 
@@ -36,19 +40,26 @@ impl Rows {
         &mut self.bytes[row * self.stride..][..self.stride]
     }
 
-    /// The row that exists and is nearest to `row`, so that a pass need not branch.
+    /// `row` if it exists, or else the first, so that a pass need not branch.
     #[inline]
-    pub fn clamp(&self, row: crate::Row) -> usize {
-        (row as usize).min(self.len.saturating_sub(1))
+    pub fn or_first(&self, row: Row) -> usize {
+        select_unpredictable((row as usize) < self.len, row as usize, 0)
     }
 
     #[inline]
     pub fn prefetch(&self, row: usize) {
-        let start = self.bytes.as_ptr().wrapping_add(row * self.stride);
-        prefetch(start);
-        if !self.stride.is_power_of_two() {
-            prefetch(start.wrapping_add(self.stride - 1));
-        }
+        prefetch(self.bytes.as_ptr().wrapping_add(row * self.stride));
+    }
+
+    /// Whether a row can lie across two cache lines.
+    #[inline]
+    pub fn can_straddle(&self) -> bool {
+        !self.stride.is_power_of_two()
+    }
+
+    #[inline]
+    pub fn prefetch_end(&self, row: usize) {
+        prefetch(self.bytes.as_ptr().wrapping_add((row + 1) * self.stride - 1));
     }
 
     /// Appends `count` rows of zeros.

@@ -1,0 +1,28 @@
+//! Picking out positions by a test that no branch predictor could guess.
+
+use wide::u8x16;
+
+/// The positions of the `items` that pass `test`, which is asked for 64 at a time and never
+/// branched on.
+#[inline(always)]
+pub fn positions_where<T: Copy>(
+    items: &[T],
+    test: impl Fn(T) -> bool,
+) -> impl Iterator<Item = usize> {
+    items.chunks(64).enumerate().flat_map(move |(index, items)| {
+        let mut flags = [0; 64];
+        flags.iter_mut().zip(items).for_each(|(flag, &item)| *flag = 0xff * u8::from(test(item)));
+        let masks = flags.as_chunks().0.iter().map(|&flags| u8x16::from_array(flags).to_bitmask());
+        set_bits(masks.rfold(0, |bits, mask| bits << 16 | u64::from(mask)))
+            .map(move |bit| 64 * index + bit)
+    })
+}
+
+#[inline(always)]
+pub fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
