@@ -21,7 +21,7 @@ __all__ = [
     "Strings",
     "Table",
     "__version__",
-    "borrow_records",
+    "decode_bytes_in_place",
     "decode_raw",
     "first_uses",
     "from_bytes",
@@ -140,7 +140,9 @@ def read_objects(
     simplify: Callable[[Any], Any],
 ) -> tuple[_Flat, str, list[int], _Flags | None, int | None]: ...
 def leaf_types(object: object, simplify: Callable[[Any], Any]) -> list[type]: ...
-def borrow_records(source: object) -> Strings | None: ...
+def decode_bytes_in_place(
+    records: list[Any], dtype: str, little_endian: bool, fixed_length: int | None
+) -> _Array | None: ...
 def read_string_array(array: _Array) -> tuple[Strings, _Flags | None]: ...
 def first_uses(
     codes: _Integers, nulls: _Flags | None, entries: int

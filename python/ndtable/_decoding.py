@@ -34,6 +34,9 @@ def decode_raw(
         raise DTypeError(f"decode_raw gives numbers, not {dtype}")
     if fixed_length is not None:
         fixed_length = _arguments.size("fixed_length", fixed_length, 1)
+    options = dtype, bool(little_endian), fixed_length
+    if isinstance(data, list) and (done := _core.decode_bytes_in_place(data, *options)) is not None:
+        return done
     records: Array | _core.Strings
     shape: _arguments.Shape
     if isinstance(data, _BUFFERS):
@@ -41,12 +44,10 @@ def decode_raw(
     elif isinstance(data, np.ndarray) and data.dtype.kind == "S":
         _refuse_masked(data)
         records, shape = arrays.contiguous(data).view(np.uint8), data.shape
-    elif borrowed := _core.borrow_records(data):
-        records, shape = borrowed, (len(borrowed),)
     else:
         tensor = _rules.strings(data, "Record").decoded()
         records, shape = tensor.strings, tensor.shape
-    return _core.decode_raw(records, shape, dtype, bool(little_endian), fixed_length)
+    return _core.decode_raw(records, shape, *options)
 
 
 @reports_memory

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
+from .. import _arguments, _dtypes
 from .._errors import reports_memory
 from .._packed import PackedStrings
 from .._tensor import Role, Tensor, TensorLike
@@ -33,6 +33,9 @@ def unwrap(source: Any) -> Any:
     if isinstance(source, bytearray | memoryview):
         return bytes(source)
     if isinstance(source, range):
+        _arguments.size(
+            "The length of a range", max(0, (source.stop - source.start) // source.step)
+        )
         return list(source)
     return frameworks.unwrap(columns.unwrap(source))
 

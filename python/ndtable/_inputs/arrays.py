@@ -10,6 +10,8 @@ import numpy as np
 from .. import _core, _dtypes
 from .._tensor import Array, Flags, Tensor
 
+_MAX_RANK = 64
+
 
 def read(array: Array) -> Tensor:
     dtype, mask = _dtypes.name_of(array.dtype), mask_of(array)
@@ -33,7 +35,7 @@ def read_rows(rows: Sequence[Any]) -> Tensor | None:
     if set(map(type, rows)) != {np.ndarray}:
         return None
     layouts = set(map(operator.attrgetter("dtype", "shape"), rows))
-    return read(np.stack(list(rows))) if len(layouts) == 1 else None
+    return read(np.stack(list(rows))) if len(layouts) == 1 and rows[0].ndim < _MAX_RANK else None
 
 
 def contiguous(array: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A table spread over a Ray cluster. Using it needs the extra: `pip install "ndtable[ray]"`.
+"""A table spread over a Ray cluster. Using it needs the extra `ray`.
 
 Each shard is a Ray actor that holds a `HashTable`:
 

@@ -116,7 +116,8 @@ def _running_ray() -> Any:
         if error.name != "ray":
             raise
         raise ModuleNotFoundError(
-            'ShardedTable needs Ray. Install the extra: pip install "ndtable[ray]"', name="ray"
+            "ShardedTable needs Ray, the extra ndtable[ray]. Install it with: pip install ray",
+            name="ray",
         ) from None
     if not ray.is_initialized():
         raise FailedPreconditionError(

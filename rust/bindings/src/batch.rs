@@ -95,7 +95,7 @@ impl<'a> Tensor<'a> {
         let (storage, shape) = if let Some(array) = arrays::exact(object) {
             (
                 Storage::Borrowed(Elements::Numbers(arrays::numbers(array, dtype)?)),
-                Shape::from_slice(array.shape()),
+                array.shape().iter().copied().collect(),
             )
         } else if let Ok(batch) = object.cast_exact::<Batch>() {
             return batch.get().tensor(object.py(), dtype);

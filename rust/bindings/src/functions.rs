@@ -7,12 +7,13 @@ use ndtable_tensors::{
 };
 use numpy::PyUntypedArrayMethods;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyList};
 
 use crate::arrays::{self, Array, Output};
 use crate::batch::Batch;
 use crate::errors::Result;
-use crate::locks::{Effort, compute};
+use crate::locks::{Effort, attached, compute};
+use crate::objects::Sequence;
 use crate::results::{self, Object, or_scalar};
 use crate::strings::PyStrings;
 
@@ -125,15 +126,29 @@ pub fn decode_raw<'py>(
             &rows
         }
     };
-    let width =
-        compute(py, Effort::of(len, 0), || raw::record_width(records, dtype, fixed_length))?;
+    let size = fixed_length.map_or(records.byte_len(), |length| length.saturating_mul(len));
+    let decode = || raw::decode(records, dtype, little_endian, fixed_length);
+    let (width, decoded) = compute(py, Effort::of(len, size), decode)?;
     shape.push(width / dtype.size());
-    let mut result = Output::new(py, dtype, &shape)?;
-    let out = result.elements();
-    compute(py, Effort::of(len, out.len()), || {
-        raw::decode(records, dtype, little_endian, width, out)
-    });
-    Ok(result.into_array())
+    arrays::adopt(py, decoded, dtype, &shape)
+}
+
+/// As [`decode_raw`] for a list of nothing but `bytes`, and `None` for any other.
+#[pyfunction]
+pub fn decode_bytes_in_place<'py>(
+    records: &Bound<'py, PyList>,
+    dtype: &str,
+    little_endian: bool,
+    fixed_length: Option<usize>,
+) -> Result<Option<Array<'py>>> {
+    let (py, dtype, len): (_, DType, _) = (records.py(), dtype.parse()?, records.len());
+    let decode = |records: Vec<&[u8]>| {
+        attached(|| raw::decode(&records, dtype, little_endian, fixed_length))
+    };
+    let decoded = Sequence::List(records.clone()).with_bytes(py, decode).flatten().transpose()?;
+    decoded
+        .map(|(width, bytes)| arrays::adopt(py, bytes, dtype, &[len, width / dtype.size()]))
+        .transpose()
 }
 
 #[pyfunction]

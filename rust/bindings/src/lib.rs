@@ -30,11 +30,11 @@ mod _core {
         errors::set_error_types,
         files::{from_bytes, load, read_text_file},
         functions::{
-            decode_raw, first_uses, get_num_threads, hash_bucket, list_diff, parse_tensor,
-            serialize_tensor, set_num_threads, string_join,
+            decode_bytes_in_place, decode_raw, first_uses, get_num_threads, hash_bucket, list_diff,
+            parse_tensor, serialize_tensor, set_num_threads, string_join,
         },
         objects::{leaf_types, read_objects},
-        strings::{PyStrings, borrow_records, read_string_array},
+        strings::{PyStrings, read_string_array},
         table::PyTable,
     };
 

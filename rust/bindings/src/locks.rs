@@ -33,6 +33,11 @@ pub fn compute<R: Send>(py: Python, effort: Effort, work: impl FnOnce() -> R + S
     detached(py, work)
 }
 
+/// Runs `work` without ever giving up the GIL, unless a fork is under way.
+pub fn attached<R>(work: impl FnOnce() -> R) -> Option<R> {
+    gate().try_read().ok().map(|_gate| work())
+}
+
 fn detached<R: Send>(py: Python, work: impl FnOnce() -> R + Send) -> R {
     py.detach(|| {
         let _gate = gate().read();

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use ndtable_tensors::{
-    Buffer, DType, Elements, OffsetStrings, OwnedElements, PackedStrings, Spec, Str, Strings, bail,
+    Buffer, DType, Elements, OffsetStrings, OwnedElements, PackedStrings, Spec, Strings, bail,
 };
 use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
+
 use pyo3::types::{PyBytes, PyCapsule};
 
 use crate::arrays::{self, Array};
 use crate::errors::Result;
 use crate::locks::{Effort, compute};
-use crate::objects::Sequence;
+
 use crate::results::{self, Object};
 use crate::{arrow, string_dtype};
 
@@ -119,43 +119,6 @@ impl PyStrings {
     ) -> Result<(Bound<'py, PyCapsule>, Bound<'py, PyCapsule>)> {
         arrow::export(py, self.to_packed()?, dtype.parse()?)
     }
-}
-
-/// Python's own `bytes` objects, read in place. For long ones that beats packing them first.
-struct Records {
-    records: Vec<PyBackedBytes>,
-    byte_len: usize,
-}
-
-impl Strings for Records {
-    fn len(&self) -> usize {
-        self.records.len()
-    }
-
-    fn byte_len(&self) -> usize {
-        self.byte_len
-    }
-
-    fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]) {
-        run.iter_mut()
-            .zip(&self.records[start..])
-            .for_each(|(string, record)| *string = record[..].into());
-    }
-}
-
-/// The items of `source`, if it is a flat sequence of nothing but `bytes`.
-#[pyfunction]
-pub fn borrow_records(source: &Object) -> Option<PyStrings> {
-    let (sequence, mut records, mut byte_len) = (Sequence::of(source)?, Vec::new(), 0);
-    records.try_reserve_exact(sequence.len()).ok()?;
-    let borrow = |item: &Object| -> PyResult<()> {
-        let bytes = item.cast_exact::<PyBytes>()?;
-        byte_len += bytes.as_bytes().len();
-        records.push(bytes.clone().into());
-        Ok(())
-    };
-    sequence.for_each(source.py(), sequence.len(), borrow).ok()?;
-    Some(PyStrings::foreign(Records { records, byte_len }))
 }
 
 /// The strings of a C-contiguous, native `U`, `S` or `StringDType` array, and where it has none:

@@ -170,7 +170,7 @@ impl Spill {
 pub struct Items<'a> {
     pub len: usize,
     plain: Elements<'a>,
-    framed: Option<PackedStrings>,
+    framed: Option<Box<PackedStrings>>,
 }
 
 /// A length byte that says that the real length follows, in four bytes.
@@ -180,13 +180,14 @@ impl<'a> Items<'a> {
     #[inline]
     pub fn new(spec: &Spec, len: usize, plain: Elements<'a>) -> Result<Self> {
         let needs_frames = spec.dtype().is_string() && spec.count() != 1;
-        let framed = needs_frames.then(|| frame(plain, len, spec.count())).transpose()?;
+        let framed =
+            needs_frames.then(|| frame(plain, len, spec.count()).map(Box::new)).transpose()?;
         Ok(Self { len, plain, framed })
     }
 
     #[inline]
     pub fn elements(&self) -> Elements<'_> {
-        self.framed.as_ref().map_or(self.plain, |framed| Elements::Strings(framed))
+        self.framed.as_deref().map_or(self.plain, |framed| Elements::Strings(framed))
     }
 }
 

@@ -24,7 +24,12 @@ macro_rules! with_width {
     };
     ($width:ident => $body:expr; $($common:literal),+) => {
         match $width {
-            $($common => { let $width: usize = $common; $body })+
+            $($common => {
+                // An item, unlike a variable, stays constant inside closures.
+                #[allow(non_upper_case_globals)]
+                const $width: usize = $common;
+                $body
+            })+
             _ => $body,
         }
     };
@@ -97,7 +102,7 @@ impl<'a> Column<'a> {
         }
         let width = self.layout.width;
         let mut taken = Buffer::zeroed(len.saturating_mul(width))?;
-        let tasks = threads::tasks(len, threads::task_len(width), &mut taken, width);
+        let tasks = threads::tasks(len, &mut taken, width);
         threads::for_each(tasks, |(span, out)| self.copy(span.map(&row_at), out));
         Ok(OwnedElements::Numbers(taken))
     }
@@ -127,24 +132,28 @@ impl<'a> Column<'a> {
         default_stride: usize,
         out: &mut [u8],
     ) {
-        let last = self.len.saturating_sub(1);
-        let fetch = |&row: &Row| self.layout.prefetch(self.bytes, last.min(row as usize), width);
-        if FETCH {
-            rows.iter().take(ROWS_AHEAD).for_each(fetch);
-        }
-        for (index, (&row, out)) in rows.iter().zip(out.chunks_exact_mut(width.max(1))).enumerate()
-        {
+        let len = self.len as Row;
+        if len > 0 {
+            // A miss copies the first row for now, so that this loop need not branch.
+            let or_first = |row: Row| select_unpredictable(row < len, row, 0) as usize;
+            let fetch = |&row: &Row| self.layout.prefetch(self.bytes, or_first(row), width);
             if FETCH {
-                rows.get(index + ROWS_AHEAD).map(fetch);
+                rows.iter().take(ROWS_AHEAD).for_each(fetch);
             }
-            let is_stored = (row as usize) < self.len;
-            let (bytes, start) = select_unpredictable(
-                is_stored,
-                (self.bytes, self.layout.start(row as usize)),
-                (defaults, index * default_stride),
-            );
-            out.copy_from_slice(&bytes[start..start + width]);
+            for (index, (&row, out)) in
+                rows.iter().zip(out.chunks_exact_mut(width.max(1))).enumerate()
+            {
+                if FETCH {
+                    rows.get(index + ROWS_AHEAD).map(fetch);
+                }
+                let start = self.layout.start(or_first(row));
+                out.copy_from_slice(&self.bytes[start..start + width]);
+            }
         }
+        positions_where(rows, |row| row >= len).for_each(|index| {
+            out[index * width..][..width]
+                .copy_from_slice(&defaults[index * default_stride..][..width]);
+        });
     }
 }
 
@@ -185,23 +194,24 @@ impl ColumnMut<'_> {
     /// Fills the cells of `rows` from `source`, whose cells lie `source_stride` apart.
     pub fn fill(&mut self, rows: Range<usize>, source: &[u8], source_stride: usize) {
         let (first, width) = (rows.start, self.layout.width);
-        threads::for_each(self.split(rows, threads::task_len(width)), |mut part| {
-            with_width!(width => {
-                for row in part.rows.clone() {
-                    let value = &source[(row - first) * source_stride..][..width];
-                    part.cell(row)[..width].copy_from_slice(value);
-                }
-            });
-        });
+        threads::for_each(
+            self.split(rows.clone(), threads::task_len(rows.len(), width)),
+            |mut part| {
+                with_width!(width => {
+                    for row in part.rows.clone() {
+                        let value = &source[(row - first) * source_stride..][..width];
+                        part.cell(row)[..width].copy_from_slice(value);
+                    }
+                });
+            },
+        );
     }
 
     /// Calls `update(cell, position)` for the row at each position of `rows`.
     ///
     /// Threads divide the table, not the batch, so each row sees its updates in batch order.
     pub fn scatter(&mut self, rows: &[Row], update: impl Fn(&mut [u8], usize) + Sync) {
-        // Each thread reads all of `rows`, so many would gain nothing.
-        let threads =
-            (rows.len() / threads::task_len(self.layout.width)).clamp(1, threads::count().min(8));
+        let threads = threads::scanners(rows.len(), self.layout.width);
         let step = self.rows.len().div_ceil(threads).max(1);
         threads::for_each(self.split(self.rows.clone(), step), |mut part| {
             part.update_own(rows, &update)

@@ -29,18 +29,16 @@ pub fn list_diff(dtype: DType, x: Keys, y: Keys, position_dtype: DType) -> Resul
         bail!(InvalidArgument, "The index {last} does not fit out_idx={position_dtype}");
     }
     let position_width = position_dtype.size();
-    let positions = with_width!(position_width => select(&is_kept, position_width, move |position, out| {
-        out.copy_from_slice(&position.to_le_bytes()[..position_width]);
+    let positions = with_width!(position_width => select(&is_kept, position_width, |position, out| {
+        out[..position_width].copy_from_slice(&position.to_le_bytes()[..position_width]);
     }); 4, 8)?;
     let len = positions.len() / position_width;
     let kept = match x.elements {
         Elements::Numbers(bytes) => {
             let width = dtype.size();
-            OwnedElements::Numbers(
-                with_width!(width => select(&is_kept, width, move |position, out| {
-                out.copy_from_slice(&bytes[position * width..][..width]);
-            }); 1, 2, 4, 8)?,
-            )
+            OwnedElements::Numbers(with_width!(width => select(&is_kept, width, |position, out| {
+                out[..width].copy_from_slice(&bytes[position * width..][..width]);
+            }); 1, 2, 4, 8)?)
         }
         Elements::Strings(strings) => {
             let kept = || strings.iter().zip(is_kept.iter()).filter(|(_, kept)| **kept == 1);
@@ -87,12 +85,16 @@ fn select(
     width: usize,
     write: impl Fn(usize, &mut [u8]) + Sync,
 ) -> Result<Buffer<u8>> {
-    let count = |flags: &[u8]| flags.iter().map(|&kept| usize::from(kept)).sum::<usize>();
+    // Sums that fit in a byte are made 16 at a time.
+    let count = |flags: &[u8]| {
+        flags.chunks(128).map(|run| usize::from(run.iter().sum::<u8>())).sum::<usize>()
+    };
     let mut selected = Buffer::zeroed(count(is_kept) * width)?;
     let mut unclaimed = &mut selected[..];
-    let tasks = threads::spans(0..is_kept.len(), 32 * threads::task_len(width)).map(|span| {
-        (threads::split_off(&mut unclaimed, count(&is_kept[span.clone()]) * width), span)
-    });
+    let tasks =
+        threads::spans(0..is_kept.len(), threads::task_len(is_kept.len(), width)).map(|span| {
+            (threads::split_off(&mut unclaimed, count(&is_kept[span.clone()]) * width), span)
+        });
     threads::for_each(tasks, |(out, span)| {
         let mut slots = out.chunks_exact_mut(width);
         positions_where(&is_kept[span.clone()], |kept| kept == 1).for_each(|index| {

@@ -18,30 +18,25 @@ pub struct Split {
 /// Divides `keys`, which have no codes, among `count` shards.
 pub fn split(spec: &Spec, keys: Keys, count: u32) -> Result<Split> {
     let mut shards = Buffer::<u32>::zeroed(keys.len)?;
-    threads::for_each(
-        threads::tasks(keys.len, threads::task_len(0), &mut shards, 1),
-        |(span, shards)| {
-            let shard_of = |hash: u64| ((u128::from(hash) * u128::from(count)) >> 64) as u32;
-            match keys.elements {
-                Elements::Numbers(bytes) => {
-                    let width = spec.width();
-                    with_width!(width => for (shard, key) in shards.iter_mut().zip(bytes[span.start * width..].chunks_exact(width)) {
-                        *shard = shard_of(xxh3_64(key));
-                    });
-                }
-                Elements::Strings(strings) => {
-                    let mut parts =
-                        strings.range(span.start * spec.count()..span.end * spec.count());
-                    for shard in shards {
-                        let key = parts.by_ref().take(spec.count());
-                        *shard = shard_of(
-                            key.fold(0, |seed, part| xxh3_64_with_seed(part.bytes(), seed)),
-                        );
-                    }
+    threads::for_each(threads::tasks(keys.len, &mut shards, 1), |(span, shards)| {
+        let shard_of = |hash: u64| ((u128::from(hash) * u128::from(count)) >> 64) as u32;
+        match keys.elements {
+            Elements::Numbers(bytes) => {
+                let width = spec.width();
+                with_width!(width => for (shard, key) in shards.iter_mut().zip(bytes[span.start * width..].chunks_exact(width)) {
+                    *shard = shard_of(xxh3_64(key));
+                });
+            }
+            Elements::Strings(strings) => {
+                let mut parts = strings.range(span.start * spec.count()..span.end * spec.count());
+                for shard in shards {
+                    let key = parts.by_ref().take(spec.count());
+                    *shard =
+                        shard_of(key.fold(0, |seed, part| xxh3_64_with_seed(part.bytes(), seed)));
                 }
             }
-        },
-    );
+        }
+    });
 
     let routed = || shards.iter().enumerate().filter(|&(position, _)| !keys.nulls.at(position));
     let mut cursors = Buffer::<i64>::zeroed(count as usize)?;

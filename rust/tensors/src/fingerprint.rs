@@ -9,7 +9,7 @@ fn bucket(bytes: &[u8], buckets: NonZeroU64) -> i64 {
 }
 
 pub fn bucket_strings(strings: &dyn Strings, buckets: NonZeroU64, out: &mut [i64]) {
-    threads::for_each(threads::tasks(out.len(), threads::task_len(8), out, 1), |(span, out)| {
+    threads::for_each(threads::tasks(out.len(), out, 1), |(span, out)| {
         for (slot, string) in out.iter_mut().zip(strings.range(span)) {
             *slot = bucket(string.bytes(), buckets);
         }
@@ -18,7 +18,7 @@ pub fn bucket_strings(strings: &dyn Strings, buckets: NonZeroU64, out: &mut [i64
 
 /// Integers are hashed as their decimal text.
 pub fn bucket_integers(integers: &[i64], buckets: NonZeroU64, out: &mut [i64]) {
-    threads::for_each(threads::tasks(out.len(), threads::task_len(8), out, 1), |(span, out)| {
+    threads::for_each(threads::tasks(out.len(), out, 1), |(span, out)| {
         let mut text = itoa::Buffer::new();
         for (slot, &integer) in out.iter_mut().zip(&integers[span]) {
             *slot = bucket(text.format(integer).as_bytes(), buckets);

@@ -34,7 +34,7 @@ pub fn join(inputs: &[Input], len: usize, separator: &[u8], null: &[u8]) -> Resu
     let padded_separator = [separator, &[0; BLOCK]].concat();
     let separator = Str::within(&padded_separator, 0, separator.len());
     let joiner = Joiner { inputs, separator, null: null.into() };
-    let step = threads::task_len(0);
+    let step = threads::task_len(len, 0);
 
     let mut offsets = Buffer::zeroed(len + 1)?;
     let mut sizes = Buffer::<usize>::zeroed(len.div_ceil(step))?;
@@ -49,7 +49,7 @@ pub fn join(inputs: &[Input], len: usize, separator: &[u8], null: &[u8]) -> Resu
         claimed += size;
         (claimed - size, threads::split_off(&mut unclaimed, size))
     });
-    let tasks = threads::tasks(len, step, &mut offsets[1..], 1).zip(parts);
+    let tasks = threads::parts(len, step, &mut offsets[1..], 1).zip(parts);
     threads::for_each(tasks, |((rows, ends), (base, out))| joiner.write(rows, base, out, ends));
     Ok(PackedStrings::from_parts(offsets, bytes))
 }
@@ -101,7 +101,13 @@ impl Joiner<'_> {
 fn put(out: &mut [u8], at: usize, string: Str) -> usize {
     match (string.block::<BLOCK>(), out[at..].first_chunk_mut()) {
         (Some(block), Some(target)) => *target = *block,
-        _ => out[at..][..string.len()].copy_from_slice(string.bytes()),
+        _ => put_exactly(&mut out[at..], string),
     }
     at + string.len()
+}
+
+/// Not inlined, or the compiler merges both copies into one call with a varying length.
+#[inline(never)]
+fn put_exactly(out: &mut [u8], string: Str) {
+    out[..string.len()].copy_from_slice(string.bytes());
 }

@@ -1,13 +1,9 @@
 //! Numbers from raw bytes.
 
-use crate::{DType, Result, Strings, bail, threads};
+use crate::{Buffer, DType, Result, Strings, bail, threads};
 
 /// The bytes that each record will give: `fixed_length`, or else the length that they all share.
-pub fn record_width(
-    records: &dyn Strings,
-    dtype: DType,
-    fixed_length: Option<usize>,
-) -> Result<usize> {
+fn record_width(records: &dyn Strings, dtype: DType, fixed_length: Option<usize>) -> Result<usize> {
     let mut lengths = records.iter().map(|record| record.len());
     let width = fixed_length.or_else(|| lengths.next()).unwrap_or(0);
     if fixed_length.is_none()
@@ -29,31 +25,26 @@ pub fn record_width(
     Ok(width)
 }
 
-/// Fills `out` with the records, each cut or zero-padded to `width` bytes.
+/// The bytes of each record, and all the records end to end, cut or zero-padded to so many.
 pub fn decode(
     records: &dyn Strings,
     dtype: DType,
     little_endian: bool,
-    width: usize,
-    out: &mut [u8],
-) {
-    if width == 0 {
-        return;
-    }
-    let tasks = threads::tasks(records.len(), threads::task_len(width), out, width);
-    threads::for_each(tasks, |(span, out)| {
-        for (target, record) in out.chunks_exact_mut(width).zip(records.range(span)) {
-            let (data, padding) = target.split_at_mut(record.len().min(width));
-            data.copy_from_slice(&record.bytes()[..data.len()]);
-            if !padding.is_empty() {
-                padding.fill(0);
-            }
+    fixed_length: Option<usize>,
+) -> Result<(usize, Buffer<u8>)> {
+    let width = record_width(records, dtype, fixed_length)?;
+    let mut decoded = Buffer::zeroed(records.len().saturating_mul(width))?;
+    threads::for_each(threads::tasks(records.len(), &mut decoded, width), |(span, out)| {
+        for (target, record) in out.chunks_exact_mut(width.max(1)).zip(records.range(span)) {
+            let len = record.len().min(width);
+            target[..len].copy_from_slice(&record.bytes()[..len]);
         }
         if !little_endian {
             swap_byte_order(dtype, out);
         }
         normalize_bools(dtype, out);
     });
+    Ok((width, decoded))
 }
 
 /// Makes every true byte of a bool tensor 1, as NumPy's operations assume.

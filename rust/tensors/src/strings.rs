@@ -157,7 +157,14 @@ impl<const N: usize> Strings for OffsetStrings<'_, N> {
     }
 
     fn is_surely_text(&self) -> bool {
-        self.bytes.get(self.span()).is_some_and(<[u8]>::is_ascii)
+        let span = self.span();
+        let Some(bytes) = self.bytes.get(span.clone()) else { return false };
+        let is_cut_well = |text: &str| {
+            self.offsets
+                .iter()
+                .all(|offset| text.is_char_boundary(Self::decode(offset).wrapping_sub(span.start)))
+        };
+        bytes.is_ascii() || str::from_utf8(bytes).is_ok_and(is_cut_well)
     }
 }
 
@@ -191,6 +198,20 @@ impl Strings for FixedStrings<'_> {
 
     fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]) {
         self.fill(start, run);
+    }
+}
+
+impl Strings for Vec<&[u8]> {
+    fn len(&self) -> usize {
+        self[..].len()
+    }
+
+    fn byte_len(&self) -> usize {
+        self.iter().map(|bytes| bytes.len()).sum()
+    }
+
+    fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]) {
+        run.iter_mut().zip(&self[start..]).for_each(|(string, &bytes)| *string = bytes.into());
     }
 }
 
@@ -283,6 +304,6 @@ impl Strings for PackedStrings {
     }
 
     fn is_surely_text(&self) -> bool {
-        self.bytes.is_ascii()
+        self.layout().is_surely_text()
     }
 }

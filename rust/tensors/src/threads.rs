@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
-/// The items of one task: enough work to pay for waking a thread.
-const TASK_ITEMS: usize = 8192;
-const TASK_BYTES: usize = 2 << 20;
+/// The least work that pays for waking a thread, in items or in bytes.
+const MIN_TASK_ITEMS: usize = 8192;
+const MIN_TASK_BYTES: usize = 2 << 20;
 
 /// Zero until it is set or first needed.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -69,10 +69,28 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// How many items of `width` bytes make one task.
+/// How many items of `width` bytes are worth a thread.
 #[inline]
-pub fn task_len(width: usize) -> usize {
-    if width <= TASK_BYTES / TASK_ITEMS { TASK_ITEMS } else { TASK_BYTES.div_ceil(width) }
+fn grain(width: usize) -> usize {
+    if width <= MIN_TASK_BYTES / MIN_TASK_ITEMS {
+        MIN_TASK_ITEMS
+    } else {
+        MIN_TASK_BYTES.div_ceil(width)
+    }
+}
+
+/// How many of `len` items, of `width` bytes each, make one task.
+///
+/// There are enough tasks to even out the threads, and no more: two threads that write to the
+/// same new huge page would both wait while it is cleared.
+#[inline]
+pub fn task_len(len: usize, width: usize) -> usize {
+    if len <= grain(width) { grain(width) } else { grain(width).max(len / (8 * count())) }
+}
+
+/// How many threads to use where each has to scan all `len` items to find its own.
+pub fn scanners(len: usize, width: usize) -> usize {
+    (len / grain(width)).clamp(1, count().min(8))
 }
 
 /// `range` in consecutive parts of at most `step`.
@@ -85,6 +103,16 @@ pub fn spans(range: Range<usize>, step: usize) -> impl ExactSizeIterator<Item = 
 /// `0..len` as tasks, each with its part of `out`, which holds `width` elements for each item.
 #[inline]
 pub fn tasks<T>(
+    len: usize,
+    out: &mut [T],
+    width: usize,
+) -> impl ExactSizeIterator<Item = (Range<usize>, &mut [T])> {
+    parts(len, task_len(len, width * size_of::<T>()), out, width)
+}
+
+/// As [`tasks`], in parts of `step` items.
+#[inline]
+pub fn parts<T>(
     len: usize,
     step: usize,
     mut out: &mut [T],

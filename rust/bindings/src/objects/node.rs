@@ -175,6 +175,25 @@ impl<'py> Sequence<'py> {
         Ok(())
     }
 
+    /// Runs `work` on the items where they lie, if all are `bytes`. It must keep the GIL, and
+    /// call no Python: taking a reference to each item would cost as much as copying it.
+    pub fn with_bytes<R>(
+        &self,
+        py: Python<'py>,
+        work: impl FnOnce(Vec<&[u8]>) -> R + Send,
+    ) -> Option<R> {
+        let mut items = Vec::new();
+        items.try_reserve_exact(self.len()).ok()?;
+        let borrow = |item: &Object| -> PyResult<()> {
+            let bytes = std::ptr::from_ref(item.cast_exact::<PyBytes>()?.as_bytes());
+            // SAFETY: the sequence keeps its items alive until Python code runs, after `work`.
+            items.push(unsafe { &*bytes });
+            Ok(())
+        };
+        self.for_each(py, self.len(), borrow).ok()?;
+        Some(work(items))
+    }
+
     /// A borrowed reference, or null if the sequence has shrunk.
     #[inline(always)]
     fn item(&self, index: usize) -> *mut ffi::PyObject {

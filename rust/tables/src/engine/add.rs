@@ -14,8 +14,8 @@ use crate::keys::{Keys, Probes};
 use crate::sieve::positions_where;
 use crate::{CHUNK, MISSING, Row};
 
-/// The keys that threads look for together, before one thread adds those that are missing.
-const BLOCK: usize = 1 << 16;
+/// The fewest keys that threads look for together, before one adds those that are missing.
+const MIN_BLOCK: usize = 1 << 16;
 
 /// What [`Engine::add`] did.
 pub struct Placement {
@@ -106,7 +106,7 @@ impl Engine {
         let may_all_differ = self.presize(probes)? == probes.items.len;
         if may_all_differ && self.build_if_distinct(probes)? {
             threads::for_each(
-                threads::tasks(probes.items.len, BLOCK, &mut placement.rows, 1),
+                threads::tasks(probes.items.len, &mut placement.rows, 1),
                 |(span, rows)| {
                     rows.iter_mut().zip(span).for_each(|(row, position)| *row = position as Row);
                 },
@@ -117,8 +117,8 @@ impl Engine {
     }
 
     fn place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
-        let mut mostly_known = true;
-        for (block, rows) in threads::tasks(probes.items.len, BLOCK, &mut placement.rows, 1) {
+        let (len, mut mostly_known) = (probes.items.len, true);
+        for (block, rows) in threads::parts(len, MIN_BLOCK.max(len / 32), &mut placement.rows, 1) {
             if mostly_known {
                 self.find_all(probes, block.start, rows);
             } else {

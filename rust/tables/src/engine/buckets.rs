@@ -224,7 +224,7 @@ impl Buckets {
         let total = self.count();
         let mut outcomes: Vec<Option<Overflow>> =
             (0..count).map(|_| Some(Overflow::default())).collect();
-        let parts = threads::tasks(total, total.div_ceil(count).max(1), self.all_mut(), 1);
+        let parts = threads::parts(total, total.div_ceil(count).max(1), self.all_mut(), 1);
         threads::for_each(parts.zip(&mut outcomes), |((range, buckets), outcome)| {
             let mut region =
                 Region { first: range.start, buckets, total, overflow: Overflow::default() };

@@ -19,7 +19,7 @@ pub fn estimate<F: KeyForm>(form: F, keys: &Items) -> usize {
     // With a fixed seed, the same calls always lead to the same `nbytes`.
     let hasher = Hasher::new(0);
     let registers = [const { AtomicU8::new(0) }; REGISTERS];
-    threads::for_each(threads::spans(0..keys.len, 8 * threads::task_len(0)), |span| {
+    threads::for_each(threads::spans(0..keys.len, threads::task_len(keys.len, 0)), |span| {
         for chunk in threads::spans(span, CHUNK) {
             for &key in form.chunk(keys.elements(), chunk).iter() {
                 let hash = form.hash(key, &hasher);

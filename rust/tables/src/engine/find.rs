@@ -22,7 +22,7 @@ pub struct Finder<'a> {
     engine: &'a Engine,
     probes: Probes<'a>,
     /// The codes of a dictionary column, and the row of each entry.
-    dictionary: Option<(&'a [u32], Buffer<Row>)>,
+    dictionary: Option<(&'a [u32], Box<Buffer<Row>>)>,
 }
 
 impl Finder<'_> {
@@ -47,15 +47,12 @@ impl Finder<'_> {
     /// Sets each element of `out` to `convert` of the row of its key.
     #[inline]
     pub fn map_into<T: Send>(&self, out: &mut [T], convert: impl Fn(Row) -> T + Sync) {
-        threads::for_each(
-            threads::tasks(out.len(), threads::task_len(0), out, 1),
-            |(span, mut out)| {
-                self.for_each_chunk(span, |_, rows| {
-                    let out = threads::split_off(&mut out, rows.len());
-                    out.iter_mut().zip(rows).for_each(|(out, &row)| *out = convert(row));
-                });
-            },
-        );
+        threads::for_each(threads::tasks(out.len(), out, 1), |(span, mut out)| {
+            self.for_each_chunk(span, |_, rows| {
+                let out = threads::split_off(&mut out, rows.len());
+                out.iter_mut().zip(rows).for_each(|(out, &row)| *out = convert(row));
+            });
+        });
     }
 }
 
@@ -73,23 +70,20 @@ impl Engine {
         if let Some(codes) = keys.codes {
             let mut entry_rows = Buffer::zeroed(finder.probes.items.len)?;
             self.find_all(&finder.probes, 0, &mut entry_rows);
-            finder.dictionary = Some((codes, entry_rows));
+            finder.dictionary = Some((codes, Box::new(entry_rows)));
         }
         Ok(finder)
     }
 
     /// Fills `rows` for the keys from position `first` on, on all threads.
     pub(super) fn find_all(&self, probes: &Probes, first: usize, rows: &mut [Row]) {
-        threads::for_each(
-            threads::tasks(rows.len(), threads::task_len(0), rows, 1),
-            |(span, rows)| {
-                for (chunk, rows) in threads::spans(first + span.start..first + span.end, CHUNK)
-                    .zip(rows.chunks_mut(CHUNK))
-                {
-                    self.find_chunk(probes, chunk, rows);
-                }
-            },
-        );
+        threads::for_each(threads::tasks(rows.len(), rows, 1), |(span, rows)| {
+            for (chunk, rows) in threads::spans(first + span.start..first + span.end, CHUNK)
+                .zip(rows.chunks_mut(CHUNK))
+            {
+                self.find_chunk(probes, chunk, rows);
+            }
+        });
     }
 
     fn find_chunk(&self, probes: &Probes, chunk: Range<usize>, rows: &mut [Row]) {

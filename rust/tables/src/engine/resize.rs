@@ -100,8 +100,7 @@ impl Engine {
 
     /// Enters every key in `buckets`. With `CHECK` it gives up at a duplicate, and returns false.
     fn link_all<const CHECK: bool>(&self, buckets: &mut Buckets) -> bool {
-        // Each thread hashes every row, so many would gain nothing.
-        let regions = (self.len / threads::task_len(0)).clamp(1, threads::count().min(8));
+        let regions = threads::scanners(self.len, 0);
         let are_equal = |a: Row, b: Row| CHECK && self.have_equal_keys(a as usize, b as usize);
         let fill = |region: &mut Region| with_form!(self.spec, form => self.link_own::<_, CHECK>(form, region, are_equal));
         buckets.fill_regions(regions, fill, are_equal)

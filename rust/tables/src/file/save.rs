@@ -219,11 +219,12 @@ impl<'a> Plan<'a> {
 }
 
 fn write_numbers(column: Column, sink: &mut Sink) -> Result<()> {
+    const RUN_BYTES: usize = 1 << 16;
     let width = column.layout.width;
-    if column.layout.stride == width {
-        return sink.write(column.bytes);
+    if column.layout.stride == width || width == 0 {
+        return sink.write(&column.bytes[..column.len * width]);
     }
-    let step = threads::task_len(width);
+    let step = RUN_BYTES.div_ceil(width);
     let mut run = Buffer::zeroed(step.min(column.len) * width)?;
     threads::spans(0..column.len, step).try_for_each(|rows| {
         let run = &mut run[..rows.len() * width];

@@ -38,7 +38,7 @@ impl Table {
         let (finder, column) = (self.engine.finder(keys)?, self.value_column());
         let (default, width) = (self.or_own_default(default), column.layout.width);
         let (defaults, stride) = (default.elements.numbers(), default.stride(width));
-        let tasks = threads::tasks(keys.len, threads::task_len(width), out, width);
+        let tasks = threads::tasks(keys.len, out, width);
         let tasks =
             tasks.map(|(span, out)| (threads::split_off(&mut found, span.len()), span, out));
         threads::for_each(tasks, |(mut found, span, mut out)| {
@@ -86,7 +86,7 @@ impl Table {
         if placement.appended.len() == keys.len {
             column.fill(placement.appended, values, width);
         } else {
-            with_width!(width => column.scatter(&placement.rows, move |cell, position| {
+            with_width!(width => column.scatter(&placement.rows, |cell, position| {
                 cell[..width].copy_from_slice(&values[position * width..][..width]);
             }));
         }

@@ -27,14 +27,11 @@ impl Table {
     ) -> Result<()> {
         self.check_writable()?;
         let placement = self.engine.add(keys, |rows| self.values.grow_to(rows))?;
-        threads::for_each(
-            threads::tasks(keys.len, 32 * threads::task_len(0), ids, 1),
-            |(span, ids)| {
-                ids.iter_mut()
-                    .zip(&placement.rows[span])
-                    .for_each(|(id, &row)| *id = id_or(null_id, row));
-            },
-        );
+        threads::for_each(threads::tasks(keys.len, ids, 1), |(span, ids)| {
+            ids.iter_mut()
+                .zip(&placement.rows[span])
+                .for_each(|(id, &row)| *id = id_or(null_id, row));
+        });
         if let Some(new) = new {
             new.fill(0);
             placement.first_occurrences().for_each(|(position, _)| new[position] = 1);
