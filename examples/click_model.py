@@ -12,12 +12,13 @@ import tempfile
 from pathlib import Path
 from typing import Any, Self
 
-import ndtable as nt
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+
+import ndtable as nt
 
 EPOCHS = 4
 BATCH_SIZE = 1024

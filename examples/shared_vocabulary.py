@@ -18,9 +18,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-import ndtable as nt
 import numpy as np
 from numpy.typing import NDArray
+
+import ndtable as nt
 
 Vectors = NDArray[np.float32]
 

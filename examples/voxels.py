@@ -12,10 +12,11 @@ import sys
 import warnings
 from pathlib import Path
 
-import ndtable as nt
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+
+import ndtable as nt
 
 Points = NDArray[np.float64]
 Integers = NDArray[np.int64]

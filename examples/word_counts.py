@@ -13,8 +13,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import ndtable as nt
 import numpy as np
+
+import ndtable as nt
 
 WORD = re.compile(r"[^\W\d_]+")
 VECTOR_SIZE = 16

@@ -4,8 +4,9 @@ import importlib
 import inspect
 import pkgutil
 
-import ndtable as nt
 import pytest
+
+import ndtable as nt
 
 ATTRIBUTE = "an attribute"
 

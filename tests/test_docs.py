@@ -8,8 +8,9 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-import ndtable as nt
 import pytest
+
+import ndtable as nt
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

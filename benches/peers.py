@@ -1,0 +1,81 @@
+"""The peers, each used as its best user would. A missing one raises ImportError on first use."""
+
+import functools
+import importlib
+import os
+from typing import Any
+
+import numpy as np
+
+from timing import Call
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+class _Lazy:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        value = vars(self)[attribute] = getattr(importlib.import_module(self._name), attribute)
+        return value
+
+
+cykhash, hirola, pa, pc, pd, pl, tf = map(
+    _Lazy,
+    ["cykhash", "hirola", "pyarrow", "pyarrow.compute", "pandas", "polars", "tensorflow"],
+)
+
+
+def tensor(array: Any) -> Any:
+    return tf.constant(array.astype(object) if array.dtype.kind == "S" else array)
+
+
+def arrow(words: Any) -> Any:
+    return pa.array(words.astype(object), pa.binary()).cast(pa.string())
+
+
+def tf_static(keys: Any, values: Any) -> Any:
+    initializer = tf.lookup.KeyValueTensorInitializer(keys, values)
+    return tf.lookup.StaticHashTable(initializer, -1, experimental_is_anonymous=True)
+
+
+def tf_dense(keys: Any, values: Any, default: Any) -> Any:
+    empty, deleted = (np.full(keys.shape[1:], reserved, keys.dtype) for reserved in (-1, -2))
+    buckets = 1 << (2 * len(keys) - 1).bit_length()
+    table = tf.lookup.experimental.DenseHashTable(
+        keys.dtype, values.dtype, default, empty, deleted, buckets, experimental_is_anonymous=True
+    )
+    table.insert(keys, values)
+    return table
+
+
+def tf_lookup(keys: Any, values: Any, queries: Any) -> Call:
+    return functools.partial(tf_static(tensor(keys), values).lookup, tensor(queries))
+
+
+def cykhash_table(keys: Any, values: Any) -> Any:
+    return cykhash.Int64toInt64Map_from_buffers(keys, values, 1.0)
+
+
+def cykhash_find(table: Any, queries: Any) -> Call:
+    find, empty, size, int64 = cykhash.Int64toInt64Map_to, np.empty, len(queries), np.int64
+
+    def lookup() -> Any:
+        out = empty(size, int64)
+        find(table, queries, out, False, -1)
+        return out
+
+    return lookup
+
+
+def pandas_index(keys: Any) -> Any:
+    index = pd.Index(keys, copy=False)
+    index.get_indexer(keys[:1])  # builds its hash table
+    return index
+
+
+def pandas_lookup(keys: Any, values: Any, queries: Any, default: int = -1) -> Call:
+    index, target = pandas_index(keys), pd.Index(queries)
+    rows = np.concatenate([values, np.full_like(values[:1], default)])  # a miss is row -1
+    return lambda: rows.take(index.get_indexer(target), axis=0)

@@ -1,0 +1,61 @@
+"""Timing calls in turns, and the data that the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROUNDS = 5
+
+Call = Callable[[], Any]
+
+
+def seconds(call: Call) -> float:
+    """The time of one call, without that of freeing its result."""
+    start = time.perf_counter()
+    result = call()
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed
+
+
+def in_turns(calls: Mapping[str, Call], rounds: int = ROUNDS) -> dict[str, float]:
+    """The median seconds of each call. Taking turns spreads a noisy machine's moods evenly."""
+    taken = [{name: seconds(call) for name, call in calls.items()} for _ in range(rounds)]
+    return {name: statistics.median(times[name] for times in taken) for name in calls}
+
+
+def report(label: str, value: float, limit: float, unit: str = "x") -> None:
+    verdict = "ok" if value <= limit else "MISSED"
+    print(f"{label:<66}{value:9.3f}{unit:<4} at most {limit:g}: {verdict}", flush=True)
+
+
+def distinct_integers(count: int) -> NDArray[np.int64]:
+    """Random-looking int64, all different: each step of the mixing can be undone."""
+    keys = np.arange(1, count + 1, dtype=np.uint64)
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        keys *= np.uint64(multiplier)
+        keys ^= keys >> np.uint64(29)
+    return keys.view(np.int64)
+
+
+def distinct_words(count: int) -> NDArray[np.bytes_]:
+    """Random words of 6 to 22 letters, all different."""
+    rng = np.random.default_rng(1)
+    letters = rng.integers(97, 123, (count, 22), dtype=np.uint8)
+    letters[:, :5] = 97 + rng.permutation(count)[:, None] // 26 ** np.arange(5) % 26
+    letters[np.arange(22) >= rng.integers(6, 23, (count, 1))] = 0
+    return letters.view("S22").ravel()
+
+
+def keys_and_queries(
+    make: Callable[[int], NDArray[Any]], entries: int, queries: int, hits: float = 0.9
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Distinct keys, and queries of which the share `hits` are drawn from them."""
+    rng = np.random.default_rng(2)
+    pool = make(entries + min(entries, queries))
+    present, absent = rng.integers(0, entries, queries), rng.integers(entries, len(pool), queries)
+    return pool[:entries], pool[np.where(rng.random(queries) < hits, present, absent)]

@@ -1,0 +1,338 @@
+"""The workloads of `compare.py`. Each prepares its data, and says how every side does the job."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import ndtable as nt
+import peers
+from peers import arrow, cykhash, hirola, pa, pc, pd, pl, tensor, tf
+from timing import Call, distinct_integers, distinct_words, keys_and_queries
+
+M = 1_000_000
+
+
+@dataclass
+class Sides:
+    items: int
+    ours: Call
+    peers: dict[str, Callable[[], Call]]
+    """Each prepares a peer's input, and gives the call to time."""
+    comparable: Callable[[Any], Any] = np.asarray
+    """Turns any side's result into an array, untimed."""
+    threads: int | None = None
+    table_bytes: int | None = None
+    """Given for large lookups, which are also set against the machine's limit."""
+
+
+WORKLOADS: dict[str, tuple[float, Callable[[], Sides]]] = {}
+
+
+def workload(title: str, target: float, *args: Any) -> Callable[[Any], Any]:
+    def register(prepare: Any) -> Any:
+        WORKLOADS[title] = target, partial(prepare, *args)
+        return prepare
+
+    return register
+
+
+def repeated(call: Call, times: int) -> Call:
+    def run() -> Any:
+        for _ in itertools.repeat(None, times - 1):
+            call()
+        return call()
+
+    return run
+
+
+def read_back(table: Any, keys: Any) -> Any:
+    """The values of `keys` in any side's table."""
+    if isinstance(table, tuple):
+        return table[1][table[0].get_indexer(keys)]
+    if isinstance(table, nt.HashTable):
+        return table[keys]
+    if hasattr(table, "lookup"):
+        return np.asarray(table.lookup(tensor(keys)))
+    return peers.cykhash_find(table, keys)()
+
+
+@workload("Look up 4M int64 in 10M, one thread", 1, 10 * M, 0.9, 1)
+@workload("Look up 4M int64 in 10M, all misses", 1, 10 * M, 0, None)
+@workload("Look up 4M int64 in 100k", 1.5, 100_000, 0.9, None)
+@workload("Look up 4M int64 in 10M", 4, 10 * M, 0.9, None)
+def integer_lookup(entries: int, hits: float, threads: int | None) -> Sides:
+    keys, queries = keys_and_queries(distinct_integers, entries, 4 * M, hits)
+    values = np.arange(entries)
+    table = nt.HashTable.from_arrays(keys, values, default=-1)
+    others: dict[str, Callable[[], Call]] = {
+        "tf.lookup": lambda: peers.tf_lookup(keys, values, queries),
+        "cykhash": lambda: peers.cykhash_find(peers.cykhash_table(keys, values), queries),
+        "pandas": lambda: peers.pandas_lookup(keys, values, queries),
+    }
+    size = table.nbytes if entries > M and hits and not threads else None
+    return Sides(4 * M, partial(table.lookup, queries), others, threads=threads, table_bytes=size)
+
+
+@workload("A call with 64 keys", 1.5)
+def small_call() -> Sides:
+    keys, queries = keys_and_queries(distinct_integers, 100_000, 64)
+    values, calls = np.arange(len(keys)), 20_000
+    table = nt.HashTable.from_arrays(keys, values, default=-1)
+    others: dict[str, Callable[[], Call]] = {
+        "cykhash": lambda: repeated(
+            peers.cykhash_find(peers.cykhash_table(keys, values), queries), calls
+        ),
+        "pandas": lambda: repeated(peers.pandas_lookup(keys, values, queries), calls),
+    }
+    return Sides(64 * calls, repeated(lambda: table.lookup(queries), calls), others)
+
+
+@workload("Build from 10M int64 pairs", 4)
+def integer_build() -> Sides:
+    keys, values = distinct_integers(10 * M), np.arange(10 * M)
+    others: dict[str, Callable[[], Call]] = {
+        "cykhash": lambda: partial(peers.cykhash_table, keys, values),
+        "tf.lookup": lambda: partial(peers.tf_static, tensor(keys), tensor(values)),
+    }
+    ours = partial(nt.HashTable.from_arrays, keys, values)
+    return Sides(10 * M, ours, others, partial(read_back, keys=keys[::7].copy()))
+
+
+def embeddings() -> tuple[Any, Any, Any]:
+    keys, queries = keys_and_queries(distinct_integers, 2 * M, 500_000)
+    return keys, np.random.default_rng(3).random((2 * M, 64), np.float32), queries
+
+
+@workload("Look up 500k vectors of 64 float32 in 2M", 3)
+def vector_lookup() -> Sides:
+    keys, rows, queries = embeddings()
+    table = nt.HashTable.from_arrays(keys, rows)
+    others: dict[str, Callable[[], Call]] = {
+        "pandas": lambda: peers.pandas_lookup(keys, rows, queries, 0),
+        "tf.lookup": lambda: partial(
+            peers.tf_dense(keys, rows, rows[0] * 0).lookup, tensor(queries)
+        ),
+    }
+    return Sides(len(queries), partial(table.lookup, queries), others, table_bytes=table.nbytes)
+
+
+@workload("Build 2M vectors of 64 float32", 2.5)
+def vector_build() -> Sides:
+    keys, rows, _ = embeddings()
+    others = {"pandas": lambda: lambda: (peers.pandas_index(keys), rows.copy())}
+    ours = partial(nt.HashTable.from_arrays, keys, rows)
+    return Sides(len(keys), ours, others, partial(read_back, keys=keys[::7]))
+
+
+@workload("Look up 4M Arrow strings in 1M", 3)
+def arrow_lookup() -> Sides:
+    keys, queries = keys_and_queries(distinct_words, M, 4 * M)
+    values, known, column = np.arange(M), arrow(keys), arrow(queries)
+    table = nt.HashTable.from_arrays(known, values, default=-1)
+    others: dict[str, Callable[[], Call]] = {
+        "tf.lookup": lambda: peers.tf_lookup(keys, values, queries),
+        "pyarrow": lambda: partial(pc.index_in, column, known),
+    }
+    return Sides(
+        4 * M,
+        partial(table.lookup, column),
+        others,
+        lambda ids: np.asarray(ids.fill_null(-1) if isinstance(ids, pa.Array) else ids),
+        table_bytes=table.nbytes,
+    )
+
+
+@workload("Look up a list of 2M str in 1M", 6)
+def list_lookup() -> Sides:
+    # The queries are the dict's own key objects, with their hashes cached: its best case.
+    keys, queries = keys_and_queries(
+        lambda n: distinct_words(n).astype(str).astype(object), M, 2 * M
+    )
+    keys, queries = keys.tolist(), queries.tolist()
+    table, get = (
+        nt.HashTable.from_arrays(keys, np.arange(M), default=-1),
+        dict(zip(keys, range(M), strict=True)).get,
+    )
+    others = {"dict": lambda: lambda: list(map(get, queries, itertools.repeat(-1)))}
+    return Sides(2 * M, partial(table.lookup, queries), others)
+
+
+def first_seen_ids(
+    dtype: str, keys: Any, column: Callable[[], Any], series: Callable[[], Any]
+) -> Sides:
+    others: dict[str, Callable[[], Call]] = {
+        "pyarrow": lambda: partial(pc.dictionary_encode, column()),
+        "pandas": lambda: partial(pd.factorize, series()),
+    }
+
+    def ids(result: Any) -> Any:
+        return np.asarray(result[0] if isinstance(result, tuple) else result.indices)
+
+    def ours() -> Any:
+        index = nt.Index(dtype)
+        return index.add(keys), index
+
+    return Sides(len(keys), ours, others, ids)
+
+
+@workload("Index.add of 10M int64, 2M distinct", 3)
+def integer_add() -> Sides:
+    keys = distinct_integers(2 * M)[np.random.default_rng(4).permutation(10 * M) % (2 * M)]
+    return first_seen_ids("int64", keys, lambda: pa.array(keys), lambda: keys)
+
+
+@workload("Index.add of 4M Arrow strings, 1M distinct", 3)
+def string_add() -> Sides:
+    keys = arrow(distinct_words(M)[np.random.default_rng(4).permutation(4 * M) % M])
+    return first_seen_ids("str", keys, lambda: keys, keys.to_pandas)
+
+
+@workload("Look up 4M int32 triples in a 130³ grid", 10)
+def voxel_lookup() -> Sides:
+    rng = np.random.default_rng(5)
+    keys = rng.permutation(np.indices((130,) * 3, np.int32).reshape(3, -1).T)
+    queries, values = (
+        rng.integers(0, 135, (4 * M, 3), np.int32),
+        np.arange(len(keys), dtype=np.int32),
+    )
+    table = nt.HashTable.from_arrays(keys, values, key_ndim=1, default=-1)
+
+    def with_hirola() -> Call:
+        grid = hirola.HashTable(2 * len(keys), (np.int32, 3))
+        grid.add(keys)
+        return partial(grid.get, queries)
+
+    others: dict[str, Callable[[], Call]] = {
+        "hirola": with_hirola,
+        "tf.lookup": lambda: partial(peers.tf_dense(keys, values, -1).lookup, tensor(queries)),
+    }
+    return Sides(4 * M, partial(table.lookup, queries), others, table_bytes=table.nbytes)
+
+
+@workload("list_diff of 10M and 1M int64", 2)
+def difference() -> Sides:
+    y, x = keys_and_queries(distinct_integers, M, 10 * M, hits=0.5)
+
+    def with_numpy() -> Any:
+        kept = np.flatnonzero(np.isin(x, y, invert=True))
+        return x[kept], kept
+
+    def with_polars() -> Call:
+        is_kept = ~pl.col("x").is_in(pl.Series(y).implode())
+        return pl.LazyFrame({"x": x}).with_row_index().filter(is_kept).select("x", "index").collect
+
+    others: dict[str, Callable[[], Call]] = {
+        "polars": with_polars,
+        "NumPy": lambda: with_numpy,
+        "TensorFlow": lambda: partial(tf.raw_ops.ListDiff, x=tensor(x), y=tensor(y)),
+    }
+    return Sides(10 * M, partial(nt.list_diff, x, y), others, lambda pair: np.array(list(pair)))
+
+
+@workload("string_join of 3 Arrow columns of 2M", 2)
+def join() -> Sides:
+    words = distinct_words(6 * M).reshape(3, -1)
+    columns = [arrow(column) for column in words]
+
+    def with_polars() -> Call:
+        frame = pl.LazyFrame(dict(zip("abc", columns, strict=True)))
+        return frame.select(pl.concat_str("a", "b", "c", separator="_")).collect
+
+    def as_bytes(joined: Any) -> Any:
+        if hasattr(joined, "numpy"):
+            return joined.numpy()
+        column = joined["a"].to_arrow() if hasattr(joined, "columns") else pa.array(joined)
+        return np.asarray(column.cast(pa.large_binary()))
+
+    others: dict[str, Callable[[], Call]] = {
+        "pyarrow": lambda: partial(pc.binary_join_element_wise, *columns, "_"),
+        "polars": with_polars,
+        "TensorFlow": lambda: partial(tf.strings.join, [tensor(column) for column in words], "_"),
+    }
+    return Sides(2 * M, partial(nt.string_join, columns, "_", packed=True), others, as_bytes)
+
+
+@workload("decode_raw of 500k records of 256 bytes", 2)
+def decode() -> Sides:
+    records = [row.tobytes() for row in np.random.default_rng(6).random((500_000, 64), np.float32)]
+    others: dict[str, Callable[[], Call]] = {
+        "NumPy": lambda: lambda: np.array(records, "S256").view(np.float32).reshape(-1, 64),
+        "NumPy, joined": lambda: (
+            lambda: np.frombuffer(b"".join(records), np.float32).reshape(-1, 64)
+        ),
+        "TensorFlow": lambda: partial(tf.io.decode_raw, tf.constant(records), tf.float32),
+    }
+    return Sides(len(records), partial(nt.decode_raw, records, "float32"), others)
+
+
+@workload("accumulate counts of 10M Zipf keys", 1)
+def counts() -> Sides:
+    keys = distinct_integers(2 * M)[np.random.default_rng(7).zipf(1.2, 10 * M) % (2 * M)]
+
+    def ours() -> Any:
+        table = nt.HashTable("int64", "int64")
+        table.accumulate(keys, 1)
+        return table.export()[1]
+
+    def with_pyarrow() -> Call:
+        column = pa.array(keys)
+        return lambda: pc.value_counts(column).field("counts")
+
+    others: dict[str, Callable[[], Call]] = {
+        "pandas": lambda: partial(pd.Series(keys).value_counts, sort=False),
+        "pyarrow": with_pyarrow,
+        "polars": lambda: partial(lambda series: series.value_counts()["count"], pl.Series(keys)),
+    }
+    return Sides(10 * M, ours, others, lambda counted: np.sort(np.asarray(counted)))
+
+
+@workload("Remove 2M int64 from 4M, and insert them again", 1)
+def removal() -> Sides:
+    keys, values = distinct_integers(4 * M), np.arange(4 * M)
+    chosen = np.random.default_rng(8).permutation(4 * M)[: 2 * M]
+
+    def churn(table: Any, keys: Any, values: Any) -> Any:
+        table.remove(keys)
+        table.insert(keys, values)
+        return table
+
+    def with_tensorflow() -> Call:
+        table = peers.tf_dense(keys, values, -1)
+        return partial(churn, table, tensor(keys[chosen]), tensor(values[chosen]))
+
+    ours = partial(churn, nt.HashTable.from_arrays(keys, values), keys[chosen], values[chosen])
+    return Sides(2 * M, ours, {"tf.lookup": with_tensorflow}, partial(read_back, keys=keys))
+
+
+@workload("Grow to 4M int64 by batches of 4,096", 1)
+def growth() -> Sides:
+    keys, values = distinct_integers(4 * M), np.arange(4 * M)
+    batches = [(keys[at : at + 4096], values[at : at + 4096]) for at in range(0, 4 * M, 4096)]
+
+    def grow(table: Any, batches: list[Any]) -> Any:
+        for batch in batches:
+            table.insert(*batch)
+        return table
+
+    def with_tensorflow() -> Call:
+        tensors = [tuple(map(tensor, batch)) for batch in batches]
+        dense = partial(tf.lookup.experimental.DenseHashTable, experimental_is_anonymous=True)
+        return lambda: grow(dense(tf.int64, tf.int64, -1, -1, -2), tensors)
+
+    def with_cykhash() -> Any:
+        table = cykhash.Int64toInt64Map()
+        for batch in batches:
+            cykhash.update_int64toint64map(table, peers.cykhash_table(*batch))
+        return table
+
+    others = {"tf.lookup": with_tensorflow, "cykhash": lambda: with_cykhash}
+    return Sides(
+        4 * M,
+        lambda: grow(nt.HashTable("int64", "int64"), batches),
+        others,
+        partial(read_back, keys=keys),
+    )
