@@ -28,7 +28,7 @@ lint: build $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest ndtable._core
+	$(BIN)/python -m mypy.stubtest ndtable
 
 # The second run takes the path of systems other than Linux.
 asan: export RUSTC_BOOTSTRAP := 1

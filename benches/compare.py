@@ -103,9 +103,8 @@ def main() -> None:
     options = parser.parse_args()
 
     print(f"ndtable {nt.__version__} on {nt.get_num_threads()} threads; times in ns an item\n")
-    print(
-        "| Workload | Ratio | Target | ndtable | Peers | One random read |\n|---|---|---|---|---|---|"
-    )
+    print("| Workload | Ratio | Target | ndtable | Peers | One random read |")
+    print("|---|--:|--:|--:|---|--:|")
     rows = []
     for title, (target, prepare) in WORKLOADS.items():
         if not options.words or any(word in title for word in options.words):

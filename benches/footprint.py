@@ -37,7 +37,7 @@ def final_and_peak_bytes(entries: int, batches: int) -> tuple[int, int]:
 
 
 def import_seconds() -> float:
-    script = "import numpy, time; t = time.perf_counter(); import ndtable; print(time.perf_counter() - t)"
+    script = "import numpy, time; t = time.time(); import ndtable; print(time.time() - t)"
     return statistics.median(
         float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(9)
     )

@@ -87,8 +87,6 @@ def test_unverified_damage_may_answer_wrongly_but_never_spreads(name, path):
                 assert len({len(column.tolist()) for column in damaged.export()}) == 1
             except nt.DataLossError:
                 pass
-            except nt.InvalidArgumentError as error:  # NumPy is never handed broken text
-                assert mmap and "not valid UTF-8" in str(error)
         with contextlib.suppress(nt.DataLossError):
             assert facts(nt.load(path, mmap=True).copy()) == facts(table)
 

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex, TypeAlias
 from ._errors import DTypeError, InvalidArgumentError, ResourceExhaustedError
 
 Shape: TypeAlias = tuple[int, ...]
-ShapeLike: TypeAlias = "SupportsIndex | tuple[SupportsIndex, ...] | list[int]"
+ShapeLike: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...] | list[int]
 PathLike: TypeAlias = str | os.PathLike[str]
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1

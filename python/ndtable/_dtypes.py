@@ -1,6 +1,5 @@
 """Dtypes. Inside the package a dtype is its name, with "str" for text and "bytes" for bytes."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ COMPLEX = frozenset({"complex64", "complex128"})
 STRINGS = frozenset({"str", "bytes"})
 NUMBERS = INTEGERS | FLOATS | COMPLEX | {"bool"}
 
+# NumPy works a name out anew each time, in Python.
+_NAMES = {np.dtype(name): name for name in NUMBERS - {"bfloat16"}}
 _ALIASES = {"string": "str", "bfloat16": "bfloat16"} | {
     f"q{name}": name for name in ("int8", "uint8", "int16", "uint16", "int32")
 }
@@ -45,12 +46,7 @@ def name_of(dtype: np.dtype[Any]) -> str:
     """The name of any NumPy dtype, supported or not."""
     if dtype.kind in "UT":
         return "str"
-    return "bytes" if dtype.kind == "S" else _cached_name(dtype)
-
-
-@functools.lru_cache(maxsize=64)
-def _cached_name(dtype: np.dtype[Any]) -> str:
-    return dtype.name  # NumPy works it out in Python, each time
+    return "bytes" if dtype.kind == "S" else _NAMES.get(dtype) or dtype.name
 
 
 def to_numpy(name: str) -> np.dtype[Any]:

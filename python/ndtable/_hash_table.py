@@ -33,7 +33,7 @@ class HashTable(Table):
         value_dtype: DTypeLike,
         *,
         key_shape: ShapeLike = (),
-        value_shape: "ShapeLike | None" = None,
+        value_shape: ShapeLike | None = None,
         default: TensorLike = None,
         capacity: int = 0,
     ) -> None:

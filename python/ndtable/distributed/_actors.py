@@ -22,7 +22,7 @@ class Actors:
         self.count = count
         # Ray ignores a soft affinity for an actor that reserves nothing, and picks at random.
         self.handles = [
-            _actor_class(ray)
+            _actor_class()
             .options(scheduling_strategy=pinned_to(nodes[shard % len(nodes)], soft=False))
             .remote()
             for shard in range(count)
@@ -127,9 +127,9 @@ def _running_ray() -> Any:
 
 
 @functools.cache
-def _actor_class(ray: Any) -> Any:
+def _actor_class() -> Any:
     # A restarted shard would be empty, and a retried call could accumulate twice.
-    return ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(Shard)
+    return _running_ray().remote(num_cpus=0, max_restarts=0, max_task_retries=0)(Shard)
 
 
 def _nodes(ray: Any) -> list[str]:

@@ -45,7 +45,7 @@ class ShardedTable:
         *,
         num_shards: int,
         key_shape: ShapeLike = (),
-        value_shape: "ShapeLike | None" = None,
+        value_shape: ShapeLike | None = None,
         default: TensorLike = None,
     ) -> None:
         empty = HashTable(

@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::{ptr, slice};
 
 use bytemuck::Pod;
@@ -11,7 +12,7 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
+
 use pyo3::types::PyBytes;
 
 use crate::errors::Result;
@@ -21,15 +22,18 @@ pub type Array<'py> = Bound<'py, PyUntypedArray>;
 /// The NumPy dtype of a numeric `dtype`.
 #[inline]
 fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
-    static CACHE: [PyOnceLock<Py<PyArrayDescr>>; DType::COUNT] =
-        [const { PyOnceLock::new() }; DType::COUNT];
-    let create = || {
-        if dtype == DType::BFloat16 {
-            py.import("ml_dtypes")?; // which teaches NumPy the name
-        }
-        PyArrayDescr::new(py, dtype.name()).map(Bound::unbind)
-    };
-    Ok(CACHE[dtype as usize].get_or_try_init(py, create)?.bind(py))
+    // Set only with the GIL held, so a fork never finds it locked, as it could a `PyOnceLock`.
+    static CACHE: [OnceLock<Py<PyArrayDescr>>; DType::COUNT] =
+        [const { OnceLock::new() }; DType::COUNT];
+    let cached = &CACHE[dtype as usize];
+    if let Some(descriptor) = cached.get() {
+        return Ok(descriptor.bind(py));
+    }
+    if dtype == DType::BFloat16 {
+        py.import("ml_dtypes")?; // which teaches NumPy the name
+    }
+    let descriptor = PyArrayDescr::new(py, dtype.name())?.unbind();
+    Ok(cached.get_or_init(|| descriptor).bind(py))
 }
 
 /// `object`, if it is an array and of no subclass, such as a masked array.

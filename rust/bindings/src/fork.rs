@@ -41,9 +41,9 @@ pub fn install_handlers() {
     }
 
     static INSTALLED: Once = Once::new();
-    // SAFETY: Python never unloads an extension, so the handlers stay valid.
     INSTALLED.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
+        // SAFETY: Python never unloads an extension, so the handlers stay valid.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     });
 }
 

@@ -15,7 +15,18 @@ mod string_dtype;
 mod strings;
 mod table;
 
+use ndtable_tensors::{Buffer, DType};
 use pyo3::prelude::*;
+
+/// Fills the caches of PyO3 and rust-numpy that calls use. A thread that fills one gives up the
+/// GIL while it holds the cache's lock, and a child forked just then would wait for it for ever.
+fn warm_up(py: Python) -> errors::Result<()> {
+    let array = results::vector(py, Buffer::<u8>::zeroed(1)?, DType::UInt8)?;
+    arrays::elements::<u8>(&array, DType::UInt8)?;
+    string_dtype::api(py)?;
+    py.get_type::<pyo3::panic::PanicException>(); // every fetched error is compared with it
+    Ok(())
+}
 
 // Lists are read through borrowed references, which only the GIL keeps valid.
 #[pymodule(gil_used = true)]
@@ -41,6 +52,7 @@ mod _core {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         fork::install_handlers();
+        warm_up(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("is_debug_build", cfg!(debug_assertions))
     }

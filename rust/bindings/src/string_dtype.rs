@@ -24,7 +24,7 @@ struct Unpacked {
 /// Slots 313 to 318 of NumPy 2's table of functions.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Api {
+pub struct Api {
     load: unsafe extern "C" fn(*mut c_void, *const u8, *mut Unpacked) -> c_int,
     pack: unsafe extern "C" fn(*mut c_void, *mut u8, *const u8, usize) -> c_int,
     _pack_null: usize,
@@ -33,7 +33,7 @@ struct Api {
     release_allocator: unsafe extern "C" fn(*mut c_void),
 }
 
-fn api(py: Python) -> PyResult<Api> {
+pub fn api(py: Python) -> PyResult<Api> {
     static API: PyOnceLock<Api> = PyOnceLock::new();
     let fetch = || {
         let capsule = py.import("numpy._core.multiarray")?.getattr("_ARRAY_API")?;
@@ -84,8 +84,8 @@ pub fn read(array: &Array) -> Result<(PackedStrings, Buffer<u8>)> {
         let mut string = Unpacked { size: 0, buf: ptr::null() };
         // SAFETY: the element is within the array, whose allocator is locked.
         match unsafe { (locked.api.load)(locked.allocator, locked.element(index), &mut string) } {
-            // SAFETY: the bytes that `load` gives stay valid until the allocator is released.
             0 if string.size > 0 => {
+                // SAFETY: the bytes that `load` gives stay valid until the allocator is released.
                 strings.write(unsafe { slice::from_raw_parts(string.buf, string.size) })?
             }
             0 => {}

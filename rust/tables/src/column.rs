@@ -6,7 +6,10 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, OwnedElements, PackedStrings, Result, Spec, Str, prefetch, threads};
+use ndtable_tensors::{
+    Buffer, DType, OwnedElements, PackedStrings, Result, Spec, Str, Strings, bail, prefetch,
+    threads,
+};
 
 use crate::cells::{Spill, unframe};
 use crate::sieve::positions_where;
@@ -79,6 +82,18 @@ impl<'a> Column<'a> {
         unframe(self.string(row).bytes(), self.spec.count())
     }
 
+    /// Packs the `parts` of `len` keys or values. Only a mapped file can have spoiled their text.
+    pub fn pack<'p, I>(&self, len: usize, parts: impl Fn() -> I) -> Result<PackedStrings>
+    where
+        I: Iterator<Item = &'p [u8]>,
+    {
+        let packed = PackedStrings::collect(len.saturating_mul(self.spec.count()), parts)?;
+        if self.spec.dtype() == DType::Text && !packed.is_surely_text() {
+            bail!(DataLoss, "The table file is damaged: its text is not valid UTF-8");
+        }
+        Ok(packed)
+    }
+
     /// Copies the cells of `rows` end to end into `out`.
     pub fn copy(&self, rows: impl Iterator<Item = usize>, out: &mut [u8]) {
         let (layout, width) = (self.layout, self.layout.width);
@@ -97,8 +112,7 @@ impl<'a> Column<'a> {
     ) -> Result<OwnedElements> {
         if self.spec.dtype().is_string() {
             let parts = || (0..len).flat_map(|index| self.parts(row_at(index)));
-            return PackedStrings::collect(len.saturating_mul(self.spec.count()), parts)
-                .map(OwnedElements::Strings);
+            return self.pack(len, parts).map(OwnedElements::Strings);
         }
         let width = self.layout.width;
         let mut taken = Buffer::zeroed(len.saturating_mul(width))?;

@@ -70,7 +70,7 @@ pub trait Strings: Sync {
     /// Fills `run` with the strings from `start` on, which must exist.
     fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]);
 
-    /// True if a quick look shows that every string is UTF-8.
+    /// True only if every string is UTF-8. Layouts with offsets always know.
     fn is_surely_text(&self) -> bool {
         false
     }

@@ -19,8 +19,9 @@ const MIN_BLOCK: usize = 1 << 16;
 
 /// What [`Engine::add`] did.
 pub struct Placement {
-    /// The row of each key, or `MISSING` for a null.
-    pub rows: Buffer<Row>,
+    rows: Buffer<Row>,
+    /// Each key's row is its position, and `rows` does not say so yet. Most builds never ask.
+    is_unlisted: bool,
     /// The holes that new keys took, in order.
     reused: Buffer<Row>,
     /// The rows that new keys took after those.
@@ -28,12 +29,26 @@ pub struct Placement {
 }
 
 impl Placement {
+    /// The row of each key, or `MISSING` for a null.
+    pub fn rows(&mut self) -> &[Row] {
+        if std::mem::take(&mut self.is_unlisted) {
+            threads::for_each(
+                threads::tasks(self.rows.len(), &mut self.rows, 1),
+                |(span, rows)| {
+                    rows.iter_mut().zip(span).for_each(|(row, position)| *row = position as Row);
+                },
+            );
+        }
+        &self.rows
+    }
+
     fn new_rows(&self) -> impl Iterator<Item = usize> {
         self.reused.iter().map(|&row| row as usize).chain(self.appended.clone())
     }
 
     /// The position where each new key first occurs, and its row.
-    pub fn first_occurrences(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub fn first_occurrences(&mut self) -> impl Iterator<Item = (usize, usize)> {
+        self.rows();
         let mut rows = self.rows.iter().enumerate();
         self.new_rows()
             .map_while(move |new| Some((rows.find(|&(_, &row)| row as usize == new)?.0, new)))
@@ -60,6 +75,7 @@ impl Engine {
         let decoded = keys.codes.map(|codes| Buffer::zeroed(codes.len())).transpose()?;
         let mut placement = Placement {
             rows: Buffer::zeroed(probes.items.len)?,
+            is_unlisted: false,
             reused: Buffer::with_capacity(probes.items.len.min(self.rows.len() - self.len))?,
             appended: self.rows.len()..self.rows.len(),
         };
@@ -78,7 +94,7 @@ impl Engine {
             return Err(error);
         }
         if let Some((codes, mut rows)) = keys.codes.zip(decoded) {
-            find::decode(codes, &placement.rows, &mut rows);
+            find::decode(codes, placement.rows(), &mut rows);
             placement.rows = rows;
         }
         Ok(placement)
@@ -97,23 +113,18 @@ impl Engine {
         self.rows.grow(keys.len)?;
         self.holes = Holes::from_fn(keys.len, |row| bit(live, row))?;
         let (rows, reused) = (Buffer::zeroed(keys.len)?, Buffer::with_capacity(count)?);
-        self.place(&keys.probes(&self.spec)?, &mut Placement { rows, reused, appended: 0..0 })?;
+        self.place(
+            &keys.probes(&self.spec)?,
+            &mut Placement { rows, is_unlisted: false, reused, appended: 0..0 },
+        )?;
         self.holes = Holes::from_fn(keys.len, |row| !bit(live, row))?;
         Ok(())
     }
 
     fn size_and_place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
         let may_all_differ = self.presize(probes)? == probes.items.len;
-        if may_all_differ && self.build_if_distinct(probes)? {
-            threads::for_each(
-                threads::tasks(probes.items.len, &mut placement.rows, 1),
-                |(span, rows)| {
-                    rows.iter_mut().zip(span).for_each(|(row, position)| *row = position as Row);
-                },
-            );
-            return Ok(());
-        }
-        self.place(probes, placement)
+        placement.is_unlisted = may_all_differ && self.build_if_distinct(probes)?;
+        if placement.is_unlisted { Ok(()) } else { self.place(probes, placement) }
     }
 
     fn place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {

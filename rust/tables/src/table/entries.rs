@@ -71,22 +71,20 @@ impl Table {
                 None => default.elements.strings().get(index).bytes(),
             })
         };
-        PackedStrings::collect(keys.len.saturating_mul(count), || {
-            rows.iter().enumerate().flat_map(parts)
-        })
+        column.pack(keys.len, || rows.iter().enumerate().flat_map(parts))
     }
 
     /// Inserts or overwrites. Of keys that are equal, the last one's value stays.
     pub fn insert(&mut self, keys: Keys, values: Elements) -> Result<()> {
         self.check_writable()?;
         let Elements::Numbers(values) = values else { return self.insert_strings(keys, values) };
-        let placement = self.engine.add(keys, |rows| self.values.grow_to(rows))?;
+        let mut placement = self.engine.add(keys, |rows| self.values.grow_to(rows))?;
         let mut column = self.values.column_mut(&mut self.engine);
         let width = column.layout.width;
         if placement.appended.len() == keys.len {
             column.fill(placement.appended, values, width);
         } else {
-            with_width!(width => column.scatter(&placement.rows, |cell, position| {
+            with_width!(width => column.scatter(placement.rows(), |cell, position| {
                 cell[..width].copy_from_slice(&values[position * width..][..width]);
             }));
         }
@@ -100,10 +98,10 @@ impl Table {
         let spilled =
             strings.iter().map(|string| string.len()).filter(|&len| Cell::spills(len)).sum();
         let spill = &mut self.values.spill;
-        let placement = self.engine.add(keys, |_| spill.reserve(spilled))?;
+        let mut placement = self.engine.add(keys, |_| spill.reserve(spilled))?;
         let mut column = self.engine.payloads_mut();
         for (&row, string) in
-            placement.rows.iter().zip(strings.iter()).filter(|(row, _)| **row != MISSING)
+            placement.rows().iter().zip(strings.iter()).filter(|(row, _)| **row != MISSING)
         {
             let cell = column.cell(row as usize);
             spill.release(Cell::read(cell));
@@ -121,10 +119,10 @@ impl Table {
             bail!(DType, "Only numbers can be accumulated, not {dtype}");
         }
         let default = Buffer::copy_of(self.default().numbers())?;
-        let placement = self.engine.add(keys, |rows| self.values.grow_to(rows))?;
+        let mut placement = self.engine.add(keys, |rows| self.values.grow_to(rows))?;
         let mut column = self.values.column_mut(&mut self.engine);
         if op == Op::Add {
-            column.fill(placement.appended, &default, 0);
+            column.fill(placement.appended.clone(), &default, 0);
         } else {
             // Folding that first value in once more will change nothing.
             for (position, row) in placement.first_occurrences() {
@@ -132,7 +130,7 @@ impl Table {
                 column.cell(row).copy_from_slice(first);
             }
         }
-        arithmetic::fold(dtype, op, &mut column, &placement.rows, values);
+        arithmetic::fold(dtype, op, &mut column, placement.rows(), values);
         Ok(())
     }
 

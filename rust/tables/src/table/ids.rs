@@ -26,11 +26,10 @@ impl Table {
         new: Option<&mut [u8]>,
     ) -> Result<()> {
         self.check_writable()?;
-        let placement = self.engine.add(keys, |rows| self.values.grow_to(rows))?;
+        let mut placement = self.engine.add(keys, |rows| self.values.grow_to(rows))?;
+        let rows = placement.rows();
         threads::for_each(threads::tasks(keys.len, ids, 1), |(span, ids)| {
-            ids.iter_mut()
-                .zip(&placement.rows[span])
-                .for_each(|(id, &row)| *id = id_or(null_id, row));
+            ids.iter_mut().zip(&rows[span]).for_each(|(id, &row)| *id = id_or(null_id, row));
         });
         if let Some(new) = new {
             new.fill(0);

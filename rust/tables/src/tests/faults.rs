@@ -27,6 +27,10 @@ fn a_write_changes_nothing_whichever_allocation_is_refused() {
             }
         }
     }
+    for values in value_specs() {
+        let mut empty = Pair::new(&key_specs()[0], Some(&values), u64::MAX);
+        refusals += refuse_each_allocation(&mut empty, &Call::Write(entries(0..UNIVERSE)));
+    }
     assert!(refusals > 1000, "only {refusals} allocations were refused");
 }
 

@@ -79,3 +79,20 @@ fn an_old_value_does_not_come_back_from_behind_a_removed_key() {
         pair.check(&pair.table, 20);
     }
 }
+
+#[test]
+fn one_duplicate_is_found_wherever_it_lands_in_a_threaded_build() {
+    threads::set_count(3);
+    let values = value_specs();
+    // With few homes, runs of buckets overflow, and some pass the end of a thread's region.
+    for mask in [u64::MAX, 0xff80_0000_0000_03ff] {
+        for repeated in (0..40_000).step_by(1_999).chain([u16::MAX]) {
+            let mut pair = Pair::new(&key_specs()[0], Some(&values[0]), mask);
+            let entries = (0..40_000).chain([repeated]).zip(1..).collect();
+            for call in [Call::Reserve(40_001), Call::Write(entries)] {
+                pair.apply(&pair.prepare(&call)).unwrap();
+            }
+            pair.check(&pair.table, u16::MAX);
+        }
+    }
+}
