@@ -249,7 +249,7 @@ def test_a_bad_shard_count_is_refused(count):
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ImportError, match=r'pip install "ndtable\[ray\]"'):
+    with pytest.raises(ImportError, match=r"ndtable\[ray\].*pip install ray"):
         ShardedTable("int64", "int64", num_shards=2)
 
 

@@ -1,7 +1,6 @@
 """Starting and calling the shards. Nothing else touches Ray."""
 
 import contextlib
-import functools
 import random
 from collections.abc import Iterable
 from typing import Any
@@ -15,18 +14,14 @@ class Actors:
 
     def __init__(self, count: int) -> None:
         ray = _running_ray()
-        nodes, pinned_to = (
-            _nodes(ray),
-            ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy,
-        )
-        self.count = count
+        nodes = _nodes(ray)
+        pinned_to = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+        # A restarted shard would be empty, and a retried call could accumulate twice.
+        actor = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(Shard)
         # Ray ignores a soft affinity for an actor that reserves nothing, and picks at random.
-        self.handles = [
-            _actor_class()
-            .options(scheduling_strategy=pinned_to(nodes[shard % len(nodes)], soft=False))
-            .remote()
-            for shard in range(count)
-        ]
+        places = [pinned_to(nodes[shard % len(nodes)], soft=False) for shard in range(count)]
+        self.count = count
+        self.handles = [actor.options(scheduling_strategy=place).remote() for place in places]
 
     def check_open(self) -> None:
         if not self.handles:
@@ -124,12 +119,6 @@ def _running_ray() -> Any:
             "ShardedTable needs a running Ray. Call ray.init() first, to start or join a cluster."
         )
     return ray
-
-
-@functools.cache
-def _actor_class() -> Any:
-    # A restarted shard would be empty, and a retried call could accumulate twice.
-    return _running_ray().remote(num_cpus=0, max_restarts=0, max_task_retries=0)(Shard)
 
 
 def _nodes(ray: Any) -> list[str]:
