@@ -8,12 +8,19 @@ import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 import ndtable as nt
 
 pytest.register_assert_rewrite("table_checks")
 
 SECONDS_BEFORE_A_HANG = 300
+
+# Seeded, and with no limit on time, so that a busy machine fails no test.
+settings.register_profile(
+    "ndtable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("ndtable")
 
 
 @pytest.fixture

@@ -96,7 +96,8 @@ def fixed(case):
 
 
 def strided(plain):
-    return np.repeat(plain[::-1], 2, axis=-1)[..., ::2][::-1]
+    # np.repeat would do, but spoils text before NumPy 2.2.
+    return np.stack([plain[::-1]] * 2, axis=-1)[::-1, ..., 0]
 
 
 def unaligned(plain):

@@ -106,7 +106,7 @@ def write_among_readers(dtype, size):
     def write():
         for round_ in range(4):
             for number, call in enumerate((table.insert, table.insert, table.import_values)):
-                call(keys, np.repeat(numbered([10 * round_ + number], dtype), size))
+                call(keys, np.broadcast_to(numbered([10 * round_ + number], dtype), size))
             table.clear() if round_ % 2 else table.remove(keys)
         return len(table)
 

@@ -1,9 +1,10 @@
 """The typed constant store of TensorFlow Fold's Weaver."""
 
+import copy
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -178,6 +179,10 @@ class ConstantPool:
         ConstantPool.__init__(self, type_shapes)
         batches = [self._rows(position, stack) for position, stack in enumerate(stacks)]
         self._core.restore(_rules.ids(entries)[0], batches)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # The state is a copy already, and early NumPy 2 crashes on a deep copy of text.
+        return copy.copy(self)
 
     def _position_of(self, ts: TypeShape | int) -> int:
         if isinstance(ts, TypeShape):
