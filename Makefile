@@ -40,7 +40,7 @@ asan: tools
 # Builds a wheel from the sdist, and runs the README's example on it outside the checkout.
 package: $(VENV)/.build
 	rm -rf dist
-	$(BIN)/maturin sdist -q --out dist
+	$(BIN)/maturin sdist --out dist
 	CARGO_TARGET_DIR=$(abspath target/sdist) $(PIP) wheel --no-deps --no-cache-dir -w dist dist/*.tar.gz
 	$(BIN)/python tests/check_wheel.py dist/*.whl
 
