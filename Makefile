@@ -61,7 +61,7 @@ fuzz: tools
 
 build: $(VENV)/.build
 	rm -rf target/wheels
-	$(BIN)/maturin build -q --release --out target/wheels
+	$(BIN)/maturin build -q --locked --release --out target/wheels
 	$(PIP) install --force-reinstall --no-deps target/wheels/*.whl
 
 # One stamp for each dependency group of pyproject.toml.
