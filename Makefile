@@ -41,7 +41,7 @@ asan: tools
 package: $(VENV)/.build
 	rm -rf dist
 	$(BIN)/maturin sdist --out dist
-	CARGO_TARGET_DIR=$(abspath target/sdist) $(PIP) wheel --no-deps --no-cache-dir -w dist dist/*.tar.gz
+	$(PIP) wheel --no-deps --no-cache-dir -w dist dist/*.tar.gz
 	$(BIN)/python tests/check_wheel.py dist/*.whl
 
 bench: build $(VENV)/.bench
