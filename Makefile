@@ -42,7 +42,7 @@ package: $(VENV)/.build
 	rm -rf dist
 	$(BIN)/maturin sdist --out dist
 	$(PIP) wheel --no-deps --no-cache-dir -w dist dist/*.tar.gz
-	$(BIN)/python tests/check_wheel.py dist/*.whl
+	$(BIN)/python tests/project/check_wheel.py dist/*.whl
 
 bench: build $(VENV)/.bench
 	cargo build --locked --release --bin random_reads

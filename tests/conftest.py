@@ -5,14 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import ndtable as nt
+from support.paths import TESTS
 
-pytest.register_assert_rewrite("table_checks")
+pytest.register_assert_rewrite("support.table_checks")
 
 SECONDS_BEFORE_A_HANG = 300
 
@@ -32,11 +32,11 @@ def set_threads():
 
 
 @pytest.fixture
-def run_python():
-    """Runs code in a new interpreter that can import the tests, and returns what it prints."""
+def run_python(request):
+    """Runs code in a new interpreter that can import this test, and returns what it prints."""
 
     def run(code, **variables):
-        paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        paths = filter(None, [str(request.path.parent), str(TESTS), os.environ.get("PYTHONPATH")])
         with subprocess.Popen(
             [sys.executable, "-X", "faulthandler", "-c", code],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | variables,

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ndtable as nt
-from table_checks import INTEGERS, array, entries
+from support.table_checks import INTEGERS, array, entries
 
 seeded = settings(
     derandomize=True,

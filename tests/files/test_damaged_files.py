@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 import ndtable as nt
-from stored_samples import facts, tables
+from support.stored_samples import facts, tables
 
 SAMPLES = ["integers", "embeddings", "string_vectors", "index_integers", "index_strings", "dense"]
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import ndtable as nt
-from table_checks import entries, refused
+from support.table_checks import entries, refused
 
 
 class Exported:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from table_checks import KEY_DTYPES, array, assert_same, entries, numbered, refused
+from support.table_checks import KEY_DTYPES, array, assert_same, entries, numbered, refused
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pytest
 
 import ndtable as nt
-from table_checks import assert_same, entries, numbered, refused
+from support.table_checks import assert_same, entries, numbered, refused
 
 MIB, GIB = 2**20, 2**30
 

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 import pytest
 
 import ndtable as nt
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 PACKAGE = Path(nt.__file__).parent
 

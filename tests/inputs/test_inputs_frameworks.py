@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from table_checks import NUMBERS, array, entries
+from support.table_checks import NUMBERS, array, entries
 
 
 def test_a_tensor_of_any_library_on_another_device():

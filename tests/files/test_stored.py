@@ -1,15 +1,15 @@
 """Files and pickles that earlier releases wrote must always open."""
 
 import pickle
-from pathlib import Path
 
 import pytest
 
 import ndtable as nt
-import stored_samples
-from stored_samples import facts
+from support import stored_samples
+from support.paths import STORED
+from support.stored_samples import facts
 
-V1 = Path(__file__).parent / "stored" / "v1"
+V1 = STORED / "v1"
 TABLES = stored_samples.tables()
 
 

@@ -1,4 +1,4 @@
-"""`python tests/check_wheel.py WHEEL` tries a wheel as a stranger would, far from the checkout."""
+"""`check_wheel.py WHEEL` tries a wheel as a stranger would, far from the checkout."""
 
 import re
 import subprocess
@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 wheel = Path(sys.argv[1]).resolve()
-readme = (Path(__file__).parent.parent / "README.md").read_text(encoding="utf-8")
+readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
 example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
 
 size = wheel.stat().st_size

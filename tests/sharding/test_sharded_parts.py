@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +13,9 @@ import ndtable as nt
 from ndtable import _atomic
 from ndtable.distributed import ShardedTable, _checkpoints, _manifest, _shard
 from ndtable.distributed._routing import Routes, overlapping
+from support.paths import TESTS
 
-STORED = Path(__file__).parent / "stored" / "checkpoint_v1"
+STORED = TESTS / "stored" / "checkpoint_v1"
 
 
 def shards_of(keys, count, dtype="int64", key_shape=()):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from table_checks import (
+from support.table_checks import (
     INTEGERS,
     KEY_DTYPES,
     NUMBERS,

@@ -18,6 +18,7 @@ import pytest
 
 import ndtable as nt
 from ndtable.distributed import ShardedTable
+from support.paths import ROOT
 
 pytestmark = [
     pytest.mark.heavy,
@@ -26,7 +27,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::ResourceWarning"),
 ]
 
-ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "stored" / "checkpoint_v1"
 WORDS = ["", "a", "a\0", "\0", "héllo", "x" * 40, *(f"word{number}" for number in range(40))]
 KEYS = np.arange(300)

@@ -1,7 +1,7 @@
 """The objects whose stored forms are pinned in `stored/`.
 
-`python tests/stored_samples.py FOLDER` writes them. Do that for a new format version, into a new
-folder, and never over an old one.
+`python tests/support/stored_samples.py FOLDER` writes them. Do that for a new format version, into
+a new folder, and never over an old one.
 """
 
 import pickle

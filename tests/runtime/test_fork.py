@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from table_checks import numbered
-from test_threads import while_running
+from support.concurrency import while_running
+from support.table_checks import numbered
 
 SECONDS_BEFORE_A_HANG = 60
 

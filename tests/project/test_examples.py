@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from support.paths import ROOT
+
+EXAMPLES = ROOT / "examples"
 PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
 

@@ -14,7 +14,7 @@ from ndtable import lookup
 
 CASES = {
     path.stem: [json.loads(line) for line in path.read_text().splitlines()]
-    for path in (Path(__file__).parent / "tensorflow_cases").glob("*.jsonl")
+    for path in Path(__file__).parent.glob("*.jsonl")
 }
 ERRORS = {"FailedPreconditionError": nt.FailedPreconditionError, "TypeError": nt.DTypeError}
 SHARED_MESSAGE = re.compile("Expected shape|Input key shape|Input shapes do not match")

@@ -20,7 +20,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ndtable as nt
-from stored_samples import LONG, facts, tables
+from support.stored_samples import LONG, facts, tables
 
 INTEGERS = [f"{sign}int{size}" for sign in ("", "u") for size in (8, 16, 32, 64)]
 KEY_DTYPES = [*INTEGERS, "str", "bytes"]

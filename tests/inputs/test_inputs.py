@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 import ndtable as nt
-from input_forms import CASES, KEY_CASES, columns, objects, swapped
-from table_checks import (
+from support.input_forms import CASES, KEY_CASES, columns, objects, swapped
+from support.table_checks import (
     INTEGERS,
     SIZES_AT_THRESHOLDS,
     TEXT,

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from table_checks import assert_same, numbered
+from support.concurrency import while_running
+from support.table_checks import assert_same, numbered
 
 
 def results_of_every_call(dtype, size):
@@ -62,29 +63,6 @@ def test_the_count_follows_the_environment_and_else_the_affinity(run_python):
     assert run_python(code, NDTABLE_NUM_THREADS="") == "1"
     assert run_python(code, NDTABLE_NUM_THREADS="3") == "3"
     assert "NDTABLE_NUM_THREADS must be" in run_python(code, NDTABLE_NUM_THREADS="many")
-
-
-def while_running(loops, main):
-    """Calls `main` once each of `loops` is repeating in its own thread, and returns its result."""
-    stop, started = threading.Event(), threading.Barrier(len(loops) + 1)
-    sys.setswitchinterval(1e-4)
-
-    def repeat(loop):
-        started.wait()
-        loop()
-        while not stop.is_set():
-            loop()
-
-    with ThreadPoolExecutor(len(loops)) as pool:
-        futures = [pool.submit(repeat, loop) for loop in loops]
-        started.wait()
-        try:
-            result = main()
-        finally:
-            stop.set()
-        for future in futures:
-            future.result()
-    return result
 
 
 def write_among_readers(dtype, size):
