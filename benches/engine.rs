@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use hashbrown::HashMap;
-use ndtable_tables::{Keys, Table};
-use ndtable_tensors::{DType, Elements, Spec, threads};
+use ndtable_tables::{AnyTable, HashTable, Keys, Schema};
+use ndtable_tensors::{DType, Elements, Items, OwnedElements, Spec, threads};
 
 const LEN: u64 = 2_000_000;
 
@@ -18,16 +18,23 @@ fn elements(numbers: &[u64]) -> Elements<'_> {
     Elements::Numbers(bytemuck::cast_slice(numbers))
 }
 
-fn build(keys: &[u64]) -> Table {
-    let spec = || Spec::scalar(DType::UInt64);
-    let mut table = Table::hash_table(spec(), spec(), elements(&[0])).unwrap();
-    table.insert(Keys::new(keys.len(), elements(keys)), elements(keys)).unwrap();
+fn as_keys(numbers: &[u64]) -> Keys<'_> {
+    Keys::plain(Items { len: numbers.len(), elements: elements(numbers) })
+}
+
+fn build(keys: &[u64]) -> HashTable {
+    let (spec, default) = (Spec::scalar(DType::UInt64), OwnedElements::copy_of(elements(&[0])));
+    let schema = Schema::hash_table(spec.clone(), spec, default.unwrap()).unwrap();
+    let AnyTable::HashTable(mut table) = AnyTable::empty(schema.into()) else { unreachable!() };
+    table.insert(as_keys(keys), elements(keys)).unwrap();
     table
 }
 
-fn lookup(table: &Table, keys: &[u64]) -> Vec<u64> {
-    let (mut out, keys) = (vec![0; keys.len()], Keys::new(keys.len(), elements(keys)));
-    table.lookup_numbers(keys, None, bytemuck::cast_slice_mut(&mut out), &mut []).unwrap();
+fn lookup(table: &HashTable, keys: &[u64]) -> Vec<u64> {
+    let mut out = vec![0; keys.len()];
+    table
+        .lookup_numbers::<u8>(as_keys(keys), None, bytemuck::cast_slice_mut(&mut out), None)
+        .unwrap();
     out
 }
 

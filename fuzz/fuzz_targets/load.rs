@@ -1,40 +1,48 @@
-//! Any bytes, loaded and mapped unverified, then read in every way.
+//! Any bytes, loaded and mapped unverified, then read in every way and by every kernel.
 #![no_main]
 
 use std::io::{Cursor, Write};
 
-use ndtable_tables::{Keys, Kind, Table, file};
-use ndtable_tensors::{MappedFile, Result};
+use ndtable_tables::stored::{self, Verify};
+use ndtable_tables::{AnyTable, Keys, Table};
+use ndtable_tensors::{Elements, MappedFile, Result, Thresholds};
 
-fn read_everything(table: &Table) -> Result<()> {
-    let (len, [keys, _]) = table.export(0..usize::MAX)?;
-    let keys = Keys::new(len, keys.view());
-    table.lookup_ids(keys, -1, &mut vec![0; len])?;
-    if table.kind() == Kind::Index {
-        table.keys_at(&table.ids()?)?;
-    } else if table.value_spec().dtype().is_string() {
-        table.lookup_strings(keys, None, &mut [])?;
-    } else {
-        table.lookup_numbers(
-            keys,
-            None,
-            &mut vec![0; len * table.value_spec().width()],
-            &mut [],
-        )?;
+fn read_everything(table: &AnyTable) -> Result<()> {
+    match table {
+        AnyTable::Index(index) => {
+            let keys = index.keys_at(&index.ids()?)?;
+            index.lookup(Keys::plain(keys.view()), -1, &mut vec![0i64; keys.len])
+        }
+        AnyTable::HashTable(table) => {
+            let (keys, values) = table.export()?;
+            let (keys, found) = (Keys::plain(keys.view()), &mut vec![0u8; keys.len][..]);
+            match values.elements.view() {
+                Elements::Strings(_) => table.lookup_strings(keys, None, Some(found)).map(drop),
+                Elements::Numbers(values) => {
+                    table.lookup_numbers(keys, None, &mut values.to_vec(), Some(found))
+                }
+            }
+        }
     }
-    Ok(())
+}
+
+fn load_and_save(bytes: &[u8]) {
+    let Ok(loaded) = stored::load(bytes, Verify::Header) else { return };
+    loaded.table.check_invariants();
+    read_everything(&loaded.table).expect("a table that was built can be read");
+    let mut saved = Cursor::new(Vec::new());
+    stored::save(&loaded.table, None, &mut saved).expect("and saved");
+    stored::load(saved.get_ref(), Verify::Everything).expect("and loaded again");
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Ok(loaded) = file::load(bytes, false) {
-        read_everything(&loaded.table).expect("a table that was built can be read");
-        let mut saved = Cursor::new(Vec::new());
-        file::save(&loaded.table, None, &mut saved).expect("and saved");
-        file::load(saved.get_ref(), true).expect("and loaded again");
-    }
     let mut on_disk = tempfile::tempfile().unwrap();
     on_disk.write_all(bytes).unwrap();
-    if let Ok(mapped) = file::map(MappedFile::new(&on_disk).unwrap(), false) {
-        let _ = read_everything(&mapped.table);
+    let mapped = stored::map(MappedFile::new(&on_disk).unwrap(), Verify::Header);
+    for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {
+        thresholds.apply(|| {
+            load_and_save(bytes);
+            let _ = mapped.as_ref().map(|mapped| read_everything(&mapped.table));
+        });
     }
 });

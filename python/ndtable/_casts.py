@@ -6,7 +6,7 @@ import numpy as np
 
 from . import _dtypes
 from ._errors import DTypeError
-from ._tensor import Array, Flags, Role, Tensor
+from ._tensor import Array, Flags, Spec, Tensor
 
 # A number may go to its own kind or to a higher one, as under NumPy's `same_kind`.
 _KINDS = (
@@ -18,20 +18,20 @@ _KINDS = (
 _RANKS = {name: rank for rank, names in enumerate(_KINDS) for name in names}
 
 
-def wrong_dtype(role: Role, got: str) -> DTypeError:
-    return DTypeError(f"{role.name} must be type {role.dtype} but got {got}")
+def wrong_dtype(spec: Spec, got: str) -> DTypeError:
+    return DTypeError(f"{spec.name} must be type {spec.dtype} but got {got}")
 
 
-def cast(tensor: Tensor, role: Role) -> Tensor:
-    """`tensor` in the dtype of `role`. Elements that do not fit become misfits."""
-    source, target = tensor.dtype, role.dtype
+def cast(tensor: Tensor, spec: Spec) -> Tensor:
+    """`tensor` in the dtype of `spec`. Elements that do not fit become misfits."""
+    source, target = tensor.dtype, spec.dtype
     if target is None or target == source:
         return tensor
     if source in _dtypes.STRINGS and target in _dtypes.STRINGS:
         return replace(tensor, dtype=target)
     is_allowed = source in _RANKS and _RANKS[source] <= _RANKS.get(target, -1)
-    if not is_allowed or (source == "bool" and not role.takes_bools):
-        raise wrong_dtype(role, source)
+    if not is_allowed or (source == "bool" and not spec.takes_bools):
+        raise wrong_dtype(spec, source)
 
     with np.errstate(all="ignore"):
         data = tensor.numbers.astype(_dtypes.to_numpy(target))
@@ -39,7 +39,7 @@ def cast(tensor: Tensor, role: Role) -> Tensor:
     if lost is None or not lost.any():
         return replace(tensor, data=data, dtype=target)
     if tensor.codes is not None:
-        return cast(tensor.decoded(), role)
+        return cast(tensor.decoded(), spec)
     if tensor.nulls is not None:
         lost &= ~tensor.nulls
     misfits = [int(lost.argmax())] if lost.any() else []

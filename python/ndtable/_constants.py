@@ -13,7 +13,7 @@ from ._arguments import Shape, ShapeLike
 from ._decoding import decode_raw
 from ._errors import DTypeError, InvalidArgumentError
 from ._naming import public
-from ._tensor import Array, DTypeLike, Role, TensorLike
+from ._tensor import Array, DTypeLike, Spec, TensorLike
 
 
 @public
@@ -74,9 +74,10 @@ class ConstantPool:
                 raise DTypeError(f"Expected a TypeShape, not {type(ts).__name__}")
             if self._positions.setdefault(ts, position) != position:
                 raise InvalidArgumentError(f"TypeShapes must be distinct, but {ts} stands twice")
-        specs = [(_dtypes.name_of(ts.dtype), ts.shape) for ts in self._type_shapes]
-        self._roles = [Role("Value", *spec) for spec in specs]
-        self._core = _core.Pool(specs)
+        self._specs = [
+            Spec("Value", _dtypes.name_of(ts.dtype), ts.shape) for ts in self._type_shapes
+        ]
+        self._core = _core.Pool(self._specs)
 
     @property
     def type_shapes(self) -> tuple[TypeShape, ...]:
@@ -93,7 +94,7 @@ class ConstantPool:
         """
         position = self._position_of(ts)
         ts = self._type_shapes[position]
-        if self._roles[position].dtype in _dtypes.STRINGS:
+        if self._specs[position].dtype in _dtypes.STRINGS:
             raise DTypeError(f"TypeShape {position} holds strings, which have no raw form")
         if not isinstance(data, bytes | bytearray | memoryview):
             raise DTypeError(f"data must be bytes, not {type(data).__name__}")
@@ -115,8 +116,8 @@ class ConstantPool:
             raise InvalidArgumentError(
                 f"Cannot create a constant for a TypeShape {position} which is in batch mode."
             )
-        tensor = _rules.values(value, self._roles[position], ())
-        return self._core.add_constant(position, tensor.to_batch())
+        tensor = _rules.values(value, self._specs[position], ())
+        return self._core.add_constant(position, tensor.to_argument())
 
     def batch_input(self, ts: TypeShape | int, row: int) -> int:
         """An id that stands for `row` of the batch, `[n] + ts.shape`, that `gather` will be given.
@@ -177,8 +178,8 @@ class ConstantPool:
     def __setstate__(self, state: tuple[tuple[TypeShape, ...], Array, list[Array]]) -> None:
         type_shapes, entries, stacks = state
         ConstantPool.__init__(self, type_shapes)
-        batches = [self._rows(position, stack) for position, stack in enumerate(stacks)]
-        self._core.restore(_rules.ids(entries)[0], batches)
+        rows = [self._rows(position, stack) for position, stack in enumerate(stacks)]
+        self._core.restore(_rules.ids(entries)[0], rows)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # The state is a copy already, and early NumPy 2 crashes on a deep copy of text.
@@ -194,9 +195,9 @@ class ConstantPool:
             raise InvalidArgumentError(f"Invalid TypeShape ID: {position}")
         return position
 
-    def _rows(self, position: int, batch: TensorLike) -> _core.Batch:
+    def _rows(self, position: int, batch: TensorLike) -> _core.Argument:
         if batch is None:
             raise InvalidArgumentError(f"TypeShape {position} is in batch mode; give a batch")
-        role = self._roles[position]._replace(name="Batch")
-        tensor = _inputs.read(batch, role)
-        return _rules.values(tensor, role, tensor.shape[:1] or (1,)).to_batch()
+        spec = self._specs[position]._replace(name="Batch")
+        tensor = _inputs.read(batch, spec)
+        return _rules.values(tensor, spec, tensor.shape[:1] or (1,)).to_argument()

@@ -1,15 +1,21 @@
 """Tensors from bytes, and bytes from tensors."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _arguments, _core, _dtypes, _inputs, _rules
 from ._errors import DTypeError, InvalidArgumentError, reports_memory
 from ._inputs import arrays
-from ._tensor import Array, DTypeLike, Role, TensorLike
+from ._tensor import Array, DTypeLike, Spec, TensorLike
 
 _BUFFERS = bytes | bytearray | memoryview
+
+
+class RawFormat(NamedTuple):
+    dtype: str
+    little_endian: bool
+    fixed_length: int | None
 
 
 @reports_memory
@@ -34,8 +40,8 @@ def decode_raw(
         raise DTypeError(f"decode_raw gives numbers, not {dtype}")
     if fixed_length is not None:
         fixed_length = _arguments.size("fixed_length", fixed_length, 1)
-    options = dtype, bool(little_endian), fixed_length
-    if isinstance(data, list) and (done := _core.decode_bytes_in_place(data, *options)) is not None:
+    form = RawFormat(dtype, bool(little_endian), fixed_length)
+    if isinstance(data, list) and (done := _core.decode_bytes_in_place(data, form)) is not None:
         return done
     records: Array | _core.Strings
     shape: _arguments.Shape
@@ -47,7 +53,7 @@ def decode_raw(
     else:
         tensor = _rules.strings(data, "Record").decoded()
         records, shape = tensor.strings, tensor.shape
-    return _core.decode_raw(records, shape, *options)
+    return _core.decode_raw(records, shape, form)
 
 
 @reports_memory
@@ -65,7 +71,7 @@ def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: 
         if tensor.shape:
             shape = _arguments.shape_text(tensor.shape)
             raise InvalidArgumentError(f"parse_tensor expects one string, not {shape}")
-        serialized = tensor.strings.to_parts()[1]
+        serialized = _core.string_parts(tensor.strings)[1]
     expected = None if dtype is None else _dtypes.parse(dtype)
     limit = min(_arguments.integer("max_bytes", max_bytes, 0, None), _arguments.INT64_MAX)
     return _core.parse_tensor(_as_bytes(serialized), expected, limit)
@@ -78,8 +84,8 @@ def serialize_tensor(tensor: TensorLike) -> bytes:
     >>> serialize_tensor(True).hex()
     '080a1200220101'
     """
-    tensor = _rules.inferred(tensor, Role("Element"))
-    return _core.serialize_tensor(tensor.dtype, tensor.to_batch())
+    tensor = _rules.inferred(tensor, Spec("Element"))
+    return _core.serialize_tensor(tensor.dtype, tensor.to_argument())
 
 
 def _as_bytes(buffer: bytes | bytearray | memoryview) -> Array:
@@ -89,5 +95,5 @@ def _as_bytes(buffer: bytes | bytearray | memoryview) -> Array:
 
 def _refuse_masked(records: Array) -> None:
     if arrays.mask_of(records) is not None:
-        role = Role("Record")
-        _rules.whole(_inputs.read(records, role), role)
+        spec = Spec("Record")
+        _rules.whole(_inputs.read(records, spec), spec)

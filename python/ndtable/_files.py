@@ -4,7 +4,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _arguments, _atomic, _core
 from ._arguments import PathLike
@@ -26,37 +26,44 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> A
     <HashTable int64 -> int64, 2 entries, read-only>
     """
     path = _arguments.path(path)
-    table, lookup_note, _ = open_table(path, mmap, not mmap if verify is None else bool(verify))
+    table, lookup_note, _ = open_table(
+        path, mmap=bool(mmap), verify=not mmap if verify is None else bool(verify)
+    )
     if lookup_note is None:
         return table
     with _naming_the_file(path):
         return restore(table, lookup_note)
 
 
-def open_table(path: str, mmap: bool, verify: bool) -> tuple[Table, str | None, str]:
-    """The table in a file, the note of its lookup class if it has one, and the file's checksum."""
+class Opened(NamedTuple):
+    table: Table
+    lookup_note: str | None
+    checksum: str
+
+
+def open_table(path: str, *, mmap: bool, verify: bool) -> Opened:
     _atomic.regular_file_mode(path)
     with _naming_the_file(path):
-        core, lookup_note, checksum, is_in_place = _core.load(path, bool(mmap), verify)
-    table = (Index if core.is_index else HashTable)._wrap(core)
+        loaded = _core.load(path, mmap=mmap, verify=verify)
+    table = (Index if isinstance(loaded.table, _core.Index) else HashTable)._wrap(loaded.table)
     if mmap:
-        table._origin = os.path.realpath(path), checksum
+        table._origin = os.path.realpath(path), loaded.checksum
         _send_by_path(type(table))
-        if not is_in_place:
+        if not loaded.is_in_place:
             warnings.warn(
                 f"{path} has no index that this ndtable can map, so one was built in memory. "
                 "Saving the table again will make mapping it fast.",
                 stacklevel=3,
             )
-    return table, lookup_note, checksum
+    return Opened(table, loaded.lookup_note, loaded.checksum)
 
 
 def reopen(path: str, checksum: str, *, mmap: bool, verify: bool) -> Table:
     """The table at `path`, which must still be the one that had `checksum`."""
-    table, _, found = open_table(path, mmap, verify)
-    if found != checksum:
+    opened = open_table(path, mmap=mmap, verify=verify)
+    if opened.checksum != checksum:
         raise DataLossError(f"The table file has been replaced by another ({path})")
-    return table
+    return opened.table
 
 
 @contextlib.contextmanager

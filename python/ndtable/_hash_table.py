@@ -4,16 +4,17 @@ from typing import Any, Literal, Self, overload
 
 import numpy as np
 
-from . import _arguments, _core, _dtypes, _inputs, _rules, _tensor
-from ._arguments import Shape, ShapeLike, shape_text
-from ._errors import DTypeError, InvalidArgumentError
+from . import _arguments, _core, _inputs, _rules
+from ._arguments import ShapeLike
+from ._keyed import Valued
 from ._naming import public
+from ._schema import ValueSchema
 from ._table import Table
-from ._tensor import Array, DTypeLike, Flags, Role, Tensor, TensorLike
+from ._tensor import Array, DTypeLike, Flags, Spec, TensorLike
 
 
 @public
-class HashTable(Table):
+class HashTable(Table, Valued):
     """A table from keys to tensors, read and written a batch at a time.
 
     Keys have shape `batch + key_shape`, and values `batch + value_shape`, for a batch of any rank.
@@ -27,6 +28,10 @@ class HashTable(Table):
            [0., 0.]], dtype=float32)
     """
 
+    _core: _core.HashTable
+    _schema: ValueSchema
+    _schema_type = ValueSchema
+
     def __init__(
         self,
         key_dtype: DTypeLike,
@@ -37,14 +42,10 @@ class HashTable(Table):
         default: TensorLike = None,
         capacity: int = 0,
     ) -> None:
-        keys = _dtypes.parse(key_dtype), _arguments.shape("key_shape", key_shape)
-        dtype = _dtypes.parse(value_dtype)
-        role = Role("Default value", dtype)
-        fill = _tensor.zeros(dtype) if default is None else _inputs.read(default, role)
-        shape = fill.shape if value_shape is None else _arguments.shape("value_shape", value_shape)
-        fill = _rules.values(fill, role._replace(shape=fill.shape and shape), ())
-        self._adopt(_core.Table.hash_table(keys, (dtype, shape), fill.to_batch()))
-        self.reserve(capacity)
+        schema = ValueSchema.of_entries(
+            key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
+        )
+        self._start(schema, capacity)
 
     @classmethod
     def from_arrays(
@@ -58,10 +59,10 @@ class HashTable(Table):
         >>> HashTable.from_arrays([[0, 0, 1], [2, 5, 3]], ["air", "rock"], key_ndim=1)
         <HashTable int64[3] -> str, 2 entries>
         """
-        keys = _inputs.read(keys, _rules.key_role(None))
+        keys = _inputs.read(keys, _rules.key_spec(None))
         if keys.size == 0 and keys.from_lists and keys.dtype == "float64":  # `[]` has no dtype
-            keys = _inputs.read(np.zeros(keys.shape, np.int64), _rules.key_role(None))
-        values = _inputs.read(values, Role("Value"))
+            keys = _inputs.read(np.zeros(keys.shape, np.int64), _rules.key_spec(None))
+        values = _inputs.read(values, Spec("Value"))
         rank = len(keys.shape) - _arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
         table = cls(
             keys.dtype,
@@ -73,25 +74,11 @@ class HashTable(Table):
         table.insert(keys, values)
         return table
 
-    def _adopt(self, core: _core.Table) -> None:
-        super()._adopt(core)
-        dtype, shape = core.value_spec
-        self._values = Role("Value", dtype, tuple(shape))
-
-    @property
-    def value_dtype(self) -> np.dtype[Any]:
-        """The dtype of the values: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
-        return _dtypes.to_numpy(self._core.value_spec[0])
-
-    @property
-    def value_shape(self) -> Shape:
-        """The shape of one value, such as `(64,)` for an embedding."""
-        return self._values.shape
-
     @property
     def default(self) -> Any:
         """A copy of the value that a miss gives, of shape `value_shape`."""
-        return self._core.default
+        default = self._schema.default()
+        return default if default.ndim else default[()]
 
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
         """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape`.
@@ -103,9 +90,9 @@ class HashTable(Table):
         >>> table[["a", "b"]]
         array([3, 2])
         """
-        if self._core.insert(keys, values, False) is NotImplemented:
-            keys, values = self._entries(keys, values)
-            self._core.insert(keys.to_batch(), values.to_batch(), False)
+        if self._core.insert(keys, values) is NotImplemented:
+            keys, values = self._schema.entries(keys, values)
+            self._core.insert(keys.to_argument(), values.to_argument())
 
     __setitem__ = insert
 
@@ -117,8 +104,8 @@ class HashTable(Table):
         >>> table.export()
         (array([7]), array([70]))
         """
-        keys, values = self._entries(keys, values)
-        self._core.insert(keys.to_batch(), values.to_batch(), True)
+        keys, values = self._schema.entries(keys, values)
+        self._core.import_values(keys.to_argument(), values.to_argument())
 
     def accumulate(
         self, keys: TensorLike, values: TensorLike, op: Literal["add", "min", "max"] = "add"
@@ -134,8 +121,8 @@ class HashTable(Table):
         array([2, 1])
         """
         if self._core.accumulate(keys, values, op) is NotImplemented:
-            keys, values = self._summands(keys, values)
-            self._core.accumulate(keys.to_batch(), values.to_batch(), op)
+            keys, values = self._schema.summands(keys, values, op)
+            self._core.accumulate(keys.to_argument(), values.to_argument(), op)
 
     @overload
     def lookup(
@@ -176,7 +163,9 @@ class HashTable(Table):
         """
         result = self._core.lookup(keys, default, out, return_found)
         if result is NotImplemented:
-            return self._convert_and_lookup(keys, default, out, return_found)
+            keys, default = self._schema.lookup_arguments(keys, default, out)
+            keys, default = self._schema.key_argument(keys), default and default.to_argument()
+            return self._core.lookup(keys, default, out, return_found)
         return result
 
     def __getitem__(self, keys: TensorLike) -> Array:
@@ -193,43 +182,22 @@ class HashTable(Table):
         """
         return self._core.export()
 
-    def __repr__(self) -> str:
-        return self._describe(self._core.key_spec, self._core.value_spec)
 
-    def _entries(self, keys: Any, values: Any, *also: Shape) -> tuple[Tensor, Tensor]:
-        keys = _rules.keys_to_store(keys, self._keys)
-        batch = _rules.batch_shape(keys, self._keys)
-        return keys, _rules.values(values, self._values, batch, also=also)
+# What the rest of the package may do with a table, beyond its public calls.
 
-    def _summands(self, keys: Any, values: Any) -> tuple[Tensor, Tensor]:
-        if self._values.dtype in _dtypes.STRINGS:
-            raise DTypeError(f"Only numbers can be accumulated, not {self._values.dtype}")
-        return self._entries(keys, values, ())
 
-    def _convert_and_lookup(self, keys: Any, default: Any, out: Any, return_found: bool) -> Any:
-        given = [keys, default]
-        keys = _rules.query_keys(keys, self._keys)
-        batch, given = _rules.batch_shape(keys, self._keys), [*given, keys.data]
-        if default is not None:
-            role = self._values._replace(name="Default value")
-            tensor = _rules.values(default, role, batch, also=((), role.shape))
-            default, given = tensor.to_batch(), [*given, tensor.data]
-        if out is not None:
-            self._check_out(out, batch + self.value_shape, given)
-        return self._core.lookup(keys.to_batch(self._keys.elements), default, out, return_found)
+def empty_table(schema: ValueSchema) -> HashTable:
+    table = HashTable.__new__(HashTable)
+    table._start(schema, capacity=0)
+    return table
 
-    def _check_out(self, out: Any, shape: Shape, inputs: list[Any]) -> None:
-        if self._values.dtype in _dtypes.STRINGS:
-            raise DTypeError(f"out is only for numeric values, not {self._values.dtype}")
-        if not isinstance(out, np.ndarray) or out.dtype != self.value_dtype:
-            got = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
-            raise DTypeError(f"out must be a NumPy array of type {self.value_dtype} but got {got}")
-        if out.shape != shape:
-            raise InvalidArgumentError(
-                f"Expected shape {shape_text(shape)} for out, got {shape_text(out.shape)}"
-            )
-        if not (out.flags.c_contiguous and out.flags.writeable):
-            raise InvalidArgumentError("out must be C-contiguous and writable")
-        arrays = [array for array in map(_inputs.unwrap, inputs) if isinstance(array, np.ndarray)]
-        if any(np.may_share_memory(out, array) for array in arrays):
-            raise InvalidArgumentError("out must not overlap the keys or the default")
+
+def schema_of(table: HashTable) -> ValueSchema:
+    return table._schema
+
+
+def take_share(table: HashTable, other: HashTable, rows: range, shard: int, count: int) -> None:
+    """Insert those `rows` of `other`, with all their columns, that belong to `shard` of `count`."""
+    table._core.take_share(
+        other._core, start=rows.start, stop=rows.stop, shard=shard, shard_count=count
+    )

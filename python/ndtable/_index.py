@@ -2,9 +2,10 @@
 
 from typing import Any, Literal, overload
 
-from . import _arguments, _core, _dtypes, _rules
+from . import _arguments, _core, _rules
 from ._arguments import ShapeLike
 from ._naming import public
+from ._schema import Schema
 from ._table import Table
 from ._tensor import Array, DTypeLike, Flags, Integers, TensorLike
 
@@ -23,12 +24,12 @@ class Index(Table):
     array([ 2, -1])
     """
 
+    _core: _core.Index
+
     def __init__(
         self, key_dtype: DTypeLike, *, key_shape: ShapeLike = (), capacity: int = 0
     ) -> None:
-        keys = _dtypes.parse(key_dtype), _arguments.shape("key_shape", key_shape)
-        self._adopt(_core.Table.index(keys))
-        self.reserve(capacity)
+        self._start(Schema.of_keys(key_dtype, key_shape), capacity)
 
     @property
     def id_bound(self) -> int:
@@ -54,11 +55,12 @@ class Index(Table):
         >>> Index("int64").add([50, 30, 50, None], return_new=True, null_id=-1)
         (array([ 0,  1,  0, -1]), array([ True,  True, False, False]))
         """
-        stand_in = -1 if null_id is None else _arguments.integer("null_id", null_id)
-        result = self._core.add(keys, return_new, stand_in)
+        if null_id is not None:
+            null_id = _arguments.integer("null_id", null_id)
+        result = self._core.add(keys, return_new, null_id)
         if result is NotImplemented:
-            keys = _rules.keys_to_store(keys, self._keys, allow_nulls=null_id is not None)
-            return self._core.add(keys.to_batch(self._keys.elements), return_new, stand_in)
+            keys = self._schema.keys_to_store(keys, allow_nulls=null_id is not None)
+            return self._core.add(self._schema.key_argument(keys), return_new, null_id)
         return result
 
     def lookup(self, keys: TensorLike, default: int = -1) -> Integers:
@@ -69,10 +71,10 @@ class Index(Table):
         >>> Index("int64").lookup([[1, 2]], default=0)
         array([[0, 0]])
         """
-        ids = self._core.lookup_ids(keys, default)
+        ids = self._core.lookup(keys, default)
         if ids is NotImplemented:
             default = _arguments.integer("Default value", default)
-            return self._core.lookup_ids(self._query(keys), default)
+            return self._core.lookup(self._schema.query_argument(keys), default)
         return ids
 
     def __getitem__(self, keys: TensorLike) -> Integers:
@@ -95,7 +97,4 @@ class Index(Table):
         >>> index.export()
         (array([50, 10]), array([0, 2]))
         """
-        return self._core.export_ids()
-
-    def __repr__(self) -> str:
-        return self._describe(self._core.key_spec)
+        return self._core.export()

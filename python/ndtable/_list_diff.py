@@ -9,7 +9,7 @@ from . import _core, _dtypes, _inputs, _rules
 from ._arguments import shape_text
 from ._casts import cast, wrong_dtype
 from ._errors import DTypeError, InvalidArgumentError, reports_memory
-from ._tensor import Array, DTypeLike, Role, Tensor, TensorLike
+from ._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 
 
 @reports_memory
@@ -29,15 +29,15 @@ def list_diff(
     if out_idx not in ("int32", "int64"):
         raise DTypeError(f"out_idx must be int32 or int64, not {out_idx}")
     if isinstance(x, list | tuple) and not x:  # an empty list is of whatever dtype is needed
-        y = _inputs.read(y, _rules.key_role(None, name="y"))
-        x = _inputs.read(x, Role("x", _dtypes.supported(y.dtype)))
-        x = cast(x, Role("x", y.dtype))
-    x = _vector(_rules.inferred(x, _rules.key_role(None, name="x")), "x")
+        y = _inputs.read(y, _rules.key_spec(None, name="y"))
+        x = _inputs.read(x, Spec("x", _dtypes.supported(y.dtype)))
+        x = cast(x, Spec("x", y.dtype))
+    x = _vector(_rules.inferred(x, _rules.key_spec(None, name="x")), "x")
     if x.dtype in _dtypes.COMPLEX:
         raise DTypeError(f"ListDiff does not support {x.dtype}")
-    role = _rules.key_role(x.dtype, name="y")
-    y = _comparable(_vector(_inputs.read(y, role), "y"), role)
-    return _core.list_diff(x.dtype, x.to_batch(), y.to_batch(), out_idx)
+    spec = _rules.key_spec(x.dtype, name="y")
+    y = _comparable(_vector(_inputs.read(y, spec), "y"), spec)
+    return _core.list_diff(x.dtype, x.to_argument(), y.to_argument(), out_idx)
 
 
 def _vector(tensor: Tensor, name: str) -> Tensor:
@@ -48,14 +48,14 @@ def _vector(tensor: Tensor, name: str) -> Tensor:
     return tensor
 
 
-def _comparable(y: Tensor, role: Role) -> Tensor:
+def _comparable(y: Tensor, spec: Spec) -> Tensor:
     """`y` in the dtype of `x`, with nulls for the elements that no element of `x` can equal."""
-    if role.dtype not in _dtypes.FLOATS:
-        return cast(y, role)
+    if spec.dtype not in _dtypes.FLOATS:
+        return cast(y, spec)
     if y.dtype not in _dtypes.FLOATS:
-        raise wrong_dtype(role, y.dtype)
+        raise wrong_dtype(spec, y.dtype)
     y = y.decoded()
-    rounded = cast(y, role)
+    rounded = cast(y, spec)
     if rounded is y:
         return y
     return rounded.with_nulls(rounded.numbers.astype(np.float64) != y.numbers.astype(np.float64))

@@ -66,10 +66,10 @@ class PackedStrings:
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         """The strings, flattened, as Arrow's `large_string` or `large_binary`, with no copy."""
-        return self._tensor.strings.to_arrow(self._tensor.dtype)
+        return _core.strings_to_arrow(self._tensor.strings, self._tensor.dtype)
 
     def __getstate__(self) -> tuple[str, Shape, bytes, bytes]:
-        return self._tensor.dtype, self.shape, *self._tensor.strings.to_parts()
+        return self._tensor.dtype, self.shape, *_core.string_parts(self._tensor.strings)
 
     def __setstate__(self, state: tuple[str, Shape, bytes, bytes]) -> None:
         dtype, shape, offsets, data = state

@@ -8,82 +8,76 @@ from . import _dtypes, _inputs
 from ._arguments import Shape, shape_text
 from ._casts import cast, wrong_dtype
 from ._errors import InvalidArgumentError, reports_memory
-from ._tensor import Integers, Role, Tensor, TensorLike
+from ._tensor import Integers, Spec, Tensor, TensorLike
 
 
-def key_role(dtype: str | None, shape: Shape = (), name: str = "Key") -> Role:
-    return Role(name, dtype, shape, takes_bools=False)
-
-
-def batch_shape(keys: Tensor, role: Role) -> Shape:
-    return keys.shape[: len(keys.shape) - len(role.shape)]
+def key_spec(dtype: str | None, shape: Shape = (), name: str = "Key") -> Spec:
+    return Spec(name, dtype, shape, takes_bools=False)
 
 
 @reports_memory
-def query_keys(source: TensorLike, role: Role) -> Tensor:
+def query_keys(source: TensorLike, spec: Spec) -> Tensor:
     """Keys to read or remove. Those that the table cannot hold count as null, and so miss."""
-    keys = cast(_inputs.read(source, role), role)
-    if not role.shape:
+    keys = cast(_inputs.read(source, spec), spec)
+    if not spec.shape:
         return keys
-    if keys.shape[-len(role.shape) :] == role.shape:
+    if keys.shape[-len(spec.shape) :] == spec.shape:
         return keys.decoded()
     if not _is_blank(keys):
         raise InvalidArgumentError(
             f"Input key shape {shape_text(keys.shape)} must end with "
-            f"the table's key shape {shape_text(role.shape)}"
+            f"the table's key shape {shape_text(spec.shape)}"
         )
-    return _inputs.read(np.full(keys.shape + role.shape, None), role)
+    return _inputs.read(np.full(keys.shape + spec.shape, None), spec)
 
 
-def keys_to_store(source: TensorLike, role: Role, *, allow_nulls: bool = False) -> Tensor:
-    return whole(query_keys(source, role), role, allow_nulls=allow_nulls)
+def keys_to_store(source: TensorLike, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
+    return whole(query_keys(source, spec), spec, allow_nulls=allow_nulls)
 
 
 @reports_memory
-def values(source: TensorLike, role: Role, batch: Shape, *, also: tuple[Shape, ...] = ()) -> Tensor:
+def values(source: TensorLike, spec: Spec, batch: Shape, *, also: tuple[Shape, ...] = ()) -> Tensor:
     """A value for each key of `batch` or, if it has one of the shapes in `also`, one for all."""
-    tensor = whole(cast(_inputs.read(source, role), role), role).decoded()
-    expected = batch + role.shape
+    tensor = whole(cast(_inputs.read(source, spec), spec), spec).decoded()
+    expected = batch + spec.shape
     if tensor.shape == expected:
         return tensor
     if tensor.size == 0 and tensor.from_lists and expected[: len(tensor.shape)] == tensor.shape:
         return tensor.reshaped(expected)
     if tensor.shape not in also:
-        wanted = [role.shape, expected] if role.shape in also else [expected]
+        wanted = [spec.shape, expected] if spec.shape in also else [expected]
         raise InvalidArgumentError(
             f"Expected shape {' or '.join(map(shape_text, dict.fromkeys(wanted)))} "
-            f"for {role.name.lower()}, got {shape_text(tensor.shape)}"
+            f"for {spec.name.lower()}, got {shape_text(tensor.shape)}"
         )
-    if tensor.shape != role.shape:
-        tensor = tensor.reshaped((1,)).take(np.zeros(role.elements, np.int64))
-    return tensor.reshaped(role.shape)
+    return tensor
 
 
 def strings(source: TensorLike, name: str, *, allow_nulls: bool = False) -> Tensor:
     """A tensor of strings, which keeps its own dtype: text or bytes."""
-    role = Role(name, "str")
-    tensor = _inputs.read(source, role)
+    spec = Spec(name, "str")
+    tensor = _inputs.read(source, spec)
     if tensor.dtype not in _dtypes.STRINGS:
-        raise wrong_dtype(role, tensor.dtype)
-    return whole(tensor, role, allow_nulls=allow_nulls)
+        raise wrong_dtype(spec, tensor.dtype)
+    return whole(tensor, spec, allow_nulls=allow_nulls)
 
 
 @reports_memory
 def ids(source: TensorLike) -> tuple[Integers, Shape]:
     """Ids as a vector, and their shape."""
-    tensor = keys_to_store(source, key_role("int64", name="Id"))
+    tensor = keys_to_store(source, key_spec("int64", name="Id"))
     return tensor.decoded().numbers, tensor.shape
 
 
 @reports_memory
-def inferred(source: TensorLike, role: Role) -> Tensor:
+def inferred(source: TensorLike, spec: Spec) -> Tensor:
     """A tensor in its own dtype, with no nulls and no codes."""
-    tensor = whole(_inputs.read(source, role), role)
+    tensor = whole(_inputs.read(source, spec), spec)
     _dtypes.supported(tensor.dtype)
     return tensor.decoded()
 
 
-def whole(tensor: Tensor, role: Role, *, allow_nulls: bool = False) -> Tensor:
+def whole(tensor: Tensor, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
     """`tensor`, unless it has an element that does not fit its dtype, or a null."""
     if tensor.misfit is not None:
         element = tensor.misfit
@@ -96,8 +90,14 @@ def whole(tensor: Tensor, role: Role, *, allow_nulls: bool = False) -> Tensor:
         return replace(tensor, nulls=None)
     else:
         element, fault = int(tensor.nulls.argmax()), "is null"
-    position = element // max(role.elements, 1)
-    raise InvalidArgumentError(f"{role.name} at position {position} {fault}")
+    position = element // max(spec.elements, 1)
+    raise InvalidArgumentError(f"{spec.name} at position {position} {fault}")
+
+
+def check_storable(tensor: Tensor, spec: Spec) -> None:
+    """Refuse the strings that a table would, where no table is at hand."""
+    if tensor.dtype in _dtypes.STRINGS:
+        tensor.strings.check_storable(spec)
 
 
 def _is_blank(tensor: Tensor) -> bool:

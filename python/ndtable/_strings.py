@@ -53,8 +53,8 @@ def string_join(
     if not isinstance(inputs, list | tuple | np.ndarray) or getattr(inputs, "ndim", 1) == 0:
         raise DTypeError(f"inputs must be a list of string tensors, not {type(inputs).__name__}")
     tensors = [
-        _rules.strings(source, f"Input {index}", allow_nulls=null is not None).decoded()
-        for index, source in enumerate(inputs)
+        _rules.strings(source, f"Input {number}", allow_nulls=null is not None).decoded()
+        for number, source in enumerate(inputs)
     ]
     shape = _shared_shape(tensors)
     between = _one_string(separator, "separator")
@@ -65,8 +65,8 @@ def string_join(
             stand_in.decode()
         except UnicodeDecodeError:
             raise InvalidArgumentError("null must be valid UTF-8 when joining text") from None
-    batches = [tensor.to_batch() for tensor in tensors]
-    strings = _core.string_join(batches, math.prod(shape), between, stand_in)
+    arguments = [tensor.to_argument() for tensor in tensors]
+    strings = _core.string_join(arguments, math.prod(shape), between, stand_in)
     joined = Tensor(strings, "str" if is_text else "bytes", shape)
     if packed:
         return PackedStrings._wrap(joined)
@@ -82,7 +82,8 @@ def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
     """
     num_buckets = _arguments.integer("num_buckets", num_buckets, 1)
     tensor = _rules.strings(strings, "Input")
-    buckets = _core.hash_bucket(tensor.strings, num_buckets)
+    entries = Tensor(tensor.data, tensor.dtype, (len(tensor.data),))
+    buckets = _core.hash_bucket(tensor.dtype, entries.to_argument(), num_buckets)
     if tensor.codes is not None:
         buckets = buckets[tensor.codes]
     return buckets.reshape(tensor.shape) if tensor.shape else buckets[0]
@@ -101,4 +102,4 @@ def _shared_shape(tensors: list[Tensor]) -> Shape:
 def _one_string(string: object, name: str) -> bytes:
     if not isinstance(string, str | bytes):
         raise DTypeError(f"{name} must be str or bytes, not {type(string).__name__}")
-    return _rules.strings(string, name).strings.to_parts()[1]
+    return _core.string_parts(_rules.strings(string, name).strings)[1]

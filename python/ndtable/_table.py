@@ -5,40 +5,35 @@ longer than a whole small call. Only if Rust declines does it convert, or raise,
 """
 
 import copy
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, Self
 
-import numpy as np
-
-from . import _arguments, _atomic, _core, _dtypes, _rules
-from ._arguments import PathLike, Shape, shape_text
-from ._errors import InvalidArgumentError
+from . import _arguments, _atomic, _core
+from ._arguments import PathLike
+from ._keyed import Keyed
+from ._schema import Schema
 from ._tensor import Flags, TensorLike
 
 
-class Table:
+class Table(Keyed):
+    _core: _core.Table
     _origin: tuple[str, str] | None
     """The path and the checksum of the file that this table maps."""
 
-    def _adopt(self, core: _core.Table) -> None:
-        dtype, shape = core.key_spec
+    _schema_type: ClassVar[type[Schema]] = Schema
+
+    def _adopt(self, core: Any, schema: Schema | None = None) -> None:
         self._core, self._origin = core, None
-        self._keys = _rules.key_role(dtype, tuple(shape))
+        self._schema = schema or self._schema_type(core.schema)
+
+    def _start(self, schema: Schema, capacity: int) -> None:
+        self._adopt(_core.empty_table(schema.core), schema)
+        self.reserve(capacity)
 
     @classmethod
-    def _wrap(cls, core: _core.Table) -> Self:
+    def _wrap(cls, core: Any) -> Self:
         table = cls.__new__(cls)
         table._adopt(core)
         return table
-
-    @property
-    def key_dtype(self) -> np.dtype[Any]:
-        """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
-        return _dtypes.to_numpy(self._core.key_spec[0])
-
-    @property
-    def key_shape(self) -> Shape:
-        """The shape of one key, such as `(3,)` for a voxel."""
-        return self._keys.shape
 
     @property
     def nbytes(self) -> int:
@@ -60,15 +55,9 @@ class Table:
         array([ True, False])
         """
         found = self._core.contains(keys)
-        return found if found is not NotImplemented else self._core.contains(self._query(keys))
-
-    def __contains__(self, key: TensorLike) -> bool:
-        found = self.contains(key)
-        if found.ndim:
-            raise InvalidArgumentError(
-                f"`in` takes one key, not a batch of {shape_text(found.shape)}; use contains()"
-            )
-        return bool(found)
+        if found is NotImplemented:
+            return self._core.contains(self._schema.query_argument(keys))
+        return found
 
     def remove(self, keys: TensorLike) -> int:
         """Remove those of the keys, `batch + key_shape`, that are present, and count them.
@@ -77,7 +66,9 @@ class Table:
         1
         """
         count = self._core.remove(keys)
-        return count if count is not NotImplemented else self._core.remove(self._query(keys))
+        if count is NotImplemented:
+            return self._core.remove(self._schema.query_argument(keys))
+        return count
 
     def reserve(self, n: int) -> None:
         """Make room for `n` entries in all.
@@ -99,7 +90,7 @@ class Table:
         >>> len(HashTable.from_arrays([1, 2], [10, 20]).copy())
         2
         """
-        table = self._wrap(self._core.copy())
+        table = self._wrap(_core.copy_table(self._core))
         vars(table).update(self._extras())
         return table
 
@@ -108,11 +99,7 @@ class Table:
 
         >>> Index("str").save("vocab.safetensors")
         """
-        self._save(path, None)
-
-    def _save(self, path: PathLike, lookup_note: str | None) -> None:
-        with _atomic.replacing(_arguments.path(path)) as temporary:
-            self._core.save(temporary, lookup_note)
+        save_with_note(self, path, None)
 
     def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
         return self._core.to_bytes(), self._extras()
@@ -126,22 +113,16 @@ class Table:
         vars(table).update(copy.deepcopy(self._extras(), memo))
         return table
 
-    def __iter__(self) -> NoReturn:
-        raise TypeError(f"{type(self).__name__} is not iterable; use export()")
-
-    __reversed__ = __iter__
+    def __repr__(self) -> str:
+        access = ", read-only" if self.read_only else ""
+        return f"<{type(self).__name__} {self._schema}, {len(self)} entries{access}>"
 
     def _extras(self) -> dict[str, Any]:
         """The attributes that a subclass or a user has added."""
-        own = ("_core", "_origin", "_keys", "_values")
+        own = ("_core", "_origin", "_schema")
         return {name: value for name, value in vars(self).items() if name not in own}
 
-    def _query(self, keys: TensorLike) -> _core.Batch:
-        return _rules.query_keys(keys, self._keys).to_batch(self._keys.elements)
 
-    def _describe(self, *specs: tuple[str, list[int]]) -> str:
-        types = " -> ".join(
-            dtype + (shape_text(tuple(dims)) if dims else "") for dtype, dims in specs
-        )
-        access = ", read-only" if self.read_only else ""
-        return f"<{type(self).__name__} {types}, {len(self)} entries{access}>"
+def save_with_note(table: Table, path: PathLike, lookup_note: str | None) -> None:
+    with _atomic.replacing(_arguments.path(path)) as temporary:
+        table._core.save(temporary, lookup_note)

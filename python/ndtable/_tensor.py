@@ -20,8 +20,8 @@ DTypeLike: TypeAlias = Any
 """Anything `np.dtype` takes, a `torch.dtype`, a TensorFlow `DType`, or a dtype's name."""
 
 
-class Role(NamedTuple):
-    """What an input is read as."""
+class Spec(NamedTuple):
+    """The dtype and shape of one key, value or constant: what an input is read as."""
 
     name: str
     """What messages call it."""
@@ -36,10 +36,18 @@ class Role(NamedTuple):
     def elements(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        assert self.dtype is not None
+        return _dtypes.to_numpy(self.dtype)
+
 
 @dataclass(slots=True)
 class Tensor:
-    """Flat elements with a shape. Tensors share memory with their inputs, and are never changed."""
+    """Flat elements with a shape. Tensors share memory with their inputs, and are never changed.
+
+    Pickles of `KeyValueTensorInitializer` name this class and its fields.
+    """
 
     data: Array | _core.Strings
     dtype: str
@@ -106,7 +114,7 @@ class Tensor:
     def to_array(self) -> Array:
         """The elements, whatever stands in for the nulls among them."""
         data = self.decoded().data
-        flat = data if isinstance(data, np.ndarray) else data.to_array(self.dtype)
+        flat = data if isinstance(data, np.ndarray) else _core.string_array(data, self.dtype)
         return flat.reshape(self.shape)
 
     def item_nulls(self, count: int) -> Flags | None:
@@ -115,9 +123,9 @@ class Tensor:
             return self.nulls
         return np.asarray(self.nulls.reshape(-1, count).any(axis=1))
 
-    def to_batch(self, count: int = 1) -> _core.Batch:
+    def to_argument(self, count: int = 1) -> _core.Argument:
         """This tensor for Rust, as items of `count` elements each."""
-        return _core.Batch(self.data, self.shape, self.item_nulls(count), self.codes)
+        return _core.Argument(self.data, self.shape, self.item_nulls(count), self.codes)
 
 
 def zeros(dtype: str) -> Tensor:

@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 import ndtable as nt
+from ndtable._table import save_with_note
 from support.stored_samples import facts, tables
 
 SAMPLES = ["integers", "embeddings", "string_vectors", "index_integers", "index_strings", "dense"]
@@ -185,13 +186,13 @@ def test_tensors_that_have_swapped_places(path):
     ],
 )
 def test_a_lookup_note_that_makes_no_sense(note, path):
-    tables()["integers"]._save(path, note)
+    save_with_note(tables()["integers"], path, note)
     assert_refused(path, "lookup note")
 
 
 def test_a_vocabulary_note_beside_a_table_that_is_no_vocabulary(path):
     note = tables()["vocabulary"]._note()
-    tables()["embeddings"]._save(path, note)
+    save_with_note(tables()["embeddings"], path, note)
     assert_refused(path, "lookup note")
 
 

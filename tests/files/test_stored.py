@@ -46,6 +46,14 @@ def test_packed_strings():
     assert unpickled("packed").tolist() == [["a_x", "é_x"], ["_x", "\0_x"]]
 
 
+def test_initializers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "vocab.txt").write_text("oak,0\nelm,1\nfir,2\n")
+    arrays, file = unpickled("initializers")
+    assert nt.lookup.StaticHashTable(arrays, [0])[[9, 8]].tolist() == [[1.5], [0]]
+    assert nt.lookup.StaticHashTable(file, -1)[["elm", "fir"]].tolist() == [6, -1]
+
+
 def test_an_unknown_index_tag_only_makes_mapping_slow(tmp_path):
     path, expected = V1 / "unknown_tag.safetensors", facts(TABLES["embeddings"])
     assert facts(nt.load(path)) == expected

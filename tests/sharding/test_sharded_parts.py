@@ -11,6 +11,7 @@ import pytest
 
 import ndtable as nt
 from ndtable import _atomic
+from ndtable._schema import Schema
 from ndtable.distributed import ShardedTable, _checkpoints, _manifest, _shard
 from ndtable.distributed._routing import Routes, overlapping
 from support.paths import TESTS
@@ -19,8 +20,8 @@ STORED = TESTS / "stored" / "checkpoint_v1"
 
 
 def shards_of(keys, count, dtype="int64", key_shape=()):
-    table = nt.HashTable(dtype, "bool", key_shape=key_shape)
-    routes = Routes(table, nt._rules.query_keys(keys, table._keys), count)
+    schema = Schema.of_keys(dtype, key_shape)
+    routes = Routes(schema, schema.query(keys), count)
     shards = np.full(routes.size, -1)
     for shard, positions in routes.positions.items():
         shards[positions] = shard
@@ -40,7 +41,7 @@ def write(table, paths):
 def numbers_in(folder):
     numbers = []
 
-    def read(empty, files):
+    def read(schema, files):
         numbers[:] = [file.open(mmap=False, verify=True)[0] for file in files]
 
     _checkpoints.load(str(folder), read)
@@ -96,9 +97,9 @@ def test_the_version_1_checkpoint_loads_in_slices(count, monkeypatch):
     monkeypatch.setattr(_shard, "_SLICE_BYTES", 200)
     shards = [_shard.Shard() for _ in range(count)]
 
-    def read(empty, files):
+    def read(schema, files):
         for number, shard in enumerate(shards):
-            shard.load(empty.copy(), files, number, count)
+            shard.load(schema, files, number, count)
 
     _checkpoints.load(str(STORED), read)
     keys = [f"key{number}" for number in range(30)]
@@ -173,7 +174,7 @@ def test_a_load_that_a_save_overtakes_starts_again(tmp_path):
     save(tmp_path, 1)
     seen = []
 
-    def read(empty, files):
+    def read(schema, files):
         seen.append(files[0].open(mmap=False, verify=True)[0])
         if len(seen) == 1:
             save(tmp_path, 2)

@@ -84,11 +84,19 @@ def packed():
     return nt.string_join([[["a", "é"], ["", "\0"]], "x"], "_", packed=True)
 
 
+def initializers():
+    return (
+        lookup.KeyValueTensorInitializer([7, 9], [[0.5], [1.5]], value_dtype="float32"),
+        lookup.TextFileInitializer("vocab.txt", "str", 0, "int64", 1, 2, ",", value_index_offset=5),
+    )
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     for name, table in tables().items():
         table.save(folder / f"{name}.safetensors")
-    for name, thing in {**tables(), "pool": pool(), "packed": packed()}.items():
+    others = {"pool": pool(), "packed": packed(), "initializers": initializers()}
+    for name, thing in (tables() | others).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing, 4))
     known = (folder / "embeddings.safetensors").read_bytes()
     (folder / "unknown_tag.safetensors").write_bytes(known.replace(b"buckets12", b"buckets99"))

@@ -7,19 +7,19 @@ import numpy as np
 from .. import _arguments, _dtypes
 from .._errors import reports_memory
 from .._packed import PackedStrings
-from .._tensor import Role, Tensor, TensorLike
+from .._tensor import Spec, Tensor, TensorLike
 from . import arrays, columns, frameworks, objects
 
 _PLAIN = (str, bytes, int, float, complex, list, tuple, type(None))
 
 
 @reports_memory
-def read(source: TensorLike, role: Role) -> Tensor:
-    """`source` in its own dtype or, if it is made of Python objects, in that of `role`."""
+def read(source: TensorLike, spec: Spec) -> Tensor:
+    """`source` in its own dtype or, if it is made of Python objects, in that of `spec`."""
     if isinstance(source, Tensor):
         return source
-    source = unwrap(columns.mask_missing(source, role))
-    return _read_typed(source, role) or objects.read(source, role, _simplify)
+    source = unwrap(columns.mask_missing(source, spec))
+    return _read_typed(source, spec) or objects.read(source, spec, _simplify)
 
 
 def unwrap(source: Any) -> Any:
@@ -40,7 +40,7 @@ def unwrap(source: Any) -> Any:
     return frameworks.unwrap(columns.unwrap(source))
 
 
-def _read_typed(source: Any, role: Role) -> Tensor | None:
+def _read_typed(source: Any, spec: Spec) -> Tensor | None:
     """`source` if it is an array or a column, and not just Python objects."""
     if isinstance(source, np.ndarray):
         return None if source.dtype.kind == "O" else arrays.read(source)
@@ -50,10 +50,10 @@ def _read_typed(source: Any, role: Role) -> Tensor | None:
         return None
     if isinstance(source, PackedStrings):
         return source._tensor
-    if column := columns.read(source, role, read):
+    if column := columns.read(source, spec, read):
         return column
     is_array_like = hasattr(source, "__array__") or hasattr(source, "buffer_info")
-    return read(np.asarray(source), role) if is_array_like else None
+    return read(np.asarray(source), spec) if is_array_like else None
 
 
 def _simplify(item: Any) -> tuple[Any, str | None]:
@@ -61,7 +61,7 @@ def _simplify(item: Any) -> tuple[Any, str | None]:
     unwrapped = unwrap(item)
     if isinstance(unwrapped, np.ndarray) and unwrapped.dtype.kind == "O":
         return unwrapped.tolist(), None
-    tensor = _read_typed(unwrapped, Role("Row"))
+    tensor = _read_typed(unwrapped, Spec("Row"))
     if tensor is None:
         return unwrapped, None
     if tensor.dtype not in _dtypes.NUMBERS | _dtypes.STRINGS:

@@ -18,8 +18,6 @@ def read(array: Array) -> Tensor:
     flat = contiguous(array)
     if dtype not in _dtypes.STRINGS:
         return Tensor(flat, dtype, array.shape).with_nulls(mask)
-    if isinstance(getattr(flat.dtype, "na_object", None), str):  # to NumPy that is just a string
-        flat = flat.astype(np.dtypes.StringDType())
     strings, absent = _core.read_string_array(flat)
     misfit = None
     if absent is not None and flat.dtype.kind == "U":

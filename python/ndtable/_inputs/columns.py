@@ -9,25 +9,25 @@ import numpy as np
 
 from .. import _core, _dtypes
 from .._errors import DTypeError, InvalidArgumentError
-from .._tensor import Flags, Integers, Role, Tensor
+from .._tensor import Flags, Integers, Spec, Tensor
 from .frameworks import is_instance
 
-Reader: TypeAlias = Callable[[Any, Role], Tensor]
+Reader: TypeAlias = Callable[[Any, Spec], Tensor]
 
 
-def mask_missing(source: Any, role: Role) -> Any:
+def mask_missing(source: Any, spec: Spec) -> Any:
     """`source` with a mask, if it is a pandas object column in which NaN may mark a missing row.
 
     Among single floats NaN is a value, and among strings Rust takes it as null in the same pass.
     """
     if not is_instance(source, "pandas", "Series", "Index") or source.dtype != object:
         return source
-    if not role.shape and role.dtype not in _dtypes.INTEGERS:
+    if not spec.shape and spec.dtype not in _dtypes.INTEGERS:
         return source
     rows = source.to_numpy()
     missing = sys.modules["pandas"].isna(rows)
     if missing.all():
-        return np.full(rows.shape + role.shape, None)
+        return np.full(rows.shape + spec.shape, None)
     return np.ma.MaskedArray(rows, missing)
 
 
@@ -53,28 +53,28 @@ def unwrap(source: Any) -> Any:
     return source
 
 
-def read(source: Any, role: Role, read_other: Reader) -> Tensor | None:
+def read(source: Any, spec: Spec, read_other: Reader) -> Tensor | None:
     """`source`, if it is a column that NumPy cannot stand in for."""
-    reader = _ColumnReader(role, read_other)
+    reader = _ColumnReader(spec, read_other)
     if is_instance(source, "pandas", "Categorical"):
         categories = source.categories
         return reader.dictionary(
             source.codes.astype(np.int64),
             source.isna(),
             len(categories),
-            lambda used: read_other(categories.take(used), role),
+            lambda used: read_other(categories.take(used), spec),
         )
     if hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__"):
         column = _core.ArrowColumn(source)
         if column.kind == "null":  # each row stands for a whole key or value
-            return reader.all_null(len(column), *role.shape)
+            return reader.all_null(len(column), *spec.shape)
         return reader.arrow(column)
     return None
 
 
 class _ColumnReader:
-    def __init__(self, role: Role, read_other: Reader) -> None:
-        self._role = role
+    def __init__(self, spec: Spec, read_other: Reader) -> None:
+        self._spec = spec
         self._read_other = read_other
 
     def arrow(self, column: _core.ArrowColumn) -> Tensor:
@@ -126,7 +126,7 @@ class _ColumnReader:
     def _shared_length(self, lengths: Integers, nulls: Flags | None, inner: tuple[int, ...]) -> int:
         present = np.arange(len(lengths)) if nulls is None else np.flatnonzero(~nulls)
         if len(present) == 0:  # no list shows it, so it is whatever is needed
-            wanted = self._role.shape[: len(self._role.shape) - len(inner)]
+            wanted = self._spec.shape[: len(self._spec.shape) - len(inner)]
             return wanted[-1] if wanted else 0
         length = int(lengths[present[0]])
         if len(others := present[lengths[present] != length]):
@@ -137,4 +137,4 @@ class _ColumnReader:
         return length
 
     def all_null(self, *shape: int) -> Tensor:
-        return self._read_other(np.full(shape, None), self._role)
+        return self._read_other(np.full(shape, None), self._spec)

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _core, _dtypes
 from .._casts import cast
 from .._errors import DTypeError
-from .._tensor import Role, Tensor
+from .._tensor import Spec, Tensor
 from . import arrays
 
 Simplify: TypeAlias = Callable[[Any], tuple[Any, str | None]]
@@ -25,38 +25,38 @@ _PYTHON_DTYPES = {
 }
 
 
-def read(source: Any, role: Role, simplify: Simplify) -> Tensor:
+def read(source: Any, spec: Spec, simplify: Simplify) -> Tensor:
     if not isinstance(source, np.ndarray):
-        return _read_nested(source, role, simplify, "float64")
+        return _read_nested(source, spec, simplify, "float64")
     flat, mask = arrays.contiguous(source), arrays.mask_of(source)
     if mask is not None:
         flat = np.where(mask, np.array(None), flat)
-    tensor = arrays.read_rows(flat) or _read_nested(flat, role, simplify, "bytes")  # type: ignore[arg-type]
+    tensor = arrays.read_rows(flat) or _read_nested(flat, spec, simplify, "bytes")  # type: ignore[arg-type]
     if tensor.size == 0 and tensor.dtype == "str":
         tensor = replace(tensor, dtype="bytes")
     return tensor.reshaped(source.shape + tensor.shape[1:])
 
 
-def _read_nested(source: Any, role: Role, simplify: Simplify, dtype_if_blank: str) -> Tensor:
-    if role.dtype is not None:
-        return _read_as(source, role, role.dtype, simplify)
-    dtype = _infer(source, role, simplify) or dtype_if_blank
-    tensor = _read_as(source, role, dtype, simplify)
+def _read_nested(source: Any, spec: Spec, simplify: Simplify, dtype_if_blank: str) -> Tensor:
+    if spec.dtype is not None:
+        return _read_as(source, spec, spec.dtype, simplify)
+    dtype = _infer(source, spec, simplify) or dtype_if_blank
+    tensor = _read_as(source, spec, dtype, simplify)
     if dtype == "int64" and tensor.misfit is not None:
-        unsigned = _read_as(source, role, "uint64", simplify)
+        unsigned = _read_as(source, spec, "uint64", simplify)
         return tensor if unsigned.misfit is not None else unsigned
-    return cast(tensor, role._replace(dtype=dtype))
+    return cast(tensor, spec._replace(dtype=dtype))
 
 
-def _read_as(source: Any, role: Role, dtype: str, simplify: Simplify) -> Tensor:
-    data, found, shape, nulls, misfit = _core.read_objects(
-        source, role.name, dtype, role.elements, role.takes_bools, lambda item: simplify(item)[0]
-    )
-    tensor = Tensor(data, found, tuple(shape), nulls, misfit, from_lists=True)
-    return tensor if dtype in _dtypes.STRINGS else cast(tensor, role._replace(dtype=dtype))
+def _read_as(source: Any, spec: Spec, dtype: str, simplify: Simplify) -> Tensor:
+    spec = spec._replace(dtype=dtype)
+    read = _core.read_objects(source, spec, lambda item: simplify(item)[0])
+    shape = tuple(read.shape)
+    tensor = Tensor(read.data, read.dtype, shape, read.nulls, read.misfit, from_lists=True)
+    return tensor if dtype in _dtypes.STRINGS else cast(tensor, spec)
 
 
-def _infer(source: Any, role: Role, simplify: Simplify) -> str | None:
+def _infer(source: Any, spec: Spec, simplify: Simplify) -> str | None:
     """The dtype that NumPy would infer, except that integers stay integers."""
     dtypes: set[str] = set()
 
@@ -67,7 +67,7 @@ def _infer(source: Any, role: Role, simplify: Simplify) -> str | None:
         dtypes.add(dtype)
         return None
 
-    dtypes |= {_dtype_of(leaf, role) for leaf in _core.leaf_types(source, note_dtype)}
+    dtypes |= {_dtype_of(leaf, spec) for leaf in _core.leaf_types(source, note_dtype)}
     if not dtypes or dtypes & _dtypes.STRINGS:
         return min(dtypes & _dtypes.STRINGS, default=None)  # bytes before text
     if "bfloat16" in dtypes and len(dtypes) > 1:  # which NumPy cannot always promote
@@ -76,10 +76,10 @@ def _infer(source: Any, role: Role, simplify: Simplify) -> str | None:
     return "int64" if dtype == "float64" and not dtypes & _dtypes.FLOATS else dtype
 
 
-def _dtype_of(leaf: type, role: Role) -> str:
+def _dtype_of(leaf: type, spec: Spec) -> str:
     if issubclass(leaf, np.number):
         return _dtypes.supported(_dtypes.name_of(np.dtype(leaf)))
     for base, dtype in _PYTHON_DTYPES.items():
         if issubclass(leaf, base):
             return dtype
-    raise DTypeError(f"{role.name} must hold numbers or strings, not {leaf.__name__}")
+    raise DTypeError(f"{spec.name} must hold numbers or strings, not {leaf.__name__}")

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from .. import _atomic, _files
 from .._errors import DataLossError, FailedPreconditionError
-from .._hash_table import HashTable
+from .._hash_table import HashTable, schema_of
+from .._schema import ValueSchema
 from . import _manifest
 from ._manifest import Manifest
 
@@ -33,7 +34,7 @@ class ShardFile(NamedTuple):
 def write_shard(table: HashTable, path: str) -> str:
     """Save `table`, and give the file's checksum."""
     table.save(path)
-    return _files.open_table(path, mmap=True, verify=False)[2]
+    return _files.open_table(path, mmap=True, verify=False).checksum
 
 
 def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> None:
@@ -54,13 +55,13 @@ def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> No
                 shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
 
 
-def load(folder: str, read: Callable[[HashTable, list[ShardFile]], None]) -> None:
-    """Give `read` an empty table of the checkpoint's types, and the checkpoint's files."""
+def load(folder: str, read: Callable[[ValueSchema, list[ShardFile]], None]) -> None:
+    """Give `read` the checkpoint's schema and its files."""
     manifest = _manifest.read(folder)
     while True:
         files = _files_of(folder, manifest)
         try:
-            read(_empty_table(files), files)
+            read(_shared_schema(files), files)
             return
         except FileNotFoundError:
             tried, manifest = manifest, _manifest.read(folder)
@@ -73,7 +74,7 @@ def _fill(
 ) -> Manifest:
     try:
         manifest = Manifest(generation, write(_paths(folder, generation, count)))
-        _empty_table(_files_of(folder, manifest))  # to see from here what the shards wrote
+        _shared_schema(_files_of(folder, manifest))  # to see from here what the shards wrote
     except FileNotFoundError as error:
         raise FailedPreconditionError(
             f"{folder} must be on a file system that this process and every shard share"
@@ -81,20 +82,14 @@ def _fill(
     return manifest
 
 
-def _empty_table(files: list[ShardFile]) -> HashTable:
-    """An empty table of the files' types. This checks every header, and reads no entries."""
-    first = files[0].open(mmap=True, verify=False)
+def _shared_schema(files: list[ShardFile]) -> ValueSchema:
+    """The schema of the files. This checks every header, and reads no entries."""
+    first = schema_of(files[0].open(mmap=True, verify=False))
     for file in files[1:]:
-        core = file.open(mmap=True, verify=False)._core
-        if (core.key_spec, core.value_spec) != (first._core.key_spec, first._core.value_spec):
+        schema = schema_of(file.open(mmap=True, verify=False))
+        if (schema.key, schema.value) != (first.key, first.value):
             raise DataLossError(f"The file is a shard of another table ({file.path})")
-    return HashTable(
-        first.key_dtype,
-        first.value_dtype,
-        key_shape=first.key_shape,
-        value_shape=first.value_shape,
-        default=first.default,
-    )
+    return first
 
 
 def _paths(folder: str, generation: str, count: int) -> list[str]:

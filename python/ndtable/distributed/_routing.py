@@ -9,10 +9,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .. import _rules
 from .._arguments import Shape
-from .._hash_table import HashTable
 from .._packed import PackedStrings
+from .._schema import Schema
 from .._tensor import Array, Integers, Tensor
 
 Part: TypeAlias = Array | PackedStrings
@@ -22,13 +21,12 @@ Part: TypeAlias = Array | PackedStrings
 class Routes:
     """Where the keys of one batch go. Null keys go nowhere."""
 
-    def __init__(self, table: HashTable, keys: Tensor, count: int) -> None:
-        self.batch = _rules.batch_shape(keys, table._keys)
+    def __init__(self, schema: Schema, keys: Tensor, count: int) -> None:
+        self.batch = schema.batch_of(keys)
         self.size = math.prod(self.batch)
         self._keys = keys.decoded()
-        positions, ends = table._core.split(self._keys.to_batch(table._keys.elements), count)
         self.positions: dict[int, Integers] = {
-            shard: rows for shard, rows in enumerate(np.split(positions, ends[:-1])) if rows.size
+            shard: rows for shard, rows in enumerate(schema.split(self._keys, count)) if rows.size
         }
         """For each shard that has any keys, their rising positions in the flattened batch."""
 

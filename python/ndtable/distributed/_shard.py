@@ -3,11 +3,12 @@
 from typing import Literal
 
 from .._errors import FailedPreconditionError
-from .._hash_table import HashTable
+from .._hash_table import HashTable, empty_table, take_share
+from .._schema import ValueSchema
 from .._tensor import Array, Flags
 from . import _checkpoints
 from ._checkpoints import ShardFile
-from ._routing import Part, Routes, overlapping
+from ._routing import Part, overlapping
 
 _SLICE_BYTES = 16 << 20
 
@@ -30,26 +31,20 @@ class Shard:
             raise closed_error()
         return self._open_table
 
-    def start(self, empty: HashTable) -> None:
-        self._open_table = empty
+    def start(self, schema: ValueSchema) -> None:
+        self._open_table = empty_table(schema)
 
-    def load(self, empty: HashTable, files: list[ShardFile], shard: int, count: int) -> None:
+    def load(self, schema: ValueSchema, files: list[ShardFile], shard: int, count: int) -> None:
         """Become `shard` of `count`, from a checkpoint of any number of files."""
         if len(files) == count:
             self._open_table = files[shard].open(mmap=False, verify=True)
             return
-        self._open_table = empty
-        for source in overlapping(shard, count, len(files)):
-            self._take_share(files[source].open(mmap=True, verify=True), shard, count)
-
-    def _take_share(self, source: HashTable, shard: int, count: int) -> None:
-        step = max(1, _SLICE_BYTES * len(source) // max(1, source.nbytes))
-        for start in range(0, len(source), step):
-            entries = source._core.export(start, min(start + step, len(source)))
-            keys, values = self._table._entries(*entries)
-            routes = Routes(self._table, keys, count)
-            if shard in routes.positions:
-                self._table.insert(routes.keys(shard), routes.part(values, shard))
+        self.start(schema)
+        for number in overlapping(shard, count, len(files)):
+            other = files[number].open(mmap=True, verify=True)
+            step = max(1, _SLICE_BYTES * len(other) // max(1, other.nbytes))
+            for start in range(0, len(other), step):
+                take_share(self._table, other, range(start, start + step), shard, count)
 
     def insert(self, keys: Part, values: Part) -> None:
         self._table.insert(keys, values)

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn, Self, overload
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 
-from .. import _arguments, _dtypes, _rules
-from .._arguments import PathLike, Shape, ShapeLike, shape_text
-from .._errors import InvalidArgumentError, reports_memory
-from .._hash_table import HashTable
+from .. import _arguments, _rules
+from .._arguments import PathLike, ShapeLike
+from .._errors import reports_memory
+from .._keyed import Valued
 from .._naming import public_in
+from .._schema import ValueSchema
 from .._tensor import Array, DTypeLike, Flags, Tensor, TensorLike
 from . import _checkpoints
 from ._actors import Actors
@@ -21,7 +22,7 @@ _MAX_SHARDS = 65_536
 
 
 @public_in("ndtable.distributed")
-class ShardedTable:
+class ShardedTable(Valued):
     """A `HashTable` spread over `num_shards` Ray actors, on a Ray that is already running.
 
     Keys have shape `batch + key_shape`, and values `batch + value_shape`. The other arguments are
@@ -35,9 +36,6 @@ class ShardedTable:
         table.lookup([9, 5])  # [[3, 4], [0, 0]]
     """
 
-    _empty: HashTable
-    """A local table of the same types. It checks all arguments, so no shard sees a bad one."""
-
     def __init__(
         self,
         key_dtype: DTypeLike,
@@ -48,10 +46,10 @@ class ShardedTable:
         value_shape: ShapeLike | None = None,
         default: TensorLike = None,
     ) -> None:
-        empty = HashTable(
+        schema = ValueSchema.of_entries(
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )
-        self._start(empty, _shard_count(num_shards), "start", lambda _: (empty,))
+        self._start(schema, _shard_count(num_shards), "start", lambda _: (schema,))
 
     @classmethod
     def load(cls, folder: PathLike, *, num_shards: int | None = None) -> Self:
@@ -64,42 +62,26 @@ class ShardedTable:
         wanted = None if num_shards is None else _shard_count(num_shards)
         table = cls.__new__(cls)
 
-        def read(empty: HashTable, files: list[ShardFile]) -> None:
+        def read(schema: ValueSchema, files: list[ShardFile]) -> None:
             count = wanted or len(files)
-            table._start(empty, count, "load", lambda shard: (empty, files, shard, count))
+            table._start(schema, count, "load", lambda shard: (schema, files, shard, count))
 
         _checkpoints.load(_absolute(folder), read)
         return table
 
     def _start(
-        self, empty: HashTable, count: int, method: str, arguments: Callable[[int], tuple[Any, ...]]
+        self,
+        schema: ValueSchema,
+        count: int,
+        method: str,
+        arguments: Callable[[int], tuple[Any, ...]],
     ) -> None:
-        self._empty, self._actors = empty, Actors(count)
+        self._schema, self._actors = schema, Actors(count)
         try:
             self._actors.call(method, ((shard, arguments(shard)) for shard in range(count)))
         except BaseException:
             self._actors.kill()
             raise
-
-    @property
-    def key_dtype(self) -> np.dtype[Any]:
-        """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
-        return self._empty.key_dtype
-
-    @property
-    def key_shape(self) -> Shape:
-        """The shape of one key, such as `(3,)` for a voxel."""
-        return self._empty.key_shape
-
-    @property
-    def value_dtype(self) -> np.dtype[Any]:
-        """The dtype of the values: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
-        return self._empty.value_dtype
-
-    @property
-    def value_shape(self) -> Shape:
-        """The shape of one value, such as `(64,)` for an embedding."""
-        return self._empty.value_shape
 
     def __len__(self) -> int:
         return sum(self._actors.call_all("size"))
@@ -113,7 +95,7 @@ class ShardedTable:
             table.insert([7, 9], [[1, 2], [3, 4]])
         """
         self._actors.check_open()
-        keys, values = self._empty._entries(keys, values)
+        keys, values = self._schema.entries(keys, values)
         routes = self._route_write(keys, values)
         self._send("insert", routes, lambda shard: (routes.part(values, shard),))
 
@@ -131,14 +113,12 @@ class ShardedTable:
             counts.accumulate(["to", "be", "to"], 1)
         """
         self._actors.check_open()
-        self._empty.accumulate([], [], op)
-        keys, values = self._empty._summands(keys, values)
+        keys, values = self._schema.summands(keys, values, op)
         routes = self._route_write(keys, values)
         if values.shape == routes.batch + self.value_shape:
             self._send("accumulate", routes, lambda shard: (routes.part(values, shard), op))
         else:
-            scalar = np.resize(values.numbers, ())
-            self._send("accumulate", routes, lambda _: (scalar, op))
+            self._send("accumulate", routes, lambda _: (values.to_array(), op))
 
     @overload
     def lookup(
@@ -175,17 +155,18 @@ class ShardedTable:
 
             values, found = table.lookup([9, 5], -1, return_found=True)
         """
-        tensor = self._query(keys)
-        routes = Routes(self._empty, tensor, self._actors.count)
+        self._actors.check_open()
+        keys, default = self._schema.lookup_arguments(keys, default, out)
+        routes = Routes(self._schema, keys, self._actors.count)
         dtype = object if self.value_dtype.kind == "S" else self.value_dtype
-        if default is None and out is None and tensor.nulls is None:
-            values = np.empty(routes.batch + self.value_shape, dtype)  # the shards fill all of it
-        else:
-            # Missing in the empty table checks the arguments, and fills in the defaults. A
-            # converted copy of the keys would hide that `out` overlaps them.
-            may_overlap = out is not None and isinstance(keys, np.ndarray)
-            misses = self._empty.lookup(keys if may_overlap else tensor, default, out=out)
-            values = np.asarray(misses, dtype)
+        values = (
+            np.empty(routes.batch + self.value_shape, dtype) if out is None else np.asarray(out)
+        )
+        if default is not None:
+            _rules.check_storable(default, self._schema.default_spec)
+            values[...] = default.to_array()
+        elif keys.nulls is not None:  # which no shard will answer
+            values[...] = self._schema.default()
         found = np.zeros(routes.batch, bool)
 
         wants_found = bool(return_found) or default is not None
@@ -207,20 +188,12 @@ class ShardedTable:
 
             table.contains([9, 5])  # [True, False]
         """
-        routes = Routes(self._empty, self._query(keys), self._actors.count)
+        routes = Routes(self._schema, self._query(keys), self._actors.count)
         found = np.zeros(routes.batch, bool)
         for shard, hits in self._send("contains", routes).items():
             routes.put_back(found, shard, hits, None)
         result: Flags = _unboxed(found)
         return result
-
-    def __contains__(self, key: TensorLike) -> bool:
-        found = self.contains(key)
-        if found.ndim:
-            raise InvalidArgumentError(
-                f"`in` takes one key, not a batch of {shape_text(found.shape)}; use contains()"
-            )
-        return bool(found)
 
     @reports_memory
     def remove(self, keys: TensorLike) -> int:
@@ -230,7 +203,7 @@ class ShardedTable:
 
             table.remove([9, 9, 5])  # 1
         """
-        routes = Routes(self._empty, self._query(keys), self._actors.count)
+        routes = Routes(self._schema, self._query(keys), self._actors.count)
         return sum(self._send("remove", routes).values())
 
     @reports_memory
@@ -268,29 +241,19 @@ class ShardedTable:
         """
         self._actors.close()
 
-    def __iter__(self) -> NoReturn:
-        raise TypeError(f"{type(self).__name__} is not iterable; use export()")
-
-    __reversed__ = __iter__
-
     def __repr__(self) -> str:
-        types = " -> ".join(
-            f"{role.dtype}{shape_text(role.shape) if role.shape else ''}"
-            for role in (self._empty._keys, self._empty._values)
-        )
         state = "" if self._actors.handles else ", closed"
-        return f"<{type(self).__name__} {types}, {self._actors.count} shards{state}>"
+        return f"<{type(self).__name__} {self._schema}, {self._actors.count} shards{state}>"
 
     def _query(self, keys: TensorLike) -> Tensor:
         self._actors.check_open()
-        return _rules.query_keys(keys, self._empty._keys)
+        return self._schema.query(keys)
 
     def _route_write(self, keys: Tensor, values: Tensor) -> Routes:
         keys = keys.decoded()
-        for tensor, role in ((keys, self._empty._keys), (values, self._empty._values)):
-            if tensor.dtype in _dtypes.STRINGS:
-                tensor.strings.check_storable(role.name, tensor.dtype, role.elements)
-        return Routes(self._empty, keys, self._actors.count)
+        _rules.check_storable(keys, self._schema.key)
+        _rules.check_storable(values, self._schema.value)
+        return Routes(self._schema, keys, self._actors.count)
 
     def _send(
         self, method: str, routes: Routes, rest: Callable[[int], tuple[Any, ...]] = lambda _: ()

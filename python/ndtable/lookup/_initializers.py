@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from .. import _arguments, _core, _dtypes, _rules
 from .._arguments import PathLike
 from .._errors import DTypeError, InvalidArgumentError, reports_memory
-from .._tensor import DTypeLike, Role, Tensor, TensorLike
+from .._tensor import DTypeLike, Spec, Tensor, TensorLike
 from ._policy import exact, public
 
 
@@ -17,6 +17,14 @@ class Entries(NamedTuple):
     values: Tensor
     locate: Callable[[int], str]
     """Says where the entry at a position came from."""
+
+
+class TextField(NamedTuple):
+    """What a key or a value takes from each line of a file."""
+
+    dtype: str
+    column: int
+    offset: int = 0
 
 
 class Initializer(abc.ABC):
@@ -46,8 +54,8 @@ class KeyValueTensorInitializer(Initializer):
     ) -> None:
         key_dtype = None if key_dtype is None else _dtypes.parse(key_dtype)
         value_dtype = None if value_dtype is None else _dtypes.parse(value_dtype)
-        self._keys = _snapshot(exact(keys, _rules.key_role(key_dtype)))
-        self._values = _snapshot(exact(values, Role("Value", value_dtype)))
+        self._keys = _snapshot(exact(keys, _rules.key_spec(key_dtype)))
+        self._values = _snapshot(exact(values, Spec("Value", value_dtype)))
         self._key_dtype = key_dtype or self._keys.dtype
         self._value_dtype = value_dtype or self._values.dtype
 
@@ -103,14 +111,13 @@ class TextFileInitializer(Initializer):
         self._delimiter = ord(delimiter)
 
     def _entries(self) -> Entries:
-        key = self._key_dtype, self._key_index, 0
-        value = self._value_dtype, self._value_index, self._offset
-        keys, values, lines = _core.read_text_file(
-            self._path, key, value, self._delimiter, self._size
-        )
+        key = TextField(self._key_dtype, self._key_index)
+        value = TextField(self._value_dtype, self._value_index, self._offset)
+        read = _core.read_text_file(self._path, key, value, self._delimiter, self._size)
+        lines = read.lines
         return Entries(
-            Tensor(keys, self._key_dtype, lines.shape),
-            Tensor(values, self._value_dtype, lines.shape),
+            Tensor(read.keys, self._key_dtype, lines.shape),
+            Tensor(read.values, self._value_dtype, lines.shape),
             lambda position: f"{self._path}, line {lines[position]}",
         )
 
@@ -124,14 +131,14 @@ def _snapshot(tensor: Tensor) -> Tensor:
     )
 
 
-def _field(role: str, dtype: DTypeLike, index: int) -> tuple[str, int]:
+def _field(side: str, dtype: DTypeLike, index: int) -> tuple[str, int]:
     name = _dtypes.parse(dtype)
-    index = _arguments.integer(f"{role}_index", index, TextFileIndex.WHOLE_LINE)
+    index = _arguments.integer(f"{side}_index", index, TextFileIndex.WHOLE_LINE)
     allowed, wanted = _dtypes.INTEGERS | _dtypes.STRINGS, "an integer or a string"
     if index == TextFileIndex.LINE_NUMBER:
         allowed, wanted = frozenset({"int64"}), "int64"
     elif index != TextFileIndex.WHOLE_LINE:
         allowed, wanted = allowed | _dtypes.FLOATS, "an integer, a float or a string"
     if name not in allowed:
-        raise DTypeError(f"{role}_dtype must be {wanted} for {role}_index {index}, not {name}")
+        raise DTypeError(f"{side}_dtype must be {wanted} for {side}_index {index}, not {name}")
     return name, index

@@ -9,9 +9,10 @@ import numpy as np
 from .. import _dtypes, _rules
 from .._arguments import PathLike, Shape
 from .._errors import DataLossError
-from .._hash_table import HashTable
-from .._table import Table
-from .._tensor import Array, DTypeLike, Role, Tensor, TensorLike
+from .._hash_table import HashTable, schema_of
+from .._schema import ValueSchema
+from .._table import Table, save_with_note
+from .._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 from ._policy import exact, public
 
 
@@ -74,7 +75,7 @@ class LookupInterface(abc.ABC):
 
         >>> lookup.MutableHashTable("int64", "int64", 0).save("table.safetensors")
         """
-        self._table._save(path, self._note())
+        save_with_note(self._table, path, self._note())
 
     def __getstate__(self) -> tuple[HashTable, str, dict[str, Any]]:
         return self._table, self._note(), vars(self)
@@ -90,6 +91,10 @@ class LookupInterface(abc.ABC):
     def __repr__(self) -> str:
         return repr(self._table).replace("HashTable", type(self).__name__, 1)
 
+    @property
+    def _schema(self) -> ValueSchema:
+        return schema_of(self._table)
+
     def _note(self) -> str:
         return json.dumps({"class": self._stored_as, **self._settings()})
 
@@ -101,25 +106,25 @@ class LookupInterface(abc.ABC):
         """The inverse of `_settings`."""
 
     def _read_keys(self, keys: TensorLike) -> Tensor:
-        return exact(keys, self._table._keys)
+        return exact(keys, self._schema.key)
+
+    def _read_values(self, values: TensorLike) -> Tensor:
+        return exact(values, self._schema.value)
 
     def _find(self, keys: TensorLike, default: TensorLike) -> Array:
         """A lookup whose default is one value or one value a key, but never a scalar to spread."""
-        table, keys = self._table, self._read_keys(keys)
+        schema, keys = self._schema, self._read_keys(keys)
         if default is not None:
-            keys, role = (
-                _rules.query_keys(keys, table._keys),
-                table._values._replace(name="Default value"),
-            )
-            batch = _rules.batch_shape(keys, table._keys)
-            default = _rules.values(exact(default, role), role, batch, also=(role.shape,))
-        return table.lookup(keys, default)
+            keys, spec = schema.query(keys), schema.default_spec
+            default = exact(default, spec)
+            default = _rules.values(default, spec, schema.batch_of(keys), also=(spec.shape,))
+        return self._table.lookup(keys, default)
 
 
 def new_table(
     key_dtype: DTypeLike, value_dtype: DTypeLike, default: TensorLike, key_shape: Shape = ()
 ) -> HashTable:
-    default = exact(default, Role("Default value", _dtypes.parse(value_dtype)))
+    default = exact(default, Spec("Default value", _dtypes.parse(value_dtype)))
     return HashTable(key_dtype, value_dtype, key_shape=key_shape, default=default)
 
 

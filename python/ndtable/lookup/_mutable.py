@@ -8,7 +8,7 @@ from .. import _arguments, _dtypes, _rules
 from .._arguments import shape_text
 from .._errors import InvalidArgumentError
 from .._index import Index
-from .._tensor import Array, DTypeLike, Role, Tensor, TensorLike
+from .._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 from ._interface import LookupInterface, new_table
 from ._policy import exact, fill_agreeing, public
 
@@ -31,7 +31,7 @@ class _Writable(LookupInterface):
 
         >>> lookup.MutableHashTable("int64", "int64", 0).insert([1, 2], [10, 20])
         """
-        self._table.insert(self._read_keys(keys), exact(values, self._table._values))
+        self._table.insert(self._read_keys(keys), self._read_values(values))
 
     def remove(self, keys: TensorLike, name: str | None = None) -> None:
         """Remove those of the keys, `batch + key_shape`, that are present.
@@ -76,7 +76,7 @@ class MutableHashTable(_Writable, stored_as="MutableHashTable"):
 
         >>> lookup.MutableHashTable("int64", "int64", 0).import_values([1], [10])
         """
-        self._table.import_values(self._read_keys(keys), exact(values, self._table._values))
+        self._table.import_values(self._read_keys(keys), self._read_values(values))
 
 
 @public
@@ -105,8 +105,8 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         checkpoint: bool = True,
         experimental_is_anonymous: bool = False,
     ) -> None:
-        role = _rules.key_role(_dtypes.parse(key_dtype))
-        empty_key, deleted_key = exact(empty_key, role), exact(deleted_key, role)
+        spec = _rules.key_spec(_dtypes.parse(key_dtype))
+        empty_key, deleted_key = exact(empty_key, spec), exact(deleted_key, spec)
         if empty_key.shape != deleted_key.shape:
             raise InvalidArgumentError(
                 "Empty and deleted keys must have same shape, got shapes: "
@@ -133,12 +133,9 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         >>> table.export()
         (array([[5]]), array([[50]]))
         """
-        table = self._table
-        keys, values = table.export()
+        schema, (keys, values) = self._schema, self._table.export()
         rows = len(keys)
-        return keys.reshape(rows, table._keys.elements), values.reshape(
-            rows, table._values.elements
-        )
+        return keys.reshape(rows, schema.key.elements), values.reshape(rows, schema.value.elements)
 
     def import_values(self, keys: TensorLike, values: TensorLike, name: str | None = None) -> None:
         """Replace the whole contents with matrices shaped as `export` gives them.
@@ -150,10 +147,10 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         >>> table.size()
         np.int64(1)
         """
-        table = self._table
-        keys = exact(keys, table._keys)
+        table, schema = self._table, self._schema
+        keys = exact(keys, schema.key)
         rows = keys.shape[0] if keys.shape else 1
-        keys, values = _matrix(keys, table._keys, rows), _matrix(values, table._values, rows)
+        keys, values = _matrix(keys, schema.key, rows), _matrix(values, schema.value, rows)
         live = np.flatnonzero(~self._reserved.contains(keys))
         fill_agreeing(table, keys.take(live), values.take(live), lambda entry: f"row {live[entry]}")
 
@@ -163,7 +160,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
             raise InvalidArgumentError("Empty and deleted keys cannot be equal")
 
     def _read_keys(self, keys: TensorLike) -> Tensor:
-        tensor = _rules.query_keys(super()._read_keys(keys), self._table._keys)
+        tensor = self._schema.query(super()._read_keys(keys))
         reserved = np.ravel(self._reserved.lookup(tensor))
         if reserved.size and reserved.max() >= 0:
             position = int((reserved >= 0).argmax())
@@ -179,12 +176,12 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
 
     def _configure(self, settings: dict[str, Any]) -> None:
         keys = settings["reserved_keys"]
-        if self._table._keys.dtype == "bytes":
+        if self._schema.key.dtype == "bytes":
             keys = [bytes.fromhex(key) for key in keys]
         self._reserve_keys(*np.array(keys, object).reshape(2, *self.key_shape))
 
 
-def _matrix(source: TensorLike, role: Role, rows: int) -> Tensor:
+def _matrix(source: TensorLike, spec: Spec, rows: int) -> Tensor:
     """`rows` keys or values, from a matrix that has a row for each."""
-    flattened = role._replace(shape=(role.elements,))
-    return _rules.values(exact(source, role), flattened, (rows,)).reshaped((rows, *role.shape))
+    flattened = spec._replace(shape=(spec.elements,))
+    return _rules.values(exact(source, spec), flattened, (rows,)).reshaped((rows, *spec.shape))

@@ -8,19 +8,19 @@ import numpy as np
 from .. import _dtypes, _inputs
 from .._casts import wrong_dtype
 from .._errors import FailedPreconditionError, reports_memory
-from .._hash_table import HashTable
+from .._hash_table import HashTable, schema_of
 from .._index import Index
 from .._naming import public_in
-from .._tensor import Array, Flags, Role, Tensor, TensorLike
+from .._tensor import Array, Flags, Spec, Tensor, TensorLike
 
 public = public_in("ndtable.lookup")
 
 
-def exact(source: TensorLike, role: Role) -> Tensor:
-    """`source`, which if it is an array must be of the dtype of `role`, as in TensorFlow."""
-    tensor = _inputs.read(source, role)
-    if role.dtype not in (None, tensor.dtype) and not {role.dtype, tensor.dtype} <= _dtypes.STRINGS:
-        raise wrong_dtype(role, tensor.dtype)
+def exact(source: TensorLike, spec: Spec) -> Tensor:
+    """`source`, which if it is an array must be of the dtype of `spec`, as in TensorFlow."""
+    tensor = _inputs.read(source, spec)
+    if spec.dtype not in (None, tensor.dtype) and not {spec.dtype, tensor.dtype} <= _dtypes.STRINGS:
+        raise wrong_dtype(spec, tensor.dtype)
     return tensor
 
 
@@ -32,8 +32,9 @@ def fill_agreeing(
 
     `locate` says where the entry at a position came from.
     """
-    keys, values = table._entries(keys, values)
-    count = keys.size // table._keys.elements
+    schema = schema_of(table)
+    keys, values = schema.entries(keys, values)
+    count = keys.size // schema.key.elements
     keys = keys.decoded().reshaped((count, *table.key_shape))
     values = values.reshaped((count, *table.value_shape))
     index = Index(table.key_dtype, key_shape=table.key_shape)

@@ -111,9 +111,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         >>> lookup.StaticVocabularyTable(None, num_oov_buckets=7).lookup(["elm", "ash"])
         array([2, 6])
         """
-        tensor = _rules.query_keys(
-            exact(keys, _rules.key_role(self._lookup_dtype)), self._table._keys
-        )
+        tensor = self._schema.query(exact(keys, _rules.key_spec(self._lookup_dtype)))
         flat = tensor.reshaped((tensor.size,))
         ids, found = self._table.lookup(flat, return_found=True)
         if len(misses := np.flatnonzero(~found)):
@@ -121,7 +119,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         return ids.reshape(tensor.shape) if tensor.shape else ids[0]
 
     def _buckets_of(self, keys: Tensor) -> Integers:
-        buckets = _core.hash_bucket(keys.data, self._buckets)
+        buckets = _core.hash_bucket(keys.dtype, keys.to_argument(), self._buckets)
         if keys.nulls is not None:  # they have no text to hash
             buckets[keys.nulls] = 0
         return buckets

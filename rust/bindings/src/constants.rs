@@ -1,15 +1,15 @@
 //! The pool behind `ConstantPool`. Python has checked every type id and tensor.
 
-use ndtable_tensors::constants::{self, ConstantPool, Entry};
-use ndtable_tensors::{Buffer, DType, OwnedElements, Spec, bail};
+use ndtable_tensors::constants::{ConstantPool, Entry};
+use ndtable_tensors::{Buffer, DType, OwnedItems, Spec, bail};
 use pyo3::prelude::*;
 
+use crate::argument::Argument;
 use crate::arrays::{self, Array};
-use crate::batch::Batch;
 use crate::errors::Result;
 use crate::locks::{Effort, Shared};
-use crate::results::{self, Object, or_scalar};
-use crate::table::{PySpec, spec_of};
+use crate::spec::PySpec;
+use crate::{Object, results};
 
 #[pyclass(frozen, module = "ndtable._core")]
 pub struct Pool {
@@ -21,7 +21,7 @@ pub struct Pool {
 impl Pool {
     #[new]
     fn new(specs: Vec<PySpec>) -> Result<Self> {
-        let specs = specs.into_iter().map(spec_of).collect::<Result<Vec<_>>>()?;
+        let specs = specs.iter().map(PySpec::checked).collect::<Result<Vec<_>>>()?;
         Ok(Self { pool: Shared::new(ConstantPool::new(specs.clone())?), specs })
     }
 
@@ -35,9 +35,9 @@ impl Pool {
         Ok(())
     }
 
-    fn add_constant(&self, py: Python, type_id: usize, value: &Batch) -> Result<usize> {
-        let tensor = value.of(py, self.specs[type_id].dtype())?;
-        let value = tensor.elements();
+    fn add_constant(&self, py: Python, type_id: usize, value: &Object) -> Result<usize> {
+        let value = Argument::read(value, self.specs[type_id].dtype())?;
+        let value = value.elements();
         Ok(self.pool.write(
             py,
             |_| Effort::of(0, value.byte_len()),
@@ -64,41 +64,37 @@ impl Pool {
         type_id: usize,
         ids: Array<'py>,
         shape: Vec<usize>,
-        batch: Option<&Batch>,
+        batch: Option<&Object>,
     ) -> Result<Object<'py>> {
         let (spec, ids) = (&self.specs[type_id], arrays::elements(&ids, DType::Int64)?);
-        let tensor = batch.map(|batch| batch.of(py, spec.dtype())).transpose()?;
-        let batch = tensor
-            .as_ref()
-            .map(|tensor| constants::Batch { len: tensor.shape[0], elements: tensor.elements() });
+        let batch = batch.map(|batch| Argument::read(batch, spec.dtype())).transpose()?;
+        let batch = batch.as_ref().map(Argument::rows);
         let effort = Effort::of(ids.len(), ids.len().saturating_mul(spec.width()));
         let gathered = self.pool.read(py, effort, |pool| pool.gather(type_id, ids, batch))?;
-        or_scalar(results::items(py, gathered, spec, &shape)?)
+        results::batch(py, gathered, spec, &shape)
     }
 
     fn stack<'py>(&self, py: Python<'py>, type_id: usize) -> Result<Array<'py>> {
-        self.stack_array(
-            py,
-            type_id,
-            self.pool.read(py, Effort::Great, |pool| copy_stack(pool, type_id))?,
-        )
+        let copy = |pool: &ConstantPool| OwnedItems::copy_of(pool.stack(type_id));
+        results::rows(py, self.pool.read(py, Effort::Great, copy)?, &self.specs[type_id])
     }
 
     /// The type id and row of every id, and the stack of every type, all of one moment.
     fn state<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Vec<Array<'py>>)> {
         let (entries, stacks) = self.pool.read(py, Effort::Great, |pool| {
-            let stacks = (0..self.specs.len()).map(|type_id| copy_stack(pool, type_id));
+            let stacks =
+                (0..self.specs.len()).map(|type_id| OwnedItems::copy_of(pool.stack(type_id)));
             (Buffer::copy_of(pool.entries()), stacks.collect::<Vec<_>>())
         });
         let stacks = stacks
             .into_iter()
-            .enumerate()
-            .map(|(type_id, stack)| self.stack_array(py, type_id, stack?));
+            .zip(&self.specs)
+            .map(|(stack, spec)| results::rows(py, stack?, spec));
         Ok((results::vector(py, entries?, DType::Int64)?, stacks.collect::<Result<_>>()?))
     }
 
     /// Fills an empty pool from its `state`.
-    fn restore(&self, py: Python, entries: Array, stacks: Vec<Py<Batch>>) -> Result<()> {
+    fn restore(&self, py: Python, entries: Array, stacks: Vec<Object>) -> Result<()> {
         let entries = arrays::elements::<Entry>(&entries, DType::Int64)?;
         if stacks.len() != self.specs.len()
             || entries.iter().any(|entry| entry.type_id >= stacks.len())
@@ -108,31 +104,10 @@ impl Pool {
                 "The stored ConstantPool is damaged: it names a TypeShape that it lacks"
             );
         }
-        let tensors =
-            stacks.iter().zip(&self.specs).map(|(stack, spec)| stack.get().of(py, spec.dtype()));
-        let tensors = tensors.collect::<Result<Vec<_>>>()?;
-        let stacks = tensors
-            .iter()
-            .map(|tensor| constants::Batch { len: tensor.shape[0], elements: tensor.elements() });
-        Ok(self.pool.write(py, |_| Effort::Great, |pool| pool.restore(entries, stacks))?)
+        let stacks =
+            stacks.iter().zip(&self.specs).map(|(stack, spec)| Argument::read(stack, spec.dtype()));
+        let stacks = stacks.collect::<Result<Vec<_>>>()?;
+        let stacks: Vec<_> = stacks.iter().map(Argument::rows).collect();
+        Ok(self.pool.write(py, |_| Effort::Great, |pool| pool.restore(entries, &stacks))?)
     }
-}
-
-impl Pool {
-    fn stack_array<'py>(
-        &self,
-        py: Python<'py>,
-        type_id: usize,
-        (len, elements): (usize, OwnedElements),
-    ) -> Result<Array<'py>> {
-        results::items(py, elements, &self.specs[type_id], &[len])
-    }
-}
-
-fn copy_stack(
-    pool: &ConstantPool,
-    type_id: usize,
-) -> ndtable_tensors::Result<(usize, OwnedElements)> {
-    let stack = pool.stack(type_id);
-    Ok((stack.len, OwnedElements::copy_of(stack.elements)?))
 }

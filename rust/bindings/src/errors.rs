@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ndtable_tensors::{Error, error};
-use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PySystemError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
@@ -21,11 +21,22 @@ pub struct Failure(Box<Cause>);
 enum Cause {
     Rust(Error),
     Python(PyErr),
+    /// An argument that the Python layer has to convert or refuse.
+    Declined,
 }
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
 impl Failure {
+    #[cold]
+    pub fn declined() -> Self {
+        Self(Box::new(Cause::Declined))
+    }
+
+    pub fn is_declined(&self) -> bool {
+        matches!(*self.0, Cause::Declined)
+    }
+
     /// Names `path` if the system is to blame for `error`.
     pub fn at(path: &Path, error: Error) -> Self {
         let Error::Io(cause) = &error else { return error.into() };
@@ -54,6 +65,9 @@ impl From<Failure> for PyErr {
                 exception(py, error!(ResourceExhausted, "Out of memory: {}", cause.value(py)))
             }
             Cause::Python(error) => error,
+            Cause::Declined => {
+                PySystemError::new_err("ndtable declined its own converted argument")
+            }
         })
     }
 }

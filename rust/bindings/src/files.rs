@@ -1,79 +1,92 @@
-//! Bindings that read and write files.
+//! Bindings that read files.
 
 use std::fs::File;
 use std::io::BufReader;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use ndtable_tables::{Table, file};
-use ndtable_tensors::text_file::{self, Field, Format, Source};
+use ndtable_tables::stored::{self, Verify};
+use ndtable_tensors::text_file::{self, Field, Format, Pick};
 use ndtable_tensors::{DType, MappedFile};
+use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 
-use crate::arrays::Array;
 use crate::errors::{Failure, Result};
-use crate::locks::{Effort, Shared, compute};
-use crate::results::{self, Object};
-use crate::strings::flat;
-use crate::table::PyTable;
+use crate::locks::{Effort, compute};
+use crate::{Object, results, spec, tables};
 
-/// Writes `table` into the empty file at `path`.
-pub fn save(py: Python, table: &Shared<Table>, path: &Path, lookup: Option<&str>) -> Result<()> {
-    let save =
-        |table: &Table| file::save(table, lookup, &mut File::options().write(true).open(path)?);
-    table.read(py, Effort::Great, save).map_err(|error| Failure::at(path, error))
+/// See [`stored::Loaded`].
+#[pyclass(name = "Loaded", frozen, get_all, module = "ndtable._core")]
+pub struct PyLoaded {
+    table: Py<PyAny>,
+    lookup_note: Option<String>,
+    checksum: String,
+    is_in_place: bool,
 }
 
-/// The table, the note of its lookup class, its checksum, and whether it is mapped in place.
 #[pyfunction]
-pub fn load(
-    py: Python,
-    path: PathBuf,
-    mmap: bool,
-    verify: bool,
-) -> Result<(PyTable, Option<String>, String, bool)> {
+#[pyo3(signature = (path, *, mmap, verify))]
+pub fn load(py: Python, path: PathBuf, mmap: bool, verify: bool) -> Result<PyLoaded> {
+    let verify = if verify { Verify::Everything } else { Verify::Header };
     let load = || {
-        let bytes = MappedFile::new(&File::open(&path)?)?;
-        if mmap { file::map(bytes, verify) } else { file::load(&bytes, verify) }
+        let file = MappedFile::new(&File::open(&path)?)?;
+        if mmap { stored::map(file, verify) } else { stored::load(&file, verify) }
     };
-    let loaded = compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?;
-    Ok((loaded.table.into(), loaded.lookup, loaded.checksum, loaded.is_in_place))
+    let stored::Loaded { table, lookup_note, checksum, is_in_place } =
+        compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?;
+    Ok(PyLoaded { table: tables::wrap(py, table)?.unbind(), lookup_note, checksum, is_in_place })
 }
 
 #[pyfunction]
-pub fn from_bytes(py: Python, bytes: &[u8]) -> Result<PyTable> {
-    Ok(compute(py, Effort::of(0, bytes.len()), || file::load(bytes, true))?.table.into())
+pub fn from_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> Result<Object<'py>> {
+    let load = || stored::load(bytes, Verify::Everything);
+    tables::wrap(py, compute(py, Effort::of(0, bytes.len()), load)?.table)
 }
 
-/// A dtype's name, a `TextFileIndex` or column, and an offset.
-type PyField = (String, isize, i64);
-
-fn field_of((dtype, index, offset): PyField) -> Result<Field> {
-    let source = match index {
-        0.. => Source::Column(index as usize),
-        -1 => Source::LineNumber,
-        _ => Source::WholeLine,
-    };
-    Ok(Field { dtype: dtype.parse()?, source, offset })
+#[derive(FromPyObject)]
+pub struct PyField {
+    #[pyo3(from_py_with = spec::dtype)]
+    dtype: DType,
+    /// A column, or a `TextFileIndex`.
+    column: isize,
+    offset: i64,
 }
 
-/// The keys and values of a vocabulary file, and the line of each.
+impl From<PyField> for Field {
+    fn from(PyField { dtype, column, offset }: PyField) -> Self {
+        let pick = match column {
+            0.. => Pick::Column(column as usize),
+            -1 => Pick::LineNumber,
+            _ => Pick::WholeLine,
+        };
+        Self { dtype, pick, offset }
+    }
+}
+
+/// See [`text_file::Entries`].
+#[pyclass(frozen, get_all, module = "ndtable._core")]
+pub struct TextEntries {
+    keys: Py<PyAny>,
+    values: Py<PyAny>,
+    lines: Py<PyUntypedArray>,
+}
+
 #[pyfunction]
-pub fn read_text_file<'py>(
-    py: Python<'py>,
+pub fn read_text_file(
+    py: Python,
     path: PathBuf,
     key: PyField,
     value: PyField,
     delimiter: u8,
     size: Option<usize>,
-) -> Result<(Object<'py>, Object<'py>, Array<'py>)> {
-    let format = Format { key: field_of(key)?, value: field_of(value)?, delimiter, size };
+) -> Result<TextEntries> {
+    let format = Format { key: key.into(), value: value.into(), delimiter, size };
     let read =
         || text_file::read(BufReader::new(File::open(&path)?), &path.to_string_lossy(), &format);
     // A pipe can block for ever, which must not hold up a fork. This touches nothing shared.
     let entries = py.detach(read).map_err(|error| Failure::at(&path, error))?;
-    Ok((
-        flat(py, entries.keys, format.key.dtype)?,
-        flat(py, entries.values, format.value.dtype)?,
-        results::vector(py, entries.lines, DType::Int64)?,
-    ))
+    Ok(TextEntries {
+        keys: results::flat(py, entries.keys, format.key.dtype)?.unbind(),
+        values: results::flat(py, entries.values, format.value.dtype)?.unbind(),
+        lines: results::vector(py, entries.lines, DType::Int64)?.unbind(),
+    })
 }

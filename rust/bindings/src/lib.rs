@@ -1,9 +1,13 @@
 //! `ndtable._core`. Each binding extracts its arguments, releases the GIL if that pays, and computes.
+//!
+//! Tensors enter through `argument` and leave through `results`. Those two stand on the readers of
+//! NumPy, Arrow and Python objects, and every binding stands on those two.
 
+mod argument;
 mod arrays;
 mod arrow;
-mod batch;
 mod constants;
+mod conversions;
 mod errors;
 mod files;
 mod fork;
@@ -11,12 +15,17 @@ mod functions;
 mod locks;
 mod objects;
 mod results;
+mod spec;
+mod string_arrays;
 mod string_dtype;
 mod strings;
-mod table;
+mod tables;
 
 use ndtable_tensors::{Buffer, DType};
 use pyo3::prelude::*;
+
+type Object<'py> = Bound<'py, PyAny>;
+type Shape = smallvec::SmallVec<[usize; 4]>;
 
 /// Fills the caches of PyO3 and rust-numpy that calls use. A thread that fills one gives up the
 /// GIL while it holds the cache's lock, and a child forked just then would wait for it for ever.
@@ -35,18 +44,20 @@ mod _core {
 
     #[pymodule_export]
     use super::{
-        arrow::ArrowColumn,
-        batch::Batch,
+        argument::PyArgument,
         constants::Pool,
+        conversions::{
+            PyArrowColumn, Read, first_uses, leaf_types, read_objects, read_string_array,
+            string_array, string_parts, strings_to_arrow,
+        },
         errors::set_error_types,
-        files::{from_bytes, load, read_text_file},
+        files::{PyLoaded, TextEntries, from_bytes, load, read_text_file},
         functions::{
-            decode_bytes_in_place, decode_raw, first_uses, get_num_threads, hash_bucket, list_diff,
+            decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, list_diff,
             parse_tensor, serialize_tensor, set_num_threads, string_join,
         },
-        objects::{leaf_types, read_objects},
-        strings::{PyStrings, read_string_array},
-        table::PyTable,
+        strings::PyStrings,
+        tables::{PyHashTable, PyIndex, PySchema, PyTable, copy_table, empty_table},
     };
 
     #[pymodule_init]

@@ -46,13 +46,15 @@ fn detached<R: Send>(py: Python, work: impl FnOnce() -> R + Send) -> R {
 }
 
 /// A value that Python threads share. A waiting writer holds back new readers.
-pub struct Shared<T>(RwLock<T>);
+pub struct Shared<T: ?Sized>(RwLock<T>);
 
-impl<T: Send + Sync> Shared<T> {
+impl<T> Shared<T> {
     pub fn new(value: T) -> Self {
         Self(RwLock::new(value))
     }
+}
 
+impl<T: Send + Sync + ?Sized> Shared<T> {
     #[inline]
     pub fn read<R: Send>(
         &self,

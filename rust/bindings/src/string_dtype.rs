@@ -5,8 +5,9 @@ use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
 
 use ndtable_tensors::{Buffer, PackedStrings, Strings, bail};
-use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArrayMethods};
+use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
 
@@ -63,8 +64,8 @@ impl Locked {
         Ok(Self { api, allocator, first: memory.cast(), item_size: dtype.itemsize() })
     }
 
-    fn element(&self, index: usize) -> *mut u8 {
-        self.first.wrapping_add(index * self.item_size)
+    fn element(&self, position: usize) -> *mut u8 {
+        self.first.wrapping_add(position * self.item_size)
     }
 }
 
@@ -79,43 +80,57 @@ impl Drop for Locked {
 pub fn read(array: &Array) -> Result<(PackedStrings, Buffer<u8>)> {
     let mut strings = PackedStrings::with_capacity(array.len(), 0)?;
     let mut nulls = Buffer::zeroed(array.len())?;
+    // To NumPy, a null that is spelt as a string is just that string.
+    let spelling =
+        array.dtype().getattr("na_object").and_then(|null| null.extract::<PyBackedStr>()).ok();
     let locked = Locked::new(array)?;
-    for (index, null) in nulls.iter_mut().enumerate() {
+    for (position, null) in nulls.iter_mut().enumerate() {
         let mut string = Unpacked { size: 0, buf: ptr::null() };
         // SAFETY: the element is within the array, whose allocator is locked.
-        match unsafe { (locked.api.load)(locked.allocator, locked.element(index), &mut string) } {
+        match unsafe { (locked.api.load)(locked.allocator, locked.element(position), &mut string) }
+        {
             0 if string.size > 0 => {
                 // SAFETY: the bytes that `load` gives stay valid until the allocator is released.
                 strings.write(unsafe { slice::from_raw_parts(string.buf, string.size) })?
             }
             0 => {}
-            1 => *null = 1,
-            _ => bail!(InvalidArgument, "NumPy cannot read the string at position {index}"),
+            1 => match &spelling {
+                Some(spelling) => strings.write(spelling.as_bytes())?,
+                None => *null = 1,
+            },
+            _ => bail!(InvalidArgument, "NumPy cannot read the string at position {position}"),
         }
         strings.finish_string()?;
     }
     Ok((strings, nulls))
 }
 
-/// A new array of `strings`. They are checked here, as NumPy trusts them to be UTF-8.
-pub fn write<'py>(py: Python<'py>, strings: &dyn Strings, shape: &[usize]) -> Result<Array<'py>> {
+/// Fills a new array with `strings`. They are checked here, as NumPy trusts them to be UTF-8.
+pub fn write(strings: &dyn Strings, array: &Array) -> Result<()> {
+    assert_eq!(strings.len(), array.len());
     if !strings.is_surely_text()
         && let Some(position) = strings.iter().position(|string| !string.is_utf8())
     {
         bail!(InvalidArgument, "The text at position {position} is not valid UTF-8");
     }
-    let array = arrays::allocate(PyArrayDescr::new(py, "T")?, shape)?;
-    let locked = Locked::new(&array)?;
-    for (index, string) in (0..array.len()).zip(strings.iter()) {
+    let locked = Locked::new(array)?;
+    for (position, string) in strings.iter().enumerate() {
         let bytes = string.bytes();
         // SAFETY: the element is within the array, whose allocator is locked.
         if unsafe {
-            (locked.api.pack)(locked.allocator, locked.element(index), bytes.as_ptr(), bytes.len())
+            (locked.api.pack)(
+                locked.allocator,
+                locked.element(position),
+                bytes.as_ptr(),
+                bytes.len(),
+            )
         } < 0
         {
-            bail!(ResourceExhausted, "Out of memory: cannot store the string at position {index}");
+            bail!(
+                ResourceExhausted,
+                "Out of memory: cannot store the string at position {position}"
+            );
         }
     }
-    drop(locked);
-    Ok(array)
+    Ok(())
 }

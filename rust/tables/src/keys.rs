@@ -1,8 +1,9 @@
 //! A batch of keys.
 
-use ndtable_tensors::{Elements, Nulls, Result, Spec};
+use ndtable_tensors::{Elements, Items, Nulls, Result, Spec};
 
-use crate::cells::Items;
+use crate::encoded::Encoded;
+use crate::schema::ColumnSchema;
 
 /// `len` keys of a table's dtype and shape.
 #[derive(Clone, Copy)]
@@ -16,27 +17,28 @@ pub struct Keys<'a> {
 
 /// The keys that a batch has to probe for: all of them, or each dictionary entry once.
 pub(crate) struct Probes<'a> {
-    pub items: Items<'a>,
+    pub keys: Encoded<'a>,
     pub nulls: Nulls<'a>,
 }
 
 impl<'a> Keys<'a> {
-    pub fn new(len: usize, elements: Elements<'a>) -> Self {
+    /// Keys with no nulls and no codes.
+    pub fn plain(Items { len, elements }: Items<'a>) -> Self {
         Self { len, elements, nulls: Nulls::NONE, codes: None }
     }
 
     #[inline]
     pub(crate) fn probes(&self, spec: &Spec) -> Result<Probes<'a>> {
-        let (len, nulls) = match (self.codes, self.elements) {
-            (None, _) => (self.len, self.nulls),
-            (Some(_), Elements::Numbers(bytes)) => (bytes.len() / spec.width(), Nulls::NONE),
-            (Some(_), Elements::Strings(strings)) => (strings.len() / spec.count(), Nulls::NONE),
+        let (len, nulls) = match self.codes {
+            None => (self.len, self.nulls),
+            Some(_) => (self.elements.count(spec.dtype()) / spec.count(), Nulls::NONE),
         };
-        Ok(Probes { items: Items::new(spec, len, self.elements)?, nulls })
+        Ok(Probes { keys: Encoded::new(spec, Items { len, elements: self.elements })?, nulls })
     }
 
-    pub(crate) fn check_storable(&self, spec: &Spec) -> Result<()> {
-        spec.check_storable("Key", self.elements, |item| match self.codes {
+    #[inline]
+    pub(crate) fn check_storable(&self, column: &ColumnSchema) -> Result<()> {
+        column.check_storable(self.elements, |item| match self.codes {
             Some(codes) => codes.iter().position(|&code| code as usize == item),
             None => (!self.nulls.at(item)).then_some(item),
         })

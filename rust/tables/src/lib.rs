@@ -1,20 +1,24 @@
 //! The hash table engine of ndtable, and what is built on it. `docs/design.md` gives the reasons.
+//!
+//! Each layer uses only those before it: `schema`, `store`, `engine`, `file`, `table`.
 #![forbid(unsafe_code)]
 
-mod cells;
-mod column;
+mod encoded;
 mod engine;
-pub mod file;
+mod file;
 mod keys;
 pub mod list_diff;
+mod schema;
 pub mod shards;
 mod sieve;
+mod store;
 mod table;
 #[cfg(test)]
 mod tests;
 
 pub use keys::Keys;
-pub use table::{Kind, Op, Operand, Table};
+pub use schema::{ColumnSchema, Schema};
+pub use table::{AnyTable, Entries, HashTable, Index, Op, Operand, Table, stored};
 
 /// A row number.
 type Row = u32;
@@ -23,7 +27,7 @@ type Row = u32;
 const MISSING: Row = Row::MAX;
 
 /// The most entries that a table holds. The row numbers from here on have other meanings.
-pub const MAX_ENTRIES: usize = Row::MAX as usize - 1;
+const MAX_ENTRIES: usize = Row::MAX as usize - 1;
 
 /// The keys that go through each pass together. Their cache lines must stay near until the last.
 const CHUNK: usize = 512;

@@ -1,18 +1,19 @@
-//! Set difference: an index of `y` that is probed with `x` and thrown away.
+//! Set difference: an `Index` of `y` that is probed with `x` and thrown away.
 
 use half::{bf16, f16};
 use ndtable_tensors::{
-    Buffer, DType, Elements, OwnedElements, PackedStrings, Result, Spec, bail, threads,
+    Buffer, DType, Elements, Items, OwnedElements, OwnedItems, PackedStrings, Result, Spec, bail,
+    cut, threads,
 };
 
-use crate::column::with_width;
 use crate::engine::Engine;
+use crate::schema::Schema;
 use crate::sieve::positions_where;
+use crate::store::with_width;
 use crate::{Keys, MISSING};
 
 pub struct Difference {
-    pub len: usize,
-    pub kept: OwnedElements,
+    pub kept: OwnedItems,
     /// Where those stand in `x`, as integers of the dtype asked for.
     pub positions: Buffer<u8>,
 }
@@ -21,7 +22,7 @@ pub struct Difference {
 pub fn list_diff(dtype: DType, x: Keys, y: Keys, position_dtype: DType) -> Result<Difference> {
     Spec::scalar(dtype).check_storable("x", x.elements, Some)?;
     let index = index_of(dtype, y)?;
-    let mut is_kept = Buffer::zeroed(x.len)?;
+    let mut is_kept = Buffer::<u8>::zeroed(x.len)?;
     index.finder(x)?.map_into(&mut is_kept, |row| u8::from(row == MISSING));
 
     let last = is_kept.iter().rposition(|&kept| kept == 1).unwrap_or(0);
@@ -33,7 +34,7 @@ pub fn list_diff(dtype: DType, x: Keys, y: Keys, position_dtype: DType) -> Resul
         out[..position_width].copy_from_slice(&position.to_le_bytes()[..position_width]);
     }); 4, 8)?;
     let len = positions.len() / position_width;
-    let kept = match x.elements {
+    let elements = match x.elements {
         Elements::Numbers(bytes) => {
             let width = dtype.size();
             OwnedElements::Numbers(with_width!(width => select(&is_kept, width, |position, out| {
@@ -47,19 +48,26 @@ pub fn list_diff(dtype: DType, x: Keys, y: Keys, position_dtype: DType) -> Resul
             })?)
         }
     };
-    Ok(Difference { len, kept, positions })
+    Ok(Difference { kept: OwnedItems { len, elements }, positions })
 }
 
-/// An index of the bit patterns that are equal to an element of `y`.
+/// The bit patterns that are equal to an element of `y`.
 fn index_of(dtype: DType, y: Keys) -> Result<Engine> {
-    let mut index =
-        Engine::new(Spec::scalar(if dtype.is_string() { DType::Bytes } else { dtype }), 0);
+    let pattern = match dtype.size() {
+        _ if dtype.is_string() => DType::Bytes,
+        1 => DType::UInt8,
+        2 => DType::UInt16,
+        4 => DType::UInt32,
+        8 => DType::UInt64,
+        _ => bail!(DType, "ListDiff does not support {dtype}"),
+    };
+    let mut index = Engine::new(Schema::index(Spec::scalar(pattern))?.into());
     let infinity: u64 = match dtype {
         DType::Float16 => f16::INFINITY.to_bits().into(),
         DType::BFloat16 => bf16::INFINITY.to_bits().into(),
         DType::Float32 => f32::INFINITY.to_bits().into(),
         DType::Float64 => f64::INFINITY.to_bits(),
-        _ => return index.add(y, |_| Ok(())).map(|_| index),
+        _ => return index.write(y, &[]).map(|_| index),
     };
     let (width, sign) = (dtype.size(), 1u64 << (8 * dtype.size() - 1));
     let mut patterns = Buffer::with_capacity(y.elements.byte_len())?;
@@ -74,7 +82,8 @@ fn index_of(dtype: DType, y: Keys) -> Result<Engine> {
             patterns.extend(&(bits ^ sign).to_le_bytes()[..width])?; // the other zero
         }
     }
-    index.add(Keys::new(patterns.len() / width, Elements::Numbers(&patterns)), |_| Ok(()))?;
+    let patterns = Items { len: patterns.len() / width, elements: Elements::Numbers(&patterns) };
+    index.write(Keys::plain(patterns), &[])?;
     Ok(index)
 }
 
@@ -91,14 +100,12 @@ fn select(
     };
     let mut selected = Buffer::zeroed(count(is_kept) * width)?;
     let mut unclaimed = &mut selected[..];
-    let tasks =
-        threads::spans(0..is_kept.len(), threads::task_len(is_kept.len(), width)).map(|span| {
-            (threads::split_off(&mut unclaimed, count(&is_kept[span.clone()]) * width), span)
-        });
+    let tasks = cut::spans(0..is_kept.len(), threads::task_len(is_kept.len(), width))
+        .map(|span| (cut::front(&mut unclaimed, count(&is_kept[span.clone()]) * width), span));
     threads::for_each(tasks, |(out, span)| {
-        let mut slots = out.chunks_exact_mut(width);
-        positions_where(&is_kept[span.clone()], |kept| kept == 1).for_each(|index| {
-            slots.next().into_iter().for_each(|slot| write(span.start + index, slot));
+        let mut cells = out.chunks_exact_mut(width);
+        positions_where(&is_kept[span.clone()], |kept| kept == 1).for_each(|at| {
+            write(span.start + at, cells.next().expect("the kept ones were counted"));
         });
     });
     Ok(selected)

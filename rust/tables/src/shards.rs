@@ -2,11 +2,14 @@
 //!
 //! Checkpoints depend on which shard a key belongs to, so that must never change.
 
-use ndtable_tensors::{Buffer, Elements, Result, Spec, threads};
+use std::num::NonZeroU32;
+
+use ndtable_tensors::{Buffer, Elements, Items, Result, Spec, threads};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Keys;
-use crate::column::with_width;
+use crate::sieve::positions_where;
+use crate::store::with_width;
 
 pub struct Split {
     /// The positions of the keys that are not null: by shard, and in batch order within each.
@@ -15,15 +18,32 @@ pub struct Split {
     pub ends: Buffer<i64>,
 }
 
-/// Divides `keys`, which have no codes, among `count` shards.
-pub fn split(spec: &Spec, keys: Keys, count: u32) -> Result<Split> {
-    let mut shards = Buffer::<u32>::zeroed(keys.len)?;
+/// One of `count` shards.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    pub number: u32,
+    pub count: NonZeroU32,
+}
+
+impl Shard {
+    /// The positions of those `keys` that belong to this shard.
+    pub(crate) fn positions_in(self, spec: &Spec, keys: Items) -> Result<Buffer<usize>> {
+        let mut positions = Buffer::default();
+        positions_where(&shards_of(spec, keys, self.count)?, |shard| shard == self.number)
+            .try_for_each(|position| positions.push(position))?;
+        Ok(positions)
+    }
+}
+
+fn shards_of(spec: &Spec, keys: Items, count: NonZeroU32) -> Result<Buffer<u32>> {
+    let mut shards = Buffer::zeroed(keys.len)?;
     threads::for_each(threads::tasks(keys.len, &mut shards, 1), |(span, shards)| {
-        let shard_of = |hash: u64| ((u128::from(hash) * u128::from(count)) >> 64) as u32;
+        let shard_of = |hash: u64| ((u128::from(hash) * u128::from(count.get())) >> 64) as u32;
         match keys.elements {
             Elements::Numbers(bytes) => {
                 let width = spec.width();
-                with_width!(width => for (shard, key) in shards.iter_mut().zip(bytes[span.start * width..].chunks_exact(width)) {
+                let keys = &bytes[span.start * width..];
+                with_width!(width => for (shard, key) in shards.iter_mut().zip(keys.chunks_exact(width)) {
                     *shard = shard_of(xxh3_64(key));
                 });
             }
@@ -37,9 +57,15 @@ pub fn split(spec: &Spec, keys: Keys, count: u32) -> Result<Split> {
             }
         }
     });
+    Ok(shards)
+}
 
+/// Divides `keys`, which have no codes, among `count` shards.
+pub fn split(spec: &Spec, keys: Keys, count: NonZeroU32) -> Result<Split> {
+    assert!(keys.codes.is_none(), "the keys to split are decoded");
+    let shards = shards_of(spec, Items { len: keys.len, elements: keys.elements }, count)?;
     let routed = || shards.iter().enumerate().filter(|&(position, _)| !keys.nulls.at(position));
-    let mut cursors = Buffer::<i64>::zeroed(count as usize)?;
+    let mut cursors = Buffer::<i64>::zeroed(count.get() as usize)?;
     routed().for_each(|(_, &shard)| cursors[shard as usize] += 1);
     let total =
         cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));

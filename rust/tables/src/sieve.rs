@@ -9,12 +9,12 @@ pub fn positions_where<T: Copy>(
     items: &[T],
     test: impl Fn(T) -> bool,
 ) -> impl Iterator<Item = usize> {
-    items.chunks(64).enumerate().flat_map(move |(index, items)| {
+    items.chunks(64).enumerate().flat_map(move |(word, items)| {
         let mut flags = [0; 64];
         flags.iter_mut().zip(items).for_each(|(flag, &item)| *flag = 0xff * u8::from(test(item)));
         let masks = flags.as_chunks().0.iter().map(|&flags| u8x16::from_array(flags).to_bitmask());
         set_bits(masks.rfold(0, |bits, mask| bits << 16 | u64::from(mask)))
-            .map(move |bit| 64 * index + bit)
+            .map(move |bit| 64 * word + bit)
     })
 }
 

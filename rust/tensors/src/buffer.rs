@@ -72,7 +72,7 @@ impl<T: Pod> Buffer<T> {
 
     /// Makes room for `total` elements in all, and for no more.
     pub fn reserve_total(&mut self, total: usize) -> Result<()> {
-        if total > self.capacity { self.reallocate(total.max(self.len)) } else { Ok(()) }
+        if total > self.capacity { self.reallocate(total) } else { Ok(()) }
     }
 
     /// Makes room for `extra` more elements, in amortized constant time for each.
@@ -125,9 +125,10 @@ impl<T: Pod> Buffer<T> {
     #[cold]
     fn reallocate(&mut self, capacity: usize) -> Result<()> {
         const { assert!(align_of::<T>() <= align_of::<CacheLine>() && size_of::<T>() > 0) };
+        assert!(!matches!(self.block, Block::File(_)), "a mapped file never grows");
         let bytes = capacity.saturating_mul(size_of::<T>());
         let refused = || error!(ResourceExhausted, "Out of memory: cannot allocate {bytes} bytes");
-        #[cfg(feature = "faults")]
+        #[cfg(feature = "testing")]
         if crate::faults::refuses() {
             return Err(refused());
         }
@@ -149,7 +150,7 @@ impl<T: Pod> Buffer<T> {
                 self.block.start()
             }
         };
-        self.start = NonNull::new(memory.cast()).unwrap_or(NonNull::dangling());
+        self.start = NonNull::new(memory.cast()).expect("a block has an address");
         self.capacity = rounded / size_of::<T>();
         Ok(())
     }
@@ -171,7 +172,7 @@ impl Block {
         match self {
             Self::Heap(lines) => lines.as_mut_ptr().cast(),
             Self::Pages(map) => map.as_mut_ptr(),
-            Self::File(_) => std::ptr::null_mut(),
+            Self::File(_) => unreachable!("a mapped file is never written"),
         }
     }
 }
@@ -195,8 +196,9 @@ impl<T> Deref for Buffer<T> {
 impl<T> DerefMut for Buffer<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`. A file has no capacity, so none of it is ever lent for writing.
-        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len.min(self.capacity)) }
+        assert!(self.len <= self.capacity, "a mapped file is never written");
+        // SAFETY: as for `deref`, and the elements are not a file's, as that has no capacity.
+        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }
 
@@ -287,6 +289,13 @@ mod tests {
         let mut buffer = Buffer::copy_of(&[7u8; 10]).unwrap();
         buffer.truncate(2);
         assert_eq!(buffer.grow(8).unwrap(), [0; 8]);
+    }
+
+    #[test]
+    #[should_panic(expected = "a mapped file is never written")]
+    fn a_mapped_file_is_not_lent_for_writing() {
+        let file = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")).unwrap();
+        MappedFile::new(&file).unwrap().part(0..4).fill(0);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Buffer, Elements, OwnedElements, Result, Spec, bail, raw};
+use crate::{Buffer, Elements, Items, OwnedElements, OwnedItems, Result, Spec, bail, raw};
 
 /// What an id stands for: a row among the constants of a type, or of a batch given later.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -14,15 +14,7 @@ pub struct Entry {
 
 struct Stack {
     spec: Spec,
-    len: usize,
-    elements: OwnedElements,
-}
-
-/// The rows that batch-mode ids refer to.
-#[derive(Clone, Copy)]
-pub struct Batch<'a> {
-    pub len: usize,
-    pub elements: Elements<'a>,
+    constants: OwnedItems,
 }
 
 /// Callers pass type ids that exist, and tensors of those types.
@@ -33,8 +25,10 @@ pub struct ConstantPool {
 
 impl ConstantPool {
     pub fn new(specs: impl IntoIterator<Item = Spec>) -> Result<Self> {
-        let stack =
-            |spec: Spec| Ok(Stack { elements: OwnedElements::empty(spec.dtype())?, spec, len: 0 });
+        let stack = |spec: Spec| {
+            let constants = OwnedItems { len: 0, elements: OwnedElements::empty(spec.dtype())? };
+            Ok(Stack { spec, constants })
+        };
         let stacks = specs.into_iter().map(stack).collect::<Result<_>>()?;
         Ok(Self { stacks, entries: Buffer::default() })
     }
@@ -43,22 +37,21 @@ impl ConstantPool {
         &self.entries
     }
 
-    /// The number of constants of one type, and their elements in order of creation.
-    pub fn stack(&self, type_id: usize) -> Batch<'_> {
-        let stack = &self.stacks[type_id];
-        Batch { len: stack.len, elements: stack.elements.view() }
+    /// The constants of one type, in order of creation.
+    pub fn stack(&self, type_id: usize) -> Items<'_> {
+        self.stacks[type_id].constants.view()
     }
 
     pub fn add_constant(&mut self, type_id: usize, value: Elements) -> Result<usize> {
         self.entries.reserve(1)?;
-        let stack = &mut self.stacks[type_id];
-        stack.spec.check_storable("Value", value, Some)?;
-        stack.elements.append(value)?;
-        if let OwnedElements::Numbers(bytes) = &mut stack.elements {
-            raw::normalize_bools(stack.spec.dtype(), &mut bytes[stack.len * stack.spec.width()..]);
+        let Stack { spec, constants } = &mut self.stacks[type_id];
+        let row = constants.len;
+        spec.check_storable("Value", value, Some)?;
+        constants.elements.append(value)?;
+        if let OwnedElements::Numbers(bytes) = &mut constants.elements {
+            raw::normalize_bools(spec.dtype(), &mut bytes[row * spec.width()..]);
         }
-        stack.len += 1;
-        let row = stack.len - 1;
+        constants.len += 1;
         self.add_entry(Entry { type_id, row })
     }
 
@@ -68,14 +61,10 @@ impl ConstantPool {
     }
 
     /// Fills an empty pool with what [`Self::entries`] and [`Self::stack`] gave for another.
-    pub fn restore<'a>(
-        &mut self,
-        entries: &[Entry],
-        stacks: impl Iterator<Item = Batch<'a>>,
-    ) -> Result<()> {
+    pub fn restore(&mut self, entries: &[Entry], stacks: &[Items]) -> Result<()> {
         for (stack, stored) in self.stacks.iter_mut().zip(stacks) {
-            stack.elements.append(stored.elements)?;
-            stack.len = stored.len;
+            stack.constants.elements.append(stored.elements)?;
+            stack.constants.len = stored.len;
         }
         self.entries.extend(entries)
     }
@@ -90,9 +79,9 @@ impl ConstantPool {
         &self,
         type_id: usize,
         ids: &[i64],
-        batch: Option<Batch>,
+        batch: Option<Items>,
     ) -> Result<OwnedElements> {
-        let source = batch.unwrap_or(self.stack(type_id));
+        let items = batch.unwrap_or(self.stack(type_id));
         let mut rows = Buffer::with_capacity(ids.len())?;
         for (position, &id) in ids.iter().enumerate() {
             let Entry { type_id: other, row } = self.entry(position, id)?;
@@ -103,8 +92,8 @@ impl ConstantPool {
                      TypeShape {other}, not {type_id}"
                 );
             }
-            if row >= source.len {
-                let len = source.len;
+            if row >= items.len {
+                let len = items.len;
                 bail!(
                     InvalidArgument,
                     "Id {id} stands for row {row}, but the batch has {len} rows"
@@ -113,7 +102,7 @@ impl ConstantPool {
             rows.push(row)?;
         }
         let spec = &self.stacks[type_id].spec;
-        OwnedElements::take(source.elements, spec.dtype(), spec.count(), rows.iter().copied())
+        OwnedElements::take(items.elements, spec.dtype(), spec.count(), rows.iter().copied())
     }
 
     fn entry(&self, position: usize, id: i64) -> Result<Entry> {

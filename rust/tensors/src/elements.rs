@@ -1,6 +1,6 @@
 //! The contents of a tensor, flattened in row-major order.
 
-use crate::{Buffer, DType, PackedStrings, Result, Strings};
+use crate::{Buffer, DType, PackedStrings, Result, Strings, raw};
 
 #[derive(Clone, Copy)]
 pub enum Elements<'a> {
@@ -10,26 +10,36 @@ pub enum Elements<'a> {
 }
 
 impl<'a> Elements<'a> {
-    /// The bytes of the numbers. Strings have none.
+    /// The bytes of elements whose dtype is known to be numeric.
     #[inline]
+    #[track_caller]
     pub fn numbers(self) -> &'a [u8] {
-        match self {
-            Self::Numbers(bytes) => bytes,
-            Self::Strings(_) => &[],
-        }
+        let Self::Numbers(bytes) = self else { panic!("strings were taken for numbers") };
+        bytes
     }
 
-    /// The strings. Numbers have none.
+    /// Elements whose dtype is known to be a string's.
     #[inline]
+    #[track_caller]
     pub fn strings(self) -> &'a dyn Strings {
+        let Self::Strings(strings) = self else { panic!("numbers were taken for strings") };
+        strings
+    }
+
+    /// How many there are, if they are of `dtype`.
+    pub fn count(self, dtype: DType) -> usize {
         match self {
-            Self::Numbers(_) => &crate::FixedStrings::NONE,
-            Self::Strings(strings) => strings,
+            Self::Numbers(bytes) => bytes.len() / dtype.size(),
+            Self::Strings(strings) => strings.len(),
         }
     }
 
+    #[inline]
     pub fn byte_len(self) -> usize {
-        self.numbers().len() + self.strings().byte_len()
+        match self {
+            Self::Numbers(bytes) => bytes.len(),
+            Self::Strings(strings) => strings.byte_len(),
+        }
     }
 }
 
@@ -54,6 +64,25 @@ impl OwnedElements {
         })
     }
 
+    /// `count` copies of `scalar`, which is one element.
+    pub fn spread(scalar: Elements, count: usize) -> Result<Self> {
+        match scalar {
+            Elements::Numbers(number) => {
+                let mut numbers = Buffer::zeroed(count.saturating_mul(number.len()))?;
+                if count > 0 && number.iter().any(|&byte| byte != 0) {
+                    numbers[..number.len()].copy_from_slice(number);
+                    raw::repeat_prefix(&mut numbers, number.len());
+                }
+                Ok(Self::Numbers(numbers))
+            }
+            Elements::Strings(strings) => {
+                let string = strings.get(0).bytes();
+                PackedStrings::collect(count, || std::iter::repeat_n(string, count))
+                    .map(Self::Strings)
+            }
+        }
+    }
+
     /// The items numbered by `rows`, of `count` elements each, from `elements` of `dtype`.
     pub fn take(
         elements: Elements,
@@ -71,14 +100,12 @@ impl OwnedElements {
                 Ok(Self::Numbers(taken))
             }
             Elements::Strings(strings) => {
-                let indices = || rows.clone().flat_map(|row| row * count..(row + 1) * count);
-                let picked = || indices().map(|index| strings.get(index).bytes());
-                Ok(Self::Strings(PackedStrings::collect(rows.len().saturating_mul(count), picked)?))
+                PackedStrings::take(strings, count, rows).map(Self::Strings)
             }
         }
     }
 
-    /// Appends all of `elements`, which must be of the same kind, or none.
+    /// Appends all of `elements` or, if memory is refused, none. They must be of the same kind.
     #[inline]
     pub fn append(&mut self, elements: Elements) -> Result<()> {
         match self {
@@ -96,6 +123,29 @@ impl OwnedElements {
             Self::Numbers(bytes) => Elements::Numbers(bytes),
             Self::Strings(strings) => Elements::Strings(strings),
         }
+    }
+}
+
+/// Some keys, values or constants of one spec. Their elements do not tell how many, as an item
+/// may have none.
+#[derive(Clone, Copy)]
+pub struct Items<'a> {
+    pub len: usize,
+    pub elements: Elements<'a>,
+}
+
+pub struct OwnedItems {
+    pub len: usize,
+    pub elements: OwnedElements,
+}
+
+impl OwnedItems {
+    pub fn copy_of(items: Items) -> Result<Self> {
+        Ok(Self { len: items.len, elements: OwnedElements::copy_of(items.elements)? })
+    }
+
+    pub fn view(&self) -> Items<'_> {
+        Items { len: self.len, elements: self.elements.view() }
     }
 }
 

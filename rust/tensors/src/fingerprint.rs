@@ -2,26 +2,25 @@
 
 use std::num::NonZeroU64;
 
-use crate::{Strings, threads};
+use crate::{Elements, Out, threads};
 
 fn bucket(bytes: &[u8], buckets: NonZeroU64) -> i64 {
     (farmhash2::fingerprint64(bytes) % buckets) as i64
 }
 
-pub fn bucket_strings(strings: &dyn Strings, buckets: NonZeroU64, out: &mut [i64]) {
-    threads::for_each(threads::tasks(out.len(), out, 1), |(span, out)| {
-        for (slot, string) in out.iter_mut().zip(strings.range(span)) {
-            *slot = bucket(string.bytes(), buckets);
+/// The bucket of each string or int64. Integers are hashed as their decimal text.
+pub fn buckets(elements: Elements, count: NonZeroU64, out: &mut [impl Out<i64>]) {
+    threads::for_each(threads::tasks(out.len(), out, 1), |(span, out)| match elements {
+        Elements::Strings(strings) => {
+            for (out, string) in out.iter_mut().zip(strings.range(span)) {
+                out.set(bucket(string.bytes(), count));
+            }
         }
-    });
-}
-
-/// Integers are hashed as their decimal text.
-pub fn bucket_integers(integers: &[i64], buckets: NonZeroU64, out: &mut [i64]) {
-    threads::for_each(threads::tasks(out.len(), out, 1), |(span, out)| {
-        let mut text = itoa::Buffer::new();
-        for (slot, &integer) in out.iter_mut().zip(&integers[span]) {
-            *slot = bucket(text.format(integer).as_bytes(), buckets);
+        Elements::Numbers(integers) => {
+            let mut text = itoa::Buffer::new();
+            for (out, &integer) in out.iter_mut().zip(&integers.as_chunks().0[span]) {
+                out.set(bucket(text.format(i64::from_le_bytes(integer)).as_bytes(), count));
+            }
         }
     });
 }

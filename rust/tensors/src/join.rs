@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Buffer, Nulls, PackedStrings, Result, Str, Strings, threads};
+use crate::{Buffer, Nulls, PackedStrings, Result, Str, Strings, cut, threads};
 
 /// A string up to this long is copied as one block.
 const BLOCK: usize = 32;
@@ -38,7 +38,7 @@ pub fn join(inputs: &[Input], len: usize, separator: &[u8], null: &[u8]) -> Resu
 
     let mut offsets = Buffer::zeroed(len + 1)?;
     let mut sizes = Buffer::<usize>::zeroed(len.div_ceil(step))?;
-    threads::for_each(threads::spans(0..len, step).zip(sizes.iter_mut()), |(rows, size)| {
+    threads::for_each(cut::spans(0..len, step).zip(sizes.iter_mut()), |(rows, size)| {
         *size = joiner.measure(rows);
     });
     let mut bytes =
@@ -47,9 +47,9 @@ pub fn join(inputs: &[Input], len: usize, separator: &[u8], null: &[u8]) -> Resu
     let (mut unclaimed, mut claimed) = (&mut bytes[..], 0);
     let parts = sizes.iter().map(|&size| {
         claimed += size;
-        (claimed - size, threads::split_off(&mut unclaimed, size))
+        (claimed - size, cut::front(&mut unclaimed, size))
     });
-    let tasks = threads::parts(len, step, &mut offsets[1..], 1).zip(parts);
+    let tasks = cut::parts(len, step, &mut offsets[1..], 1).zip(parts);
     threads::for_each(tasks, |((rows, ends), (base, out))| joiner.write(rows, base, out, ends));
     Ok(PackedStrings::from_parts(offsets, bytes))
 }
@@ -66,7 +66,7 @@ impl Joiner<'_> {
         let mut size = separators.saturating_mul(rows.len());
         let mut run = [Str::default(); RUN];
         for input in self.inputs {
-            for rows in threads::spans(rows.clone(), RUN) {
+            for rows in cut::spans(rows.clone(), RUN) {
                 let run = &mut run[..rows.len()];
                 input.read(rows, self.null, run);
                 size = size.saturating_add(run.iter().map(|string| string.len()).sum());
@@ -79,7 +79,7 @@ impl Joiner<'_> {
     fn write(&self, rows: Range<usize>, base: usize, out: &mut [u8], ends: &mut [u64]) {
         let mut runs = vec![[Str::default(); RUN]; self.inputs.len()];
         let mut at = 0;
-        for (rows, ends) in threads::spans(rows, RUN).zip(ends.chunks_mut(RUN)) {
+        for (rows, ends) in cut::spans(rows, RUN).zip(ends.chunks_mut(RUN)) {
             for (input, run) in self.inputs.iter().zip(&mut runs) {
                 input.read(rows.clone(), self.null, &mut run[..rows.len()]);
             }

@@ -5,14 +5,16 @@ compile_error!("ndtable needs a little-endian 64-bit target");
 
 mod buffer;
 pub mod constants;
+pub mod cut;
 pub mod dictionary;
 mod dtype;
 mod elements;
 mod error;
-#[cfg(feature = "faults")]
+#[cfg(feature = "testing")]
 pub mod faults;
 pub mod fingerprint;
 pub mod join;
+mod out;
 mod prefetch;
 pub mod proto;
 pub mod raw;
@@ -20,11 +22,14 @@ mod spec;
 mod strings;
 pub mod text_file;
 pub mod threads;
+mod thresholds;
 
 pub use buffer::{Buffer, MappedFile};
 pub use dtype::DType;
-pub use elements::{Elements, Nulls, OwnedElements};
+pub use elements::{Elements, Items, Nulls, OwnedElements, OwnedItems};
 pub use error::{Error, Result};
+pub use out::Out;
 pub use prefetch::prefetch;
 pub use spec::{MAX_RANK, Spec, element_count};
 pub use strings::{FixedStrings, OffsetStrings, PackedStrings, Str, Strings};
+pub use thresholds::Thresholds;

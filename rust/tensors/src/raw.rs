@@ -2,8 +2,24 @@
 
 use crate::{Buffer, DType, Result, Strings, bail, threads};
 
-/// The bytes that each record will give: `fixed_length`, or else the length that they all share.
-fn record_width(records: &dyn Strings, dtype: DType, fixed_length: Option<usize>) -> Result<usize> {
+/// How records are read.
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub dtype: DType,
+    pub little_endian: bool,
+    /// Records are cut or zero-padded to so many bytes. Without it they must be of one length.
+    pub fixed_length: Option<usize>,
+}
+
+pub struct Decoded {
+    /// The numbers that each record gave.
+    pub count: usize,
+    pub numbers: Buffer<u8>,
+}
+
+/// The bytes that each record will give.
+fn record_width(records: &dyn Strings, format: Format) -> Result<usize> {
+    let Format { dtype, fixed_length, .. } = format;
     let mut lengths = records.iter().map(|record| record.len());
     let width = fixed_length.or_else(|| lengths.next()).unwrap_or(0);
     if fixed_length.is_none()
@@ -25,32 +41,35 @@ fn record_width(records: &dyn Strings, dtype: DType, fixed_length: Option<usize>
     Ok(width)
 }
 
-/// The bytes of each record, and all the records end to end, cut or zero-padded to so many.
-pub fn decode(
-    records: &dyn Strings,
-    dtype: DType,
-    little_endian: bool,
-    fixed_length: Option<usize>,
-) -> Result<(usize, Buffer<u8>)> {
-    let width = record_width(records, dtype, fixed_length)?;
+pub fn decode(records: &dyn Strings, format: Format) -> Result<Decoded> {
+    let (dtype, width) = (format.dtype, record_width(records, format)?);
     let mut decoded = Buffer::zeroed(records.len().saturating_mul(width))?;
     threads::for_each(threads::tasks(records.len(), &mut decoded, width), |(span, out)| {
         for (target, record) in out.chunks_exact_mut(width.max(1)).zip(records.range(span)) {
             let len = record.len().min(width);
             target[..len].copy_from_slice(&record.bytes()[..len]);
         }
-        if !little_endian {
+        if !format.little_endian {
             swap_byte_order(dtype, out);
         }
         normalize_bools(dtype, out);
     });
-    Ok((width, decoded))
+    Ok(Decoded { count: width / dtype.size(), numbers: decoded })
 }
 
 /// Makes every true byte of a bool tensor 1, as NumPy's operations assume.
 pub fn normalize_bools(dtype: DType, bytes: &mut [u8]) {
     if dtype == DType::Bool {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+}
+
+/// Fills `bytes` with copies of its first `len`.
+pub(crate) fn repeat_prefix(bytes: &mut [u8], mut len: usize) {
+    while len < bytes.len() {
+        let step = len.min(bytes.len() - len);
+        bytes.copy_within(..step, len);
+        len += step;
     }
 }
 

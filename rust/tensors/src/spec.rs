@@ -70,11 +70,11 @@ impl Spec {
         [batch, &self.shape].concat()
     }
 
-    /// Refuses `items` if one may not be stored. `role` names an item in the message, and
+    /// Refuses `items` if one may not be stored. `name` names an item in the message, and
     /// `position_of` tells where the caller had it, or that it was null and does not matter.
     pub fn check_storable(
         &self,
-        role: &str,
+        name: &str,
         items: Elements,
         position_of: impl Fn(usize) -> Option<usize>,
     ) -> Result<()> {
@@ -83,15 +83,15 @@ impl Spec {
         if !check_text && strings.byte_len() <= MAX_STRING_BYTES {
             return Ok(());
         }
-        for (index, string) in strings.iter().enumerate() {
+        for (element, string) in strings.iter().enumerate() {
             let too_long = string.len() > MAX_STRING_BYTES;
             if (too_long || check_text && !string.is_utf8())
-                && let Some(at) = position_of(index / self.count)
+                && let Some(at) = position_of(element / self.count.max(1))
             {
                 if too_long {
-                    bail!(ResourceExhausted, "{role} at position {at} passes the limit of 4 GiB");
+                    bail!(ResourceExhausted, "{name} at position {at} passes the limit of 4 GiB");
                 }
-                bail!(InvalidArgument, "{role} at position {at} is not valid UTF-8");
+                bail!(InvalidArgument, "{name} at position {at} is not valid UTF-8");
             }
         }
         Ok(())

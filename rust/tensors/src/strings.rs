@@ -1,4 +1,4 @@
-//! Sequences of byte strings, in whatever layout they arrive.
+//! Sequences of byte strings, in whatever form they arrive.
 
 use std::ops::Range;
 
@@ -56,7 +56,7 @@ impl<'a> From<&'a [u8]> for Str<'a> {
     }
 }
 
-/// A sequence of strings. It is read a run at a time, so that no kernel depends on its layout.
+/// A sequence of strings. It is read a run at a time, so that no kernel depends on its form.
 pub trait Strings: Sync {
     fn len(&self) -> usize;
 
@@ -70,16 +70,16 @@ pub trait Strings: Sync {
     /// Fills `run` with the strings from `start` on, which must exist.
     fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]);
 
-    /// True only if every string is UTF-8. Layouts with offsets always know.
+    /// True only if every string is UTF-8. Forms with offsets always know.
     fn is_surely_text(&self) -> bool {
         false
     }
 }
 
 impl<'s> dyn Strings + 's {
-    pub fn get(&self, index: usize) -> Str<'_> {
+    pub fn get(&self, position: usize) -> Str<'_> {
         let mut run = [Str::default()];
-        self.read(index, &mut run);
+        self.read(position, &mut run);
         run[0]
     }
 
@@ -177,12 +177,10 @@ pub struct FixedStrings<'a> {
 }
 
 impl<'a> FixedStrings<'a> {
-    pub const NONE: Self = Self { bytes: &[], width: 0, len: 0 };
-
     /// As [`Strings::read`], for as long as the bytes are borrowed.
     pub fn fill(self, start: usize, run: &mut [Str<'a>]) {
-        for (string, index) in run.iter_mut().zip(start..) {
-            *string = Str::within(self.bytes, index * self.width, self.width);
+        for (string, position) in run.iter_mut().zip(start..) {
+            *string = Str::within(self.bytes, position * self.width, self.width);
         }
     }
 }
@@ -243,6 +241,17 @@ impl PackedStrings {
         Self::collect(strings.len(), || strings.iter().map(Str::bytes))
     }
 
+    /// The items numbered by `rows`, of `count` strings each.
+    pub fn take(
+        strings: &dyn Strings,
+        count: usize,
+        rows: impl ExactSizeIterator<Item = usize> + Clone,
+    ) -> Result<Self> {
+        let positions = || rows.clone().flat_map(|row| row * count..(row + 1) * count);
+        let picked = || positions().map(|position| strings.get(position).bytes());
+        Self::collect(rows.len().saturating_mul(count), picked)
+    }
+
     /// `offsets` must rise from 0 to the length of `bytes`.
     pub(crate) fn from_parts(offsets: Buffer<u64>, bytes: Buffer<u8>) -> Self {
         Self { offsets, bytes }
@@ -285,14 +294,14 @@ impl PackedStrings {
     }
 
     #[inline]
-    fn layout(&self) -> OffsetStrings<'_, 8> {
+    fn view(&self) -> OffsetStrings<'_, 8> {
         OffsetStrings::new(&self.offsets, &self.bytes)
     }
 }
 
 impl Strings for PackedStrings {
     fn len(&self) -> usize {
-        self.layout().len()
+        self.view().len()
     }
 
     fn byte_len(&self) -> usize {
@@ -300,10 +309,10 @@ impl Strings for PackedStrings {
     }
 
     fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]) {
-        self.layout().fill(start, run);
+        self.view().fill(start, run);
     }
 
     fn is_surely_text(&self) -> bool {
-        self.layout().is_surely_text()
+        self.view().is_surely_text()
     }
 }

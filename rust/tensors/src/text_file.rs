@@ -8,8 +8,9 @@ use half::{bf16, f16};
 use crate::spec::MAX_STRING_BYTES;
 use crate::{Buffer, DType, Error, OwnedElements, Result, bail, error};
 
+/// What a field takes from a line.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub enum Pick {
     WholeLine,
     LineNumber,
     Column(usize),
@@ -18,7 +19,7 @@ pub enum Source {
 #[derive(Clone, Copy)]
 pub struct Field {
     pub dtype: DType,
-    pub source: Source,
+    pub pick: Pick,
     /// Added to integers.
     pub offset: i64,
 }
@@ -45,7 +46,7 @@ pub fn read(mut file: impl BufRead, name: &str, format: &Format) -> Result<Entri
         values: OwnedElements::empty(format.value.dtype)?,
         lines: Buffer::default(),
     };
-    let numbered = [format.key.source, format.value.source].contains(&Source::LineNumber);
+    let numbered = [format.key.pick, format.value.pick].contains(&Pick::LineNumber);
     let (mut buffer, mut piece, mut number) = (Buffer::default(), Vec::new(), 0);
     while Some(entries.lines.len()) != format.size && read_line(&mut file, &mut piece, &mut buffer)?
     {
@@ -121,11 +122,11 @@ impl Field {
     ) -> Result<()> {
         let mut digits = itoa::Buffer::new();
         let columns = || line.split(move |&byte| byte == delimiter);
-        let field = match self.source {
-            Source::WholeLine => line,
-            Source::LineNumber => digits.format(number - 1).as_bytes(),
-            Source::Column(index) => columns().nth(index).ok_or_else(|| {
-                let (wanted, found) = (index + 1, columns().count());
+        let field = match self.pick {
+            Pick::WholeLine => line,
+            Pick::LineNumber => digits.format(number - 1).as_bytes(),
+            Pick::Column(column) => columns().nth(column).ok_or_else(|| {
+                let (wanted, found) = (column + 1, columns().count());
                 let delimiter = char::from(delimiter);
                 error!(
                     InvalidArgument,

@@ -1,4 +1,4 @@
-//! The private thread pool, and the helpers that cut a batch into tasks for it.
+//! The private thread pool, and the size of its tasks.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -6,9 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
-/// The least work that pays for waking a thread, in items or in bytes.
-const MIN_TASK_ITEMS: usize = 8192;
-const MIN_TASK_BYTES: usize = 2 << 20;
+use crate::{Thresholds, cut};
 
 /// Zero until it is set or first needed.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -72,11 +70,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// How many items of `width` bytes are worth a thread.
 #[inline]
 fn grain(width: usize) -> usize {
-    if width <= MIN_TASK_BYTES / MIN_TASK_ITEMS {
-        MIN_TASK_ITEMS
-    } else {
-        MIN_TASK_BYTES.div_ceil(width)
-    }
+    let Thresholds { task_items, task_bytes, .. } = Thresholds::current();
+    if width <= task_bytes / task_items { task_items } else { task_bytes.div_ceil(width) }
 }
 
 /// How many of `len` items, of `width` bytes each, make one task.
@@ -93,13 +88,6 @@ pub fn scanners(len: usize, width: usize) -> usize {
     (len / grain(width)).clamp(1, count().min(8))
 }
 
-/// `range` in consecutive parts of at most `step`.
-#[inline]
-pub fn spans(range: Range<usize>, step: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
-    let end = range.end;
-    range.step_by(step).map(move |start| start..end.min(start + step))
-}
-
 /// `0..len` as tasks, each with its part of `out`, which holds `width` elements for each item.
 #[inline]
 pub fn tasks<T>(
@@ -107,28 +95,5 @@ pub fn tasks<T>(
     out: &mut [T],
     width: usize,
 ) -> impl ExactSizeIterator<Item = (Range<usize>, &mut [T])> {
-    parts(len, task_len(len, width * size_of::<T>()), out, width)
-}
-
-/// As [`tasks`], in parts of `step` items.
-#[inline]
-pub fn parts<T>(
-    len: usize,
-    step: usize,
-    mut out: &mut [T],
-    width: usize,
-) -> impl ExactSizeIterator<Item = (Range<usize>, &mut [T])> {
-    spans(0..len, step).map(move |span| {
-        let part = split_off(&mut out, span.len() * width);
-        (span, part)
-    })
-}
-
-/// Takes the first `len` elements off `slice`, or all that it has.
-#[inline]
-pub fn split_off<'a, T>(slice: &mut &'a mut [T], len: usize) -> &'a mut [T] {
-    let len = len.min(slice.len());
-    let (front, rest) = std::mem::take(slice).split_at_mut(len);
-    *slice = rest;
-    front
+    cut::parts(len, task_len(len, width * size_of::<T>()), out, width)
 }

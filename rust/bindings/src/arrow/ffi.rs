@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt::Display;
+use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -13,8 +14,9 @@ use ndtable_tensors::{DType, Error, PackedStrings, Strings, bail, error};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use super::types::is_supported;
+use crate::Object;
 use crate::errors::Result;
-use crate::results::Object;
 
 pub fn malformed(cause: impl Display) -> Error {
     error!(InvalidArgument, "The Arrow column is malformed: {cause}")
@@ -22,57 +24,101 @@ pub fn malformed(cause: impl Display) -> Error {
 
 /// `ArrowArrayStream`. The arrow crate reads only streams of record batches.
 #[repr(C)]
-struct Stream {
-    get_schema: Option<unsafe extern "C" fn(*mut Stream, *mut FFI_ArrowSchema) -> c_int>,
-    get_next: Option<unsafe extern "C" fn(*mut Stream, *mut FFI_ArrowArray) -> c_int>,
-    _get_last_error: Option<unsafe extern "C" fn(*mut Stream) -> *const c_char>,
-    release: Option<unsafe extern "C" fn(*mut Stream)>,
+struct RawStream {
+    get_schema: Option<Getter<FFI_ArrowSchema>>,
+    get_next: Option<Getter<FFI_ArrowArray>>,
+    _get_last_error: Option<unsafe extern "C" fn(*mut RawStream) -> *const c_char>,
+    release: Option<unsafe extern "C" fn(*mut RawStream)>,
     _private_data: *mut c_void,
 }
 
-/// The type and the chunks of an object that exports an Arrow array or stream.
-pub fn import(source: &Object) -> Result<(DataType, Vec<ArrayData>)> {
-    if !source.hasattr("__arrow_c_array__")? {
-        return import_stream(&source.call_method0("__arrow_c_stream__")?);
-    }
-    let (schema, array): (Object, Object) = source.call_method0("__arrow_c_array__")?.extract()?;
-    let (schema_at, array_at) =
-        (contents(&schema, c"arrow_schema")?, contents(&array, c"arrow_array")?);
-    // SAFETY: capsules of these names hold these structs. The schema stays in its live capsule,
-    // and the array is moved out of its own, as the protocol allows.
-    let (schema, array) = unsafe { (&*schema_at, FFI_ArrowArray::from_raw(array_at)) };
-    let data_type = type_of(schema)?;
-    let chunk = chunk_of(array, &data_type)?;
-    Ok((data_type, vec![chunk]))
+type Getter<T> = unsafe extern "C" fn(*mut RawStream, *mut T) -> c_int;
+
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Array,
+    Stream,
 }
 
-fn import_stream(capsule: &Object) -> Result<(DataType, Vec<ArrayData>)> {
-    let stream: *mut Stream = contents(capsule, c"arrow_array_stream")?;
-    // SAFETY: a capsule of this name holds this struct, and releases it when it is dropped.
-    let Stream { get_schema: Some(get_schema), get_next: Some(get_next), release: Some(_), .. } =
-        (unsafe { stream.read() })
-    else {
-        return Err(malformed("its stream was already used").into());
-    };
-    let check = |status| {
-        if status == 0 {
-            Ok(())
-        } else {
-            Err(malformed(format_args!("its stream failed with code {status}")))
+/// What an object has exported, of which only the type has been read yet.
+pub struct Export<'py> {
+    pub data_type: DataType,
+    body: Body<'py>,
+}
+
+enum Body<'py> {
+    Array(Object<'py>),
+    Stream(Object<'py>),
+}
+
+impl<'py> Export<'py> {
+    pub fn of(exporter: &Object<'py>, protocol: Protocol) -> Result<Self> {
+        if let Protocol::Stream = protocol {
+            let capsule = exporter.call_method0("__arrow_c_stream__")?;
+            let data_type = type_of(&Stream::within(&capsule)?.schema()?)?;
+            return Ok(Self { data_type, body: Body::Stream(capsule) });
         }
-    };
-    let (mut schema, mut chunks) = (FFI_ArrowSchema::empty(), Vec::new());
-    // SAFETY: the stream is live, and fills an empty struct.
-    check(unsafe { get_schema(stream, &mut schema) })?;
-    let data_type = type_of(&schema)?;
-    loop {
-        let mut array = FFI_ArrowArray::empty();
-        // SAFETY: as above.
-        check(unsafe { get_next(stream, &mut array) })?;
-        if array.is_released() {
-            return Ok((data_type, chunks));
+        let (schema, array): (Object, Object) =
+            exporter.call_method0("__arrow_c_array__")?.extract()?;
+        // SAFETY: a capsule of this name holds this struct, for as long as it lives.
+        let data_type = type_of(unsafe { &*contents(&schema, c"arrow_schema")? })?;
+        Ok(Self { data_type, body: Body::Array(array) })
+    }
+
+    pub fn chunks(&self) -> Result<Vec<ArrayData>> {
+        match &self.body {
+            Body::Array(capsule) => {
+                // SAFETY: a capsule of this name holds this struct, which the protocol lets us move.
+                let array = unsafe { FFI_ArrowArray::from_raw(contents(capsule, c"arrow_array")?) };
+                Ok(vec![chunk_of(array, &self.data_type)?])
+            }
+            Body::Stream(capsule) => {
+                let stream = Stream::within(capsule)?;
+                let arrays = std::iter::from_fn(|| stream.next().transpose());
+                arrays.map(|array| chunk_of(array?, &self.data_type)).collect()
+            }
         }
-        chunks.push(chunk_of(array, &data_type)?);
+    }
+}
+
+/// A stream that has not been released, within its capsule.
+struct Stream<'a> {
+    raw: *mut RawStream,
+    get_schema: Getter<FFI_ArrowSchema>,
+    get_next: Getter<FFI_ArrowArray>,
+    capsule: PhantomData<&'a ()>,
+}
+
+impl<'a> Stream<'a> {
+    fn within(capsule: &'a Object) -> Result<Self> {
+        let raw: *mut RawStream = contents(capsule, c"arrow_array_stream")?;
+        // SAFETY: a capsule of this name holds this struct, and releases it when it is dropped.
+        match unsafe { raw.read() } {
+            RawStream {
+                get_schema: Some(get_schema),
+                get_next: Some(get_next),
+                release: Some(_),
+                ..
+            } => Ok(Self { raw, get_schema, get_next, capsule: PhantomData }),
+            _ => Err(malformed("its stream was already used").into()),
+        }
+    }
+
+    fn schema(&self) -> Result<FFI_ArrowSchema> {
+        self.get(self.get_schema, FFI_ArrowSchema::empty())
+    }
+
+    fn next(&self) -> Result<Option<FFI_ArrowArray>> {
+        Ok(Some(self.get(self.get_next, FFI_ArrowArray::empty())?)
+            .filter(|array| !array.is_released()))
+    }
+
+    fn get<T>(&self, getter: Getter<T>, mut empty: T) -> Result<T> {
+        // SAFETY: the stream is live, and its getters fill an empty struct.
+        match unsafe { getter(self.raw, &mut empty) } {
+            0 => Ok(empty),
+            status => Err(malformed(format_args!("its stream failed with code {status}")).into()),
+        }
     }
 }
 
@@ -85,7 +131,7 @@ fn type_of(schema: &FFI_ArrowSchema) -> Result<DataType> {
         return Err(malformed("its schema was already used").into());
     }
     match DataType::try_from(schema) {
-        Ok(data_type) if super::is_supported(&data_type) => Ok(data_type),
+        Ok(data_type) if is_supported(&data_type) => Ok(data_type),
         Ok(data_type) => bail!(DType, "The Arrow type {data_type} is not supported"),
         Err(_) => {
             bail!(DType, "The Arrow type with the format {:?} is not supported", schema.format())

@@ -1,7 +1,9 @@
-//! Arrow columns, taken apart one level at a time for the Python layer.
+//! Arrow columns, read in place.
 
 mod ffi;
+mod libraries;
 mod strings;
+mod types;
 
 pub use ffi::export;
 
@@ -10,68 +12,81 @@ use std::ops::Range;
 use arrow_buffer::BooleanBuffer;
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
-use ndtable_tensors::{Buffer, DType, bail};
+use ndtable_tensors::{Buffer, DType, Elements, bail, error};
 use pyo3::prelude::*;
 
-use self::ffi::malformed;
+use self::ffi::{Export, Protocol, malformed};
+use self::libraries::Library;
 use self::strings::ArrowStrings;
-use crate::arrays::{self, Array};
+use self::types::dtype_of;
+use crate::Object;
 use crate::errors::Result;
 use crate::locks::{Effort, compute};
-use crate::results::{self, Object};
-use crate::strings::PyStrings;
 
-fn dtype_of(data_type: &DataType) -> Option<DType> {
-    use DataType::*;
-    Some(match data_type {
-        Boolean => DType::Bool,
-        Int8 => DType::Int8,
-        Int16 => DType::Int16,
-        Int32 => DType::Int32,
-        Int64 => DType::Int64,
-        UInt8 => DType::UInt8,
-        UInt16 => DType::UInt16,
-        UInt32 => DType::UInt32,
-        UInt64 => DType::UInt64,
-        Float16 => DType::Float16,
-        Float32 => DType::Float32,
-        Float64 => DType::Float64,
-        Utf8 | LargeUtf8 | Utf8View => DType::Text,
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => DType::Bytes,
-        _ => return None,
-    })
-}
-
-fn is_supported(data_type: &DataType) -> bool {
-    use DataType::*;
-    match data_type {
-        Dictionary(_, entries) => is_supported(entries),
-        List(item) | LargeList(item) | FixedSizeList(item, _) => is_supported(item.data_type()),
-        other => other.is_null() || dtype_of(other).is_some(),
-    }
-}
-
-#[pyclass(frozen, module = "ndtable._core")]
-pub struct ArrowColumn {
+pub struct Column {
     data_type: DataType,
     /// None of them is empty.
     chunks: Vec<ArrayData>,
 }
 
-#[pymethods]
-impl ArrowColumn {
-    #[new]
-    fn import(source: &Object) -> Result<Self> {
-        ffi::import(source).map(|(data_type, chunks)| Self::new(&data_type, chunks))
+/// The elements of a flat column.
+pub enum Flat {
+    Shared(arrow_buffer::Buffer),
+    /// Bools, or the numbers of several chunks.
+    Copied(Buffer<u8>),
+    Strings(ArrowStrings),
+}
+
+impl Flat {
+    pub fn elements(&self) -> Elements<'_> {
+        match self {
+            Self::Shared(numbers) => Elements::Numbers(numbers),
+            Self::Copied(numbers) => Elements::Numbers(numbers),
+            Self::Strings(strings) => Elements::Strings(strings),
+        }
+    }
+}
+
+/// The lengths of the lists of a column.
+pub enum Lengths {
+    Fixed(i32),
+    Each(Buffer<usize>),
+}
+
+impl Column {
+    /// What any `exporter` of an array or a stream holds.
+    pub fn import(exporter: &Object) -> Result<Self> {
+        let protocol = match Library::of(exporter) {
+            Some(library) => library.protocol,
+            None if exporter.hasattr("__arrow_c_array__")? => Protocol::Array,
+            None => Protocol::Stream,
+        };
+        let export = Export::of(exporter, protocol)?;
+        Ok(Self::new(&export.data_type, export.chunks()?))
     }
 
-    fn __len__(&self) -> usize {
+    /// `object`, if it is a known library's flat column of `dtype`. If not, it is left as it was.
+    pub fn import_if_flat(object: &Object, dtype: DType) -> Result<Option<Self>> {
+        let Some(library) = Library::of(object) else { return Ok(None) };
+        let Ok(export) = Export::of(object, library.protocol) else { return Ok(None) };
+        let suits = |own: DType| own == dtype || own.is_string() && dtype.is_string();
+        if !dtype_of(&export.data_type).is_some_and(suits) || !library.means(&export.data_type) {
+            return Ok(None);
+        }
+        Ok(Some(Self::new(&export.data_type, export.chunks()?)))
+    }
+
+    fn new(data_type: &DataType, mut chunks: Vec<ArrayData>) -> Self {
+        chunks.retain(|chunk| !chunk.is_empty());
+        Self { data_type: data_type.clone(), chunks }
+    }
+
+    pub fn len(&self) -> usize {
         self.chunks.iter().map(ArrayData::len).sum()
     }
 
     /// "null", "dictionary", "list", or the name of a dtype.
-    #[getter]
-    fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> &'static str {
         match &self.data_type {
             DataType::Null => "null",
             DataType::Dictionary(..) => "dictionary",
@@ -79,49 +94,50 @@ impl ArrowColumn {
         }
     }
 
-    fn nulls<'py>(&self, py: Python<'py>) -> Result<Option<Array<'py>>> {
+    /// A flag for each row, or none at all if no row is null.
+    pub fn nulls(&self) -> Result<Buffer<u8>> {
         if self.chunks.iter().all(|chunk| chunk.null_count() == 0) {
-            return Ok(None);
+            return Ok(Buffer::default());
         }
-        self.flags(py, |chunk| chunk.nulls().map(|valid| !valid.inner())).map(Some)
+        self.flags(|chunk| chunk.nulls().map(|valid| !valid.inner()))
     }
 
-    /// The elements of a flat column, or the indices of a dictionary column.
-    fn elements<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
-        let flat_type = if let DataType::Dictionary(indices, _) = &self.data_type {
-            indices
-        } else {
-            &self.data_type
+    /// The dtype of a flat column, or that of the codes of a dictionary column.
+    pub fn flat_dtype(&self) -> Result<DType> {
+        let flat_type = match &self.data_type {
+            DataType::Dictionary(codes, _) => codes,
+            other => other,
         };
-        let Some(dtype) = dtype_of(flat_type) else {
-            bail!(DType, "The Arrow type {flat_type} is not flat")
-        };
+        Ok(dtype_of(flat_type)
+            .ok_or_else(|| error!(DType, "The Arrow type {flat_type} is not flat"))?)
+    }
+
+    /// The elements, which are of [`Self::flat_dtype`].
+    pub fn flat(&self, py: Python) -> Result<Flat> {
+        let dtype = self.flat_dtype()?;
         if dtype.is_string() {
-            let strings = compute(py, Effort::of(self.__len__(), 0), || {
-                ArrowStrings::new(self.chunks.clone())
-            })?;
-            return Ok(Bound::new(py, PyStrings::foreign(strings))?.into_any());
+            let check = || ArrowStrings::new(self.chunks.clone());
+            return Ok(Flat::Strings(compute(py, Effort::of(self.len(), 0), check)?));
         }
         let size = dtype.size();
         let numbers = |chunk: &ArrayData| {
             chunk.buffers()[0].slice_with_length(chunk.offset() * size, chunk.len() * size)
         };
-        let array = match &self.chunks[..] {
-            _ if dtype == DType::Bool => self.flags(py, |chunk| {
+        Ok(match &self.chunks[..] {
+            _ if dtype == DType::Bool => Flat::Copied(self.flags(|chunk| {
                 Some(BooleanBuffer::new(chunk.buffers()[0].clone(), chunk.offset(), chunk.len()))
-            }),
-            [chunk] => arrays::share(py, numbers(chunk), dtype),
+            })?),
+            [chunk] => Flat::Shared(numbers(chunk)),
             chunks => {
-                let mut joined = Buffer::with_capacity(self.__len__() * size)?;
+                let mut joined = Buffer::with_capacity(self.len() * size)?;
                 chunks.iter().try_for_each(|chunk| joined.extend(&numbers(chunk)))?;
-                results::vector(py, joined, dtype)
+                Flat::Copied(joined)
             }
-        };
-        Ok(array?.into_any())
+        })
     }
 
     /// The dictionaries end to end, and for each chunk its length and where its dictionary lies.
-    fn dictionaries(&self) -> Result<(Self, Vec<[usize; 3]>)> {
+    pub fn dictionaries(&self) -> Result<(Self, Vec<[usize; 3]>)> {
         let DataType::Dictionary(_, entry_type) = &self.data_type else {
             bail!(DType, "The Arrow column has no dictionary")
         };
@@ -137,8 +153,8 @@ impl ArrowColumn {
         Ok((Self::new(entry_type, dictionaries), places))
     }
 
-    /// The items of all the lists end to end, and the length of each list or, if fixed, of all.
-    fn lists<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
+    /// The items of all the lists end to end, and the lengths of the lists.
+    pub fn lists(&self) -> Result<(Self, Lengths)> {
         let (DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)) =
             &self.data_type
         else {
@@ -161,31 +177,20 @@ impl ArrowColumn {
             );
         }
         let lengths = match self.data_type {
-            DataType::FixedSizeList(_, len) => pyo3::types::PyInt::new(py, len).into_any(),
-            _ => results::vector(py, lengths, DType::Int64)?.into_any(),
+            DataType::FixedSizeList(_, len) => Lengths::Fixed(len),
+            _ => Lengths::Each(lengths),
         };
         Ok((Self::new(item.data_type(), items), lengths))
     }
-}
 
-impl ArrowColumn {
-    fn new(data_type: &DataType, mut chunks: Vec<ArrayData>) -> Self {
-        chunks.retain(|chunk| !chunk.is_empty());
-        Self { data_type: data_type.clone(), chunks }
-    }
-
-    /// A bool vector from the bits of each chunk, which are all clear if it has none.
-    fn flags<'py>(
-        &self,
-        py: Python<'py>,
-        bits_of: impl Fn(&ArrayData) -> Option<BooleanBuffer>,
-    ) -> Result<Array<'py>> {
-        let mut flags = Buffer::<u8>::with_capacity(self.__len__())?;
+    /// A flag for each bit of each chunk. Those of a chunk that has no bits are clear.
+    fn flags(&self, bits_of: impl Fn(&ArrayData) -> Option<BooleanBuffer>) -> Result<Buffer<u8>> {
+        let mut flags = Buffer::<u8>::with_capacity(self.len())?;
         for chunk in &self.chunks {
             let part = flags.grow(chunk.len())?;
-            bits_of(chunk).inspect(|bits| bits.set_indices().for_each(|index| part[index] = 1));
+            bits_of(chunk).inspect(|bits| bits.set_indices().for_each(|row| part[row] = 1));
         }
-        results::vector(py, flags, DType::Bool)
+        Ok(flags)
     }
 }
 

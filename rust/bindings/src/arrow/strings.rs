@@ -1,24 +1,24 @@
-//! Arrow strings of any layout and any number of chunks, read in place.
+//! Arrow strings of any form and any number of chunks, read in place.
 
 use std::hint::select_unpredictable;
 
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
-use ndtable_tensors::{FixedStrings, OffsetStrings, Result, Str, Strings, threads};
+use ndtable_tensors::{FixedStrings, OffsetStrings, Result, Str, Strings, cut};
 
 use super::ffi::malformed;
 
 const VIEW_BYTES: usize = 16;
 const MAX_INLINE_BYTES: usize = 12;
 
-enum Layout<'a> {
+enum Form<'a> {
     Narrow(OffsetStrings<'a, 4>),
     Wide(OffsetStrings<'a, 8>),
     Fixed(FixedStrings<'a>),
     Views(Views<'a>),
 }
 
-impl<'a> Layout<'a> {
+impl<'a> Form<'a> {
     fn of(chunk: &'a ArrayData) -> Self {
         let (buffers, len) = (chunk.buffers(), chunk.len());
         let part =
@@ -46,19 +46,22 @@ struct Views<'a> {
 }
 
 impl<'a> Views<'a> {
-    /// The string at `index`, and the length that its view claims.
+    /// The string at `position`, and the length that its view claims.
     #[inline]
-    fn get(&self, index: usize) -> (Str<'a>, usize) {
+    fn get(&self, position: usize) -> (Str<'a>, usize) {
         let view: [u32; 4] =
-            bytemuck::pod_read_unaligned(&self.views[index * VIEW_BYTES..][..VIEW_BYTES]);
+            bytemuck::pod_read_unaligned(&self.views[position * VIEW_BYTES..][..VIEW_BYTES]);
         let [len, _prefix, buffer, start] = view.map(|field| field as usize);
         let is_inline = len <= MAX_INLINE_BYTES;
         let buffer = self
             .buffers
             .get(select_unpredictable(is_inline, 0, buffer))
             .map_or(&[][..], |buffer| buffer);
-        let (bytes, start) =
-            select_unpredictable(is_inline, (self.views, index * VIEW_BYTES + 4), (buffer, start));
+        let (bytes, start) = select_unpredictable(
+            is_inline,
+            (self.views, position * VIEW_BYTES + 4),
+            (buffer, start),
+        );
         (Str::within(bytes, start, len), len)
     }
 }
@@ -84,13 +87,13 @@ impl ArrowStrings {
 }
 
 fn checked_byte_len(chunk: &ArrayData) -> Option<usize> {
-    match Layout::of(chunk) {
-        Layout::Narrow(strings) => strings.is_sound().then(|| strings.byte_len()),
-        Layout::Wide(strings) => strings.is_sound().then(|| strings.byte_len()),
-        Layout::Fixed(strings) => Some(strings.byte_len()),
-        Layout::Views(views) => (0..chunk.len()).try_fold(0, |total, index| {
-            let (string, claimed) = views.get(index);
-            (string.len() == claimed || chunk.is_null(index)).then(|| total + string.len())
+    match Form::of(chunk) {
+        Form::Narrow(strings) => strings.is_sound().then(|| strings.byte_len()),
+        Form::Wide(strings) => strings.is_sound().then(|| strings.byte_len()),
+        Form::Fixed(strings) => Some(strings.byte_len()),
+        Form::Views(views) => (0..chunk.len()).try_fold(0, |total, position| {
+            let (string, claimed) = views.get(position);
+            (string.len() == claimed || chunk.is_null(position)).then(|| total + string.len())
         }),
     }
 }
@@ -105,28 +108,28 @@ impl Strings for ArrowStrings {
     }
 
     fn read<'a>(&'a self, mut position: usize, mut run: &mut [Str<'a>]) {
-        let mut index = self.ends.partition_point(|&end| end <= position);
+        let mut number = self.ends.partition_point(|&end| end <= position);
         while !run.is_empty() {
-            let (chunk, end) = (&self.chunks[index], self.ends[index]);
-            let (start, part) =
-                (position + chunk.len() - end, threads::split_off(&mut run, end - position));
-            match Layout::of(chunk) {
-                Layout::Narrow(strings) => strings.fill(start, part),
-                Layout::Wide(strings) => strings.fill(start, part),
-                Layout::Fixed(strings) => strings.fill(start, part),
-                Layout::Views(views) => {
+            let (chunk, end) = (&self.chunks[number], self.ends[number]);
+            let len = run.len().min(end - position);
+            let (start, part) = (position + chunk.len() - end, cut::front(&mut run, len));
+            match Form::of(chunk) {
+                Form::Narrow(strings) => strings.fill(start, part),
+                Form::Wide(strings) => strings.fill(start, part),
+                Form::Fixed(strings) => strings.fill(start, part),
+                Form::Views(views) => {
                     part.iter_mut().zip(start..).for_each(|(string, at)| *string = views.get(at).0)
                 }
             }
-            (index, position) = (index + 1, end);
+            (number, position) = (number + 1, end);
         }
     }
 
     fn is_surely_text(&self) -> bool {
-        self.chunks.iter().all(|chunk| match Layout::of(chunk) {
-            Layout::Narrow(strings) => strings.is_surely_text(),
-            Layout::Wide(strings) => strings.is_surely_text(),
-            Layout::Fixed(_) | Layout::Views(_) => false,
+        self.chunks.iter().all(|chunk| match Form::of(chunk) {
+            Form::Narrow(strings) => strings.is_surely_text(),
+            Form::Wide(strings) => strings.is_surely_text(),
+            Form::Fixed(_) | Form::Views(_) => false,
         })
     }
 }

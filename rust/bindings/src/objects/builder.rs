@@ -8,66 +8,61 @@ use pyo3::prelude::*;
 use super::node::Leaf;
 use super::walk::Visitor;
 use crate::errors::Result;
-use crate::results::Object;
+use crate::spec::PySpec;
+use crate::{Object, Shape};
 
-/// What is being read.
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    /// Names it in messages.
-    pub role: &'a str,
-    pub dtype: DType,
-    /// The elements of one key or value, by which positions are counted.
-    pub count: usize,
-    /// Whether `True` is the number 1.
-    pub takes_bools: bool,
-}
-
-pub struct Builder<'a> {
-    target: Target<'a>,
-    /// The dtype of `elements`. Floats are kept wide, for NumPy to round.
-    pub dtype: DType,
+pub struct Built {
     pub elements: OwnedElements,
-    /// Flags for the elements that are null or do not fit. It is empty until there is one.
+    /// Floats are kept wide, for NumPy to round. Strings are text unless one is `bytes`.
+    pub dtype: DType,
+    pub shape: Shape,
+    /// Flags for the elements that are null or do not fit. It is empty unless there is one.
     pub absent: Buffer<u8>,
     /// The first element that the dtype cannot hold.
     pub first_misfit: Option<usize>,
-    pub saw_bytes: bool,
-    /// The integers that `dtype` holds: none, unless it is an integer dtype.
+}
+
+pub struct Builder<'a> {
+    spec: &'a PySpec,
+    built: Built,
+    /// The integers that the dtype holds: none, unless it is an integer dtype.
     range: Range<i128>,
     len: usize,
     total: usize,
 }
 
+/// The dtype in which values for `dtype` are gathered.
+pub fn gathered_as(dtype: DType) -> DType {
+    match dtype {
+        DType::Complex64 => DType::Complex128,
+        dtype if dtype.is_float() => DType::Float64,
+        dtype => dtype,
+    }
+}
+
 impl<'a> Builder<'a> {
-    pub fn new(target: Target<'a>, total: usize) -> Result<Self> {
-        let dtype = match target.dtype {
-            DType::Complex64 => DType::Complex128,
-            dtype if dtype.is_float() => DType::Float64,
-            dtype => dtype,
+    pub fn new(spec: &'a PySpec, shape: Shape) -> Result<Self> {
+        let (dtype, total) = (gathered_as(spec.dtype), shape.iter().product());
+        let (dtype, elements) = match dtype.is_string() {
+            true => (
+                DType::Text,
+                OwnedElements::Strings(PackedStrings::with_capacity(total, 16 * total)?),
+            ),
+            false => (dtype, OwnedElements::Numbers(Buffer::with_capacity(total * dtype.size())?)),
         };
-        let elements = match dtype.is_string() {
-            true => OwnedElements::Strings(PackedStrings::with_capacity(total, 16 * total)?),
-            false => OwnedElements::Numbers(Buffer::with_capacity(total * dtype.size())?),
-        };
-        let range = dtype.integer_range().unwrap_or_default();
-        Ok(Self {
-            target,
-            dtype,
-            elements,
-            range,
-            absent: Buffer::default(),
-            first_misfit: None,
-            saw_bytes: false,
-            len: 0,
-            total,
-        })
+        let built = Built { elements, dtype, shape, absent: Buffer::default(), first_misfit: None };
+        Ok(Self { spec, built, range: dtype.integer_range().unwrap_or_default(), len: 0, total })
+    }
+
+    pub fn finish(self) -> Built {
+        self.built
     }
 
     fn number(&mut self, leaf: Leaf) -> Result<()> {
-        let (real, imaginary) = match (leaf, self.dtype) {
+        let (real, imaginary) = match (leaf, self.built.dtype) {
             (Leaf::Null, _) => return self.nulls(1),
             (Leaf::Bool(bool), DType::Bool) => return self.push(bool.into()),
-            (Leaf::Bool(bool), _) if self.target.takes_bools => {
+            (Leaf::Bool(bool), _) if self.spec.takes_bools => {
                 return self.number(Leaf::Int(bool.into()));
             }
             (Leaf::Int(integer), _) if self.range.contains(&integer) => {
@@ -88,30 +83,37 @@ impl<'a> Builder<'a> {
     /// Adds the low bytes of `bits` as one number.
     fn push(&mut self, bits: u128) -> Result<()> {
         self.len += 1;
-        Ok(self.elements.append(Elements::Numbers(&bits.to_le_bytes()[..self.dtype.size()]))?)
+        Ok(self
+            .built
+            .elements
+            .append(Elements::Numbers(&bits.to_le_bytes()[..self.built.dtype.size()]))?)
     }
 
     fn misfit(&mut self) -> Result<()> {
-        self.first_misfit.get_or_insert(self.len);
+        self.built.first_misfit.get_or_insert(self.len);
         self.nulls(1)
     }
 
     fn refuse(&self, got: &str) -> Result<()> {
-        let Target { role, dtype, .. } = self.target;
+        let PySpec { name, dtype, .. } = self.spec;
         if self.total == 1 {
-            bail!(DType, "{role} must be type {dtype} but got {got}");
+            bail!(DType, "{name} must be type {dtype} but got {got}");
         }
-        bail!(DType, "{role} must be type {dtype} but got {got} at position {}", self.position())
+        bail!(DType, "{name} must be type {dtype} but got {got} at position {}", self.position())
     }
 }
 
 impl Visitor for Builder<'_> {
     #[inline(always)]
     fn leaf(&mut self, leaf: Leaf, _: &Object) -> Result<()> {
-        let OwnedElements::Strings(strings) = &mut self.elements else { return self.number(leaf) };
+        let OwnedElements::Strings(strings) = &mut self.built.elements else {
+            return self.number(leaf);
+        };
         match leaf {
             Leaf::Text(bytes) | Leaf::Bytes(bytes) => {
-                self.saw_bytes |= matches!(leaf, Leaf::Bytes(_));
+                if let Leaf::Bytes(_) = leaf {
+                    self.built.dtype = DType::Bytes;
+                }
                 self.len += 1;
                 Ok(strings.push(bytes)?)
             }
@@ -123,11 +125,11 @@ impl Visitor for Builder<'_> {
     }
 
     fn nulls(&mut self, count: usize) -> Result<()> {
-        self.absent.grow(self.total - self.absent.len())?;
-        self.absent[self.len..][..count].fill(1);
+        self.built.absent.grow(self.total - self.built.absent.len())?;
+        self.built.absent[self.len..][..count].fill(1);
         self.len += count;
-        Ok(match &mut self.elements {
-            OwnedElements::Numbers(bytes) => bytes.grow(count * self.dtype.size()).map(drop),
+        Ok(match &mut self.built.elements {
+            OwnedElements::Numbers(bytes) => bytes.grow(count * self.built.dtype.size()).map(drop),
             OwnedElements::Strings(strings) => (0..count).try_for_each(|_| strings.finish_string()),
         }?)
     }
@@ -137,7 +139,7 @@ impl Visitor for Builder<'_> {
     }
 
     fn position(&self) -> usize {
-        self.len / self.target.count.max(1)
+        self.len / self.spec.count().max(1)
     }
 }
 

@@ -4,74 +4,49 @@ mod builder;
 mod node;
 mod walk;
 
-pub use node::Sequence;
+pub use node::{Sequence, imported, is_of_type};
 
 use ndtable_tensors::{DType, OwnedElements};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use self::builder::{Builder, Target};
+use self::builder::{Builder, Built, gathered_as};
 use self::node::Leaf;
 use self::walk::{Visitor, Walker};
-use crate::arrays::Array;
-use crate::batch::Shape;
 use crate::errors::Result;
-use crate::results::{self, Object};
-use crate::strings::flat;
+use crate::spec::PySpec;
+use crate::{Object, Shape};
 
-/// A longer list is not tried before Python has seen it, as declining it would cost too much.
-const MAX_PLAIN_ELEMENTS: usize = 256;
-
-/// The elements and shape of `object`, if it is small and holds only values of exactly `dtype`.
-pub fn read_if_plain(object: &Object, dtype: DType) -> Option<(OwnedElements, Shape)> {
+/// The elements and shape of `object`, if it holds from 1 to `most` values, all exactly of `dtype`.
+pub fn read_if_plain(object: &Object, dtype: DType, most: usize) -> Option<(OwnedElements, Shape)> {
+    if gathered_as(dtype) != dtype || !node::is_leaf_or_sequence(object).ok()? {
+        return None;
+    }
     let walker = Walker { simplify: None };
     let shape = walker.shape_of(object).ok()?;
-    let total =
-        Some(shape.iter().product()).filter(|total| (1..=MAX_PLAIN_ELEMENTS).contains(total))?;
-    let target = Target { role: "", dtype, count: 1, takes_bools: false };
-    let mut builder = Builder::new(target, total).ok().filter(|builder| builder.dtype == dtype)?;
-    walker.walk(object, &shape, &mut builder).ok()?;
-    builder.absent.is_empty().then_some((builder.elements, shape))
+    let shape = Some(shape).filter(|shape| (1..=most).contains(&shape.iter().product()))?;
+    let built = build(&walker, object, &PySpec::strict(dtype), shape).ok()?;
+    built.absent.is_empty().then_some((built.elements, built.shape))
 }
 
-#[derive(IntoPyObject)]
-pub struct Read<'py>(
-    /// The elements, and the name of their dtype: for strings, text unless one is `bytes`.
-    Object<'py>,
-    &'static str,
-    /// The shape.
-    Vec<usize>,
-    /// Which elements are null or do not fit, and the first that does not fit.
-    Option<Array<'py>>,
-    Option<usize>,
-);
+/// Reads `object` as items of `spec`. See [`Walker::simplify`].
+pub fn read<'py>(object: &Object<'py>, spec: &PySpec, simplify: &Object<'py>) -> Result<Built> {
+    let walker = Walker { simplify: Some(simplify) };
+    build(&walker, object, spec, walker.shape_of(object)?)
+}
 
-/// Reads `object` for a tensor of `dtype`, in which one `role` has `count` elements.
-#[pyfunction]
-pub fn read_objects<'py>(
+fn build<'py>(
+    walker: &Walker<'_, 'py>,
     object: &Object<'py>,
-    role: &str,
-    dtype: &str,
-    count: usize,
-    takes_bools: bool,
-    simplify: &Object<'py>,
-) -> Result<Read<'py>> {
-    let (py, walker) = (object.py(), Walker { simplify: Some(simplify) });
-    let shape = walker.shape_of(object)?;
-    let target = Target { role, dtype: dtype.parse()?, count, takes_bools };
-    let mut builder = Builder::new(target, shape.iter().product())?;
+    spec: &PySpec,
+    shape: Shape,
+) -> Result<Built> {
+    let mut builder = Builder::new(spec, shape.clone())?;
     walker.walk(object, &shape, &mut builder)?;
-    let dtype = match builder.dtype {
-        dtype if !dtype.is_string() => dtype,
-        _ if builder.saw_bytes => DType::Bytes,
-        _ => DType::Text,
-    };
-    let (data, absent) = (flat(py, builder.elements, dtype)?, results::flags(py, builder.absent)?);
-    Ok(Read(data, dtype.name(), shape.to_vec(), absent, builder.first_misfit))
+    Ok(builder.finish())
 }
 
 /// The types of the leaves of `object` that are not null, in order of first appearance.
-#[pyfunction]
 pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Py<PyType>>> {
     let (walker, mut survey) = (Walker { simplify: Some(simplify) }, Survey::default());
     walker.walk(object, &walker.shape_of(object)?, &mut survey)?;

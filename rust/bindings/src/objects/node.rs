@@ -9,13 +9,33 @@ use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyUnicodeEncodeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyComplex, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{
+    PyBool, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType,
+};
 
+use crate::Object;
 use crate::arrays::{self, Array};
-use crate::results::Object;
 
 /// The items that are fetched ahead of the one in hand. Strings lie all over the heap.
 const ITEMS_AHEAD: usize = 16;
+
+/// The module `name`, if it has been imported.
+pub fn imported<'py>(py: Python<'py>, name: &str) -> Option<Object<'py>> {
+    // SAFETY: it returns a borrowed reference to `sys.modules`.
+    let modules = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyImport_GetModuleDict()) }?;
+    modules.cast::<PyDict>().ok()?.get_item(name).ok()?
+}
+
+/// Whether the type of `object` is `class` or derives from it. Unlike `isinstance`, it runs no code.
+#[inline]
+pub fn is_of_type(object: &Object, class: &Bound<PyType>) -> bool {
+    // SAFETY: both are live.
+    unsafe { ffi::PyObject_TypeCheck(object.as_ptr(), class.as_type_ptr()) != 0 }
+}
+
+pub fn is_leaf_or_sequence(object: &Object) -> PyResult<bool> {
+    Ok(Sequence::of(object).is_some() || Leaf::of(object)?.is_some())
+}
 
 /// A Python value that holds no others.
 #[derive(Clone, Copy)]
@@ -149,9 +169,9 @@ impl<'py> Sequence<'py> {
         }
     }
 
-    pub fn get(&self, py: Python<'py>, index: usize) -> PyResult<Object<'py>> {
+    pub fn get(&self, py: Python<'py>, position: usize) -> PyResult<Object<'py>> {
         // SAFETY: the sequence keeps its item alive until this takes a reference.
-        unsafe { Bound::from_borrowed_ptr_or_err(py, self.item(index)) }
+        unsafe { Bound::from_borrowed_ptr_or_err(py, self.item(position)) }
     }
 
     /// Calls `visit` with each of the first `len` items. One that may run Python code must first
@@ -163,14 +183,14 @@ impl<'py> Sequence<'py> {
         len: usize,
         mut visit: impl FnMut(&Object<'py>) -> Result<(), E>,
     ) -> Result<(), E> {
-        for index in 0..len {
-            if index + ITEMS_AHEAD < len {
-                let ahead = self.item(index + ITEMS_AHEAD).cast::<u8>();
+        for position in 0..len {
+            if position + ITEMS_AHEAD < len {
+                let ahead = self.item(position + ITEMS_AHEAD).cast::<u8>();
                 prefetch(ahead);
                 prefetch(ahead.wrapping_add(64));
             }
             // SAFETY: the sequence keeps its item alive until Python code runs.
-            visit(&*unsafe { Borrowed::from_ptr_or_err(py, self.item(index)) }?)?;
+            visit(&*unsafe { Borrowed::from_ptr_or_err(py, self.item(position)) }?)?;
         }
         Ok(())
     }
@@ -196,17 +216,17 @@ impl<'py> Sequence<'py> {
 
     /// A borrowed reference, or null if the sequence has shrunk.
     #[inline(always)]
-    fn item(&self, index: usize) -> *mut ffi::PyObject {
+    fn item(&self, position: usize) -> *mut ffi::PyObject {
         // SAFETY: each sequence is live and of that type, and each access is bounds-checked.
         unsafe {
             match self {
-                Self::List(list) => ffi::PyList_GetItem(list.as_ptr(), index as isize),
-                Self::Tuple(tuple) => ffi::PyTuple_GetItem(tuple.as_ptr(), index as isize),
-                Self::Objects(array) if index < array.len() => (*array.as_array_ptr())
+                Self::List(list) => ffi::PyList_GetItem(list.as_ptr(), position as isize),
+                Self::Tuple(tuple) => ffi::PyTuple_GetItem(tuple.as_ptr(), position as isize),
+                Self::Objects(array) if position < array.len() => (*array.as_array_ptr())
                     .fields
                     .data
                     .cast::<*mut ffi::PyObject>()
-                    .add(index)
+                    .add(position)
                     .read(),
                 Self::Objects(_) => std::ptr::null_mut(),
             }

@@ -3,10 +3,9 @@
 use ndtable_tensors::{MAX_RANK, bail, element_count};
 use pyo3::prelude::*;
 
-use super::node::{Leaf, Sequence};
-use crate::batch::Shape;
+use super::node::{Leaf, Sequence, is_leaf_or_sequence};
 use crate::errors::Result;
-use crate::results::Object;
+use crate::{Object, Shape};
 
 /// Lists that share rows can claim more elements than any memory holds.
 const MAX_ELEMENTS: usize = 1 << 33;
@@ -47,8 +46,8 @@ impl<'py> Walker<'_, 'py> {
     }
 
     fn first_present(&self, py: Python<'py>, sequence: &Sequence<'py>) -> Result<Object<'py>> {
-        for index in 0..sequence.len() {
-            let item = self.simplified(&sequence.get(py, index)?)?;
+        for position in 0..sequence.len() {
+            let item = self.simplified(&sequence.get(py, position)?)?;
             if !item.is_none() {
                 return Ok(item);
             }
@@ -59,9 +58,7 @@ impl<'py> Walker<'_, 'py> {
     fn simplified(&self, object: &Object<'py>) -> Result<Object<'py>> {
         let object = object.clone();
         match self.simplify {
-            Some(simplify) if Leaf::of(&object)?.is_none() && Sequence::of(&object).is_none() => {
-                Ok(simplify.call1((object,))?)
-            }
+            Some(simplify) if !is_leaf_or_sequence(&object)? => Ok(simplify.call1((object,))?),
             _ => Ok(object),
         }
     }

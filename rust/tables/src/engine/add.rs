@@ -1,143 +1,107 @@
-//! Giving rows to a batch of keys: to all of them or, on failure, to none.
-
-use std::ops::Range;
+//! Writing a batch of keys: all of them or, on failure, none.
+//!
+//! A write places its keys, then makes room in the other columns, and then commits. Only the first
+//! two steps can fail, and undoing them needs no memory.
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Nulls, Result, threads};
+use ndtable_tensors::{Buffer, Elements, Items, Result, Thresholds, cut, threads};
 
 use super::forms::{KeyForm, with_form};
-use super::holes::{Holes, bit};
 use super::lookahead::Lookahead;
-use super::{Buckets, Engine, find};
-use crate::cells::SpillMark;
+use super::{Engine, find};
+use crate::encoded::Encoded;
 use crate::keys::{Keys, Probes};
+use crate::schema::{ColumnId, ColumnSchema, MAX_COLUMNS};
 use crate::sieve::positions_where;
+use crate::store::{Content, Mark, NewRows};
 use crate::{CHUNK, MISSING, Row};
 
-/// The fewest keys that threads look for together, before one adds those that are missing.
-const MIN_BLOCK: usize = 1 << 16;
-
-/// What [`Engine::add`] did.
+/// Where the keys of a write went.
 pub struct Placement {
     rows: Buffer<Row>,
     /// Each key's row is its position, and `rows` does not say so yet. Most builds never ask.
     is_unlisted: bool,
-    /// The holes that new keys took, in order.
-    reused: Buffer<Row>,
-    /// The rows that new keys took after those.
-    pub appended: Range<usize>,
+    new: NewRows,
 }
 
 impl Placement {
     /// The row of each key, or `MISSING` for a null.
     pub fn rows(&mut self) -> &[Row] {
         if std::mem::take(&mut self.is_unlisted) {
-            threads::for_each(
-                threads::tasks(self.rows.len(), &mut self.rows, 1),
-                |(span, rows)| {
-                    rows.iter_mut().zip(span).for_each(|(row, position)| *row = position as Row);
-                },
-            );
+            let tasks = threads::tasks(self.rows.len(), &mut self.rows, 1);
+            threads::for_each(tasks, |(span, rows)| {
+                rows.iter_mut().zip(span).for_each(|(row, position)| *row = position as Row);
+            });
         }
         &self.rows
-    }
-
-    fn new_rows(&self) -> impl Iterator<Item = usize> {
-        self.reused.iter().map(|&row| row as usize).chain(self.appended.clone())
     }
 
     /// The position where each new key first occurs, and its row.
     pub fn first_occurrences(&mut self) -> impl Iterator<Item = (usize, usize)> {
         self.rows();
-        let mut rows = self.rows.iter().enumerate();
-        self.new_rows()
-            .map_while(move |new| Some((rows.find(|&(_, &row)| row as usize == new)?.0, new)))
+        let mut rows = self.rows.iter();
+        let mut next = 0;
+        self.new.iter().map(move |new| {
+            next += 1 + rows.position(|&row| row as usize == new).expect("a new row has a key");
+            (next - 1, new)
+        })
     }
 }
 
-/// The memory that an engine held before a write.
-struct Footprint {
-    buckets: usize,
-    row_bytes: usize,
-    spill: SpillMark,
-}
-
 impl Engine {
-    /// Finds or adds each key. Then `finish` gets the number of rows, to make the caller's own
-    /// room. If either step fails, the engine is left as it was.
-    pub fn add(
-        &mut self,
-        keys: Keys,
-        finish: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<Placement> {
-        keys.check_storable(&self.spec)?;
-        let probes = keys.probes(&self.spec)?;
+    /// Finds or adds each key, and writes the columns that are `given` an item for each. Of equal
+    /// keys, the last one's item stays. In any other column, new rows get the default.
+    pub fn write(&mut self, keys: Keys, given: &[(ColumnId, Elements)]) -> Result<Placement> {
+        let schema = self.store.schema().clone();
+        let mut contents = ArrayVec::<_, MAX_COLUMNS>::new();
+        for (id, column) in schema.other_columns() {
+            let elements = given.iter().find(|given| given.0 == id).map(|given| given.1);
+            contents.push((id, content_of(column, keys.len, elements)?));
+        }
+        keys.check_storable(&schema[ColumnId::KEY])?;
+        let probes = keys.probes(schema.key())?;
         let decoded = keys.codes.map(|codes| Buffer::zeroed(codes.len())).transpose()?;
-        let mut placement = Placement {
-            rows: Buffer::zeroed(probes.items.len)?,
-            is_unlisted: false,
-            reused: Buffer::with_capacity(probes.items.len.min(self.rows.len() - self.len))?,
-            appended: self.rows.len()..self.rows.len(),
-        };
-        let before = Footprint {
-            buckets: self.buckets.count(),
-            row_bytes: self.rows.bytes.capacity(),
-            spill: self.rows.spill.mark(),
-        };
+        let (rows, new) =
+            (Buffer::zeroed(probes.keys.len())?, self.store.begin(probes.keys.len())?);
+        let mut placement = Placement { rows, is_unlisted: false, new };
 
-        let (old_len, first_appended) = (self.len, placement.appended.start);
-        let outcome =
-            self.size_and_place(&probes, &mut placement).and_then(|()| finish(self.rows.len()));
-        placement.appended.end = first_appended + (self.len - old_len - placement.reused.len());
-        if let Err(error) = outcome {
-            self.undo(&placement, before);
+        let (mark, bucket_count) = (self.store.mark(), self.buckets.count());
+        let prepared = self.size_and_place(&probes, &mut placement).and_then(|()| {
+            let new = &placement.new;
+            contents.iter().try_for_each(|(id, content)| self.store.make_room(*id, content, new))
+        });
+        if let Err(error) = prepared {
+            self.undo(placement.new, mark, bucket_count);
             return Err(error);
         }
+
         if let Some((codes, mut rows)) = keys.codes.zip(decoded) {
             find::decode(codes, placement.rows(), &mut rows);
             placement.rows = rows;
         }
+        contents.iter().for_each(|(id, content)| self.commit(*id, content, &mut placement));
         Ok(placement)
     }
 
-    /// Fills an empty engine so that each of the `count` keys which `live` marks has its position
-    /// as its row.
-    pub fn restore(&mut self, keys: Keys, live: &[u8], count: usize) -> Result<()> {
-        let mut is_hole = Buffer::zeroed(keys.len)?;
-        is_hole.iter_mut().enumerate().for_each(|(row, hole)| *hole = u8::from(!bit(live, row)));
-        let keys = Keys { nulls: Nulls(&is_hole), ..keys };
-        keys.check_storable(&self.spec)?;
-        // New keys take the lowest free rows, so for now just the wanted rows are free.
-        // A rebuild would take the others for keys, so there must be room from the start.
-        self.rebuild(Buckets::count_for(count))?;
-        self.rows.grow(keys.len)?;
-        self.holes = Holes::from_fn(keys.len, |row| bit(live, row))?;
-        let (rows, reused) = (Buffer::zeroed(keys.len)?, Buffer::with_capacity(count)?);
-        self.place(
-            &keys.probes(&self.spec)?,
-            &mut Placement { rows, is_unlisted: false, reused, appended: 0..0 },
-        )?;
-        self.holes = Holes::from_fn(keys.len, |row| !bit(live, row))?;
-        Ok(())
-    }
-
     fn size_and_place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
-        let may_all_differ = self.presize(probes)? == probes.items.len;
-        placement.is_unlisted = may_all_differ && self.build_if_distinct(probes)?;
+        let may_all_differ = self.presize(probes)? == probes.keys.len();
+        placement.is_unlisted =
+            may_all_differ && self.build_if_distinct(probes, &mut placement.new)?;
         if placement.is_unlisted { Ok(()) } else { self.place(probes, placement) }
     }
 
     fn place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
-        let (len, mut mostly_known) = (probes.items.len, true);
-        for (block, rows) in threads::parts(len, MIN_BLOCK.max(len / 32), &mut placement.rows, 1) {
+        let (len, mut mostly_known) = (probes.keys.len(), true);
+        let block_len = Thresholds::current().block_keys.max(len / 32);
+        for (block, rows) in cut::parts(len, block_len, &mut placement.rows, 1) {
             if mostly_known {
                 self.find_all(probes, block.start, rows);
             } else {
                 rows.fill(MISSING);
             }
-            let old_len = self.len;
-            with_form!(self.spec, form => self.add_missing(form, probes, block.start, rows, &mut placement.reused))?;
-            mostly_known = (self.len - old_len) * 2 < block.len();
+            let (old_len, new) = (self.store.len(), &mut placement.new);
+            with_form!(self.key_spec(), form => self.add_missing(form, probes, block.start, rows, new))?;
+            mostly_known = (self.store.len() - old_len) * 2 < block.len();
         }
         Ok(())
     }
@@ -150,28 +114,28 @@ impl Engine {
         probes: &Probes,
         first: usize,
         rows: &mut [Row],
-        reused: &mut Buffer<Row>,
+        new: &mut NewRows,
     ) -> Result<()> {
-        let batch = probes.items.elements();
+        let batch = probes.keys.elements();
         let (mut ahead, mut open) = (Lookahead::new(), ArrayVec::<usize, CHUNK>::new());
-        for span in threads::spans(0..rows.len(), CHUNK / 4) {
+        for span in cut::spans(0..rows.len(), CHUNK / 4) {
             let is_last = span.end == rows.len();
             positions_where(&rows[span.clone()], |row| row == MISSING)
-                .for_each(|index| open.push(span.start + index));
+                .for_each(|at| open.push(span.start + at));
             if open.remaining_capacity() >= CHUNK / 4 && !is_last {
                 continue;
             }
             if probes.nulls.may_hold_any() {
-                open.retain(|index| !probes.nulls.at(first + *index));
+                open.retain(|at| !probes.nulls.at(first + *at));
             }
             let keys: ArrayVec<_, CHUNK> =
-                open.iter().map(|index| form.key_at(batch, first + index)).collect();
+                open.iter().map(|at| form.key_at(batch, first + at)).collect();
             for step in Lookahead::steps(keys.len()) {
-                for index in ahead.advance(self, form, &keys, step) {
-                    let (key, hash) = (keys[index], ahead.hashes[index]);
-                    rows[open[index]] = match self.probe(form, key, hash) {
+                for at in ahead.advance(self, form, &keys, step) {
+                    let (key, hash) = (keys[at], ahead.hashes[at]);
+                    rows[open[at]] = match self.probe(form, key, hash) {
                         Some((_, row)) => row,
-                        None => self.add_new(form, key, hash, reused)?,
+                        None => self.add_new(form, key, hash, new)?,
                     };
                 }
             }
@@ -186,36 +150,54 @@ impl Engine {
         form: F,
         key: F::Key<'_>,
         hash: u64,
-        reused: &mut Buffer<Row>,
+        new: &mut NewRows,
     ) -> Result<Row> {
-        if self.len >= self.capacity() {
+        if self.store.len() >= self.capacity() {
             self.grow()?;
         }
-        let end = self.rows.len();
-        let row = if self.len < end { self.holes.lowest().unwrap_or(end) } else { end };
-        if row == end {
-            self.rows.grow(1)?;
-        }
-        form.store(key, &mut self.rows, row)?;
-        if row < end {
-            reused.push(row as Row)?; // never allocates
-            self.holes.remove(row);
-        }
-        self.buckets.link(hash, row as Row);
-        self.len += 1;
-        Ok(row as Row)
+        let row = form.add(key, &mut self.store, new)?;
+        self.buckets.link(hash, row);
+        Ok(row)
     }
 
-    /// Removes the keys that a failed call added, which needs no memory, and gives back the rest.
-    #[cold]
-    fn undo(&mut self, placement: &Placement, before: Footprint) {
-        with_form!(self.spec, form => placement.new_rows().for_each(|row| self.unlink_row(form, row)));
-        placement.reused.iter().for_each(|&row| self.make_hole(row as usize));
-        self.rows.truncate(placement.appended.start);
-        self.rows.bytes.shrink_to(before.row_bytes);
-        self.rows.spill.rewind(before.spill);
-        if self.buckets.count() != before.buckets {
-            let _ = self.rebuild(before.buckets); // if refused, the larger index serves as well
+    #[inline]
+    fn commit(&mut self, column: ColumnId, content: &Content, placement: &mut Placement) {
+        let (elements, appended) = (content.elements(), placement.new.appended());
+        match content {
+            Content::Default(_) => self.store.set_new(column, &placement.new, elements),
+            Content::Given(items) if items.len() == appended.len() => {
+                self.store.set_run(column, appended, elements);
+            }
+            Content::Given(_) => self.store.set_each(column, placement.rows(), elements),
         }
     }
+
+    /// Removes the keys that a failed write added, and gives back the memory that it took.
+    #[cold]
+    fn undo(&mut self, mut new: NewRows, mark: Mark, bucket_count: usize) {
+        with_form!(self.key_spec(), form => for row in new.iter() {
+            let (hash, slot) = self.slot_of_row(form, row);
+            self.buckets.unlink(hash, slot);
+        });
+        self.store.take_back(&mut new);
+        self.store.rewind(mark);
+        if self.buckets.count() != bucket_count {
+            let _ = self.rebuild(bucket_count); // if refused, the larger number serves as well
+        }
+    }
+}
+
+/// What a write of `len` keys puts in `column`.
+#[inline]
+fn content_of<'a>(
+    column: &'a ColumnSchema,
+    len: usize,
+    given: Option<Elements<'a>>,
+) -> Result<Content<'a>> {
+    let Some(elements) = given else {
+        let elements = column.default();
+        return Encoded::new(&column.spec, Items { len: 1, elements }).map(Content::Default);
+    };
+    column.check_storable(elements, Some)?;
+    Encoded::new(&column.spec, Items { len, elements }).map(Content::Given)
 }

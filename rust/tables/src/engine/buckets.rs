@@ -1,9 +1,9 @@
-//! The index proper: from a hash to the few rows that may hold its key.
+//! The buckets: from a hash to the few rows that may hold its key.
 
 use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::{Buffer, Result, prefetch, threads};
+use ndtable_tensors::{Buffer, Result, cut, prefetch, threads};
 use wide::u8x16;
 
 use crate::sieve::set_bits;
@@ -126,7 +126,7 @@ impl Buckets {
         self.bytes.len() / size_of::<Bucket>()
     }
 
-    /// The entries that fit before the index must grow.
+    /// The entries that fit before there must be more buckets.
     #[inline]
     pub fn capacity(&self) -> usize {
         self.count() * MAX_LOAD
@@ -167,16 +167,16 @@ impl Buckets {
     /// The first slot on the probe path of `hash` whose row `is_wanted` accepts.
     #[inline(always)]
     pub fn probe(&self, hash: u64, mut is_wanted: impl FnMut(Row) -> bool) -> Option<(Slot, Row)> {
-        let mut index = home(hash, self.count());
+        let mut at = home(hash, self.count());
         for _ in 0..=self.reach {
-            let bucket = self.all().get(index)?;
+            let bucket = self.all().get(at)?;
             if let Some(slot) = bucket.find(hash, &mut is_wanted) {
-                return Some((Slot { bucket: index, slot }, bucket.row(slot)));
+                return Some((Slot { bucket: at, slot }, bucket.row(slot)));
             }
             if !bucket.has_overflowed(hash) {
                 break;
             }
-            index = self.after(index);
+            at = self.after(at);
         }
         None
     }
@@ -184,10 +184,10 @@ impl Buckets {
     /// Enters `row` under `hash`. There must be room.
     #[inline(always)]
     pub fn link(&mut self, hash: u64, row: Row) {
-        let (mut index, mut distance) = (home(hash, self.count()), 0);
-        while !self.all_mut()[index].take(hash, row) {
-            self.all_mut()[index].count_overflow(hash, 1);
-            (index, distance) = (self.after(index), distance + 1);
+        let (mut at, mut distance) = (home(hash, self.count()), 0);
+        while !self.all_mut()[at].take(hash, row) {
+            self.all_mut()[at].count_overflow(hash, 1);
+            (at, distance) = (self.after(at), distance + 1);
             self.reach = self.reach.max(distance);
         }
     }
@@ -195,12 +195,12 @@ impl Buckets {
     /// Frees `slot`, which a probe for `hash` found.
     #[inline]
     pub fn unlink(&mut self, hash: u64, slot: Slot) {
-        let mut index = home(hash, self.count());
-        while index != slot.bucket {
-            self.all_mut()[index].count_overflow(hash, -1);
-            index = self.after(index);
+        let mut at = home(hash, self.count());
+        while at != slot.bucket {
+            self.all_mut()[at].count_overflow(hash, -1);
+            at = self.after(at);
         }
-        self.all_mut()[index].tags[slot.slot] = 0;
+        self.all_mut()[at].tags[slot.slot] = 0;
     }
 
     #[inline]
@@ -224,7 +224,7 @@ impl Buckets {
         let total = self.count();
         let mut outcomes: Vec<Option<Overflow>> =
             (0..count).map(|_| Some(Overflow::default())).collect();
-        let parts = threads::parts(total, total.div_ceil(count).max(1), self.all_mut(), 1);
+        let parts = cut::parts(total, total.div_ceil(count).max(1), self.all_mut(), 1);
         threads::for_each(parts.zip(&mut outcomes), |((range, buckets), outcome)| {
             let mut region =
                 Region { first: range.start, buckets, total, overflow: Overflow::default() };
@@ -241,6 +241,32 @@ impl Buckets {
             }
         }
         true
+    }
+
+    /// There are `len` links, and the reach and the overflow counts agree with where they lie.
+    #[cfg(any(test, feature = "testing"))]
+    pub fn check_invariants(&self, len: usize, hash_of: impl Fn(Row) -> u64) {
+        let (mut links, mut overflows) = (0, vec![[0usize; 4]; self.count()]);
+        for (at, bucket) in self.all().iter().enumerate() {
+            for slot in (0..SLOTS).filter(|&slot| bucket.tags[slot] != 0) {
+                let hash = hash_of(bucket.row(slot));
+                let path = std::iter::successors(Some(home(hash, self.count())), |&passed| {
+                    Some(self.after(passed))
+                });
+                let path = path.take_while(|&passed| passed != at);
+                assert!(
+                    path.inspect(|&passed| overflows[passed][class(hash)] += 1).count()
+                        <= self.reach
+                );
+                assert_eq!(bucket.tags[slot], tag(hash));
+                links += 1;
+            }
+        }
+        assert!(links == len && len <= self.capacity());
+        let stored = self.all().iter().flat_map(|bucket| bucket.overflows);
+        for (stored, &counted) in stored.zip(overflows.as_flattened()) {
+            assert!(usize::from(stored) == counted || stored == u8::MAX);
+        }
     }
 }
 

@@ -2,29 +2,29 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use ndtable_tensors::threads;
+use ndtable_tensors::{cut, threads};
 
 use super::forms::KeyForm;
 use super::hash::Hasher;
 use crate::CHUNK;
-use crate::cells::Items;
+use crate::encoded::Encoded;
 
-const INDEX_BITS: u32 = 12;
-const REGISTERS: usize = 1 << INDEX_BITS;
+const REGISTER_BITS: u32 = 12;
+const REGISTERS: usize = 1 << REGISTER_BITS;
 /// Three times the standard error of so many registers.
 const MARGIN: f64 = 1.05;
 
 /// About how many of `keys` differ: seldom fewer, and never more than there are.
-pub fn estimate<F: KeyForm>(form: F, keys: &Items) -> usize {
+pub fn estimate<F: KeyForm>(form: F, keys: &Encoded) -> usize {
     // With a fixed seed, the same calls always lead to the same `nbytes`.
     let hasher = Hasher::new(0);
     let registers = [const { AtomicU8::new(0) }; REGISTERS];
-    threads::for_each(threads::spans(0..keys.len, threads::task_len(keys.len, 0)), |span| {
-        for chunk in threads::spans(span, CHUNK) {
+    threads::for_each(cut::spans(0..keys.len(), threads::task_len(keys.len(), 0)), |span| {
+        for chunk in cut::spans(span, CHUNK) {
             for &key in form.chunk(keys.elements(), chunk).iter() {
                 let hash = form.hash(key, &hasher);
-                let register = &registers[(hash >> (64 - INDEX_BITS)) as usize];
-                let rank = (hash | 1 << (64 - INDEX_BITS)).trailing_zeros() as u8 + 1;
+                let register = &registers[(hash >> (64 - REGISTER_BITS)) as usize];
+                let rank = (hash | 1 << (64 - REGISTER_BITS)).trailing_zeros() as u8 + 1;
                 if register.load(Relaxed) < rank {
                     register.fetch_max(rank, Relaxed);
                 }
@@ -41,5 +41,5 @@ pub fn estimate<F: KeyForm>(form: F, keys: &Items) -> usize {
         raw if raw < 2.5 * count && empty > 0.0 => count * (count / empty).ln(),
         raw => raw,
     };
-    keys.len.min((estimate * MARGIN) as usize)
+    keys.len().min((estimate * MARGIN) as usize)
 }

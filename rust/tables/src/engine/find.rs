@@ -4,7 +4,7 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Result, threads};
+use ndtable_tensors::{Buffer, Out, Result, Thresholds, cut, threads};
 
 use super::Engine;
 use super::buckets::{OPEN, Slot};
@@ -14,12 +14,17 @@ use crate::keys::{Keys, Probes};
 use crate::sieve::positions_where;
 use crate::{CHUNK, MISSING, Row};
 
-/// Rows of so many bytes in all are taken to be in the cache.
-const CACHED_BYTES: usize = 2 << 20;
+#[derive(Clone, Copy)]
+enum Kernel {
+    /// Rows that are in the cache anyway are not worth the instructions of looking ahead.
+    Cached,
+    LookingAhead,
+}
 
 /// Gives the rows of any part of one batch, on any thread.
 pub struct Finder<'a> {
     engine: &'a Engine,
+    kernel: Kernel,
     probes: Probes<'a>,
     /// The codes of a dictionary column, and the row of each entry.
     dictionary: Option<(&'a [u32], Box<Buffer<Row>>)>,
@@ -34,11 +39,11 @@ impl Finder<'_> {
         mut visit: impl FnMut(Range<usize>, &[Row]),
     ) {
         let mut rows = [MISSING; CHUNK];
-        for chunk in threads::spans(positions, CHUNK) {
+        for chunk in cut::spans(positions, CHUNK) {
             let rows = &mut rows[..chunk.len()];
             match &self.dictionary {
                 Some((codes, entry_rows)) => decode(&codes[chunk.clone()], entry_rows, rows),
-                None => self.engine.find_chunk(&self.probes, chunk.clone(), rows),
+                None => self.engine.find_chunk(self.kernel, &self.probes, chunk.clone(), rows),
             }
             visit(chunk, rows);
         }
@@ -46,11 +51,11 @@ impl Finder<'_> {
 
     /// Sets each element of `out` to `convert` of the row of its key.
     #[inline]
-    pub fn map_into<T: Send>(&self, out: &mut [T], convert: impl Fn(Row) -> T + Sync) {
+    pub fn map_into<T: Copy>(&self, out: &mut [impl Out<T>], convert: impl Fn(Row) -> T + Sync) {
         threads::for_each(threads::tasks(out.len(), out, 1), |(span, mut out)| {
             self.for_each_chunk(span, |_, rows| {
-                let out = threads::split_off(&mut out, rows.len());
-                out.iter_mut().zip(rows).for_each(|(out, &row)| *out = convert(row));
+                let out = cut::front(&mut out, rows.len());
+                out.iter_mut().zip(rows).for_each(|(out, &row)| out.set(convert(row)));
             });
         });
     }
@@ -65,38 +70,43 @@ pub(super) fn decode(codes: &[u32], entry_rows: &[Row], rows: &mut [Row]) {
 impl Engine {
     #[inline]
     pub fn finder<'a>(&'a self, keys: Keys<'a>) -> Result<Finder<'a>> {
-        let mut finder =
-            Finder { engine: self, probes: keys.probes(&self.spec)?, dictionary: None };
+        let (probes, mut dictionary) = (keys.probes(self.key_spec())?, None);
         if let Some(codes) = keys.codes {
-            let mut entry_rows = Buffer::zeroed(finder.probes.items.len)?;
-            self.find_all(&finder.probes, 0, &mut entry_rows);
-            finder.dictionary = Some((codes, Box::new(entry_rows)));
+            let mut entry_rows = Buffer::zeroed(probes.keys.len())?;
+            self.find_all(&probes, 0, &mut entry_rows);
+            dictionary = Some((codes, Box::new(entry_rows)));
         }
-        Ok(finder)
+        Ok(Finder { engine: self, kernel: self.kernel(), probes, dictionary })
+    }
+
+    #[inline]
+    fn kernel(&self) -> Kernel {
+        let is_cached = self.store.probed_bytes() <= Thresholds::current().cached_bytes;
+        if is_cached { Kernel::Cached } else { Kernel::LookingAhead }
     }
 
     /// Fills `rows` for the keys from position `first` on, on all threads.
     pub(super) fn find_all(&self, probes: &Probes, first: usize, rows: &mut [Row]) {
+        let kernel = self.kernel();
         threads::for_each(threads::tasks(rows.len(), rows, 1), |(span, rows)| {
-            for (chunk, rows) in threads::spans(first + span.start..first + span.end, CHUNK)
-                .zip(rows.chunks_mut(CHUNK))
+            for (chunk, rows) in
+                cut::spans(first + span.start..first + span.end, CHUNK).zip(rows.chunks_mut(CHUNK))
             {
-                self.find_chunk(probes, chunk, rows);
+                self.find_chunk(kernel, probes, chunk, rows);
             }
         });
     }
 
-    fn find_chunk(&self, probes: &Probes, chunk: Range<usize>, rows: &mut [Row]) {
-        if self.len == 0 {
+    fn find_chunk(&self, kernel: Kernel, probes: &Probes, chunk: Range<usize>, rows: &mut [Row]) {
+        if self.store.len() == 0 {
             return rows.fill(MISSING);
         }
-        let batch = probes.items.elements();
-        with_form!(self.spec, form => {
+        let batch = probes.keys.elements();
+        with_form!(self.key_spec(), form => {
             let keys = form.chunk(batch, chunk.clone());
-            if self.rows.bytes.len() <= CACHED_BYTES {
-                self.find_cached(form, &keys, rows);
-            } else {
-                self.find_keys(form, &keys, rows);
+            match kernel {
+                Kernel::Cached => self.find_cached(form, &keys, rows),
+                Kernel::LookingAhead => self.find_keys(form, &keys, rows),
             }
         });
         if probes.nulls.may_hold_any() {
@@ -106,7 +116,6 @@ impl Engine {
         }
     }
 
-    /// Rows that are in the cache anyway are not worth the instructions of looking ahead.
     #[inline(never)]
     fn find_cached<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
         let mut hashes = [0; 32];
@@ -130,27 +139,27 @@ impl Engine {
             let ready = ahead.advance(self, form, keys, step);
             let candidates = keys[ready.clone()].iter().zip(&ahead.candidates[ready.clone()]);
             for (row, (&key, &candidate)) in rows[ready].iter_mut().zip(candidates) {
-                let checked = self.rows.or_first(candidate);
-                let is_hit = form.is_in(key, &self.rows, checked) & (checked == candidate as usize);
+                let checked = self.store.or_first(candidate);
+                let is_hit =
+                    form.is_in(key, &self.store, checked) & (checked == candidate as usize);
                 *row = select_unpredictable(is_hit, candidate, candidate.max(OPEN));
             }
         }
 
         let mut open = ArrayVec::<u16, CHUNK>::new();
-        positions_where(rows, |row| row == OPEN).for_each(|index| open.push(index as u16));
-        let open =
-            || open.iter().map(|&index| (usize::from(index), ahead.hashes[usize::from(index)]));
+        positions_where(rows, |row| row == OPEN).for_each(|at| open.push(at as u16));
+        let open = || open.iter().map(|&at| (usize::from(at), ahead.hashes[usize::from(at)]));
         open().for_each(|(_, hash)| self.buckets.prefetch(hash, 1));
         open().for_each(|(_, hash)| self.prefetch_candidates(hash));
-        for (index, hash) in open() {
-            rows[index] = self.probe(form, keys[index], hash).map_or(MISSING, |(_, row)| row);
+        for (at, hash) in open() {
+            rows[at] = self.probe(form, keys[at], hash).map_or(MISSING, |(_, row)| row);
         }
     }
 
     #[inline]
     fn prefetch_candidates(&self, hash: u64) {
         self.buckets.probe(hash, |row| {
-            self.rows.prefetch(row as usize);
+            self.store.prefetch(row as usize);
             false
         });
     }
@@ -164,7 +173,7 @@ impl Engine {
         hash: u64,
     ) -> Option<(Slot, Row)> {
         self.buckets.probe(hash, |row| {
-            (row as usize) < self.rows.len() && form.is_in(key, &self.rows, row as usize)
+            (row as usize) < self.store.row_count() && form.is_in(key, &self.store, row as usize)
         })
     }
 }

@@ -6,9 +6,8 @@ use arrayvec::ArrayVec;
 use ndtable_tensors::{Elements, Result, Str};
 
 use super::hash::Hasher;
-use super::rows::Rows;
-use crate::CHUNK;
-use crate::cells::Cell;
+use crate::store::{NewRows, RowStore, StringCell};
+use crate::{CHUNK, Row};
 
 /// Runs `$body` with `$form` bound to the form for keys of `$spec`.
 macro_rules! with_form {
@@ -16,9 +15,10 @@ macro_rules! with_form {
         $crate::engine::forms::with_form!($spec, $form => $body; 1, 2, 4, 6, 8, 12, 16, 24)
     };
     ($spec:expr, $form:ident => $body:expr; $($width:literal),+) => {{
-        use $crate::engine::forms::{Text, Vector, Words};
-        match $spec.width() {
-            _ if $spec.dtype().is_string() => { let $form = Text; $body }
+        use $crate::engine::forms::{ByteString, Vector, Words};
+        let spec = $spec;
+        match spec.width() {
+            _ if spec.dtype().is_string() => { let $form = ByteString; $body }
             $($width => { let $form = Words::<$width>; $body })+
             width => { let $form = Vector { width }; $body }
         }
@@ -43,15 +43,16 @@ pub trait KeyForm: Copy + Sync {
     }
 
     #[inline]
-    fn stored(self, rows: &Rows, row: usize) -> Self::Key<'_> {
-        self.key_at(Elements::Numbers(rows.from(row)), 0)
+    fn stored(self, store: &RowStore, row: usize) -> Self::Key<'_> {
+        self.key_at(Elements::Numbers(store.key_onward(row)), 0)
     }
 
     fn hash(self, key: Self::Key<'_>, hasher: &Hasher) -> u64;
 
-    fn is_in(self, key: Self::Key<'_>, rows: &Rows, row: usize) -> bool;
+    fn is_in(self, key: Self::Key<'_>, store: &RowStore, row: usize) -> bool;
 
-    fn store(self, key: Self::Key<'_>, rows: &mut Rows, row: usize) -> Result<()>;
+    /// Gives `key` a row.
+    fn add(self, key: Self::Key<'_>, store: &mut RowStore, new: &mut NewRows) -> Result<Row>;
 }
 
 /// Integers of `N` bytes in all, which fit in three registers.
@@ -91,14 +92,13 @@ impl<const N: usize> KeyForm for Words<N> {
     }
 
     #[inline]
-    fn is_in(self, key: [u8; N], rows: &Rows, row: usize) -> bool {
-        differences(Self::words(key), Self::words(self.stored(rows, row))) == 0
+    fn is_in(self, key: [u8; N], store: &RowStore, row: usize) -> bool {
+        differences(Self::words(key), Self::words(self.stored(store, row))) == 0
     }
 
-    #[inline]
-    fn store(self, key: [u8; N], rows: &mut Rows, row: usize) -> Result<()> {
-        rows.get_mut(row)[..N].copy_from_slice(&key);
-        Ok(())
+    #[inline(always)]
+    fn add(self, key: [u8; N], store: &mut RowStore, new: &mut NewRows) -> Result<Row> {
+        store.add_key(&key, new)
     }
 }
 
@@ -128,39 +128,38 @@ impl KeyForm for Vector {
     }
 
     #[inline]
-    fn is_in(self, key: &[u8], rows: &Rows, row: usize) -> bool {
-        key == self.stored(rows, row)
+    fn is_in(self, key: &[u8], store: &RowStore, row: usize) -> bool {
+        key == self.stored(store, row)
     }
 
     #[inline]
-    fn store(self, key: &[u8], rows: &mut Rows, row: usize) -> Result<()> {
-        rows.get_mut(row)[..self.width].copy_from_slice(key);
-        Ok(())
+    fn add(self, key: &[u8], store: &mut RowStore, new: &mut NewRows) -> Result<Row> {
+        store.add_key(key, new)
     }
 }
 
 /// Byte strings. A short one is hashed and compared as the three words of its cell.
 #[derive(Clone, Copy)]
-pub struct Text;
+pub struct ByteString;
 
 #[derive(Clone, Copy)]
-pub struct TextKey<'a> {
-    cell: Cell,
+pub struct StringKey<'a> {
+    cell: StringCell,
     bytes: &'a [u8],
 }
 
-impl<'a> From<Str<'a>> for TextKey<'a> {
+impl<'a> From<Str<'a>> for StringKey<'a> {
     #[inline]
     fn from(string: Str<'a>) -> Self {
-        Self { cell: Cell::new(string, 0), bytes: string.bytes() }
+        Self { cell: StringCell::new(string, 0), bytes: string.bytes() }
     }
 }
 
-impl KeyForm for Text {
-    type Key<'a> = TextKey<'a>;
+impl KeyForm for ByteString {
+    type Key<'a> = StringKey<'a>;
 
     #[inline]
-    fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> TextKey<'a> {
+    fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> StringKey<'a> {
         batch.strings().get(position).into()
     }
 
@@ -170,35 +169,34 @@ impl KeyForm for Text {
         batch: Elements<'a>,
         positions: Range<usize>,
     ) -> impl Deref<Target = [Self::Key<'a>]> {
-        batch.strings().range(positions).map(TextKey::from).collect::<ArrayVec<_, CHUNK>>()
+        batch.strings().range(positions).map(StringKey::from).collect::<ArrayVec<_, CHUNK>>()
     }
 
     #[inline]
-    fn stored(self, rows: &Rows, row: usize) -> TextKey<'_> {
-        TextKey {
-            cell: Cell::read(rows.from(row)),
-            bytes: rows.spill.string(rows.from(row)).bytes(),
+    fn stored(self, store: &RowStore, row: usize) -> StringKey<'_> {
+        StringKey {
+            cell: StringCell::read(store.key_onward(row)),
+            bytes: store.key_spill().string(store.key_onward(row)).bytes(),
         }
     }
 
     #[inline]
-    fn hash(self, key: TextKey, hasher: &Hasher) -> u64 {
+    fn hash(self, key: StringKey, hasher: &Hasher) -> u64 {
         if key.cell.is_spilled() { hasher.bytes(key.bytes) } else { hasher.three_words(key.cell.0) }
     }
 
     #[inline]
-    fn is_in(self, key: TextKey, rows: &Rows, row: usize) -> bool {
+    fn is_in(self, key: StringKey, store: &RowStore, row: usize) -> bool {
         if key.cell.is_spilled() {
-            return key.bytes == self.stored(rows, row).bytes;
+            return key.bytes == self.stored(store, row).bytes;
         }
-        differences(key.cell.0, Cell::read(rows.from(row)).0) == 0
+        differences(key.cell.0, StringCell::read(store.key_onward(row)).0) == 0
     }
 
-    #[inline]
-    fn store(self, key: TextKey, rows: &mut Rows, row: usize) -> Result<()> {
+    #[inline(always)]
+    fn add(self, key: StringKey, store: &mut RowStore, new: &mut NewRows) -> Result<Row> {
         let cell =
-            if key.cell.is_spilled() { rows.spill.store(key.bytes.into())? } else { key.cell };
-        cell.write(rows.get_mut(row));
-        Ok(())
+            if key.cell.is_spilled() { store.spill_key(key.bytes.into())? } else { key.cell };
+        store.add_key(bytemuck::bytes_of(&cell), new)
     }
 }

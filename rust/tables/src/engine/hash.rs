@@ -8,9 +8,14 @@ use rapidhash::v3::{RapidSecrets, rapidhash_v3_seeded};
 pub struct Hasher {
     seed: u64,
     secrets: RapidSecrets,
-    /// The bits that are kept, which tests narrow to make keys collide.
     #[cfg(test)]
-    pub mask: u64,
+    mask: u64,
+}
+
+#[cfg(test)]
+thread_local! {
+    /// The bits of a hash that this thread's new tables keep. Tests narrow it to make keys collide.
+    pub static HASH_MASK: std::cell::Cell<u64> = const { std::cell::Cell::new(u64::MAX) };
 }
 
 impl Hasher {
@@ -19,12 +24,13 @@ impl Hasher {
             seed,
             secrets: RapidSecrets::seed(seed),
             #[cfg(test)]
-            mask: u64::MAX,
+            mask: HASH_MASK.get(),
         }
     }
 
     pub fn random() -> Self {
-        Self::new(RandomState::new().hash_one(()))
+        // A test that fails must fail again.
+        Self::new(if cfg!(test) { 1 } else { RandomState::new().hash_one(()) })
     }
 
     pub fn seed(&self) -> u64 {

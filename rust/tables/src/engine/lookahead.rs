@@ -8,12 +8,21 @@ use std::ops::Range;
 
 use super::Engine;
 use super::forms::KeyForm;
-use crate::cells::Cell;
+use crate::store::StringCell;
 use crate::{CHUNK, MISSING, Row};
 
 const GROUP: usize = 16;
 
-/// What the first two stages have found out about each key of a chunk.
+/// Each stage, and the steps by which it trails the first.
+#[derive(Clone, Copy)]
+enum Stage {
+    FetchBucket = 0,
+    FetchRow = 2,
+    FetchLongString = 3,
+    Ready = 4,
+}
+
+/// What the stages have found out about each key of a chunk.
 pub struct Lookahead {
     pub hashes: [u64; CHUNK],
     /// See [`super::Buckets::first_candidate`].
@@ -29,7 +38,7 @@ impl Lookahead {
     /// The steps that take `len` keys through every stage.
     #[inline]
     pub fn steps(len: usize) -> Range<usize> {
-        0..len.div_ceil(GROUP) + 4
+        0..len.div_ceil(GROUP) + Stage::Ready as usize
     }
 
     /// Moves every group on by one step, and returns the keys that are now in the cache.
@@ -41,31 +50,52 @@ impl Lookahead {
         keys: &[F::Key<'_>],
         step: usize,
     ) -> Range<usize> {
-        let Engine { hasher, buckets, rows, .. } = engine;
         let edge = |group: usize| (group * GROUP).min(keys.len()).min(CHUNK);
-        let group = |lag| edge(step.saturating_sub(lag))..edge((step + 1).saturating_sub(lag));
-        for (hash, &key) in self.hashes[group(0)].iter_mut().zip(&keys[group(0)]) {
-            *hash = form.hash(key, hasher);
-            buckets.prefetch(*hash, 0);
+        let group_at = |stage: Stage| {
+            let lag = stage as usize;
+            edge(step.saturating_sub(lag))..edge((step + 1).saturating_sub(lag))
+        };
+        self.fetch_buckets(engine, form, keys, group_at(Stage::FetchBucket));
+        if engine.store.len() > 0 {
+            self.fetch_rows(engine, group_at(Stage::FetchRow));
+            self.fetch_long_strings(engine, group_at(Stage::FetchLongString));
         }
-        if engine.len > 0 {
-            for (candidate, &hash) in
-                self.candidates[group(2)].iter_mut().zip(&self.hashes[group(2)])
-            {
-                *candidate = buckets.first_candidate(hash);
-                rows.prefetch(rows.or_first(*candidate));
-            }
-            if rows.can_straddle() {
-                self.candidates[group(2)]
-                    .iter()
-                    .for_each(|&candidate| rows.prefetch_end(rows.or_first(candidate)));
-            }
-            if !rows.spill.is_empty() {
-                for &candidate in &self.candidates[group(3)] {
-                    rows.spill.prefetch(Cell::read(rows.from(rows.or_first(candidate))));
-                }
+        group_at(Stage::Ready)
+    }
+
+    #[inline(always)]
+    fn fetch_buckets<F: KeyForm>(
+        &mut self,
+        engine: &Engine,
+        form: F,
+        keys: &[F::Key<'_>],
+        group: Range<usize>,
+    ) {
+        for (hash, &key) in self.hashes[group.clone()].iter_mut().zip(&keys[group]) {
+            *hash = form.hash(key, &engine.hasher);
+            engine.buckets.prefetch(*hash, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn fetch_rows(&mut self, Engine { buckets, store, .. }: &Engine, group: Range<usize>) {
+        let candidates = &mut self.candidates[group.clone()];
+        for (candidate, &hash) in candidates.iter_mut().zip(&self.hashes[group]) {
+            *candidate = buckets.first_candidate(hash);
+            store.prefetch(store.or_first(*candidate));
+        }
+        if store.can_straddle() {
+            candidates.iter().for_each(|&candidate| store.prefetch_end(store.or_first(candidate)));
+        }
+    }
+
+    #[inline(always)]
+    fn fetch_long_strings(&self, Engine { store, .. }: &Engine, group: Range<usize>) {
+        let spill = store.key_spill();
+        if !spill.is_empty() {
+            for &candidate in &self.candidates[group] {
+                spill.prefetch(StringCell::read(store.key_onward(store.or_first(candidate))));
             }
         }
-        group(4)
     }
 }

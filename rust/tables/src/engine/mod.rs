@@ -1,4 +1,4 @@
-//! An index from keys to row numbers, plus the rows. Every table is built on it.
+//! From keys to rows: the buckets, kept in step with a [`RowStore`]. Every table is built on it.
 
 mod add;
 mod buckets;
@@ -6,84 +6,83 @@ mod distinct;
 mod find;
 mod forms;
 mod hash;
-mod holes;
 mod lookahead;
 mod remove;
 mod resize;
-mod rows;
 
 pub use buckets::{Bucket, Buckets};
-pub use hash::Hasher;
-pub use holes::{Holes, bit};
-pub use rows::Rows;
+#[cfg(test)]
+pub use hash::HASH_MASK;
+
+use std::sync::Arc;
 
 use ndtable_tensors::{Buffer, Result, Spec};
 
-use crate::cells::{self, Spill};
-use crate::column::{Column, ColumnMut, Layout};
+use self::hash::Hasher;
+use crate::schema::{ColumnId, Schema};
+use crate::store::{ColumnMut, RowStore};
 
 pub struct Engine {
-    pub spec: Spec,
-    pub hasher: Hasher,
-    pub buckets: Buckets,
-    pub rows: Rows,
-    pub holes: Holes,
-    /// The rows that are not holes.
-    pub len: usize,
+    hasher: Hasher,
+    buckets: Buckets,
+    store: RowStore,
 }
 
 impl Engine {
-    /// An engine that keeps `payload` bytes beside each key of `spec`, which must have elements.
-    pub fn new(spec: Spec, payload: usize) -> Self {
-        let rows =
-            Rows::over(Buffer::default(), Spill::default(), cells::width_of(&spec) + payload);
-        let (hasher, buckets, holes) = (Hasher::random(), Buckets::default(), Holes::default());
-        Self { spec, hasher, buckets, rows, holes, len: 0 }
+    pub fn new(schema: Arc<Schema>) -> Self {
+        Self { hasher: Hasher::random(), buckets: Buckets::default(), store: RowStore::new(schema) }
+    }
+
+    /// An engine that may only be read, with the `buckets` that were filled under `seed`.
+    pub fn mapped(store: RowStore, buckets: Buckets, seed: u64) -> Self {
+        Self { hasher: Hasher::new(seed), buckets, store }
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self {
-            spec: self.spec.clone(),
-            buckets: Buckets::over(Buffer::copy_of(self.buckets.bytes())?, self.buckets.reach()),
-            rows: self.rows.try_clone()?,
-            holes: self.holes.try_clone()?,
-            ..*self
-        })
+        let buckets = Buckets::over(Buffer::copy_of(self.buckets.bytes())?, self.buckets.reach());
+        Ok(Self { hasher: self.hasher, buckets, store: self.store.try_clone()? })
+    }
+
+    #[inline]
+    pub fn store(&self) -> &RowStore {
+        &self.store
+    }
+
+    /// See [`RowStore::numbers_mut`].
+    pub fn numbers_mut(&mut self, column: ColumnId) -> ColumnMut<'_> {
+        self.store.numbers_mut(column)
+    }
+
+    pub fn buckets(&self) -> &Buckets {
+        &self.buckets
+    }
+
+    pub fn seed(&self) -> u64 {
+        self.hasher.seed()
     }
 
     pub fn nbytes(&self) -> usize {
-        self.buckets.bytes().nbytes()
-            + self.rows.bytes.nbytes()
-            + self.rows.spill.nbytes()
-            + self.holes.nbytes()
+        self.buckets.bytes().nbytes() + self.store.nbytes()
     }
 
     #[inline]
-    pub fn is_live(&self, row: usize) -> bool {
-        row < self.rows.len() && !self.holes.contains(row)
+    fn key_spec(&self) -> &Spec {
+        self.store.schema().key()
     }
 
-    pub fn keys(&self) -> Column<'_> {
-        let Rows { bytes, spill, .. } = &self.rows;
-        Column { spec: &self.spec, len: self.rows.len(), layout: self.key_layout(), bytes, spill }
-    }
+    /// Panics unless the rows are sound, and a probe for each key leads to its row.
+    #[cfg(any(test, feature = "testing"))]
+    pub fn check_invariants(&self) {
+        use self::forms::{KeyForm, with_form};
 
-    #[inline]
-    pub fn payload_layout(&self) -> Layout {
-        let Layout { stride, width, .. } = self.key_layout();
-        Layout { offset: width, stride, width: stride - width }
-    }
-
-    pub fn payloads_mut(&mut self) -> ColumnMut<'_> {
-        ColumnMut {
-            rows: 0..self.rows.len(),
-            layout: self.payload_layout(),
-            bytes: &mut self.rows.bytes,
-        }
-    }
-
-    #[inline]
-    fn key_layout(&self) -> Layout {
-        Layout { offset: 0, stride: self.rows.stride, width: cells::width_of(&self.spec) }
+        let store = &self.store;
+        store.check_invariants();
+        with_form!(self.key_spec(), form => {
+            self.buckets.check_invariants(store.len(), |row| self.hash_of_row(form, row as usize));
+            for row in (0..store.row_count()).filter(|&row| store.is_live(row)) {
+                let found = self.probe(form, form.stored(store, row), self.hash_of_row(form, row));
+                assert_eq!(found.map(|(_, found)| found as usize), Some(row));
+            }
+        });
     }
 }

@@ -1,6 +1,6 @@
 //! The header of a table file: what the tensors are, what they mean, and their checksums.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::damaged;
+use super::{damaged, names};
 
 const FORMAT: &str = "ndtable";
 const VERSION: u64 = 1;
@@ -35,28 +35,10 @@ impl Half {
             Self::Index => "index_checksum",
         }
     }
-
-    fn covered_keys(self) -> &'static [&'static str] {
-        match self {
-            Self::Data => &[
-                "format",
-                "version",
-                "class",
-                "key_dtype",
-                "key_shape",
-                "value_dtype",
-                "value_shape",
-                "entries",
-                "rows",
-                "lookup",
-            ],
-            Self::Index => &["index_tag", "index_seed", "index_reach"],
-        }
-    }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Tensor {
+pub struct TensorInfo {
     pub dtype: String,
     pub shape: Vec<usize>,
     pub data_offsets: [usize; 2],
@@ -67,7 +49,7 @@ pub struct Header {
     #[serde(rename = "__metadata__", default)]
     metadata: BTreeMap<String, String>,
     #[serde(flatten)]
-    pub tensors: BTreeMap<String, Tensor>,
+    tensors: BTreeMap<String, TensorInfo>,
     #[serde(skip)]
     data_start: usize,
 }
@@ -82,6 +64,10 @@ impl Header {
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
         self.metadata.insert(key.to_owned(), value.to_string());
+    }
+
+    pub fn describe(&mut self, tensor: &str, info: TensorInfo) {
+        self.tensors.insert(tensor.to_owned(), info);
     }
 
     pub fn set_checksum(&mut self, tensor: &str, checksum: u64) {
@@ -154,6 +140,12 @@ impl Header {
             .map_err(|_| damaged(format_args!("its {key} is not valid")))
     }
 
+    /// The name of each column that has a tensor of items and a dtype, in order.
+    pub fn columns(&self) -> BTreeSet<&str> {
+        let columns = self.tensors_of(Half::Data).filter_map(|(name, _)| names::column_of(name));
+        columns.filter(|column| self.get(&names::dtype_key(column)).is_some()).collect()
+    }
+
     /// Where the tensor `name` lies in the file. It must have this dtype and, if given, this size.
     pub fn locate(&self, name: &str, dtype: &str, size: Option<usize>) -> Result<Range<usize>> {
         let tensor = self
@@ -188,22 +180,36 @@ impl Header {
         Ok(())
     }
 
-    fn range_of(&self, tensor: &Tensor) -> Range<usize> {
+    fn range_of(&self, tensor: &TensorInfo) -> Range<usize> {
         self.data_start + tensor.data_offsets[0]..self.data_start + tensor.data_offsets[1]
     }
 
-    fn tensors_of(&self, half: Half) -> impl Iterator<Item = (&String, &Tensor)> {
+    fn tensors_of(&self, half: Half) -> impl Iterator<Item = (&String, &TensorInfo)> {
         self.tensors.iter().filter(move |(name, _)| Half::of(name) == half)
+    }
+
+    /// The metadata that the checksum of `half` covers, in order.
+    fn covered_keys(&self, half: Half) -> Vec<String> {
+        if half == Half::Index {
+            return ["index_tag", "index_seed", "index_reach"].map(String::from).into();
+        }
+        let mut keys: Vec<_> = ["format", "version", "class"].map(String::from).into();
+        for column in self.columns() {
+            keys.extend([names::dtype_key(column), names::shape_key(column)]);
+        }
+        keys.extend(["entries", "rows", "lookup"].map(String::from));
+        keys
     }
 
     /// It covers meaning, not bytes, so other tools may reorder a file or add metadata to it.
     fn checksum_of(&self, half: Half) -> String {
         let mut text = String::new();
-        for (key, value) in half.covered_keys().iter().filter_map(|key| Some((key, self.get(key)?)))
+        for (key, value) in
+            self.covered_keys(half).iter().filter_map(|key| Some((key, self.get(key)?)))
         {
             let _ = writeln!(text, "{key}={value}");
         }
-        for (name, Tensor { dtype, shape, .. }) in self.tensors_of(half) {
+        for (name, TensorInfo { dtype, shape, .. }) in self.tensors_of(half) {
             let checksum = self.get(&format!("checksum.{name}")).unwrap_or_default();
             let _ = writeln!(text, "{name} {dtype} {} {checksum}", serde_json::json!(shape));
         }

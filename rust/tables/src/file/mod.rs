@@ -3,15 +3,14 @@
 mod header;
 mod load;
 mod map;
+mod names;
 mod save;
 mod sink;
 
-pub use load::{Loaded, load};
-pub(crate) use map::Source;
-pub use map::map;
+pub use load::Reader;
 pub use save::{save, to_bytes};
 
-use ndtable_tensors::{DType, Error, Spec, error};
+use ndtable_tensors::{DType, Error, error};
 
 /// Names the layout of buckets and cells, and the hash. A change to any of them needs a new tag.
 const INDEX_TAG: &str = "buckets12-cells24-fold2-rapidhash3";
@@ -23,10 +22,9 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(DataLoss, "The table file is damaged: {cause}")
 }
 
-/// The safetensors dtype and shape of `rows` numeric items of `spec`.
-fn numeric_type(spec: &Spec, rows: &[usize]) -> (&'static str, Vec<usize>) {
-    let mut shape = spec.batched(rows);
-    let dtype = match spec.dtype() {
+/// The safetensors dtype of the elements of `dtype`, or of their parts.
+fn stored_dtype(dtype: DType) -> &'static str {
+    match dtype {
         DType::Bool => "BOOL",
         DType::Int8 => "I8",
         DType::Int16 => "I16",
@@ -39,12 +37,7 @@ fn numeric_type(spec: &Spec, rows: &[usize]) -> (&'static str, Vec<usize>) {
         DType::Float16 => "F16",
         DType::BFloat16 => "BF16",
         DType::Float32 => "F32",
-        DType::Float64 => "F64",
+        DType::Float64 | DType::Complex128 => "F64",
         DType::Complex64 => "C64",
-        DType::Complex128 => {
-            shape.push(2); // safetensors has no such dtype
-            "F64"
-        }
-    };
-    (dtype, shape)
+    }
 }

@@ -3,30 +3,34 @@
 use std::cmp::Reverse;
 use std::io::{Cursor, Seek, Write};
 
-use ndtable_tensors::{Buffer, Elements, Result, Spec, threads};
+use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 
-use super::header::{Header, Tensor};
+use super::header::{Header, TensorInfo};
 use super::sink::Sink;
-use super::{INDEX_TAG, numeric_type};
-use crate::cells::Cell;
-use crate::column::Column;
-use crate::engine::{Bucket, Buckets};
-use crate::{Kind, Table};
+use super::{INDEX_TAG, names, stored_dtype};
+use crate::engine::{Bucket, Buckets, Engine};
+use crate::schema::ColumnSchema;
+use crate::store::{Column, RowStore, StringCell};
 
-/// Writes `table` with its index. `lookup` is the note of an `ndtable.lookup` class, if any.
-pub fn save(table: &Table, lookup: Option<&str>, out: &mut (impl Write + Seek)) -> Result<()> {
+/// Writes the data and the index of `engine`.
+pub fn save(
+    engine: &Engine,
+    lookup_note: Option<&str>,
+    out: &mut (impl Write + Seek),
+) -> Result<()> {
     // A table that was reserved large, or has shrunk, should not make a large file.
-    let is_sparse = table.engine.buckets.count() > 4 * Buckets::count_for(table.len());
-    let fitted = is_sparse.then(|| table.engine.fitted_buckets()).transpose()?;
-    let mut plan = Plan::of_data(table, lookup)?;
-    plan.add_index(table, fitted.as_ref().unwrap_or(&table.engine.buckets));
+    let is_sparse = engine.buckets().count() > 4 * Buckets::count_for(engine.store().len());
+    let fitted = is_sparse.then(|| engine.fitted_buckets()).transpose()?;
+    let mut plan = Plan::of_data(engine.store());
+    lookup_note.inspect(|note| plan.header.set("lookup", note));
+    plan.add_index(engine, fitted.as_ref().unwrap_or(engine.buckets()));
     plan.lay_out()?;
     plan.write(out)
 }
 
-/// The bytes of a file without an index, as a pickle holds them.
-pub fn to_bytes(table: &Table) -> Result<Buffer<u8>> {
-    let mut plan = Plan::of_data(table, None)?;
+/// The bytes of a file that holds only the data.
+pub fn to_bytes(engine: &Engine) -> Result<Buffer<u8>> {
+    let mut plan = Plan::of_data(engine.store());
     let mut bytes = Buffer::zeroed(plan.lay_out()?)?;
     plan.write(&mut Cursor::new(&mut bytes[..]))?;
     Ok(bytes)
@@ -42,161 +46,154 @@ struct Plan<'a> {
 
 struct Part<'a> {
     name: String,
-    size: usize,
+    form: Form,
     write: Writer<'a>,
 }
 
+/// The safetensors dtype and shape of a tensor, and its bytes.
+struct Form {
+    dtype: &'static str,
+    shape: Vec<usize>,
+    size: usize,
+}
+
+impl Form {
+    fn of(dtype: DType, mut shape: Vec<usize>) -> Self {
+        let size = shape.iter().product::<usize>() * dtype.size();
+        if dtype == DType::Complex128 {
+            shape.push(2); // safetensors has no such dtype
+        }
+        Self { dtype: stored_dtype(dtype), shape, size }
+    }
+
+    fn of_items(spec: &Spec, batch: &[usize]) -> Self {
+        Self::of(spec.dtype(), spec.batched(batch))
+    }
+
+    fn of_bytes(shape: &[usize]) -> Self {
+        Self::of(DType::UInt8, shape.to_vec())
+    }
+}
+
 impl<'a> Plan<'a> {
-    fn of_data(table: &'a Table, lookup: Option<&str>) -> Result<Self> {
-        if let Some(source) = &table.source {
-            source.verify()?; // or damage would get fresh checksums
+    fn of_data(store: &'a RowStore) -> Self {
+        let (schema, mut plan) =
+            (store.schema(), Self { header: Header::new(), parts: Vec::new() });
+        plan.header.set("class", schema.kind().name());
+        plan.header.set("entries", store.len());
+        plan.header.set("rows", store.row_count());
+        schema.columns().for_each(|(id, column)| plan.add_column(&column.name, store.column(id)));
+        schema.other_columns().for_each(|(_, column)| plan.add_default(column));
+        if schema.kind().leaves_holes() {
+            plan.add_live(store);
         }
-        let mut plan = Self { header: Header::new(), parts: Vec::new() };
-        plan.header.set("class", format!("{:?}", table.kind));
-        plan.header.set("entries", table.len());
-        plan.header.set("rows", table.id_bound());
-        lookup.inspect(|lookup| plan.header.set("lookup", lookup));
-        plan.add_column("key", table.engine.keys());
-        match table.kind {
-            Kind::HashTable => {
-                plan.add_column("value", table.value_column());
-                plan.add_default(table.value_spec(), table.default());
-            }
-            Kind::Index => plan.add_live(table),
-        }
-        Ok(plan)
+        plan
     }
 
-    fn add_column(&mut self, role: &str, column: Column<'a>) {
-        let Column { spec, len, .. } = column;
-        self.header.set(&format!("{role}_dtype"), spec.dtype());
-        self.header.set(&format!("{role}_shape"), serde_json::json!(spec.shape()));
-        let name = format!("{role}s");
+    fn add_column(&mut self, name: &str, column: Column<'a>) {
+        let (spec, rows) = (column.spec(), column.row_count());
+        self.header.set(&names::dtype_key(name), spec.dtype());
+        self.header.set(&names::shape_key(name), serde_json::json!(spec.shape()));
         if spec.dtype().is_string() {
-            return self.add_strings(&name, len * spec.count(), move || {
-                (0..len).flat_map(move |row| column.parts(row))
-            });
+            let strings = move || (0..rows).flat_map(move |row| column.parts(row));
+            return self.add_strings(&names::items(name), rows * spec.count(), strings);
         }
-        self.add(&name, numeric_type(spec, &[len]), len * spec.width(), move |sink| {
-            write_numbers(column, sink)
-        });
+        let form = Form::of_items(spec, &[rows]);
+        self.add(names::items(name), form, move |sink| write_numbers(column, sink));
     }
 
-    fn add_default(&mut self, spec: &Spec, default: Elements<'a>) {
-        match default {
+    fn add_default(&mut self, column: &'a ColumnSchema) {
+        let name = names::default(&column.name);
+        match column.default() {
             Elements::Numbers(bytes) => {
-                self.add("default", numeric_type(spec, &[]), bytes.len(), |sink| sink.write(bytes))
+                self.add(name, Form::of_items(&column.spec, &[]), |sink| sink.write(bytes));
             }
             Elements::Strings(strings) => {
-                self.add_strings("default", strings.len(), || {
-                    strings.iter().map(|string| string.bytes())
-                });
+                self.add_strings(&name, strings.len(), || strings.iter().map(Str::bytes));
             }
         }
     }
 
-    fn add_strings<I>(&mut self, name: &str, count: usize, strings: impl Fn() -> I + Copy + 'a)
+    fn add_strings<I>(&mut self, stem: &str, count: usize, strings: impl Fn() -> I + Copy + 'a)
     where
         I: Iterator<Item = &'a [u8]>,
     {
-        self.add(
-            &format!("{name}.offsets"),
-            ("I64", vec![count + 1]),
-            (count + 1) * 8,
-            move |sink| {
-                let mut end = 0usize;
-                sink.write(&end.to_le_bytes())?;
-                strings().try_for_each(|string| {
-                    end += string.len();
-                    sink.write(&end.to_le_bytes())
-                })
-            },
-        );
-        self.add_bytes(&format!("{name}.bytes"), strings);
+        self.add(names::offsets(stem), Form::of(DType::Int64, vec![count + 1]), move |sink| {
+            let mut end = 0usize;
+            sink.write(&end.to_le_bytes())?;
+            strings().try_for_each(|string| {
+                end += string.len();
+                sink.write(&end.to_le_bytes())
+            })
+        });
+        self.add_bytes(names::bytes(stem), strings);
     }
 
-    fn add_bytes<I>(&mut self, name: &str, strings: impl Fn() -> I + 'a)
+    fn add_bytes<I>(&mut self, name: String, strings: impl Fn() -> I + 'a)
     where
         I: Iterator<Item = &'a [u8]>,
     {
-        let size = strings().map(<[u8]>::len).sum();
-        self.add(name, ("U8", vec![size]), size, move |sink| {
-            strings().try_for_each(|string| sink.write(string))
+        let form = Form::of_bytes(&[strings().map(<[u8]>::len).sum()]);
+        self.add(name, form, move |sink| strings().try_for_each(|string| sink.write(string)));
+    }
+
+    fn add_live(&mut self, store: &'a RowStore) {
+        let size = store.row_count().div_ceil(8);
+        let byte = |at: usize| (0..8).map(|bit| u8::from(store.is_live(8 * at + bit)) << bit).sum();
+        self.add("live".to_owned(), Form::of_bytes(&[size]), move |sink| {
+            (0..size).try_for_each(|at| sink.write(&[byte(at)]))
         });
     }
 
-    fn add_live(&mut self, table: &'a Table) {
-        let size = table.id_bound().div_ceil(8);
-        let byte = |index: usize| {
-            (0..8).map(|bit| u8::from(table.engine.is_live(8 * index + bit)) << bit).sum()
-        };
-        self.add("live", ("U8", vec![size]), size, move |sink| {
-            (0..size).try_for_each(|index| sink.write(&[byte(index)]))
-        });
-    }
-
-    fn add_index(&mut self, table: &'a Table, buckets: &'a Buckets) {
+    fn add_index(&mut self, engine: &'a Engine, buckets: &'a Buckets) {
         self.header.set("index_tag", INDEX_TAG);
-        self.header.set("index_seed", table.engine.hasher.seed());
+        self.header.set("index_seed", engine.seed());
         self.header.set("index_reach", buckets.reach());
-        let (bytes, shape) = (buckets.bytes(), vec![buckets.count(), size_of::<Bucket>()]);
-        self.add("index.buckets", ("U8", shape), bytes.len(), |sink| sink.write(bytes));
-        self.add_cells("keys", table.engine.keys());
-        self.add_cells("values", table.value_column());
+        let form = Form::of_bytes(&[buckets.count(), size_of::<Bucket>()]);
+        self.add("index.buckets".to_owned(), form, |sink| sink.write(buckets.bytes()));
+        for (id, column) in engine.store().schema().columns() {
+            if column.spec.dtype().is_string() {
+                self.add_cells(column, engine.store().column(id));
+            }
+        }
     }
 
-    /// The cells of a string column. Single strings spill into their data tensor, and framed
-    /// ones, which that does not hold, into a tensor of their own.
-    fn add_cells(&mut self, name: &str, column: Column<'a>) {
-        if !column.spec.dtype().is_string() {
-            return;
-        }
-        let is_framed = column.spec.count() != 1;
-        let strings = move || (0..column.len).map(move |row| column.string(row));
-        let takes_room = move |len: usize| !is_framed || Cell::spills(len);
-        let (shape, size) = (vec![column.len, Cell::WIDTH], column.len * Cell::WIDTH);
-        self.add(&format!("index.{name}.cells"), ("U8", shape), size, move |sink| {
+    /// The cells of a string column and, unless its data can serve as that, their spill area.
+    fn add_cells(&mut self, schema: &ColumnSchema, column: Column<'a>) {
+        let is_framed = schema.spec.count() != 1;
+        let strings = move || (0..column.row_count()).map(move |row| column.string(row));
+        let takes_room = move |string: &Str| !is_framed || StringCell::spills(string.len());
+        let form = Form::of_bytes(&[column.row_count(), StringCell::WIDTH]);
+        self.add(names::cells(&schema.name), form, move |sink| {
             let mut start = 0;
             strings().try_for_each(|string| {
-                let cell = Cell::new(string, start);
-                start += if takes_room(string.len()) { string.len() } else { 0 };
+                let cell = StringCell::new(string, start);
+                start += if takes_room(&string) { string.len() } else { 0 };
                 sink.write(bytemuck::bytes_of(&cell))
             })
         });
         if is_framed {
-            let spilled = move || {
-                strings().map(|string| string.bytes()).filter(move |bytes| takes_room(bytes.len()))
-            };
-            self.add_bytes(&format!("index.{name}.spill"), spilled);
+            self.add_bytes(names::spill(schema), move || {
+                strings().filter(takes_room).map(Str::bytes)
+            });
         }
     }
 
-    fn add(
-        &mut self,
-        name: &str,
-        (dtype, shape): (&str, Vec<usize>),
-        size: usize,
-        write: impl Fn(&mut Sink) -> Result<()> + 'a,
-    ) {
-        self.header.tensors.insert(
-            name.to_owned(),
-            Tensor { dtype: dtype.to_owned(), shape, data_offsets: [0; 2] },
-        );
-        self.header.set_checksum(name, 0);
-        self.parts.push(Part { name: name.to_owned(), size, write: Box::new(write) });
+    fn add(&mut self, name: String, form: Form, write: impl Fn(&mut Sink) -> Result<()> + 'a) {
+        self.header.set_checksum(&name, 0);
+        self.parts.push(Part { name, form, write: Box::new(write) });
     }
 
     /// Gives each tensor its place, and returns the size of the file.
     fn lay_out(&mut self) -> Result<usize> {
         // In this order each tensor starts as well aligned as its size is, with no padding.
-        self.parts.sort_by_key(|part| Reverse(part.size.trailing_zeros().min(6)));
+        self.parts.sort_by_key(|part| Reverse(part.form.size.trailing_zeros().min(6)));
         let mut end = 0;
-        for part in &self.parts {
+        for Part { name, form, .. } in &self.parts {
+            let (dtype, shape) = (form.dtype.to_owned(), form.shape.clone());
             self.header
-                .tensors
-                .entry(part.name.clone())
-                .and_modify(|tensor| tensor.data_offsets = [end, end + part.size]);
-            end += part.size;
+                .describe(name, TensorInfo { dtype, shape, data_offsets: [end, end + form.size] });
+            end += form.size;
         }
         Ok(self.header.seal()?.len() + end)
     }
@@ -204,8 +201,10 @@ impl<'a> Plan<'a> {
     /// The header is written twice, since its checksums are known only at the end.
     fn write(mut self, out: &mut (impl Write + Seek)) -> Result<()> {
         let draft = self.header.seal()?;
-        let mut sink =
-            Sink::new(out, draft.len() + self.parts.iter().map(|part| part.size).sum::<usize>())?;
+        let mut sink = Sink::new(
+            out,
+            draft.len() + self.parts.iter().map(|part| part.form.size).sum::<usize>(),
+        )?;
         sink.write(&draft)?;
         sink.take_checksum();
         for part in &self.parts {
@@ -220,13 +219,13 @@ impl<'a> Plan<'a> {
 
 fn write_numbers(column: Column, sink: &mut Sink) -> Result<()> {
     const RUN_BYTES: usize = 1 << 16;
-    let width = column.layout.width;
-    if column.layout.stride == width || width == 0 {
-        return sink.write(&column.bytes[..column.len * width]);
+    if let Some(cells) = column.packed() {
+        return sink.write(cells);
     }
+    let width = column.spec().width();
     let step = RUN_BYTES.div_ceil(width);
-    let mut run = Buffer::zeroed(step.min(column.len) * width)?;
-    threads::spans(0..column.len, step).try_for_each(|rows| {
+    let mut run = Buffer::zeroed(step.min(column.row_count()) * width)?;
+    cut::spans(0..column.row_count(), step).try_for_each(|rows| {
         let run = &mut run[..rows.len() * width];
         column.copy(rows, run);
         sink.write(run)

@@ -2,11 +2,32 @@
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
-use ndtable_tensors::DType;
+use ndtable_tensors::{DType, Elements, Result, bail};
 
-use super::Operand;
 use crate::Row;
-use crate::column::ColumnMut;
+use crate::store::ColumnMut;
+
+/// Values for a batch of keys.
+#[derive(Clone, Copy)]
+pub enum Operand<'a> {
+    PerKey(Elements<'a>),
+    /// One value that serves them all.
+    Shared(Elements<'a>),
+}
+
+impl<'a> Operand<'a> {
+    #[inline]
+    pub fn elements(self) -> Elements<'a> {
+        let (Self::PerKey(elements) | Self::Shared(elements)) = self;
+        elements
+    }
+
+    /// The distance between the values of neighbouring keys, if each takes `size`.
+    #[inline]
+    pub(super) fn stride(self, size: usize) -> usize {
+        if let Self::PerKey(_) = self { size } else { 0 }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -15,9 +36,20 @@ pub enum Op {
     Max,
 }
 
+impl Op {
+    /// Refuses values that cannot be accumulated.
+    #[inline]
+    pub fn check_dtype(dtype: DType) -> Result<()> {
+        fold_for(dtype).map(drop)
+    }
+}
+
 /// Folds the value at each position into the cell of the row at that position.
-pub fn fold(dtype: DType, op: Op, column: &mut ColumnMut, rows: &[Row], values: Operand) {
-    let fold = match dtype {
+type Fold = fn(Op, &mut ColumnMut, &[Row], Operand);
+
+#[inline]
+pub fn fold_for(dtype: DType) -> Result<Fold> {
+    Ok(match dtype {
         DType::Bool => fold_as::<Bool>,
         DType::Int8 => fold_as::<i8>,
         DType::Int16 => fold_as::<i16>,
@@ -33,9 +65,8 @@ pub fn fold(dtype: DType, op: Op, column: &mut ColumnMut, rows: &[Row], values: 
         DType::Float64 => fold_as::<f64>,
         DType::Complex64 => fold_as::<[f32; 2]>,
         DType::Complex128 => fold_as::<[f64; 2]>,
-        DType::Text | DType::Bytes => return,
-    };
-    fold(op, column, rows, values);
+        DType::Text | DType::Bytes => bail!(DType, "Only numbers can be accumulated, not {dtype}"),
+    })
 }
 
 fn fold_as<T: Number>(op: Op, column: &mut ColumnMut, rows: &[Row], values: Operand) {
@@ -52,8 +83,8 @@ fn fold_with<T: Pod>(
     values: Operand,
     combine: impl Fn(T, T) -> T + Sync,
 ) {
-    let width = column.layout.width;
-    let (bytes, stride) = (values.elements.numbers(), values.stride(width));
+    let width = column.width();
+    let (bytes, stride) = (values.elements().numbers(), values.stride(width));
     let fold_one = |stored: &mut [u8], given: &[u8]| {
         let read = |bytes: &[u8]| bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]);
         let result = combine(read(stored), read(given));

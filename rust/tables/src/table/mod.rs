@@ -1,167 +1,115 @@
-//! A table: the engine, a value for each key, and a policy for the rows of removed keys.
+//! The tables. Each is a type of its own over one private [`Core`].
+//!
+//! Every call takes tensors of the table's own dtypes and shapes, and outputs of the right size.
+//! A write is applied whole or, if it fails, not at all.
 
 mod arithmetic;
-mod entries;
-mod ids;
-mod values;
+mod core;
+mod hash_table;
+mod index;
+pub mod stored;
 
-pub use arithmetic::Op;
-pub use entries::Operand;
-pub(crate) use values::Values;
+pub use arithmetic::{Op, Operand};
+pub use hash_table::{Entries, HashTable};
+pub use index::Index;
 
-use ndtable_tensors::{DType, Elements, OwnedElements, Result, Spec, bail};
+use std::mem::MaybeUninit;
+use std::sync::Arc;
 
-use crate::column::Column;
+use ndtable_tensors::Result;
+
+use self::core::{Core, HasCore};
 use crate::engine::Engine;
-use crate::file::Source;
+use crate::schema::{Kind, Schema};
 use crate::{Keys, MISSING};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Keys to values. Removal moves the last row into the gap, so the rows stay dense.
-    HashTable,
-    /// Keys to their row numbers, with values of no width. Removal leaves a hole.
-    Index,
-}
-
-/// Every call takes tensors of the table's own dtypes and shapes, and outputs of the right size.
-/// A write is applied whole or, if it fails, not at all.
-pub struct Table {
-    pub(crate) kind: Kind,
-    pub(crate) engine: Engine,
-    pub(crate) values: Values,
-    /// The mapped file behind a read-only table.
-    pub(crate) source: Option<Source>,
-}
-
-impl Table {
-    pub fn hash_table(keys: Spec, values: Spec, default: Elements) -> Result<Self> {
-        values.check_storable("Default value", default, Some)?;
-        Self::new(Kind::HashTable, keys, Values::new(values, OwnedElements::copy_of(default)?))
+/// The calls of every table.
+pub trait Table: HasCore + Send + Sync {
+    fn schema(&self) -> &Arc<Schema> {
+        self.core().engine().store().schema()
     }
 
-    pub fn index(keys: Spec) -> Result<Self> {
-        let values =
-            Values::new(Spec::new(DType::UInt8, vec![0])?, OwnedElements::empty(DType::UInt8)?);
-        Self::new(Kind::Index, keys, values)
+    fn len(&self) -> usize {
+        self.core().engine().store().len()
     }
 
-    fn new(kind: Kind, keys: Spec, values: Values) -> Result<Self> {
-        let dtype = keys.dtype();
-        if !dtype.is_string() && dtype.integer_range().is_none() {
-            bail!(DType, "Keys must be integers or strings, not {dtype}");
-        }
-        if keys.count() == 0 {
-            bail!(InvalidArgument, "A key must have at least one element, but key_shape holds a 0");
-        }
-        Ok(Self {
-            kind,
-            engine: Engine::new(keys, values.width_beside_key()),
-            values,
-            source: None,
-        })
-    }
-
-    pub fn kind(&self) -> Kind {
-        self.kind
-    }
-
-    pub fn key_spec(&self) -> &Spec {
-        &self.engine.spec
-    }
-
-    pub fn value_spec(&self) -> &Spec {
-        &self.values.spec
-    }
-
-    pub fn default(&self) -> Elements<'_> {
-        self.values.default.view()
-    }
-
-    pub fn len(&self) -> usize {
-        self.engine.len
-    }
-
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The entries that fit before a write has to rebuild the index.
-    pub fn capacity(&self) -> usize {
-        self.engine.capacity()
+    /// The entries that fit before a write has to fill the buckets anew.
+    fn capacity(&self) -> usize {
+        self.core().engine().capacity()
     }
 
-    pub fn nbytes(&self) -> usize {
-        self.engine.nbytes() + self.values.nbytes()
+    fn nbytes(&self) -> usize {
+        self.core().engine().nbytes()
     }
 
-    pub fn is_read_only(&self) -> bool {
-        self.source.is_some()
+    fn is_read_only(&self) -> bool {
+        self.core().file().is_some()
     }
 
-    pub fn contains(&self, keys: Keys, found: &mut [u8]) -> Result<()> {
-        self.engine.finder(keys)?.map_into(found, |row| u8::from(row != MISSING));
+    fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
+        self.core().engine().finder(keys)?.map_into(found, |row| u8::from(row != MISSING));
         Ok(())
     }
 
     /// Removes the keys that are present, and returns how many entries went.
-    pub fn remove(&mut self, keys: Keys) -> Result<usize> {
-        self.check_writable()?;
-        let old_len = self.len();
-        match self.kind {
-            Kind::Index => self.engine.remove_leaving_holes(keys)?,
-            Kind::HashTable => {
-                self.engine.remove_keeping_dense(keys, |row, payload| {
-                    self.values.swap_remove(row, payload)
-                })?;
-                self.values.tidy(&mut self.engine);
-            }
-        }
-        Ok(old_len - self.len())
+    fn remove(&mut self, keys: Keys) -> Result<usize> {
+        self.core_mut().engine_mut()?.remove(keys)
     }
 
-    pub fn reserve(&mut self, entries: usize) -> Result<()> {
-        self.check_writable()?;
-        self.engine.reserve(entries, || self.values.reserve(entries))
+    fn reserve(&mut self, entries: usize) -> Result<()> {
+        self.core_mut().engine_mut()?.reserve(entries)
     }
 
-    pub fn clear(&mut self) -> Result<()> {
-        self.check_writable()?;
-        *self = self.emptied()?;
+    fn clear(&mut self) -> Result<()> {
+        let engine = self.core_mut().engine_mut()?;
+        *engine = Engine::new(engine.store().schema().clone());
         Ok(())
     }
 
     /// A writable copy.
-    pub fn try_clone(&self) -> Result<Self> {
-        match &self.source {
-            Some(source) => source.rebuild(),
-            None => Ok(Self {
-                kind: self.kind,
-                engine: self.engine.try_clone()?,
-                values: self.values.try_clone()?,
-                source: None,
-            }),
+    fn try_clone(&self) -> Result<AnyTable> {
+        self.core().try_clone().map(AnyTable::over)
+    }
+
+    #[cfg(any(test, feature = "testing"))]
+    fn check_invariants(&self) {
+        self.core().engine().check_invariants();
+    }
+}
+
+/// A table of whichever kind its schema says.
+pub enum AnyTable {
+    HashTable(HashTable),
+    Index(Index),
+}
+
+impl AnyTable {
+    pub fn empty(schema: Arc<Schema>) -> Self {
+        Self::over(Core::writable(Engine::new(schema)))
+    }
+
+    fn over(core: Core) -> Self {
+        match core.engine().store().schema().kind() {
+            Kind::HashTable => Self::HashTable(HashTable(core)),
+            Kind::Index => Self::Index(Index(core)),
         }
     }
+}
 
-    pub(crate) fn value_column(&self) -> Column<'_> {
-        self.values.column(&self.engine)
+impl Table for AnyTable {}
+
+impl HasCore for AnyTable {
+    fn core(&self) -> &Core {
+        let (Self::HashTable(HashTable(core)) | Self::Index(Index(core))) = self;
+        core
     }
 
-    /// An empty table with the same dtypes, shapes and default.
-    fn emptied(&self) -> Result<Self> {
-        let values =
-            Values::new(self.value_spec().clone(), OwnedElements::copy_of(self.default())?);
-        Self::new(self.kind, self.key_spec().clone(), values)
-    }
-
-    fn check_writable(&self) -> Result<()> {
-        if self.is_read_only() {
-            bail!(
-                FailedPrecondition,
-                "The table is read-only, as it is mapped from a file; copy() gives a writable one"
-            );
-        }
-        Ok(())
+    fn core_mut(&mut self) -> &mut Core {
+        let (Self::HashTable(HashTable(core)) | Self::Index(Index(core))) = self;
+        core
     }
 }

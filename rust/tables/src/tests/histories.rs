@@ -1,11 +1,11 @@
-use ndtable_tensors::threads;
+use ndtable_tensors::{Thresholds, threads};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::model::{Call, Pair, key_specs, value_specs};
-use crate::file;
+use super::model::{Call, Pair};
+use super::samples::{key_specs, value_specs};
 
 const UNIVERSE: u16 = 600;
 /// All of the hash; one class and four homes; one home with many tags; and nothing at all.
@@ -23,22 +23,22 @@ fn call() -> impl Strategy<Value = Call> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn any_history_agrees_with_the_model(
         keys in select(key_specs()),
         values in proptest::option::weighted(0.7, select(value_specs())),
         mask in select(&HASH_MASKS[..]),
+        thresholds in select(&Thresholds::VARIANTS[..]),
         calls in vec(call(), 1..12),
     ) {
-        let mut pair = Pair::new(&keys, values.as_ref(), mask);
-        for call in &calls {
-            pair.apply(&pair.prepare(call)).unwrap();
-            pair.check(&pair.table, UNIVERSE);
-        }
-        pair.check(&pair.table.try_clone().unwrap(), UNIVERSE);
-        pair.check(&file::load(&file::to_bytes(&pair.table).unwrap(), true).unwrap().table, UNIVERSE);
+        threads::set_count(3);
+        thresholds.apply(|| {
+            let mut pair = Pair::new(&keys, values.as_ref(), mask);
+            pair.play(&calls, UNIVERSE);
+            pair.check_stored_forms(UNIVERSE);
+        });
     }
 }
 
@@ -56,27 +56,23 @@ fn batches_that_are_split_among_threads_agree_with_the_model() {
     let values = value_specs();
     for keys in key_specs() {
         for values in [None, Some(&values[0]), Some(&values[1])] {
-            let mut pair = Pair::new(&keys, values, u64::MAX);
-            for call in &calls {
-                pair.apply(&pair.prepare(call)).unwrap();
-                pair.check(&pair.table, u16::MAX);
-            }
+            Pair::new(&keys, values, u64::MAX).play(&calls, u16::MAX);
         }
     }
 }
 
 #[test]
 fn an_old_value_does_not_come_back_from_behind_a_removed_key() {
-    let mut pair = Pair::new(&key_specs()[0], Some(&value_specs()[0]), 0);
     let fill_the_home_bucket = Call::Write((0..13).map(|key| (key, 1)).collect());
-    for call in [
+    let calls = [
         fill_the_home_bucket,
         Call::Remove(vec![0]),
         Call::Write(vec![(12, 2)]),
         Call::Remove(vec![12]),
-    ] {
-        pair.apply(&pair.prepare(&call)).unwrap();
-        pair.check(&pair.table, 20);
+    ];
+    for thresholds in Thresholds::VARIANTS {
+        let mut pair = Pair::new(&key_specs()[0], Some(&value_specs()[0]), 0);
+        thresholds.apply(|| pair.play(&calls, 20));
     }
 }
 
@@ -89,10 +85,7 @@ fn one_duplicate_is_found_wherever_it_lands_in_a_threaded_build() {
         for repeated in (0..40_000).step_by(1_999).chain([u16::MAX]) {
             let mut pair = Pair::new(&key_specs()[0], Some(&values[0]), mask);
             let entries = (0..40_000).chain([repeated]).zip(1..).collect();
-            for call in [Call::Reserve(40_001), Call::Write(entries)] {
-                pair.apply(&pair.prepare(&call)).unwrap();
-            }
-            pair.check(&pair.table, u16::MAX);
+            pair.play(&[Call::Reserve(40_001), Call::Write(entries)], u16::MAX);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Tables against a plain model: random histories, colliding hashes and refused memory.
 
+mod columns;
 mod faults;
 mod histories;
 mod model;
+mod samples;

@@ -2,56 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ndtable_tensors::{DType, OwnedElements, PackedStrings, Result, Spec};
+use ndtable_tensors::{Items, MappedFile, OwnedElements, Result, Spec};
 
-use crate::{Keys, Kind, Op, Operand, Table};
+use super::samples::{contents, items};
+use crate::engine::HASH_MASK;
+use crate::stored::{self, Verify};
+use crate::{AnyTable, HashTable, Index, Keys, Op, Operand, Row, Schema, Table};
 
-/// One key form for each path through the engine, and one value form for each place a value lies.
-pub fn key_specs() -> Vec<Spec> {
-    use DType::*;
-    specs(&[
-        (Int64, &[]),
-        (Int16, &[]),
-        (Int32, &[3]),
-        (Int64, &[3]),
-        (Int32, &[9]),
-        (Bytes, &[]),
-        (Text, &[2]),
-    ])
-}
-
-pub fn value_specs() -> Vec<Spec> {
-    specs(&[(DType::Int64, &[]), (DType::Int64, &[9]), (DType::Bytes, &[]), (DType::Text, &[3])])
-}
-
-fn specs(forms: &[(DType, &[usize])]) -> Vec<Spec> {
-    forms.iter().map(|&(dtype, shape)| Spec::new(dtype, shape.to_vec()).unwrap()).collect()
-}
-
-/// A tensor of `spec` that differs for each of `numbers`. Its strings are short and long.
-pub fn items(spec: &Spec, numbers: &[u16]) -> OwnedElements {
-    let elements = numbers.iter().flat_map(|&number| std::iter::repeat_n(number, spec.count()));
-    if spec.dtype().is_string() {
-        let strings: Vec<_> =
-            elements.map(|n| format!("{n:0width$}", width = usize::from(n % 5) * 9)).collect();
-        let packed = PackedStrings::collect(strings.len(), || strings.iter().map(String::as_bytes));
-        return OwnedElements::Strings(packed.unwrap());
-    }
-    let bytes =
-        elements.flat_map(|n| u64::from(n).to_le_bytes().into_iter().take(spec.dtype().size()));
-    OwnedElements::Numbers(ndtable_tensors::Buffer::copy_of(&bytes.collect::<Vec<_>>()).unwrap())
-}
-
-fn contents(elements: &OwnedElements) -> (Vec<u8>, Vec<Vec<u8>>) {
-    let view = elements.view();
-    (view.numbers().to_vec(), view.strings().iter().map(|string| string.bytes().to_vec()).collect())
-}
+/// A column that no code outside these tests knows of.
+const NOTE: &str = "note";
+/// As a string, it is a long one.
+const DEFAULT_NOTE: u16 = 3;
 
 #[derive(Clone, Debug)]
 pub enum Call {
     Write(Vec<(u16, u16)>),
     Max(Vec<(u16, u16)>),
     Import(Vec<(u16, u16)>),
+    /// Writes the column of notes alone, and adds the keys that are missing.
+    Note(Vec<(u16, u16)>),
     Remove(Vec<u16>),
     Reserve(usize),
 }
@@ -61,87 +30,115 @@ pub struct Prepared<'a> {
     call: &'a Call,
     len: usize,
     keys: OwnedElements,
-    values: OwnedElements,
+    values: Option<OwnedElements>,
 }
 
 pub struct Pair {
-    pub table: Table,
+    pub table: AnyTable,
     /// The value or the id of each key.
     model: BTreeMap<u16, u16>,
+    /// The notes that have been written.
+    notes: BTreeMap<u16, u16>,
     id_bound: u16,
 }
 
 impl Pair {
     /// An `Index` if there are no `values`. Only the bits of `hash_mask` tell keys apart.
     pub fn new(keys: &Spec, values: Option<&Spec>, hash_mask: u64) -> Self {
-        let mut table = match values {
-            Some(values) => {
-                Table::hash_table(keys.clone(), values.clone(), items(values, &[0]).view())
-            }
-            None => Table::index(keys.clone()),
-        }
-        .unwrap();
-        table.engine.hasher = crate::engine::Hasher::new(1);
-        table.engine.hasher.mask = hash_mask;
-        Self { table, model: BTreeMap::new(), id_bound: 0 }
+        Self::of(schema_of(keys, values), hash_mask)
+    }
+
+    pub fn with_notes(keys: &Spec, values: Option<&Spec>, notes: &Spec) -> Self {
+        let default = items(notes, &[DEFAULT_NOTE]);
+        Self::of(
+            schema_of(keys, values).with_column(NOTE, notes.clone(), default).unwrap(),
+            u64::MAX,
+        )
+    }
+
+    fn of(schema: Schema, hash_mask: u64) -> Self {
+        HASH_MASK.set(hash_mask);
+        let table = AnyTable::empty(schema.into());
+        Self { table, model: BTreeMap::new(), notes: BTreeMap::new(), id_bound: 0 }
     }
 
     pub fn prepare<'a>(&self, call: &'a Call) -> Prepared<'a> {
         let (keys, values): (Vec<_>, Vec<_>) = match call {
-            Call::Write(entries) | Call::Max(entries) | Call::Import(entries) => {
-                entries.iter().copied().unzip()
-            }
+            Call::Write(entries)
+            | Call::Max(entries)
+            | Call::Import(entries)
+            | Call::Note(entries) => entries.iter().copied().unzip(),
             Call::Remove(keys) => (keys.clone(), Vec::new()),
             Call::Reserve(_) => Default::default(),
         };
-        let (key_spec, value_spec) = (self.table.key_spec(), self.table.value_spec());
-        Prepared {
-            call,
-            len: keys.len(),
-            keys: items(key_spec, &keys),
-            values: items(value_spec, &values),
-        }
+        let schema = self.table.schema();
+        let column = match call {
+            Call::Note(_) => schema.column_named(NOTE).map(|notes| &schema[notes]),
+            _ => schema.value(),
+        };
+        let values = column.map(|column| items(&column.spec, &values));
+        Prepared { call, len: keys.len(), keys: items(schema.key(), &keys), values }
     }
 
     /// Makes the call on the table and, if it succeeds, on the model.
     pub fn apply(&mut self, Prepared { call, len, keys, values }: &Prepared) -> Result<()> {
-        let (keys, values) = (Keys::new(*len, keys.view()), values.view());
-        match call {
-            Call::Reserve(entries) => self.table.reserve(*entries)?,
-            Call::Remove(numbers) => {
-                let removed = self.table.remove(keys)?;
+        let (keys, values) = (plain(*len, keys), || values.as_ref().unwrap().view());
+        match (call, &mut self.table) {
+            (Call::Reserve(entries), table) => table.reserve(*entries)?,
+            (Call::Remove(numbers), table) => {
+                let removed = table.remove(keys)?;
                 assert_eq!(
                     removed,
                     numbers.iter().filter_map(|key| self.model.remove(key)).count()
                 );
+                self.notes.retain(|key, _| self.model.contains_key(key));
             }
-            Call::Write(entries) | Call::Max(entries) | Call::Import(entries)
-                if self.table.kind == Kind::Index =>
-            {
-                let (mut ids, mut new) = (vec![0; *len], vec![7; *len]);
-                self.table.add(keys, -1, &mut ids, Some(&mut new))?;
+            (Call::Note(entries), table) => {
+                let (column, table) = (table.schema().column_named(NOTE), table as &mut dyn Table);
+                table.core_mut().engine_mut()?.write(keys, &[(column.unwrap(), values())])?;
+                self.notes.extend(entries.iter().copied());
+                match self.table {
+                    AnyTable::Index(_) => drop(self.add_to_model(entries)),
+                    _ => {
+                        entries.iter().for_each(|&(key, _)| _ = self.model.entry(key).or_default())
+                    }
+                }
+            }
+            (
+                Call::Write(entries) | Call::Max(entries) | Call::Import(entries),
+                AnyTable::Index(index),
+            ) => {
+                let (mut ids, mut new) = (vec![0i64; *len], vec![7u8; *len]);
+                index.add(keys, -1, &mut ids, Some(&mut new))?;
                 assert_eq!((ids, new), self.add_to_model(entries));
             }
-            Call::Max(entries) if !self.table.value_spec().dtype().is_string() => {
-                self.table.accumulate(
-                    keys,
-                    Operand { elements: values, per_key: true },
-                    Op::Max,
-                )?;
+            (Call::Max(entries), AnyTable::HashTable(table))
+                if !value_spec(table).dtype().is_string() =>
+            {
+                table.accumulate(keys, Operand::PerKey(values()), Op::Max)?;
                 for &(key, value) in entries {
                     self.model.entry(key).and_modify(|old| *old = value.max(*old)).or_insert(value);
                 }
             }
-            Call::Write(entries) | Call::Max(entries) => {
-                self.table.insert(keys, values)?;
+            (Call::Write(entries) | Call::Max(entries), AnyTable::HashTable(table)) => {
+                table.insert(keys, values())?;
                 self.model.extend(entries.iter().copied());
             }
-            Call::Import(entries) => {
-                self.table.import(keys, values)?;
+            (Call::Import(entries), AnyTable::HashTable(table)) => {
+                table.import(keys, values())?;
                 self.model = entries.iter().copied().collect();
+                self.notes.clear();
             }
         }
         Ok(())
+    }
+
+    /// Makes each call, and checks the table after it.
+    pub fn play(&mut self, calls: &[Call], universe: u16) {
+        for call in calls {
+            self.apply(&self.prepare(call)).unwrap();
+            self.check(&self.table, universe);
+        }
     }
 
     fn add_to_model(&mut self, entries: &[(u16, u16)]) -> (Vec<i64>, Vec<u8>) {
@@ -156,37 +153,93 @@ impl Pair {
         entries.iter().map(add).unzip()
     }
 
-    /// Asserts that `table` answers as the model does for every key below `universe`.
-    pub fn check(&self, table: &Table, universe: u16) {
+    /// Asserts that `table` is sound, and answers as the model does for every key below `universe`.
+    pub fn check(&self, table: &AnyTable, universe: u16) {
+        table.check_invariants();
         let numbers: Vec<u16> = (0..universe).collect();
-        let tensor = items(table.key_spec(), &numbers);
-        let keys = Keys::new(numbers.len(), tensor.view());
+        let keys = items(table.schema().key(), &numbers);
+        let keys = plain(numbers.len(), &keys);
         let wanted: Vec<_> = numbers.iter().map(|key| self.model.get(key).copied()).collect();
         assert_eq!(table.len(), self.model.len());
-        if table.kind == Kind::Index {
-            let mut ids = vec![0; keys.len];
-            table.lookup_ids(keys, -1, &mut ids).unwrap();
-            assert!(ids.into_iter().eq(wanted.iter().map(|id| id.map_or(-1, i64::from))));
-            assert_eq!(table.id_bound(), usize::from(self.id_bound));
-            let (keys, ids): (Vec<_>, Vec<_>) =
-                self.model.iter().map(|(&key, &id)| (key, i64::from(id))).unzip();
-            return assert_eq!(
-                contents(&table.keys_at(&ids).unwrap()),
-                contents(&items(table.key_spec(), &keys))
-            );
+        match table {
+            AnyTable::Index(index) => self.check_ids(index, keys, &wanted),
+            AnyTable::HashTable(table) => check_values(table, keys, &wanted),
         }
-        let (spec, mut found) = (table.value_spec(), vec![7; keys.len]);
-        let mut values = items(spec, &numbers);
-        match &mut values {
-            OwnedElements::Numbers(out) => {
-                table.lookup_numbers(keys, None, out, &mut found).unwrap()
-            }
-            OwnedElements::Strings(out) => {
-                *out = table.lookup_strings(keys, None, &mut found).unwrap()
-            }
-        }
-        let numbers: Vec<_> = wanted.iter().map(|value| value.unwrap_or(0)).collect();
-        assert!(contents(&values) == contents(&items(spec, &numbers)));
-        assert!(found.into_iter().eq(wanted.iter().map(|value| u8::from(value.is_some()))));
+        self.check_notes(table);
     }
+
+    /// Checks a copy of the table, a pickle, a file read and mapped, and a copy of the mapped one.
+    pub fn check_stored_forms(&self, universe: u16) {
+        self.check(&self.table.try_clone().unwrap(), universe);
+        let pickle = stored::to_bytes(&self.table).unwrap();
+        self.check(&stored::load(&pickle, Verify::Everything).unwrap().table, universe);
+
+        let mut file = tempfile::tempfile().unwrap();
+        stored::save(&self.table, None, &mut file).unwrap();
+        let file = MappedFile::new(&file).unwrap();
+        self.check(&stored::load(&file, Verify::Everything).unwrap().table, universe);
+        let mapped = stored::map(file, Verify::Everything).unwrap();
+        assert!(mapped.is_in_place);
+        self.check(&mapped.table, universe);
+        self.check(&mapped.table.try_clone().unwrap(), universe);
+    }
+
+    fn check_ids(&self, index: &Index, keys: Keys, wanted: &[Option<u16>]) {
+        let mut ids = vec![0i64; keys.len];
+        index.lookup(keys, -1, &mut ids).unwrap();
+        assert!(ids.into_iter().eq(wanted.iter().map(|id| id.map_or(-1, i64::from))));
+        assert_eq!(index.id_bound(), usize::from(self.id_bound));
+        let (keys, ids): (Vec<_>, Vec<_>) =
+            self.model.iter().map(|(&key, &id)| (key, i64::from(id))).unzip();
+        assert_eq!(
+            contents(&index.keys_at(&ids).unwrap().elements),
+            contents(&items(index.schema().key(), &keys))
+        );
+    }
+
+    fn check_notes(&self, table: &dyn Table) {
+        let (schema, engine) = (self.table.schema(), table.core().engine());
+        let Some(column) = schema.column_named(NOTE) else { return };
+        let note_of = |key| self.notes.get(key).copied().unwrap_or(DEFAULT_NOTE);
+        let (keys, notes): (Vec<u16>, Vec<_>) =
+            self.model.keys().map(|key| (key, note_of(key))).unzip();
+        let mut rows = vec![0 as Row; keys.len()];
+        let keys = items(schema.key(), &keys);
+        engine.finder(plain(rows.len(), &keys)).unwrap().map_into(&mut rows, |row| row);
+        let stored =
+            engine.store().column(column).take(rows.len(), |at| rows[at] as usize).unwrap();
+        assert!(contents(&stored.elements) == contents(&items(&schema[column].spec, &notes)));
+    }
+}
+
+fn schema_of(keys: &Spec, values: Option<&Spec>) -> Schema {
+    match values {
+        Some(values) => Schema::hash_table(keys.clone(), values.clone(), items(values, &[0])),
+        None => Schema::index(keys.clone()),
+    }
+    .unwrap()
+}
+
+fn plain(len: usize, keys: &OwnedElements) -> Keys<'_> {
+    Keys::plain(Items { len, elements: keys.view() })
+}
+
+fn value_spec(table: &HashTable) -> &Spec {
+    &table.schema().value().unwrap().spec
+}
+
+fn check_values(table: &HashTable, keys: Keys, wanted: &[Option<u16>]) {
+    let (spec, mut found) = (value_spec(table), vec![7u8; keys.len]);
+    let mut values = items(spec, &vec![7; keys.len]);
+    match &mut values {
+        OwnedElements::Numbers(out) => {
+            table.lookup_numbers(keys, None, out, Some(&mut found)).unwrap()
+        }
+        OwnedElements::Strings(out) => {
+            *out = table.lookup_strings(keys, None, Some(&mut found)).unwrap()
+        }
+    }
+    let numbers: Vec<_> = wanted.iter().map(|value| value.unwrap_or(0)).collect();
+    assert!(contents(&values) == contents(&items(spec, &numbers)));
+    assert!(found.into_iter().eq(wanted.iter().map(|value| u8::from(value.is_some()))));
 }

@@ -4,6 +4,7 @@ use prost::encoding::WireType;
 
 use super::wire::{Field, for_each_field, malformed, varint};
 use super::{ENCODINGS, Encoding, field, stored_dtype};
+use crate::raw::repeat_prefix;
 use crate::{Buffer, DType, MAX_RANK, OwnedElements, PackedStrings, Result, bail, element_count};
 
 pub struct Parsed {
@@ -204,13 +205,4 @@ fn narrow(value: u64, dtype: DType) -> Result<[u8; 8]> {
         return Err(malformed(format_args!("the listed value {value} does not fit {dtype}")));
     }
     Ok((value as u64).to_le_bytes())
-}
-
-/// Fills `bytes` with copies of its first `len`.
-fn repeat_prefix(bytes: &mut [u8], mut len: usize) {
-    while len < bytes.len() {
-        let step = len.min(bytes.len() - len);
-        bytes.copy_within(..step, len);
-        len += step;
-    }
 }

@@ -1,20 +1,15 @@
 //! Strings in rows of fixed width. A short one lies in its cell, and a long one in a spill area.
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::{Buffer, Elements, PackedStrings, Result, Spec, Str, prefetch};
-
-/// The bytes that one key or value of `spec` takes in a row.
-pub fn width_of(spec: &Spec) -> usize {
-    if spec.dtype().is_string() { Cell::WIDTH } else { spec.width() }
-}
+use ndtable_tensors::{Buffer, Result, Str, prefetch};
 
 /// Either a zero-padded string with its length in the last byte, or `[start, length, SPILLED]`.
 /// All zeros is the empty string.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Cell(pub [u64; 3]);
+pub struct StringCell(pub [u64; 3]);
 
-impl Cell {
+impl StringCell {
     pub const WIDTH: usize = size_of::<Self>();
     const INLINE: usize = Self::WIDTH - 1;
     const SPILLED: u64 = 0xff << 56;
@@ -27,7 +22,8 @@ impl Cell {
     #[inline]
     pub fn new(string: Str, start: usize) -> Self {
         // `MASK[WIDTH - n..]` begins with n set bytes.
-        const MASK: [[u8; Cell::WIDTH]; 2] = [[0xff; Cell::WIDTH], [0; Cell::WIDTH]];
+        const MASK: [[u8; StringCell::WIDTH]; 2] =
+            [[0xff; StringCell::WIDTH], [0; StringCell::WIDTH]];
         let len = string.len();
         if Self::spills(len) {
             return Self([start as u64, len as u64, Self::SPILLED]);
@@ -93,11 +89,13 @@ impl Spill {
     /// The string of `cell`. A damaged cell gives a wrong one, but never reads out of bounds.
     #[inline]
     pub fn string<'a>(&'a self, cell: &'a [u8]) -> Str<'a> {
-        match Cell::read(cell) {
-            cell @ Cell([start, len, _]) if cell.is_spilled() => {
+        match StringCell::read(cell) {
+            cell @ StringCell([start, len, _]) if cell.is_spilled() => {
                 Str::within(&self.bytes, start as usize, len as usize)
             }
-            _ => Str::within(cell, 0, usize::from(cell[Cell::INLINE]).min(Cell::INLINE)),
+            _ => {
+                Str::within(cell, 0, usize::from(cell[StringCell::INLINE]).min(StringCell::INLINE))
+            }
         }
     }
 
@@ -107,7 +105,7 @@ impl Spill {
     }
 
     #[inline]
-    pub fn prefetch(&self, cell: Cell) {
+    pub fn prefetch(&self, cell: StringCell) {
         if cell.is_spilled() {
             let start = self.bytes.as_ptr().wrapping_add(cell.0[0] as usize);
             prefetch(start);
@@ -120,8 +118,8 @@ impl Spill {
     }
 
     #[inline]
-    pub fn store(&mut self, string: Str) -> Result<Cell> {
-        let cell = Cell::new(string, self.bytes.len());
+    pub fn store(&mut self, string: Str) -> Result<StringCell> {
+        let cell = StringCell::new(string, self.bytes.len());
         if cell.is_spilled() {
             self.bytes.extend(string.bytes())?;
         }
@@ -130,7 +128,7 @@ impl Spill {
 
     /// Notes that the string of `cell` is no longer needed.
     #[inline]
-    pub fn release(&mut self, cell: Cell) {
+    pub fn release(&mut self, cell: StringCell) {
         if cell.is_spilled() {
             self.garbage += cell.0[1] as usize;
         }
@@ -144,10 +142,10 @@ impl Spill {
         }
         let Ok(mut bytes) = Buffer::zeroed(live) else { return };
         let mut end = 0;
-        for cell in cells.filter(|cell| Cell::read(cell).is_spilled()) {
+        for cell in cells.filter(|cell| StringCell::read(cell).is_spilled()) {
             let string = self.string(cell);
             bytes[end..][..string.len()].copy_from_slice(string.bytes());
-            let moved = Cell::new(string, end);
+            let moved = StringCell::new(string, end);
             end += string.len();
             moved.write(cell);
         }
@@ -163,62 +161,16 @@ impl Spill {
         self.bytes.truncate(mark.len);
         self.bytes.shrink_to(mark.capacity);
     }
-}
 
-/// Keys or values with one cell's worth for each: a tensor of strings is framed as one string,
-/// each part after its length, so that `["ab", "c"]` differs from `["a", "bc"]`.
-pub struct Items<'a> {
-    pub len: usize,
-    plain: Elements<'a>,
-    framed: Option<Box<PackedStrings>>,
-}
-
-/// A length byte that says that the real length follows, in four bytes.
-const LONG_PART: u8 = u8::MAX;
-
-impl<'a> Items<'a> {
-    #[inline]
-    pub fn new(spec: &Spec, len: usize, plain: Elements<'a>) -> Result<Self> {
-        let needs_frames = spec.dtype().is_string() && spec.count() != 1;
-        let framed =
-            needs_frames.then(|| frame(plain, len, spec.count()).map(Box::new)).transpose()?;
-        Ok(Self { len, plain, framed })
-    }
-
-    #[inline]
-    pub fn elements(&self) -> Elements<'_> {
-        self.framed.as_deref().map_or(self.plain, |framed| Elements::Strings(framed))
-    }
-}
-
-fn frame(elements: Elements, len: usize, count: usize) -> Result<PackedStrings> {
-    let mut parts = elements.strings().iter();
-    let mut framed = PackedStrings::with_capacity(len, elements.byte_len() + parts.len())?;
-    for _ in 0..len {
-        for part in parts.by_ref().take(count) {
-            let first = part.len().min(LONG_PART.into()) as u8;
-            framed.write(&[first])?;
-            if first == LONG_PART {
-                framed.write(&(part.len() as u32).to_le_bytes())?;
-            }
-            framed.write(part.bytes())?;
+    /// The strings of `cells` lie within the area, and every other byte of it counts as garbage.
+    #[cfg(any(test, feature = "testing"))]
+    pub fn check_invariants(&self, cells: impl Iterator<Item = StringCell>) {
+        let mut live = 0;
+        for StringCell([start, len, _]) in cells.filter(|cell| cell.is_spilled()) {
+            assert!(StringCell::spills(len as usize) && (start + len) as usize <= self.bytes.len());
+            live += len as usize;
         }
-        framed.finish_string()?;
+        // A file's area holds the short strings too.
+        assert!(live + self.garbage == self.bytes.len() || self.bytes.capacity() == 0);
     }
-    Ok(framed)
-}
-
-/// The `count` strings of one item. A damaged frame gives wrong ones, but just as many.
-pub fn unframe(mut framed: &[u8], count: usize) -> impl Iterator<Item = &[u8]> {
-    let mut next_part = move || {
-        if count == 1 {
-            return Some(framed);
-        }
-        let len = match *framed.split_off_first()? {
-            LONG_PART => bytemuck::pod_read_unaligned(framed.split_off(..4)?),
-            len => u32::from(len),
-        };
-        framed.split_off(..len as usize)
-    };
-    (0..count).map(move |_| next_part().unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! The keys or the values of a table, seen as a base and a stride.
+//! One column of a table, seen as a base and a stride.
 //!
 //! That makes one code path of keys beside values in memory and separate tensors in a file.
 
@@ -7,11 +7,12 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use ndtable_tensors::{
-    Buffer, DType, OwnedElements, PackedStrings, Result, Spec, Str, Strings, bail, prefetch,
-    threads,
+    Buffer, DType, Out, OwnedElements, OwnedItems, PackedStrings, Result, Spec, Str, Strings, bail,
+    cut, prefetch, threads,
 };
 
-use crate::cells::{Spill, unframe};
+use super::Spill;
+use crate::encoded::unframe;
 use crate::sieve::positions_where;
 use crate::{CHUNK, Row};
 
@@ -23,7 +24,7 @@ const BYTES_AHEAD: usize = 8 * LINE;
 /// Runs `$body` with `$width` as a constant if it is a common one, so that copies are inlined.
 macro_rules! with_width {
     ($width:ident => $body:expr) => {
-        $crate::column::with_width!($width => $body; 1, 2, 4, 8, 12, 16)
+        $crate::store::with_width!($width => $body; 1, 2, 4, 8, 12, 16)
     };
     ($width:ident => $body:expr; $($common:literal),+) => {
         match $width {
@@ -48,6 +49,11 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Cells that lie end to end.
+    pub fn packed(width: usize) -> Self {
+        Self { offset: 0, stride: width, width }
+    }
+
     #[inline]
     fn start(self, row: usize) -> usize {
         self.offset + row * self.stride
@@ -65,24 +71,56 @@ impl Layout {
 
 #[derive(Clone, Copy)]
 pub struct Column<'a> {
-    pub spec: &'a Spec,
-    pub len: usize,
-    pub layout: Layout,
-    pub bytes: &'a [u8],
-    pub spill: &'a Spill,
+    spec: &'a Spec,
+    row_count: usize,
+    layout: Layout,
+    bytes: &'a [u8],
+    spill: &'a Spill,
 }
 
 impl<'a> Column<'a> {
-    pub fn string(&self, row: usize) -> Str<'a> {
-        self.spill.string(&self.bytes[self.layout.start(row)..])
+    #[inline]
+    pub(super) fn new(
+        spec: &'a Spec,
+        row_count: usize,
+        layout: Layout,
+        bytes: &'a [u8],
+        spill: &'a Spill,
+    ) -> Self {
+        Self { spec, row_count, layout, bytes, spill }
     }
 
-    /// The strings of the key or value in `row`.
+    #[inline]
+    pub fn spec(&self) -> &'a Spec {
+        self.spec
+    }
+
+    #[inline]
+    pub fn row_count(&self) -> usize {
+        self.row_count
+    }
+
+    pub fn cell(&self, row: usize) -> &'a [u8] {
+        &self.bytes[self.layout.start(row)..][..self.layout.width]
+    }
+
+    /// All the cells, if they lie end to end.
+    pub fn packed(&self) -> Option<&'a [u8]> {
+        let Layout { stride, width, .. } = self.layout;
+        (stride == width || width == 0).then(|| &self.bytes[..self.row_count * width])
+    }
+
+    /// The item in `row` of a string column, as one string.
+    pub fn string(&self, row: usize) -> Str<'a> {
+        self.spill.string(self.cell(row))
+    }
+
+    /// The strings of the item in `row`.
     pub fn parts(&self, row: usize) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         unframe(self.string(row).bytes(), self.spec.count())
     }
 
-    /// Packs the `parts` of `len` keys or values. Only a mapped file can have spoiled their text.
+    /// Packs the `parts` of `len` items. Only a mapped file can have spoiled their text.
     pub fn pack<'p, I>(&self, len: usize, parts: impl Fn() -> I) -> Result<PackedStrings>
     where
         I: Iterator<Item = &'p [u8]>,
@@ -104,27 +142,32 @@ impl<'a> Column<'a> {
         });
     }
 
-    /// The keys or values in `len` rows, which `row_at` numbers.
-    pub fn take(
-        &self,
-        len: usize,
-        row_at: impl Fn(usize) -> usize + Sync,
-    ) -> Result<OwnedElements> {
+    /// The items in `len` rows, which `row_at` numbers.
+    pub fn take(&self, len: usize, row_at: impl Fn(usize) -> usize + Sync) -> Result<OwnedItems> {
         if self.spec.dtype().is_string() {
-            let parts = || (0..len).flat_map(|index| self.parts(row_at(index)));
-            return self.pack(len, parts).map(OwnedElements::Strings);
+            let parts = || (0..len).flat_map(|at| self.parts(row_at(at)));
+            return Ok(OwnedItems {
+                len,
+                elements: OwnedElements::Strings(self.pack(len, parts)?),
+            });
         }
         let width = self.layout.width;
         let mut taken = Buffer::zeroed(len.saturating_mul(width))?;
         let tasks = threads::tasks(len, &mut taken, width);
         threads::for_each(tasks, |(span, out)| self.copy(span.map(&row_at), out));
-        Ok(OwnedElements::Numbers(taken))
+        Ok(OwnedItems { len, elements: OwnedElements::Numbers(taken) })
     }
 
     /// Copies the cells of `rows` into `out`. For a row that does not exist it copies from
     /// `defaults`, whose cells lie `default_stride` apart.
     #[inline]
-    pub fn gather(&self, rows: &[Row], defaults: &[u8], default_stride: usize, out: &mut [u8]) {
+    pub fn gather(
+        &self,
+        rows: &[Row],
+        defaults: &[u8],
+        default_stride: usize,
+        out: &mut [impl Out<u8>],
+    ) {
         let width = self.layout.width;
         // A cell beside its key came into the cache with it. One apart must be fetched.
         match self.layout.offset {
@@ -144,9 +187,9 @@ impl<'a> Column<'a> {
         rows: &[Row],
         defaults: &[u8],
         default_stride: usize,
-        out: &mut [u8],
+        out: &mut [impl Out<u8>],
     ) {
-        let len = self.len as Row;
+        let len = self.row_count as Row;
         if len > 0 {
             // A miss copies the first row for now, so that this loop need not branch.
             let or_first = |row: Row| select_unpredictable(row < len, row, 0) as usize;
@@ -154,39 +197,48 @@ impl<'a> Column<'a> {
             if FETCH {
                 rows.iter().take(ROWS_AHEAD).for_each(fetch);
             }
-            for (index, (&row, out)) in
-                rows.iter().zip(out.chunks_exact_mut(width.max(1))).enumerate()
+            for (at, (&row, out)) in rows.iter().zip(out.chunks_exact_mut(width.max(1))).enumerate()
             {
                 if FETCH {
-                    rows.get(index + ROWS_AHEAD).map(fetch);
+                    rows.get(at + ROWS_AHEAD).map(fetch);
                 }
                 let start = self.layout.start(or_first(row));
-                out.copy_from_slice(&self.bytes[start..start + width]);
+                Out::set_all(out, &self.bytes[start..start + width]);
             }
         }
-        positions_where(rows, |row| row >= len).for_each(|index| {
-            out[index * width..][..width]
-                .copy_from_slice(&defaults[index * default_stride..][..width]);
+        positions_where(rows, |row| row >= len).for_each(|at| {
+            let default = &defaults[at * default_stride..][..width];
+            Out::set_all(&mut out[at * width..][..width], default);
         });
     }
 }
 
 /// The writable cells of some consecutive rows.
 pub struct ColumnMut<'a> {
-    pub rows: Range<usize>,
-    pub layout: Layout,
+    rows: Range<usize>,
+    layout: Layout,
     /// Begins with the first of `rows`.
-    pub bytes: &'a mut [u8],
+    bytes: &'a mut [u8],
 }
 
-impl ColumnMut<'_> {
+impl<'a> ColumnMut<'a> {
+    #[inline]
+    pub(super) fn new(row_count: usize, layout: Layout, bytes: &'a mut [u8]) -> Self {
+        Self { rows: 0..row_count, layout, bytes }
+    }
+
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.layout.width
+    }
+
     #[inline]
     pub fn cell(&mut self, row: usize) -> &mut [u8] {
         &mut self.bytes[self.layout.start(row - self.rows.start)..][..self.layout.width]
     }
 
     /// Every cell in turn. They must not be of zero width.
-    pub fn cells(&mut self) -> impl ExactSizeIterator<Item = &mut [u8]> {
+    pub(super) fn cells(&mut self) -> impl ExactSizeIterator<Item = &mut [u8]> {
         let Layout { offset, stride, width } = self.layout;
         self.bytes.chunks_exact_mut(stride).map(move |row| &mut row[offset..][..width])
     }
@@ -199,21 +251,21 @@ impl ColumnMut<'_> {
     ) -> impl ExactSizeIterator<Item = ColumnMut<'_>> {
         let layout = self.layout;
         let mut rest = &mut self.bytes[(rows.start - self.rows.start) * layout.stride..];
-        threads::spans(rows, step).map(move |rows| {
-            let bytes = threads::split_off(&mut rest, rows.len() * layout.stride);
+        cut::spans(rows, step).map(move |rows| {
+            let bytes = cut::front(&mut rest, rows.len() * layout.stride);
             ColumnMut { rows, layout, bytes }
         })
     }
 
-    /// Fills the cells of `rows` from `source`, whose cells lie `source_stride` apart.
-    pub fn fill(&mut self, rows: Range<usize>, source: &[u8], source_stride: usize) {
+    /// Fills the cells of `rows` from `items`, which lie `item_stride` apart.
+    pub(super) fn fill(&mut self, rows: Range<usize>, items: &[u8], item_stride: usize) {
         let (first, width) = (rows.start, self.layout.width);
         threads::for_each(
             self.split(rows.clone(), threads::task_len(rows.len(), width)),
             |mut part| {
                 with_width!(width => {
                     for row in part.rows.clone() {
-                        let value = &source[(row - first) * source_stride..][..width];
+                        let value = &items[(row - first) * item_stride..][..width];
                         part.cell(row)[..width].copy_from_slice(value);
                     }
                 });
@@ -236,13 +288,9 @@ impl ColumnMut<'_> {
         let (start, len) = (self.rows.start as Row, self.rows.len() as Row);
         let mut own = ArrayVec::<(usize, usize), CHUNK>::new();
         for (first, chunk) in (0..).step_by(CHUNK).zip(rows.chunks(CHUNK)) {
-            positions_where(chunk, |row| row.wrapping_sub(start) < len).for_each(|index| {
-                self.layout.prefetch(
-                    self.bytes,
-                    (chunk[index] - start) as usize,
-                    self.layout.width,
-                );
-                own.push((chunk[index] as usize, first + index));
+            positions_where(chunk, |row| row.wrapping_sub(start) < len).for_each(|at| {
+                self.layout.prefetch(self.bytes, (chunk[at] - start) as usize, self.layout.width);
+                own.push((chunk[at] as usize, first + at));
             });
             own.iter().for_each(|&(row, position)| update(self.cell(row), position));
             own.clear();

@@ -1,4 +1,4 @@
-//! The rows that removal has freed in an `Index`.
+//! The rows that removal has freed.
 
 use ndtable_tensors::{Buffer, Result};
 
@@ -10,8 +10,8 @@ pub struct Holes {
     mapped_live: Option<Buffer<u8>>,
 }
 
-pub fn bit(bitmap: &[u8], index: usize) -> bool {
-    bitmap.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
+pub fn bit(bitmap: &[u8], position: usize) -> bool {
+    bitmap.get(position / 8).is_some_and(|byte| byte >> (position % 8) & 1 == 1)
 }
 
 impl Holes {
@@ -19,15 +19,8 @@ impl Holes {
         Self { mapped_live: Some(live), ..Self::default() }
     }
 
-    /// Holes at those of the first `rows` rows that `is_hole` names.
-    pub fn from_fn(rows: usize, is_hole: impl Fn(usize) -> bool) -> Result<Self> {
-        let mut holes = Self::default();
-        holes.cover(rows)?;
-        (0..rows).filter(|&row| is_hole(row)).for_each(|row| holes.insert(row));
-        Ok(holes)
-    }
-
     pub fn try_clone(&self) -> Result<Self> {
+        assert!(self.mapped_live.is_none(), "a mapped table is copied from its file");
         let [rows, middle, top] = self.levels.each_ref().map(|level| Buffer::copy_of(level));
         Ok(Self { levels: [rows?, middle?, top?], mapped_live: None })
     }
@@ -56,18 +49,18 @@ impl Holes {
         }
     }
 
-    pub fn insert(&mut self, mut index: usize) {
+    pub fn insert(&mut self, mut position: usize) {
         for level in &mut self.levels {
-            level[index / 64] |= 1 << (index % 64);
-            index /= 64;
+            level[position / 64] |= 1 << (position % 64);
+            position /= 64;
         }
     }
 
-    pub fn remove(&mut self, mut index: usize) {
+    pub fn remove(&mut self, mut position: usize) {
         for level in &mut self.levels {
-            level[index / 64] &= !(1 << (index % 64));
-            index /= 64;
-            if level[index] != 0 {
+            level[position / 64] &= !(1 << (position % 64));
+            position /= 64;
+            if level[position] != 0 {
                 break;
             }
         }
@@ -78,5 +71,17 @@ impl Holes {
         let descend =
             |word: usize, level: &Buffer<u64>| word * 64 + level[word].trailing_zeros() as usize;
         Some(self.levels.iter().rev().fold(top, descend))
+    }
+
+    #[cfg(any(test, feature = "testing"))]
+    pub fn check_invariants(&self, rows: usize) {
+        if self.mapped_live.is_none() {
+            assert!(!(rows..self.levels[0].len() * 64).any(|row| self.contains(row)));
+        }
+        for (level, summary) in self.levels.iter().zip(&self.levels[1..]) {
+            for (position, &word) in level.iter().enumerate() {
+                assert_eq!(word != 0, bit(bytemuck::cast_slice(summary), position));
+            }
+        }
     }
 }

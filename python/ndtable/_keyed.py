@@ -1,0 +1,54 @@
+"""What local and sharded tables answer from their schema alone."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ._arguments import Shape, shape_text
+from ._errors import InvalidArgumentError
+from ._schema import Schema, ValueSchema
+from ._tensor import Flags, TensorLike
+
+
+class Keyed:
+    _schema: Schema
+
+    @property
+    def key_dtype(self) -> np.dtype[Any]:
+        """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
+        return self._schema.key.numpy_dtype
+
+    @property
+    def key_shape(self) -> Shape:
+        """The shape of one key, such as `(3,)` for a voxel."""
+        return self._schema.key.shape
+
+    def contains(self, keys: TensorLike) -> Flags:
+        raise NotImplementedError
+
+    def __contains__(self, key: TensorLike) -> bool:
+        found = self.contains(key)
+        if found.ndim:
+            raise InvalidArgumentError(
+                f"`in` takes one key, not a batch of {shape_text(found.shape)}; use contains()"
+            )
+        return bool(found)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} is not iterable; use export()")
+
+    __reversed__ = __iter__
+
+
+class Valued(Keyed):
+    _schema: ValueSchema
+
+    @property
+    def value_dtype(self) -> np.dtype[Any]:
+        """The dtype of the values: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
+        return self._schema.value.numpy_dtype
+
+    @property
+    def value_shape(self) -> Shape:
+        """The shape of one value, such as `(64,)` for an embedding."""
+        return self._schema.value.shape

@@ -1,0 +1,145 @@
+"""What a table holds, and the rules by which a call's arguments become its keys and values.
+
+Local tables, the lookup classes and sharded tables all check their arguments here.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+
+from . import _arguments, _core, _dtypes, _inputs, _rules, _tensor
+from ._arguments import Shape, ShapeLike, shape_text
+from ._errors import DTypeError, InvalidArgumentError
+from ._tensor import Array, DTypeLike, Integers, Spec, Tensor, TensorLike
+
+
+class Schema:
+    """The keys of a table."""
+
+    def __init__(self, core: _core.Schema) -> None:
+        dtype, shape = core.key
+        self.core, self.key = core, _rules.key_spec(dtype, tuple(shape))
+
+    @classmethod
+    def of_keys(cls, dtype: DTypeLike, shape: ShapeLike) -> Self:
+        return cls(_core.Schema.index(_parse_key(dtype, shape)))
+
+    def __str__(self) -> str:
+        return _type_text(self.key)
+
+    def batch_of(self, keys: Tensor) -> Shape:
+        return keys.shape[: len(keys.shape) - len(self.key.shape)]
+
+    def query(self, keys: TensorLike) -> Tensor:
+        return _rules.query_keys(keys, self.key)
+
+    def keys_to_store(self, keys: TensorLike, *, allow_nulls: bool = False) -> Tensor:
+        return _rules.keys_to_store(keys, self.key, allow_nulls=allow_nulls)
+
+    def key_argument(self, keys: Tensor) -> _core.Argument:
+        return keys.to_argument(self.key.elements)
+
+    def query_argument(self, keys: TensorLike) -> _core.Argument:
+        return self.key_argument(self.query(keys))
+
+    def split(self, keys: Tensor, shard_count: int) -> list[Integers]:
+        """For each shard, the rising positions of its keys. They must have no codes."""
+        positions, ends = self.core.split(self.key_argument(keys), shard_count)
+        return np.split(positions, ends[:-1])
+
+
+class ValueSchema(Schema):
+    """The keys of a table, its values and their default."""
+
+    def __init__(self, core: _core.Schema) -> None:
+        super().__init__(core)
+        dtype, shape = core.value
+        self.value = Spec("Value", dtype, tuple(shape))
+
+    @classmethod
+    def of_entries(
+        cls,
+        key_dtype: DTypeLike,
+        value_dtype: DTypeLike,
+        *,
+        key_shape: ShapeLike = (),
+        value_shape: ShapeLike | None = None,
+        default: TensorLike = None,
+    ) -> Self:
+        """The schema that the arguments of `HashTable` describe."""
+        key, dtype = _parse_key(key_dtype, key_shape), _dtypes.parse(value_dtype)
+        spec = Spec("Default value", dtype)
+        fill = _tensor.zeros(dtype) if default is None else _inputs.read(default, spec)
+        shape = fill.shape if value_shape is None else _arguments.shape("value_shape", value_shape)
+        fill = _rules.values(fill, spec._replace(shape=fill.shape and shape), ())
+        return cls(_core.Schema.hash_table(key, Spec("Value", dtype, shape), fill.to_argument()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.key, self.value, self.default())
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} -> {_type_text(self.value)}"
+
+    @property
+    def default_spec(self) -> Spec:
+        return self.value._replace(name="Default value")
+
+    def default(self) -> Array:
+        """A copy of the table's own default."""
+        return self.core.default()
+
+    def entries(self, keys: TensorLike, values: TensorLike) -> tuple[Tensor, Tensor]:
+        """The arguments of `insert`."""
+        keys = self.keys_to_store(keys)
+        return keys, _rules.values(values, self.value, self.batch_of(keys))
+
+    def summands(self, keys: TensorLike, values: TensorLike, op: str) -> tuple[Tensor, Tensor]:
+        """The arguments of `accumulate`, whose values may be a scalar."""
+        self.core.check_accumulate(op)
+        keys = self.keys_to_store(keys)
+        return keys, _rules.values(values, self.value, self.batch_of(keys), also=((),))
+
+    def lookup_arguments(
+        self, keys: TensorLike, default: TensorLike, out: Any
+    ) -> tuple[Tensor, Tensor | None]:
+        """The keys and the default of `lookup`, once `out` is found fit too."""
+        query = self.query(keys)
+        batch, inputs = self.batch_of(query), [keys, default, query.data]
+        if default is not None:
+            default = _rules.values(default, self.default_spec, batch, also=((), self.value.shape))
+            inputs.append(default.data)
+        if out is not None:
+            self._check_out(out, batch, inputs)
+        return query, default
+
+    def _check_out(self, out: Any, batch: Shape, inputs: list[Any]) -> None:
+        """Refuse an `out` that `lookup` cannot fill while it reads `inputs`."""
+        dtype, shape = self.value.numpy_dtype, batch + self.value.shape
+        if self.value.dtype in _dtypes.STRINGS:
+            raise DTypeError(f"out is only for numeric values, not {self.value.dtype}")
+        if not isinstance(out, np.ndarray) or out.dtype != dtype:
+            got = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
+            raise DTypeError(f"out must be a NumPy array of type {dtype} but got {got}")
+        if out.shape != shape:
+            raise InvalidArgumentError(
+                f"Expected shape {shape_text(shape)} for out, got {shape_text(out.shape)}"
+            )
+        if not (out.flags.c_contiguous and out.flags.writeable):
+            raise InvalidArgumentError("out must be C-contiguous and writable")
+        arrays = [array for array in map(_inputs.unwrap, inputs) if isinstance(array, np.ndarray)]
+        if any(np.may_share_memory(out, array) for array in arrays):
+            raise InvalidArgumentError("out must not overlap the keys or the default")
+
+
+def _parse_key(dtype: DTypeLike, shape: ShapeLike) -> Spec:
+    return _rules.key_spec(_dtypes.parse(dtype), _arguments.shape("key_shape", shape))
+
+
+def _type_text(spec: Spec) -> str:
+    return f"{spec.dtype}{shape_text(spec.shape) if spec.shape else ''}"
+
+
+def _unpickle(key: Spec, value: Spec, default: Array) -> ValueSchema:
+    return ValueSchema.of_entries(
+        key.dtype, value.dtype, key_shape=key.shape, value_shape=value.shape, default=default
+    )

@@ -1,0 +1,305 @@
+//! The one way in for tensors.
+//!
+//! Converting an argument in Python takes longer than a whole small call. So a table's methods are
+//! first [`offered`] the caller's own objects. They take a flat array, a flat Arrow column or a
+//! short list of the exact dtype and shape, and decline anything else, with no message. Python then
+//! raises, or converts it into a [`PyArgument`] and calls again.
+
+use ndtable_tables::{Keys, Operand};
+use ndtable_tensors::{
+    Buffer, DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count,
+};
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+
+use crate::arrays::{self, Array};
+use crate::errors::{Failure, Result};
+use crate::locks::{Effort, compute};
+use crate::strings::PyStrings;
+use crate::{Object, Shape, arrow, objects, string_arrays};
+
+/// What costs a visit to each element is read only up to this size, since it is read again if
+/// another argument is declined.
+const MAX_VISITED_ELEMENTS: usize = 256;
+
+/// The result of `call`, or `NotImplemented` if it declines arguments that are still the caller's.
+/// Declining converted ones is an error, as nobody would make the call a third time.
+#[inline(always)]
+pub fn offered<'py>(
+    keys: &Object<'py>,
+    call: impl FnOnce() -> Result<Object<'py>>,
+) -> Result<Object<'py>> {
+    match call() {
+        Err(failure) if failure.is_declined() && !keys.is_exact_instance_of::<PyArgument>() => {
+            Ok(keys.py().NotImplemented().into_bound(keys.py()))
+        }
+        outcome => outcome,
+    }
+}
+
+#[derive(FromPyObject)]
+enum Data {
+    Numbers(Py<PyUntypedArray>),
+    Strings(Py<PyStrings>),
+}
+
+/// A tensor that the Python layer has converted and checked.
+#[pyclass(name = "Argument", frozen, module = "ndtable._core")]
+pub struct PyArgument {
+    data: Data,
+    shape: Vec<usize>,
+    nulls: Option<Py<PyUntypedArray>>,
+    codes: Option<Py<PyUntypedArray>>,
+}
+
+#[pymethods]
+impl PyArgument {
+    /// `nulls` has a flag for each item. With `codes`, `data` is a dictionary.
+    #[new]
+    fn new(
+        data: Data,
+        shape: Vec<usize>,
+        nulls: Option<Py<PyUntypedArray>>,
+        codes: Option<Py<PyUntypedArray>>,
+    ) -> Self {
+        Self { data, shape, nulls, codes }
+    }
+}
+
+impl PyArgument {
+    fn borrow<'a>(&'a self, py: Python<'a>, dtype: DType) -> Option<Argument<'a>> {
+        let elements = match &self.data {
+            Data::Numbers(array) => Elements::Numbers(arrays::numbers(array.bind(py), dtype)?),
+            Data::Strings(strings) if dtype.is_string() => Elements::Strings(strings.get().view()),
+            Data::Strings(_) => return None,
+        };
+        let codes = match &self.codes {
+            Some(codes) => Some(arrays::elements(codes.bind(py), DType::UInt32).ok()?),
+            None => None,
+        };
+        let nulls = match &self.nulls {
+            Some(nulls) => Nulls(arrays::numbers(nulls.bind(py), DType::Bool)?),
+            None => Nulls::NONE,
+        };
+        let count = codes.map_or(elements.count(dtype), <[u32]>::len);
+        let storage = Storage::Borrowed { elements, nulls, codes };
+        (element_count(&self.shape) == Some(count))
+            .then(|| Argument { storage, shape: self.shape[..].into() })
+    }
+}
+
+/// A tensor of a known dtype, as a binding reads it.
+pub struct Argument<'a> {
+    storage: Storage<'a>,
+    shape: Shape,
+}
+
+enum Storage<'a> {
+    Borrowed {
+        elements: Elements<'a>,
+        nulls: Nulls<'a>,
+        codes: Option<&'a [u32]>,
+    },
+    Owned(Box<OwnedElements>),
+    /// With a flag for each element if any is null.
+    Arrow(Box<(arrow::Flat, Buffer<u8>)>),
+}
+
+impl<'a> Argument<'a> {
+    /// `object` as a tensor of exactly `dtype`, unless it must be declined.
+    #[inline]
+    pub fn read(object: &'a Object, dtype: DType) -> Result<Self> {
+        let read = match arrays::exact(object) {
+            Some(array) if !dtype.is_string() => Self::of_numbers(array, dtype),
+            _ => Self::read_other(object, dtype)?,
+        };
+        read.ok_or_else(Failure::declined)
+    }
+
+    #[inline]
+    fn of_numbers(array: &'a Array, dtype: DType) -> Option<Self> {
+        let elements = Elements::Numbers(arrays::numbers(array, dtype)?);
+        let storage = Storage::Borrowed { elements, nulls: Nulls::NONE, codes: None };
+        Some(Self { storage, shape: array.shape().iter().copied().collect() })
+    }
+
+    fn read_other(object: &'a Object, dtype: DType) -> Result<Option<Self>> {
+        let owned = |elements, shape| Self { storage: Storage::Owned(Box::new(elements)), shape };
+        if let Ok(converted) = object.cast_exact::<PyArgument>() {
+            return Ok(converted.get().borrow(object.py(), dtype));
+        }
+        if let Some(array) = arrays::exact(object).filter(|array| string_arrays::is_flat(array)) {
+            let read = (array.len() <= MAX_VISITED_ELEMENTS).then(|| string_arrays::read(array));
+            let whole = read.transpose()?.filter(|read| !read.absent.contains(&1));
+            return Ok(
+                whole.map(|read| owned(OwnedElements::Strings(read.strings), array.shape().into()))
+            );
+        }
+        if let Some((elements, shape)) = objects::read_if_plain(object, dtype, MAX_VISITED_ELEMENTS)
+        {
+            return Ok(Some(owned(elements, shape)));
+        }
+        let Some(column) = arrow::Column::import_if_flat(object, dtype)? else { return Ok(None) };
+        let storage = Storage::Arrow(Box::new((column.flat(object.py())?, column.nulls()?)));
+        Ok(Some(Self { storage, shape: [column.len()][..].into() }))
+    }
+
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    #[inline]
+    pub fn elements(&self) -> Elements<'_> {
+        match &self.storage {
+            Storage::Borrowed { elements, .. } => *elements,
+            Storage::Owned(elements) => elements.view(),
+            Storage::Arrow(column) => column.0.elements(),
+        }
+    }
+
+    pub fn strings(&self) -> &dyn Strings {
+        self.elements().strings()
+    }
+
+    #[inline]
+    pub fn nulls(&self) -> Nulls<'_> {
+        match &self.storage {
+            Storage::Borrowed { nulls, .. } => *nulls,
+            Storage::Owned(_) => Nulls::NONE,
+            Storage::Arrow(column) => Nulls(&column.1),
+        }
+    }
+
+    /// The tensor as items along its first axis.
+    pub fn rows(&self) -> Items<'_> {
+        Items { len: self.shape[0], elements: self.elements() }
+    }
+
+    /// Every element as a key of its own.
+    pub fn scalar_keys(&self) -> Keys<'_> {
+        self.as_keys(self.shape.iter().product())
+    }
+
+    #[inline]
+    fn as_keys(&self, len: usize) -> Keys<'_> {
+        Keys { len, elements: self.elements(), nulls: self.nulls(), codes: self.codes() }
+    }
+
+    #[inline]
+    fn codes(&self) -> Option<&'a [u32]> {
+        if let Storage::Borrowed { codes, .. } = self.storage { codes } else { None }
+    }
+
+    /// The axes before those of `spec`, if the tensor ends with those.
+    #[inline]
+    fn batch_of(&self, spec: &Spec) -> Option<&[usize]> {
+        let rank = self.shape.len().checked_sub(spec.shape().len())?;
+        let (batch, own) = self.shape.split_at(rank);
+        own.iter().eq(spec.shape()).then_some(batch)
+    }
+}
+
+/// The keys of a call, in a batch of any shape.
+pub struct KeyArgument<'a> {
+    argument: Argument<'a>,
+    batch_rank: usize,
+    len: usize,
+}
+
+impl<'a> KeyArgument<'a> {
+    /// Keys among which there may be nulls.
+    #[inline]
+    pub fn read(object: &'a Object, spec: &Spec) -> Result<Self> {
+        let argument = Argument::read(object, spec.dtype())?;
+        let batch = argument.batch_of(spec).ok_or_else(Failure::declined)?;
+        let (batch_rank, len) = (batch.len(), batch.iter().product());
+        // Codes and nulls must stand for whole keys.
+        let has_codes_for_parts = argument.codes().is_some() && spec.count() != 1;
+        if has_codes_for_parts || ![0, len].contains(&argument.nulls().0.len()) {
+            return Err(Failure::declined());
+        }
+        Ok(Self { argument, batch_rank, len })
+    }
+
+    #[inline]
+    pub fn read_without_nulls(object: &'a Object, spec: &Spec) -> Result<Self> {
+        let keys = Self::read(object, spec)?;
+        if keys.argument.nulls().may_hold_any() { Err(Failure::declined()) } else { Ok(keys) }
+    }
+
+    #[inline]
+    pub fn batch(&self) -> &[usize] {
+        &self.argument.shape[..self.batch_rank]
+    }
+
+    #[inline]
+    pub fn keys(&self) -> Keys<'_> {
+        self.argument.as_keys(self.len)
+    }
+}
+
+/// What a call takes in place of one value for each key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    Nothing,
+    Scalar,
+    ScalarOrValue,
+}
+
+/// The values of a call.
+pub struct ValueArgument<'a> {
+    argument: Argument<'a>,
+    is_per_key: bool,
+}
+
+impl<'a> ValueArgument<'a> {
+    /// Values of `spec` for keys of the shape `batch`. A scalar is spread to fill one value.
+    #[inline]
+    pub fn read(
+        object: &'a Object,
+        spec: &Spec,
+        batch: &[usize],
+        sharing: Sharing,
+    ) -> Result<Self> {
+        let mut argument = Argument::read(object, spec.dtype())?;
+        let own_batch = argument.batch_of(spec);
+        let is_per_key = own_batch.is_some_and(|own| own.iter().eq(batch));
+        let is_scalar = argument.shape.is_empty();
+        let fits = is_per_key
+            || is_scalar && sharing != Sharing::Nothing
+            || own_batch.is_some_and(<[usize]>::is_empty) && sharing == Sharing::ScalarOrValue;
+        if !fits || argument.codes().is_some() || argument.nulls().may_hold_any() {
+            return Err(Failure::declined());
+        }
+        if is_scalar && spec.count() != 1 {
+            let (scalar, effort) = (argument.elements(), Effort::of(0, spec.width()));
+            let spread =
+                compute(object.py(), effort, || OwnedElements::spread(scalar, spec.count()));
+            argument.storage = Storage::Owned(Box::new(spread?));
+        }
+        Ok(Self { argument, is_per_key })
+    }
+
+    #[inline]
+    pub fn elements(&self) -> Elements<'_> {
+        self.argument.elements()
+    }
+
+    #[inline]
+    pub fn operand(&self) -> Operand<'_> {
+        if self.is_per_key {
+            Operand::PerKey(self.elements())
+        } else {
+            Operand::Shared(self.elements())
+        }
+    }
+
+    pub fn into_owned(self, py: Python) -> Result<OwnedElements> {
+        if let Storage::Owned(elements) = self.argument.storage {
+            return Ok(*elements);
+        }
+        let elements = self.elements();
+        Ok(compute(py, Effort::of(0, elements.byte_len()), || OwnedElements::copy_of(elements))?)
+    }
+}

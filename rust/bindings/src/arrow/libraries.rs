@@ -1,0 +1,53 @@
+//! The columns that can be exported, declined, and then exported again to the same effect.
+//!
+//! Any other exporter may be a stream that is read only once, or may mean something else than what
+//! it exports, as a pandas column of objects does. The Python layer knows about those.
+
+use std::sync::OnceLock;
+
+use arrow_schema::DataType;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+
+use super::ffi::Protocol;
+use crate::{Object, objects};
+
+pub struct Library {
+    module: &'static str,
+    class: &'static str,
+    pub protocol: Protocol,
+    /// Set only with the GIL held, so a fork never finds it locked.
+    found: OnceLock<Py<PyType>>,
+}
+
+static LIBRARIES: [Library; 3] = [
+    Library::new("pyarrow", "Array", Protocol::Array),
+    Library::new("pyarrow", "ChunkedArray", Protocol::Stream),
+    Library::new("polars", "Series", Protocol::Stream),
+];
+
+impl Library {
+    const fn new(module: &'static str, class: &'static str, protocol: Protocol) -> Self {
+        Self { module, class, protocol, found: OnceLock::new() }
+    }
+
+    pub fn of(object: &Object) -> Option<&'static Self> {
+        let is_of = |class: &Py<PyType>| objects::is_of_type(object, class.bind(object.py()));
+        LIBRARIES.iter().find(|library| library.class(object.py()).is_some_and(is_of))
+    }
+
+    /// Whether a column that exports `data_type` holds just that. Polars exports a column of
+    /// objects as their addresses.
+    pub fn means(&self, data_type: &DataType) -> bool {
+        !(self.module == "polars" && matches!(data_type, DataType::FixedSizeBinary(_)))
+    }
+
+    /// The class, if its module has been imported.
+    fn class(&self, py: Python) -> Option<&Py<PyType>> {
+        if self.found.get().is_none() {
+            let class = objects::imported(py, self.module)?.getattr(self.class).ok()?;
+            let _ = self.found.set(class.cast_into().ok()?.unbind());
+        }
+        self.found.get()
+    }
+}

@@ -1,0 +1,105 @@
+//! The one way out: from the elements that a kernel made to what Python gets.
+
+mod create;
+
+pub use create::{Output, bytes, shared};
+
+use bytemuck::Pod;
+use ndtable_tensors::{Buffer, DType, OwnedElements, OwnedItems, Spec, Strings};
+use numpy::{PyArrayDescr, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+
+use crate::arrays::Array;
+use crate::errors::Result;
+use crate::strings::PyStrings;
+use crate::{Object, string_dtype};
+
+pub fn array<'py>(
+    py: Python<'py>,
+    elements: OwnedElements,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Array<'py>> {
+    match elements {
+        OwnedElements::Numbers(numbers) => create::adopt(py, numbers, dtype, shape),
+        OwnedElements::Strings(strings) => string_array(py, &strings, dtype, shape),
+    }
+}
+
+/// Items of `spec` along one axis.
+pub fn rows<'py>(py: Python<'py>, items: OwnedItems, spec: &Spec) -> Result<Array<'py>> {
+    array(py, items.elements, spec.dtype(), &spec.batched(&[items.len]))
+}
+
+/// Items of `spec` in the shape `batch`, or a scalar if the result has no axes.
+pub fn batch<'py>(
+    py: Python<'py>,
+    elements: OwnedElements,
+    spec: &Spec,
+    batch: &[usize],
+) -> Result<Object<'py>> {
+    or_scalar(array(py, elements, spec.dtype(), &spec.batched(batch))?)
+}
+
+pub fn vector<T: Pod + Send + Sync>(
+    py: Python<'_>,
+    buffer: Buffer<T>,
+    dtype: DType,
+) -> Result<Array<'_>> {
+    let len = size_of_val(&buffer[..]) / dtype.size();
+    create::adopt(py, buffer, dtype, &[len])
+}
+
+/// A bool vector of `flags`, unless none is set.
+pub fn flags(py: Python<'_>, flags: Buffer<u8>) -> Result<Option<Array<'_>>> {
+    flags.contains(&1).then(|| vector(py, flags, DType::Bool)).transpose()
+}
+
+/// `elements` as the Python layer holds them before it gives them a shape: a vector, or `Strings`.
+pub fn flat(py: Python<'_>, elements: OwnedElements, dtype: DType) -> Result<Object<'_>> {
+    Ok(match elements {
+        OwnedElements::Numbers(numbers) => vector(py, numbers, dtype)?.into_any(),
+        OwnedElements::Strings(strings) => Bound::new(py, PyStrings::packed(strings))?.into_any(),
+    })
+}
+
+pub fn string_array<'py>(
+    py: Python<'py>,
+    strings: &dyn Strings,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Array<'py>> {
+    if dtype != DType::Text {
+        return create::of_bytes(py, strings.iter().map(|string| string.bytes()), shape);
+    }
+    let array = create::allocate(PyArrayDescr::new(py, "T")?, shape)?;
+    string_dtype::write(strings, &array).map(|()| array)
+}
+
+/// `array`, or its one element if it has no axes.
+#[inline]
+pub fn or_scalar(array: Array<'_>) -> Result<Object<'_>> {
+    Ok(if array.ndim() == 0 { array.get_item(())? } else { array.into_any() })
+}
+
+/// A bool for each key of `batch`, if the caller `asks` for those.
+#[inline]
+pub fn flags_if<'py>(asks: &Object<'py>, batch: &[usize]) -> Result<Option<Output<'py, u8>>> {
+    asks.is_truthy()?.then(|| Output::new(asks.py(), DType::Bool, batch)).transpose()
+}
+
+/// `result`, paired with `flags` if there are any.
+#[inline]
+pub fn with_flags<'py>(result: Object<'py>, flags: Option<Output<'py, u8>>) -> Result<Object<'py>> {
+    let Some(flags) = flags else { return Ok(result) };
+    let py = result.py();
+    Ok((result, flags.finish()?).into_pyobject(py)?.into_any())
+}
+
+impl<'py, T> Output<'py, T> {
+    /// The array once it is filled, or a scalar if it has no axes.
+    #[inline]
+    pub fn finish(self) -> Result<Object<'py>> {
+        or_scalar(self.into_array())
+    }
+}

@@ -1,0 +1,36 @@
+//! The classes behind `HashTable` and `Index`.
+
+mod base;
+mod hash_table;
+mod index;
+mod schema;
+
+pub use base::PyTable;
+pub use hash_table::PyHashTable;
+pub use index::PyIndex;
+pub use schema::PySchema;
+
+use ndtable_tables::AnyTable;
+use pyo3::prelude::*;
+
+use crate::Object;
+use crate::errors::Result;
+use crate::locks::Effort;
+
+/// `table` as an object of the class for its kind.
+pub fn wrap(py: Python<'_>, table: AnyTable) -> Result<Object<'_>> {
+    Ok(match table {
+        AnyTable::HashTable(table) => Bound::new(py, PyHashTable::over(table))?.into_any(),
+        AnyTable::Index(table) => Bound::new(py, PyIndex::over(table))?.into_any(),
+    })
+}
+
+#[pyfunction]
+pub fn empty_table<'py>(py: Python<'py>, schema: &PySchema) -> Result<Object<'py>> {
+    wrap(py, AnyTable::empty(schema.0.clone()))
+}
+
+#[pyfunction]
+pub fn copy_table<'py>(py: Python<'py>, table: &PyTable) -> Result<Object<'py>> {
+    wrap(py, table.handle.read(py, Effort::Great, |table| table.try_clone())?)
+}

@@ -1,0 +1,94 @@
+//! A table's schema, for what needs no table.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use ndtable_tables::{ColumnSchema, Op, Schema, shards};
+use ndtable_tensors::{DType, OwnedElements, Spec, bail};
+use pyo3::prelude::*;
+
+use crate::argument::{KeyArgument, Sharing, ValueArgument};
+use crate::arrays::Array;
+use crate::errors::Result;
+use crate::locks::{Effort, compute};
+use crate::spec::PySpec;
+use crate::{Object, results};
+
+#[pyclass(name = "Schema", frozen, module = "ndtable._core")]
+pub struct PySchema(pub(super) Arc<Schema>);
+
+#[pymethods]
+impl PySchema {
+    #[staticmethod]
+    fn index(key: PySpec) -> Result<Self> {
+        Ok(Self(Schema::index(key.checked()?)?.into()))
+    }
+
+    /// `default` is one value, or a scalar.
+    #[staticmethod]
+    fn hash_table(py: Python, key: PySpec, value: PySpec, default: &Object) -> Result<Self> {
+        let (value, key) = (value.checked()?, key.checked()?);
+        let default = ValueArgument::read(default, &value, &[], Sharing::Scalar)?.into_owned(py)?;
+        Ok(Self(Schema::hash_table(key, value, default)?.into()))
+    }
+
+    /// The dtype and the shape of a key.
+    #[getter]
+    fn key(&self) -> (&str, &[usize]) {
+        outline(self.0.key())
+    }
+
+    #[getter]
+    fn value(&self) -> (&str, &[usize]) {
+        outline(&value_of(&self.0).spec)
+    }
+
+    /// A copy of the default value, as an array even if it has no axes.
+    fn default<'py>(&self, py: Python<'py>) -> Result<Array<'py>> {
+        let value = value_of(&self.0);
+        let (default, spec) = (value.default(), &value.spec);
+        let copy =
+            compute(py, Effort::of(0, default.byte_len()), || OwnedElements::copy_of(default));
+        results::array(py, copy?, spec.dtype(), spec.shape())
+    }
+
+    fn check_accumulate(&self, op: &Object) -> Result<()> {
+        checked_op(&self.0, op).map(drop)
+    }
+
+    /// The positions of `keys` in order of their shard, and where each shard's end.
+    fn split<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        shard_count: NonZeroU32,
+    ) -> Result<(Array<'py>, Array<'py>)> {
+        let argument = KeyArgument::read(keys, self.0.key())?;
+        let keys = argument.keys();
+        let effort = Effort::of(keys.len, keys.elements.byte_len());
+        let split = compute(py, effort, || shards::split(self.0.key(), keys, shard_count))?;
+        let positions = results::vector(py, split.positions, DType::Int64)?;
+        Ok((positions, results::vector(py, split.ends, DType::Int64)?))
+    }
+}
+
+#[inline]
+pub fn value_of(schema: &Schema) -> &ColumnSchema {
+    schema.value().expect("the schema is that of a HashTable")
+}
+
+/// The `op` of `accumulate`, if the values of `schema` can be accumulated.
+pub fn checked_op(schema: &Schema, op: &Object) -> Result<Op> {
+    let op = match op.extract() {
+        Ok("add") => Op::Add,
+        Ok("min") => Op::Min,
+        Ok("max") => Op::Max,
+        _ => bail!(InvalidArgument, "op must be 'add', 'min' or 'max', not {op:?}"),
+    };
+    Op::check_dtype(value_of(schema).spec.dtype())?;
+    Ok(op)
+}
+
+fn outline(spec: &Spec) -> (&str, &[usize]) {
+    (spec.dtype().name(), spec.shape())
+}

@@ -1,0 +1,175 @@
+//! What a table holds: its kind, its key and its other columns. None of that ever changes.
+
+use std::ops::Index;
+
+use ndtable_tensors::{Elements, OwnedElements, Result, Spec, bail};
+
+/// The key counts as one.
+pub const MAX_COLUMNS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    HashTable,
+    Index,
+}
+
+impl Kind {
+    /// The `class` of a file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HashTable => "HashTable",
+            Self::Index => "Index",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::HashTable, Self::Index].into_iter().find(|kind| kind.name() == name)
+    }
+
+    /// Whether a removal leaves a hole, so that every other key keeps its row. If not, the last
+    /// row moves into the gap, so that the rows stay dense.
+    #[inline]
+    pub fn leaves_holes(self) -> bool {
+        self == Self::Index
+    }
+}
+
+/// The place of a column in its schema.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ColumnId(usize);
+
+impl ColumnId {
+    pub const KEY: Self = Self(0);
+    /// The values, in a schema of [`Kind::HashTable`].
+    pub const VALUE: Self = Self(1);
+
+    #[inline]
+    pub fn position(self) -> usize {
+        self.0
+    }
+}
+
+pub struct ColumnSchema {
+    /// A singular noun, from which a file names the column's tensors.
+    pub name: String,
+    pub spec: Spec,
+    default: Option<OwnedElements>,
+}
+
+impl ColumnSchema {
+    pub const KEY: &str = "key";
+    pub const VALUE: &str = "value";
+
+    /// What a new row holds unless its write says otherwise. The key has no default.
+    #[inline]
+    pub fn default(&self) -> Elements<'_> {
+        self.default.as_ref().expect("only the key has no default").view()
+    }
+
+    /// As [`Spec::check_storable`], with the column's name in the message.
+    #[inline]
+    pub fn check_storable(
+        &self,
+        items: Elements,
+        position_of: impl Fn(usize) -> Option<usize>,
+    ) -> Result<()> {
+        let name = match &self.name[..] {
+            Self::KEY => "Key",
+            Self::VALUE => "Value",
+            other => other,
+        };
+        self.spec.check_storable(name, items, position_of)
+    }
+}
+
+pub struct Schema {
+    kind: Kind,
+    /// The key, and then the rest.
+    columns: Vec<ColumnSchema>,
+}
+
+impl Schema {
+    pub fn hash_table(key: Spec, value: Spec, default: OwnedElements) -> Result<Self> {
+        Self::new(Kind::HashTable, key)?.with_column(ColumnSchema::VALUE, value, default)
+    }
+
+    pub fn index(key: Spec) -> Result<Self> {
+        Self::new(Kind::Index, key)
+    }
+
+    fn new(kind: Kind, key: Spec) -> Result<Self> {
+        let dtype = key.dtype();
+        if !dtype.is_string() && dtype.integer_range().is_none() {
+            bail!(DType, "Keys must be integers or strings, not {dtype}");
+        }
+        if key.count() == 0 {
+            bail!(InvalidArgument, "A key must have at least one element, but key_shape holds a 0");
+        }
+        let key = ColumnSchema { name: ColumnSchema::KEY.to_owned(), spec: key, default: None };
+        Ok(Self { kind, columns: vec![key] })
+    }
+
+    /// This schema with one more column. `default` is one item of `spec`.
+    pub(crate) fn with_column(
+        mut self,
+        name: &str,
+        spec: Spec,
+        default: OwnedElements,
+    ) -> Result<Self> {
+        assert!(self.column_named(name).is_none(), "two columns are named {name}");
+        if self.columns.len() == MAX_COLUMNS {
+            bail!(InvalidArgument, "A table has at most {MAX_COLUMNS} columns");
+        }
+        spec.check_storable("Default value", default.view(), Some)?;
+        self.columns.push(ColumnSchema { name: name.to_owned(), spec, default: Some(default) });
+        Ok(self)
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    #[inline]
+    pub fn key(&self) -> &Spec {
+        &self[ColumnId::KEY].spec
+    }
+
+    /// The column of values, which an `Index` lacks.
+    #[inline]
+    pub fn value(&self) -> Option<&ColumnSchema> {
+        (self.kind == Kind::HashTable).then(|| &self[ColumnId::VALUE])
+    }
+
+    /// Every column, the key first.
+    #[inline]
+    pub(crate) fn columns(&self) -> impl ExactSizeIterator<Item = (ColumnId, &ColumnSchema)> {
+        self.columns.iter().enumerate().map(|(position, column)| (ColumnId(position), column))
+    }
+
+    /// Every column but the key.
+    #[inline]
+    pub(crate) fn other_columns(&self) -> impl Iterator<Item = (ColumnId, &ColumnSchema)> {
+        self.columns().skip(1)
+    }
+
+    pub(crate) fn has_columns_of(&self, other: &Self) -> bool {
+        fn outline(column: &ColumnSchema) -> (&str, &Spec) {
+            (&column.name, &column.spec)
+        }
+        self.columns.iter().map(outline).eq(other.columns.iter().map(outline))
+    }
+
+    pub(crate) fn column_named(&self, name: &str) -> Option<ColumnId> {
+        self.columns().find(|(_, column)| column.name == name).map(|(id, _)| id)
+    }
+}
+
+impl Index<ColumnId> for Schema {
+    type Output = ColumnSchema;
+
+    #[inline]
+    fn index(&self, column: ColumnId) -> &ColumnSchema {
+        &self.columns[column.0]
+    }
+}

@@ -1,0 +1,209 @@
+//! The rows of a table. [`RowStore`] owns every byte of them, and it alone grows, moves, frees and
+//! rewinds rows, always by looping over the columns.
+
+mod column;
+mod holes;
+#[cfg(any(test, feature = "testing"))]
+mod invariants;
+mod restore;
+mod strings;
+mod write;
+
+pub(crate) use column::with_width;
+pub use column::{Column, ColumnMut};
+pub use holes::bit;
+pub use restore::MappedColumn;
+pub use strings::{Spill, StringCell};
+pub use write::{Content, Mark, NewRows};
+
+use std::hint::select_unpredictable;
+use std::sync::Arc;
+
+use ndtable_tensors::{Buffer, Result, Spec, prefetch};
+
+use self::column::Layout;
+use self::holes::Holes;
+use crate::Row;
+use crate::schema::{ColumnId, Schema};
+
+/// Cells up to this wide in all mostly share a cache line with their key.
+const MAX_WIDTH_BESIDE_KEY: usize = 32;
+
+pub struct RowStore {
+    schema: Arc<Schema>,
+    /// For each row its key, and then its cells of the columns that lie beside that.
+    keyed: Buffer<u8>,
+    /// The bytes that a row takes in `keyed`.
+    stride: usize,
+    /// In the order of the schema.
+    columns: Vec<ColumnStore>,
+    holes: Holes,
+    /// The rows, and those of them that are not holes.
+    row_count: usize,
+    len: usize,
+}
+
+struct ColumnStore {
+    place: Place,
+    layout: Layout,
+    spill: Spill,
+}
+
+enum Place {
+    /// In [`RowStore::keyed`], where it costs no further cache miss.
+    Beside,
+    Apart(Buffer<u8>),
+}
+
+/// The bytes that one item of `spec` takes in a row.
+fn cell_width(spec: &Spec) -> usize {
+    if spec.dtype().is_string() { StringCell::WIDTH } else { spec.width() }
+}
+
+impl RowStore {
+    pub fn new(schema: Arc<Schema>) -> Self {
+        let room = cell_width(schema.key()) + MAX_WIDTH_BESIDE_KEY;
+        let (mut columns, mut stride) = (Vec::with_capacity(schema.columns().len()), 0);
+        for (_, column) in schema.columns() {
+            let (width, offset) = (cell_width(&column.spec), stride);
+            let (place, layout) = if offset + width <= room {
+                stride += width;
+                (Place::Beside, Layout { offset, stride: 0, width })
+            } else {
+                (Place::Apart(Buffer::default()), Layout::packed(width))
+            };
+            columns.push(ColumnStore { place, layout, spill: Spill::default() });
+        }
+        for column in columns.iter_mut().filter(|column| column.apart().is_none()) {
+            column.layout.stride = stride;
+        }
+        let (keyed, holes) = (Buffer::default(), Holes::default());
+        Self { schema, keyed, stride, columns, holes, row_count: 0, len: 0 }
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            schema: self.schema.clone(),
+            keyed: Buffer::copy_of(&self.keyed)?,
+            columns: self.columns.iter().map(ColumnStore::try_clone).collect::<Result<_>>()?,
+            holes: self.holes.try_clone()?,
+            ..*self
+        })
+    }
+
+    #[inline]
+    pub fn schema(&self) -> &Arc<Schema> {
+        &self.schema
+    }
+
+    /// The rows that hold a key.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The rows, holes included.
+    #[inline]
+    pub fn row_count(&self) -> usize {
+        self.row_count
+    }
+
+    #[inline]
+    pub fn has_holes(&self) -> bool {
+        self.len < self.row_count
+    }
+
+    #[inline]
+    pub fn is_live(&self, row: usize) -> bool {
+        row < self.row_count && !self.holes.contains(row)
+    }
+
+    pub fn nbytes(&self) -> usize {
+        let columns: usize = self.columns.iter().map(ColumnStore::nbytes).sum();
+        self.keyed.nbytes() + columns + self.holes.nbytes()
+    }
+
+    #[inline]
+    pub fn column(&self, id: ColumnId) -> Column<'_> {
+        let column = &self.columns[id.position()];
+        let bytes = column.apart().unwrap_or(&self.keyed);
+        Column::new(&self.schema[id].spec, self.row_count, column.layout, bytes, &column.spill)
+    }
+
+    /// The cells of a numeric column other than the key, to change in place.
+    pub fn numbers_mut(&mut self, id: ColumnId) -> ColumnMut<'_> {
+        assert!(id != ColumnId::KEY && !self.schema[id].spec.dtype().is_string());
+        self.columns[id.position()].lend(&mut self.keyed, self.row_count).0
+    }
+}
+
+/// What the probing kernels see: the keys.
+impl RowStore {
+    /// The key in `row`, and all that follows it.
+    #[inline]
+    pub fn key_onward(&self, row: usize) -> &[u8] {
+        &self.keyed[row * self.stride..]
+    }
+
+    #[inline]
+    pub fn key_spill(&self) -> &Spill {
+        &self.columns[ColumnId::KEY.position()].spill
+    }
+
+    /// The memory that probes range over.
+    #[inline]
+    pub fn probed_bytes(&self) -> usize {
+        self.keyed.len()
+    }
+
+    /// `row` if it exists, or else the first, so that a pass need not branch.
+    #[inline]
+    pub fn or_first(&self, row: Row) -> usize {
+        select_unpredictable((row as usize) < self.row_count, row as usize, 0)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, row: usize) {
+        prefetch(self.keyed.as_ptr().wrapping_add(row * self.stride));
+    }
+
+    /// Whether a key, with what lies beside it, can lie across two cache lines.
+    #[inline]
+    pub fn can_straddle(&self) -> bool {
+        !self.stride.is_power_of_two()
+    }
+
+    #[inline]
+    pub fn prefetch_end(&self, row: usize) {
+        prefetch(self.keyed.as_ptr().wrapping_add((row + 1) * self.stride - 1));
+    }
+}
+
+impl ColumnStore {
+    fn try_clone(&self) -> Result<Self> {
+        let place = match &self.place {
+            Place::Beside => Place::Beside,
+            Place::Apart(cells) => Place::Apart(Buffer::copy_of(cells)?),
+        };
+        Ok(Self { place, layout: self.layout, spill: self.spill.try_clone()? })
+    }
+
+    fn nbytes(&self) -> usize {
+        self.apart().map_or(0, Buffer::nbytes) + self.spill.nbytes()
+    }
+
+    #[inline]
+    fn apart(&self) -> Option<&Buffer<u8>> {
+        if let Place::Apart(cells) = &self.place { Some(cells) } else { None }
+    }
+
+    /// The cells of the first `rows` rows, and their spill area.
+    #[inline]
+    fn lend<'a>(&'a mut self, keyed: &'a mut [u8], rows: usize) -> (ColumnMut<'a>, &'a mut Spill) {
+        let bytes = match &mut self.place {
+            Place::Beside => keyed,
+            Place::Apart(cells) => &mut cells[..],
+        };
+        (ColumnMut::new(rows, self.layout, bytes), &mut self.spill)
+    }
+}

@@ -1,0 +1,291 @@
+//! Adding, filling and freeing rows.
+//!
+//! A write adds its keys one by one, and only then gives the new rows their other cells, since by
+//! then it knows how many there are. Until that has succeeded, it can be rewound.
+
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+use ndtable_tensors::{Buffer, Elements, Result, Str};
+
+use super::strings::SpillMark;
+use super::{ColumnStore, Place, RowStore, StringCell, with_width};
+use crate::encoded::Encoded;
+use crate::schema::{ColumnId, MAX_COLUMNS};
+use crate::{MISSING, Row};
+
+/// The rows that one write has added.
+pub struct NewRows {
+    /// The holes that it filled, in order.
+    reused: Buffer<Row>,
+    /// The rows that it added after those.
+    appended: Range<usize>,
+}
+
+impl NewRows {
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        self.reused.iter().map(|&row| row as usize).chain(self.appended.clone())
+    }
+
+    pub fn appended(&self) -> Range<usize> {
+        self.appended.clone()
+    }
+
+    fn len(&self) -> usize {
+        self.reused.len() + self.appended.len()
+    }
+}
+
+/// What a write puts in one column.
+pub enum Content<'a> {
+    /// An item for each key.
+    Given(Encoded<'a>),
+    /// One item, for the new rows alone.
+    Default(Encoded<'a>),
+}
+
+impl Content<'_> {
+    #[inline]
+    pub fn elements(&self) -> Elements<'_> {
+        let (Self::Given(items) | Self::Default(items)) = self;
+        items.elements()
+    }
+}
+
+/// The memory that a store held before a write.
+pub struct Mark {
+    keyed_capacity: usize,
+    columns: ArrayVec<ColumnMark, MAX_COLUMNS>,
+}
+
+struct ColumnMark {
+    apart_capacity: usize,
+    spill: SpillMark,
+}
+
+/// Adding rows.
+impl RowStore {
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        let mark = |column: &ColumnStore| ColumnMark {
+            apart_capacity: column.apart().map_or(0, Buffer::capacity),
+            spill: column.spill.mark(),
+        };
+        Mark {
+            keyed_capacity: self.keyed.capacity(),
+            columns: self.columns.iter().map(mark).collect(),
+        }
+    }
+
+    /// Gives back the memory taken since `mark`. The rows added since must have been taken back.
+    pub fn rewind(&mut self, mark: Mark) {
+        self.keyed.shrink_to(mark.keyed_capacity);
+        for (column, mark) in self.columns.iter_mut().zip(mark.columns) {
+            if let Place::Apart(cells) = &mut column.place {
+                cells.shrink_to(mark.apart_capacity);
+            }
+            column.spill.rewind(mark.spill);
+        }
+    }
+
+    /// Makes room for `rows` in all, in every column or in none.
+    pub fn reserve(&mut self, rows: usize) -> Result<()> {
+        let mark = self.mark();
+        let reserved =
+            self.buffers().try_for_each(|(bytes, stride)| bytes.reserve_total(rows * stride));
+        reserved.inspect_err(|_| self.rewind(mark))
+    }
+
+    /// Makes room for the keys of `rows` in all.
+    pub fn reserve_keys(&mut self, rows: usize) -> Result<()> {
+        self.keyed.reserve_total(rows * self.stride)
+    }
+
+    /// Starts a write that adds no more than `most` rows.
+    #[inline]
+    pub fn begin(&self, most: usize) -> Result<NewRows> {
+        let reused = Buffer::with_capacity(most.min(self.row_count - self.len))?;
+        Ok(NewRows { reused, appended: self.row_count..self.row_count })
+    }
+
+    /// Puts the cell `key` in the lowest free row.
+    #[inline(always)]
+    pub fn add_key(&mut self, key: &[u8], new: &mut NewRows) -> Result<Row> {
+        let row = if self.has_holes() {
+            let row = self.holes.lowest().expect("a store with holes has a lowest");
+            new.reused.push(row as Row)?;
+            self.holes.remove(row);
+            row
+        } else {
+            self.keyed.grow(self.stride)?;
+            self.row_count += 1;
+            new.appended.end = self.row_count;
+            self.row_count - 1
+        };
+        self.keyed[row * self.stride..][..key.len()].copy_from_slice(key);
+        self.len += 1;
+        Ok(row as Row)
+    }
+
+    /// The cell of a key that is too long for it, once the key lies in the spill area.
+    pub fn spill_key(&mut self, key: Str) -> Result<StringCell> {
+        self.columns[ColumnId::KEY.position()].spill.store(key)
+    }
+
+    /// Puts `count` numeric keys in rows after the last, on all threads.
+    pub fn append_keys(&mut self, keys: &[u8], count: usize, new: &mut NewRows) -> Result<()> {
+        let rows = self.row_count..self.row_count + count;
+        self.keyed.grow(count * self.stride)?;
+        (self.row_count, self.len, new.appended.end) = (rows.end, self.len + count, rows.end);
+        self.set_run(ColumnId::KEY, rows, Elements::Numbers(keys));
+        Ok(())
+    }
+
+    /// Gives the `new` rows their cells in `column`, and makes room for `content` there.
+    #[inline]
+    pub fn make_room(&mut self, column: ColumnId, content: &Content, new: &NewRows) -> Result<()> {
+        let column = &mut self.columns[column.position()];
+        if let Place::Apart(cells) = &mut column.place {
+            cells.grow(self.row_count * column.layout.stride - cells.len())?;
+        }
+        let Elements::Strings(strings) = content.elements() else { return Ok(()) };
+        let copies = if let Content::Default(_) = content { new.len() } else { 1 };
+        let lengths = strings.iter().map(Str::len).filter(|&len| StringCell::spills(len));
+        column.spill.reserve(lengths.fold(0, usize::saturating_add).saturating_mul(copies))
+    }
+
+    /// Undoes the adding of the `new` rows, which needs no memory.
+    pub fn take_back(&mut self, new: &mut NewRows) {
+        new.reused.iter().for_each(|&row| self.make_hole(row as usize));
+        self.truncate(new.appended.start);
+        self.len -= new.len();
+        new.reused.truncate(0);
+        new.appended.end = new.appended.start;
+    }
+}
+
+/// Filling rows. Room has been made, so nothing can fail.
+impl RowStore {
+    /// Puts each of `items` in the row at its position, unless that is `MISSING`.
+    pub fn set_each(&mut self, column: ColumnId, rows: &[Row], items: Elements) {
+        match items {
+            Elements::Numbers(numbers) => {
+                let mut cells = self.numbers_mut(column);
+                let width = cells.width();
+                with_width!(width => cells.scatter(rows, |cell, position| {
+                    cell[..width].copy_from_slice(&numbers[position * width..][..width]);
+                }));
+            }
+            Elements::Strings(strings) => {
+                let placed = rows.iter().zip(strings.iter()).filter(|(row, _)| **row != MISSING);
+                self.set_strings(column, placed.map(|(&row, string)| (row as usize, string)));
+            }
+        }
+    }
+
+    /// Puts `items` in the consecutive `rows`.
+    pub fn set_run(&mut self, column: ColumnId, rows: Range<usize>, items: Elements) {
+        match items {
+            Elements::Numbers(numbers) => {
+                let column = &mut self.columns[column.position()];
+                let width = column.layout.width;
+                column.lend(&mut self.keyed, self.row_count).0.fill(rows, numbers, width);
+            }
+            Elements::Strings(strings) => self.set_strings(column, rows.zip(strings.iter())),
+        }
+    }
+
+    /// Puts one `item` in all the `new` rows.
+    pub fn set_new(&mut self, column: ColumnId, new: &NewRows, item: Elements) {
+        match item {
+            Elements::Numbers(numbers) => {
+                let mut cells = self.numbers_mut(column);
+                new.reused
+                    .iter()
+                    .for_each(|&row| cells.cell(row as usize).copy_from_slice(numbers));
+                cells.fill(new.appended(), numbers, 0);
+            }
+            Elements::Strings(strings) => {
+                let string = strings.get(0);
+                self.set_strings(column, new.iter().map(|row| (row, string)));
+            }
+        }
+    }
+
+    fn set_strings<'a>(
+        &mut self,
+        column: ColumnId,
+        placed: impl Iterator<Item = (usize, Str<'a>)>,
+    ) {
+        let column = &mut self.columns[column.position()];
+        let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
+        for (row, string) in placed {
+            let cell = cells.cell(row);
+            spill.release(StringCell::read(cell));
+            spill.store(string).expect("room was made for every string").write(cell);
+        }
+        spill.tidy(cells.cells());
+    }
+}
+
+/// Freeing rows.
+impl RowStore {
+    /// Takes all the memory that [`Self::free`] can need.
+    pub fn prepare_to_free(&mut self) -> Result<()> {
+        if self.schema.kind().leaves_holes() { self.holes.cover(self.row_count) } else { Ok(()) }
+    }
+
+    /// The row that [`Self::free`] will move into the place of `row`.
+    #[inline]
+    pub fn successor_of(&self, row: usize) -> Option<usize> {
+        let last = self.row_count - 1;
+        (!self.schema.kind().leaves_holes() && row != last).then_some(last)
+    }
+
+    /// Drops the key in `row`, and all that goes with it. Every removal ends here.
+    #[inline]
+    pub fn free(&mut self, row: usize) {
+        for column in self.columns.iter_mut().filter(|column| !column.spill.is_empty()) {
+            let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
+            spill.release(StringCell::read(cells.cell(row)));
+        }
+        self.len -= 1;
+        if self.schema.kind().leaves_holes() {
+            return self.make_hole(row);
+        }
+        self.row_count -= 1;
+        let last = self.row_count;
+        self.buffers().for_each(|(bytes, stride)| {
+            bytes.copy_within(last * stride.., row * stride);
+            bytes.truncate(last * stride);
+        });
+    }
+
+    /// Reclaims the room of the long strings that were freed.
+    pub fn tidy(&mut self) {
+        for column in self.columns.iter_mut().filter(|column| !column.spill.is_empty()) {
+            let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
+            spill.tidy(cells.cells());
+        }
+    }
+
+    fn make_hole(&mut self, row: usize) {
+        self.buffers().for_each(|(bytes, stride)| bytes[row * stride..][..stride].fill(0));
+        self.holes.insert(row);
+    }
+
+    fn truncate(&mut self, rows: usize) {
+        self.buffers().for_each(|(bytes, stride)| bytes.truncate(rows * stride));
+        self.row_count = rows;
+    }
+
+    /// Each buffer that holds cells, and the bytes that a row takes in it.
+    #[inline]
+    pub(super) fn buffers(&mut self) -> impl Iterator<Item = (&mut Buffer<u8>, usize)> {
+        let apart = self.columns.iter_mut().filter_map(|column| match &mut column.place {
+            Place::Beside => None,
+            Place::Apart(cells) => Some((cells, column.layout.stride)),
+        });
+        std::iter::once((&mut self.keyed, self.stride)).chain(apart)
+    }
+}

@@ -1,0 +1,168 @@
+//! `HashTable`: keys to values.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ndtable_tensors::{
+    Buffer, Elements, Out, OwnedItems, PackedStrings, Result, bail, cut, threads,
+};
+
+use super::core::{Core, HasCore};
+use super::{Op, Operand, Table, arithmetic};
+use crate::engine::Engine;
+use crate::schema::{ColumnId, Schema};
+use crate::shards::Shard;
+use crate::store::Column;
+use crate::{Keys, MISSING, Row};
+
+pub struct HashTable(pub(super) Core);
+
+/// Whole rows on their way from one table to another.
+pub struct Entries {
+    schema: Arc<Schema>,
+    /// In the order of the schema.
+    columns: Vec<OwnedItems>,
+}
+
+impl Table for HashTable {}
+
+impl HasCore for HashTable {
+    fn core(&self) -> &Core {
+        &self.0
+    }
+
+    fn core_mut(&mut self) -> &mut Core {
+        &mut self.0
+    }
+}
+
+impl HashTable {
+    /// Fills `out` with numeric values, and `found` with whether each is a key's own.
+    #[inline]
+    pub fn lookup_numbers<O: Out<u8>>(
+        &self,
+        keys: Keys,
+        default: Option<Operand>,
+        out: &mut [O],
+        mut found: Option<&mut [O]>,
+    ) -> Result<()> {
+        let (finder, column) = (self.0.engine().finder(keys)?, self.column(ColumnId::VALUE));
+        let (default, width) = (default.unwrap_or_else(|| self.default()), column.spec().width());
+        let (defaults, stride) = (default.elements().numbers(), default.stride(width));
+        let tasks = threads::tasks(keys.len, out, width).map(|(span, out)| {
+            (found.as_mut().map(|found| cut::front(found, span.len())), span, out)
+        });
+        threads::for_each(tasks, |(mut found, span, mut out)| {
+            finder.for_each_chunk(span, |chunk, rows| {
+                let out = cut::front(&mut out, rows.len() * width);
+                column.gather(rows, &defaults[chunk.start * stride..], stride, out);
+                if let Some(found) = &mut found {
+                    mark_found(rows, cut::front(found, rows.len()));
+                }
+            });
+        });
+        Ok(())
+    }
+
+    /// As [`Self::lookup_numbers`], for string values.
+    pub fn lookup_strings(
+        &self,
+        keys: Keys,
+        default: Option<Operand>,
+        found: Option<&mut [impl Out<u8>]>,
+    ) -> Result<PackedStrings> {
+        let column = self.column(ColumnId::VALUE);
+        let (default, count) = (default.unwrap_or_else(|| self.default()), column.spec().count());
+        column.spec().check_storable("Default value", default.elements(), Some)?;
+        let mut rows = Buffer::<Row>::zeroed(keys.len)?;
+        self.0.engine().finder(keys)?.map_into(&mut rows, |row| row);
+        if let Some(found) = found {
+            mark_found(&rows, found);
+        }
+        let defaults = default.elements().strings();
+        let parts = |(position, &row): (usize, &Row)| {
+            let row = row as usize;
+            let mut stored = (row < column.row_count()).then(|| column.parts(row));
+            (position * default.stride(count)..).take(count).map(move |at| match &mut stored {
+                Some(parts) => parts.next().expect("an item has all its parts"),
+                None => defaults.get(at).bytes(),
+            })
+        };
+        column.pack(keys.len, || rows.iter().enumerate().flat_map(parts))
+    }
+
+    /// Inserts or overwrites. Of keys that are equal, the last one's value stays.
+    pub fn insert(&mut self, keys: Keys, values: Elements) -> Result<()> {
+        self.0.engine_mut()?.write(keys, &[(ColumnId::VALUE, values)]).map(drop)
+    }
+
+    /// Replaces the whole contents.
+    pub fn import(&mut self, keys: Keys, values: Elements) -> Result<()> {
+        let engine = self.0.engine_mut()?;
+        let mut replacement = Engine::new(engine.store().schema().clone());
+        replacement.write(keys, &[(ColumnId::VALUE, values)])?;
+        *engine = replacement;
+        Ok(())
+    }
+
+    /// Folds each value into that of its key, in batch order.
+    pub fn accumulate(&mut self, keys: Keys, values: Operand, op: Op) -> Result<()> {
+        let fold = arithmetic::fold_for(self.column(ColumnId::VALUE).spec().dtype())?;
+        let engine = self.0.engine_mut()?;
+        let mut placement = engine.write(keys, &[])?;
+        let mut column = engine.numbers_mut(ColumnId::VALUE);
+        if op != Op::Add {
+            // These start from their first value. Folding it in once more will change nothing.
+            let (numbers, width) = (values.elements().numbers(), column.width());
+            for (position, row) in placement.first_occurrences() {
+                column
+                    .cell(row)
+                    .copy_from_slice(&numbers[position * values.stride(width)..][..width]);
+            }
+        }
+        fold(op, &mut column, placement.rows(), values);
+        Ok(())
+    }
+
+    /// The keys and their values.
+    pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
+        let take = |column| self.column(column).take(self.len(), |row| row);
+        Ok((take(ColumnId::KEY)?, take(ColumnId::VALUE)?))
+    }
+
+    /// Those of `rows` that exist and whose keys belong to `shard`, with all their columns.
+    pub fn entries_of(&self, shard: Shard, rows: Range<usize>) -> Result<Entries> {
+        let (schema, len) = (self.schema(), (rows.start..rows.end.min(self.len())).len());
+        let keys = self.column(ColumnId::KEY).take(len, |at| rows.start + at)?;
+        let own = shard.positions_in(schema.key(), keys.view())?;
+        let take = |column| self.column(column).take(own.len(), |at| rows.start + own[at]);
+        let columns = schema.columns().map(|(column, _)| take(column)).collect::<Result<_>>()?;
+        Ok(Entries { schema: schema.clone(), columns })
+    }
+
+    /// Inserts or overwrites whole rows.
+    pub fn insert_entries(&mut self, entries: &Entries) -> Result<()> {
+        if !self.schema().has_columns_of(&entries.schema) {
+            bail!(InvalidArgument, "The entries are those of a table with other columns");
+        }
+        let items = |column: ColumnId| entries.columns[column.position()].view();
+        let columns = entries.schema.columns().map(|(column, _)| (column, items(column).elements));
+        let keys = Keys::plain(items(ColumnId::KEY));
+        self.0.engine_mut()?.write(keys, &columns.collect::<Vec<_>>()).map(drop)
+    }
+
+    #[inline]
+    fn column(&self, column: ColumnId) -> Column<'_> {
+        self.0.engine().store().column(column)
+    }
+
+    #[inline]
+    fn default(&self) -> Operand<'_> {
+        Operand::Shared(self.schema()[ColumnId::VALUE].default())
+    }
+}
+
+#[inline]
+fn mark_found(rows: &[Row], found: &mut [impl Out<u8>]) {
+    found.iter_mut().zip(rows).for_each(|(found, &row)| found.set(u8::from(row != MISSING)));
+}

@@ -1,0 +1,69 @@
+//! The sizes at which one kernel gives way to another. No result depends on them.
+//!
+//! They are constants, but tests and fuzzers can shrink them, so that small inputs take the paths
+//! of large ones. Read them on the calling thread, never inside a task.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    /// The least work that pays for waking a thread, in items and in bytes.
+    pub task_items: usize,
+    pub task_bytes: usize,
+    /// Rows of so many bytes in all are taken to be in the cache, and probed with no lookahead.
+    pub cached_bytes: usize,
+    /// A batch of fewer keys is not worth counting before it is added.
+    pub counted_keys: usize,
+    /// The fewest keys that threads look for together, before one adds those that are missing.
+    pub block_keys: usize,
+}
+
+impl Thresholds {
+    pub const TUNED: Self = Self {
+        task_items: 8192,
+        task_bytes: 2 << 20,
+        cached_bytes: 2 << 20,
+        counted_keys: 2048,
+        block_keys: 1 << 16,
+    };
+
+    #[cfg(not(feature = "testing"))]
+    #[inline(always)]
+    pub fn current() -> Self {
+        Self::TUNED
+    }
+}
+
+#[cfg(feature = "testing")]
+thread_local! {
+    static CURRENT: std::cell::Cell<Thresholds> = const { std::cell::Cell::new(Thresholds::TUNED) };
+}
+
+#[cfg(feature = "testing")]
+impl Thresholds {
+    pub const SHRUNK: Self = Self {
+        task_items: 96,
+        task_bytes: 4096,
+        cached_bytes: 0,
+        counted_keys: 4,
+        block_keys: 200,
+    };
+
+    /// Each probing kernel, both alone and among the threads and bets of a large batch.
+    pub const VARIANTS: [Self; 4] = [
+        Self::TUNED,
+        Self { cached_bytes: 0, ..Self::TUNED },
+        Self { cached_bytes: usize::MAX, ..Self::SHRUNK },
+        Self::SHRUNK,
+    ];
+
+    pub fn current() -> Self {
+        CURRENT.get()
+    }
+
+    /// Runs `work` with these thresholds on this thread.
+    pub fn apply<T>(self, work: impl FnOnce() -> T) -> T {
+        let before = CURRENT.replace(self);
+        let result = work();
+        CURRENT.set(before);
+        result
+    }
+}
