@@ -24,7 +24,7 @@ def varint(number):
 
 
 def message(field, body):
-    return bytes([field << 3 | 2]) + varint(len(body)) + body
+    return varint(field << 3 | 2) + varint(len(body)) + body
 
 
 def proto(dtype_number, shape, rest=b""):
@@ -159,6 +159,20 @@ def test_another_dtype_than_the_one_asked_for():
 def test_malformed_protos(serialized, cause):
     with pytest.raises(nt.InvalidArgumentError, match=cause):
         nt.parse_tensor(serialized)
+
+
+@pytest.mark.parametrize("field", [5, 6, 9, 10, 11, 12, 13, 16, 17])
+def test_an_empty_packed_field_of_another_dtype_lists_nothing(field):
+    empty, integers = message(field, b""), message(7, b"\5\6")
+    assert nt.parse_tensor(proto(3, [2], empty + integers + empty)).tolist() == [5, 6]
+    assert nt.parse_tensor(proto(3, [2], empty)).tolist() == [0, 0]
+    assert nt.parse_tensor(proto(7, [2], empty + message(8, b"a"))).tolist() == [b"a", b"a"]
+
+
+@pytest.mark.parametrize("other", [message(8, b""), message(10, b"\0"), bytes([10 << 3, 0])])
+def test_an_empty_string_or_a_zero_is_still_a_value_of_another_dtype(other):
+    with pytest.raises(nt.InvalidArgumentError, match="values that are not int32"):
+        nt.parse_tensor(proto(3, [2], other))
 
 
 @pytest.mark.parametrize("dtype_number", [3, 7])

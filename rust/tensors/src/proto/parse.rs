@@ -168,7 +168,7 @@ impl<'a> Body<'a> {
         for_each_field(self.proto, |field| {
             if field.number == self.encoding.field {
                 visit(field)
-            } else if ENCODINGS.iter().any(|other| other.field == field.number) {
+            } else if lists_values(field) {
                 Err(malformed(format_args!("it lists values that are not {}", self.encoding.dtype)))
             } else {
                 Ok(())
@@ -190,6 +190,12 @@ impl<'a> Body<'a> {
     fn too_many_values(&self) -> crate::Error {
         malformed(format_args!("it lists more than its {} values", self.count))
     }
+}
+
+/// Whether `field` holds a value of any dtype. An empty string is one; an empty packed list is not.
+fn lists_values(field: Field) -> bool {
+    let is_listing = ENCODINGS.iter().any(|encoding| encoding.field == field.number);
+    is_listing && (field.number == field::STRING_VAL || !field.is_empty())
 }
 
 /// The bytes of a listed integer, bool or half float, which must fit `dtype`.

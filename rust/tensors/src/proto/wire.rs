@@ -33,6 +33,10 @@ impl<'a> Field<'a> {
     pub fn repeated(self, wire_type: WireType) -> Result<&'a [u8]> {
         if self.wire_type == wire_type { Ok(self.payload) } else { self.bytes() }
     }
+
+    pub fn is_empty(self) -> bool {
+        self.wire_type == WireType::LengthDelimited && self.payload.is_empty()
+    }
 }
 
 pub fn varint(bytes: &mut &[u8]) -> Result<u64> {
