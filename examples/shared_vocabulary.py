@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import pickle
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -38,15 +39,21 @@ def generate_vectors(count: int = 200_000) -> tuple[list[str], Vectors]:
 
 
 def read_vectors(path: Path) -> tuple[list[str], Vectors]:
-    with path.open(encoding="utf-8-sig") as file:
+    # word2vec cuts long words at any byte. Escaping the stray bytes keeps such words distinct.
+    with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
         lines = [line.rstrip() for line in file if not line.isspace()]
     if lines and re.fullmatch(r"\d+ \d+", lines[0]):  # word2vec starts with the matrix's shape
         del lines[0]
-    if not lines or " " not in lines[0]:
-        raise ValueError("each line must hold a word and its numbers, with spaces between")
-    row = np.dtype([("word", object), ("vector", np.float32, (lines[0].count(" "),))])
-    rows = np.loadtxt(lines, row, delimiter=" ", comments=None, ndmin=1)
-    return rows["word"].tolist(), rows["vector"]
+    # A few of GloVe's words hold spaces, so the usual line tells how many numbers there are.
+    spaces = [line.count(" ") for line in lines]
+    width = statistics.mode(spaces) if lines else 0
+    if not width:
+        raise ValueError("each line must hold a word and its numbers, in utf-8 with spaces between")
+    if min(spaces) < width:
+        raise ValueError(f"row {spaces.index(min(spaces)) + 1} has fewer than {width} numbers")
+    words = [line.rsplit(" ", width)[0] for line in lines]
+    numbers = (line[len(word) + 1 :] for word, line in zip(words, lines, strict=True))
+    return words, np.loadtxt(numbers, np.float32, delimiter=" ", comments=None, ndmin=2)
 
 
 def private_megabytes() -> float:

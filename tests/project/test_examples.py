@@ -108,6 +108,19 @@ def test_shared_vocabulary_reads_a_given_file(header):
     assert "Every worker got the same vectors" in output
 
 
+@pytest.mark.parametrize(
+    "tokens",
+    [[b". . .", b"at name@example.com"], [b"route 66", b"route 1"], [b"caf\xc3", b"caf\xc4"]],
+    ids=["spaces", "a space and a number", "cut characters"],
+)
+def test_shared_vocabulary_keeps_odd_tokens_apart(tokens):
+    tokens = [tokens[0], b"oak", b"elm", b"caf", tokens[1]]
+    Path("vectors.txt").write_bytes(b"".join(token + b" 1 2\n" for token in tokens))
+    output = output_of("shared_vocabulary", "vectors.txt", "--workers", "1")
+    assert "5 words with vectors of 2, from vectors.txt" in output
+    assert "Every worker got the same vectors" in output
+
+
 @pytest.mark.heavy
 def test_voxels_draws_a_generated_cloud():
     output = output_of("voxels")
