@@ -235,6 +235,19 @@ def test_torch_reads_bfloat16_embeddings(path):
     assert safetensors.torch.load_file(path)["values"].tolist() == [[1.5, -2]]
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", tables())
+def test_torch_loads_a_table_only_if_its_class_is_allowed(name, path):
+    import torch
+
+    table = tables()[name]
+    torch.save({"table": table}, checkpoint := path.with_name("model.pt"))
+    with pytest.raises(pickle.UnpicklingError):
+        torch.load(checkpoint)
+    with torch.serialization.safe_globals([type(table), nt.HashTable]):
+        assert facts(torch.load(checkpoint)["table"]) == facts(table)
+
+
 @pytest.mark.parametrize("name", tables())
 def test_another_tool_may_rewrite_a_file_and_add_metadata(name, path):
     table = tables()[name]
