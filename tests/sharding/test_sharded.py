@@ -1,7 +1,6 @@
 """`ShardedTable` on a real Ray of two nodes: `tests/loopback-only pytest -m ray`."""
 
 import collections
-import contextlib
 import os
 import pickle
 import re
@@ -18,6 +17,7 @@ import pytest
 
 import ndtable as nt
 from ndtable.distributed import ShardedTable
+from support.loopback import require_loopback
 from support.paths import ROOT
 
 pytestmark = [
@@ -30,43 +30,6 @@ pytestmark = [
 STORED = ROOT / "tests" / "stored" / "checkpoint_v1"
 WORDS = ["", "a", "a\0", "\0", "héllo", "x" * 40, *(f"word{number}" for number in range(40))]
 KEYS = np.arange(300)
-
-
-def require_loopback():
-    interfaces = [name for _, name in socket.if_nameindex()]
-    if interfaces != ["lo"] or os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") != "0":
-        pytest.fail("Ray contacts outside addresses as it starts. Use tests/loopback-only.")
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    require_loopback()
-    import ray
-    from ray.cluster_utils import Cluster
-
-    cluster = Cluster()
-    try:
-        cluster.add_node(num_cpus=2, include_dashboard=False)
-        cluster.add_node(num_cpus=2)
-        ray.init(address=cluster.address, log_to_driver=False)
-        yield cluster
-    finally:
-        ray.shutdown()
-        cluster.shutdown()
-
-
-@pytest.fixture(scope="module")
-def ray(cluster):
-    import ray
-
-    return ray
-
-
-@pytest.fixture
-def keep(ray):
-    """Closes the tables that it is given when the test ends."""
-    with contextlib.ExitStack() as stack:
-        yield lambda table: stack.enter_context(contextlib.closing(table))
 
 
 @pytest.fixture
