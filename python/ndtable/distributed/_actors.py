@@ -22,6 +22,17 @@ class Actors:
         places = [pinned_to(nodes[shard % len(nodes)], soft=False) for shard in range(count)]
         self.count = count
         self.handles = [actor.options(scheduling_strategy=place).remote() for place in places]
+        self._connection = _connection(ray)
+
+    def __getstate__(self) -> tuple[int, list[Any]]:
+        if self.handles:
+            self._connected_ray()  # Ray aborts the process if it pickles a handle it does not know
+        return self.count, self.handles
+
+    def __setstate__(self, state: tuple[int, list[Any]]) -> None:
+        self.count, self.handles = state
+        if self.handles:
+            self._connection = _connection(_running_ray())
 
     def check_open(self) -> None:
         if not self.handles:
@@ -35,7 +46,7 @@ class Actors:
         handles = self.handles  # another thread may close the table
         if not handles:
             raise closed_error()
-        ray = _running_ray()
+        ray = self._connected_ray()
         pending, answers, failures = {}, {}, dict[int, Exception]()
         try:
             for shard, arguments in calls:
@@ -73,9 +84,19 @@ class Actors:
     def kill(self) -> None:
         """End the actors of a table that no one has been given."""
         handles, self.handles = self.handles, []
-        with contextlib.suppress(FailedPreconditionError):
+        with contextlib.suppress(FailedPreconditionError, UnavailableError):
             for handle in handles:
-                _running_ray().kill(handle)
+                self._connected_ray().kill(handle)
+
+    def _connected_ray(self) -> Any:
+        """The module, if this process is still connected as it was when it got the handles."""
+        ray = _running_ray()
+        if _connection(ray) != self._connection:
+            raise UnavailableError(
+                "This handle is from before ray.shutdown(), so its shards are lost or out of "
+                "reach. ShardedTable.load recovers the last checkpoint."
+            )
+        return ray
 
     def _explain(self, ray: Any, failures: dict[int, Any]) -> BaseException:
         """The one error to raise: being closed comes first, and then a loss."""
@@ -119,6 +140,12 @@ def _running_ray() -> Any:
             "ShardedTable needs a running Ray. Call ray.init() first, to start or join a cluster."
         )
     return ray
+
+
+def _connection(ray: Any) -> tuple[str, str]:
+    """What each `ray.init()` changes: a new cluster has new nodes, and an old one a new job."""
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
 
 
 def _nodes(ray: Any) -> list[str]:
