@@ -4,10 +4,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip -q
+OLDEST := $(VENV)-oldest
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 HOST = $(shell rustc --print host-tuple)
 
-.PHONY: demo test test-all lint asan package bench fuzz build tools
+.PHONY: demo test test-all test-oldest lint asan cross package bench fuzz build tools
 
 demo: build
 	$(BIN)/python examples/word_counts.py $(FILES)
@@ -19,6 +20,11 @@ test: build $(VENV)/.test
 test-all: test $(VENV)/.frameworks
 	$(BIN)/python -m pytest -m "heavy and not ray"
 	tests/loopback-only $(BIN)/python -m pytest -m ray
+
+test-oldest: build $(OLDEST)/.test
+	$(OLDEST)/bin/python -m pip -q install --force-reinstall --no-deps target/wheels/*.whl
+	$(OLDEST)/bin/python -m pytest -m "not heavy"
+	tests/loopback-only $(OLDEST)/bin/python -m pytest tests/sharding/test_sharded_strings.py
 
 lint: build $(VENV)/.lint
 	cargo fmt --all --check
@@ -36,6 +42,9 @@ asan: export RUSTFLAGS := -Zsanitizer=address
 asan: tools
 	cargo test --locked --lib --target $(HOST) --target-dir target/asan
 	cargo test --locked --lib --target $(HOST) --target-dir target/asan --features ndtable-tensors/portable
+
+cross:
+	.ci/cross
 
 # Builds a wheel from the sdist, and runs the README's example on it outside the checkout.
 package: $(VENV)/.build
@@ -68,6 +77,14 @@ build: $(VENV)/.build
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(PIP) install "pip>=25.1"
 	$(PIP) install --group $*
+	touch $@
+
+$(OLDEST)/.test: pyproject.toml .ci/oldest.py | tools
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(PYTHON) .ci/oldest.py > $(OLDEST)/pins.txt
+	$(OLDEST)/bin/python -m pip -q install "pip>=25.1"
+	$(OLDEST)/bin/python -m pip -q install --only-binary :all: -r $(OLDEST)/pins.txt --group test \
+		|| { echo "If this Python is too new for those releases, name an older one with PYTHON=."; exit 1; }
 	touch $@
 
 $(BIN)/python: | tools
