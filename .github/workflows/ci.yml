@@ -19,8 +19,8 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - uses: dtolnay/rust-toolchain@stable
@@ -31,6 +31,37 @@ jobs:
       - name: Let the Ray tests have a network namespace of their own
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+
+  oldest:
+    name: oldest Python, Rust and NumPy
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v7
+      - name: Read the oldest versions that the metadata allows
+        id: oldest
+        run: |
+          sed -n 's/^requires-python = ">=\(.*\)"$/python=\1/p' pyproject.toml >> "$GITHUB_OUTPUT"
+          sed -n 's/^rust-version = "\(.*\)"$/rust=\1/p' Cargo.toml >> "$GITHUB_OUTPUT"
+      - uses: actions/setup-python@v7
+        with:
+          python-version: ${{ steps.oldest.outputs.python }}
+      - uses: dtolnay/rust-toolchain@master
+        with:
+          toolchain: ${{ steps.oldest.outputs.rust }}
+      - name: Let the Ray tests have a network namespace of their own
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - run: cargo test --locked
+      - run: make test-oldest
+
+  cross:
+    name: oldest Rust on other platforms
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
+      - run: make cross
 
   wheels:
     name: wheel (${{ matrix.target }})
@@ -46,8 +77,8 @@ jobs:
           - { runner: macos-15, target: x86_64-apple-darwin, native: false }
           - { runner: windows-2022, target: x86_64-pc-windows-msvc, native: true }
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - uses: PyO3/maturin-action@v1
@@ -62,7 +93,7 @@ jobs:
           python -m pip install dist/*abi3*.whl
           python examples/word_counts.py
           python examples/shared_vocabulary.py
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.target }}
           path: dist
@@ -72,12 +103,12 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: PyO3/maturin-action@v1
         with:
           command: sdist
           args: --out dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: sdist
           path: dist
