@@ -1,5 +1,9 @@
 """Keys and histories that slow other tables down, each against random keys."""
 
+import itertools
+import statistics
+import threading
+import time
 from functools import partial
 from typing import Any
 
@@ -7,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import ndtable as nt
-from timing import distinct_integers, in_turns, report
+from timing import ROUNDS, Call, distinct_integers, in_turns, report, seconds
 
 COUNT = 100**3
 rng = np.random.default_rng(1)
@@ -42,6 +46,38 @@ def churned(dtype: str, rounds: int) -> nt.HashTable:
     return table
 
 
+def churned_when_nearly_full(share: float, turnover: float) -> tuple[nt.HashTable, nt.HashTable]:
+    """A table kept at `share` of the size where it would grow, and one filled so just once."""
+    reserved = COUNT // 2
+    size = (
+        int(share * reserved * 10 / 8) // 1000 * 1000
+    )  # it is sized for 8 a bucket, and grows at 10
+    keys = distinct_integers(size + int(turnover * size))
+    old, fresh = (nt.HashTable("int64", "int64", capacity=reserved) for _ in range(2))
+    old.insert(keys[:size], keys[:size])
+    for start in range(0, len(keys) - size, 1000):
+        batch = keys[size + start :][:1000]
+        old.remove(keys[start : start + len(batch)])
+        old.insert(batch, batch)
+    fresh.insert(*old.export())
+    return old, fresh
+
+
+def beside_a_long_call(call: Call) -> float:
+    """The longest time that `call` takes while another thread's call keeps the pool busy."""
+    keys = distinct_integers(40 * COUNT)
+    other = nt.HashTable.from_arrays(keys[: 10 * COUNT], keys[: 10 * COUNT])
+    longest = []
+    for _ in range(ROUNDS):
+        thread, times = threading.Thread(target=other.lookup, args=[keys]), []
+        thread.start()
+        while thread.is_alive():
+            time.sleep(0.01)
+            times.append(seconds(call))
+        longest.append(max(times))
+    return statistics.median(longest)
+
+
 def main() -> None:
     random = distinct_integers(COUNT)
     compare("Keys shifted by 32 bits", build_and_lookup, np.arange(COUNT) << 32, random)
@@ -65,6 +101,14 @@ def main() -> None:
         compare(
             f"Misses after 1M {dtype} keys have come and gone", lambda t, q=misses: t[q], old, young
         )
+    absent = np.arange(COUNT)
+    for share, turnover in itertools.product((0.95, 0.99), (0.12, 3)):
+        label = f"Misses at {share:.0%} of the growth point, after a turnover of {turnover:.0%}"
+        compare(label, lambda table: table[absent], *churned_when_nearly_full(share, turnover))
+    small = partial(nt.HashTable.from_arrays(random, random).lookup, random[:10_000])
+    report(
+        "Slowest 10,000-key lookup beside one of 40M", beside_a_long_call(small) * 1e3, 10, " ms"
+    )
     column = pa.DictionaryArray.from_arrays(rng.integers(0, 1000, COUNT), prefixed[:1000])
     index = nt.Index("str")
     index.add(prefixed)

@@ -3,7 +3,7 @@
 
 use std::io::{Cursor, Write};
 
-use ndtable_tables::stored::{self, Verify};
+use ndtable_tables::stored::{self, Input, Verify};
 use ndtable_tables::{AnyTable, Keys, Table};
 use ndtable_tensors::{Elements, MappedFile, Result, Thresholds};
 
@@ -27,12 +27,12 @@ fn read_everything(table: &AnyTable) -> Result<()> {
 }
 
 fn load_and_save(bytes: &[u8]) {
-    let Ok(loaded) = stored::load(bytes, Verify::Header) else { return };
+    let Ok(loaded) = stored::load(Input::Memory(bytes), Verify::Header) else { return };
     loaded.table.check_invariants();
     read_everything(&loaded.table).expect("a table that was built can be read");
     let mut saved = Cursor::new(Vec::new());
     stored::save(&loaded.table, None, &mut saved).expect("and saved");
-    stored::load(saved.get_ref(), Verify::Everything).expect("and loaded again");
+    stored::load(Input::Memory(saved.get_ref()), Verify::Everything).expect("and loaded again");
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -42,7 +42,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {
         thresholds.apply(|| {
             load_and_save(bytes);
-            let _ = mapped.as_ref().map(|mapped| read_everything(&mapped.table));
+            if let Ok(mapped) = &mapped {
+                let _ = read_everything(&mapped.table);
+                let _ = stored::save(&mapped.table, None, &mut Cursor::new(Vec::new()));
+            }
         });
     }
 });

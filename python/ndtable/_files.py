@@ -42,8 +42,7 @@ class Opened(NamedTuple):
 
 
 def open_table(path: str, *, mmap: bool, verify: bool) -> Opened:
-    _atomic.regular_file_mode(path)
-    with _naming_the_file(path):
+    with _reading(path):
         loaded = _core.load(path, mmap=mmap, verify=verify)
     table = (Index if isinstance(loaded.table, _core.Index) else HashTable)._wrap(loaded.table)
     if mmap:
@@ -61,9 +60,35 @@ def open_table(path: str, *, mmap: bool, verify: bool) -> Opened:
 def reopen(path: str, checksum: str, *, mmap: bool, verify: bool) -> Table:
     """The table at `path`, which must still be the one that had `checksum`."""
     opened = open_table(path, mmap=mmap, verify=verify)
-    if opened.checksum != checksum:
-        raise DataLossError(f"The table file has been replaced by another ({path})")
+    require_same_file(path, checksum, opened.checksum)
     return opened.table
+
+
+def describe(path: str) -> tuple[_core.Schema, str]:
+    """The schema and the checksum of a file, for which none of its entries are read."""
+    with _reading(path):
+        return _core.describe_file(path)
+
+
+def insert_share(table: HashTable, path: str, *, shard: int, shard_count: int, budget: int) -> str:
+    """Insert the entries of a file that belong to `shard`, and give the file's checksum.
+
+    It reads about `budget` bytes at a time. If it raises, only some of them are in the table.
+    """
+    with _reading(path):
+        return table._core.insert_share(path, shard=shard, shard_count=shard_count, budget=budget)
+
+
+def require_same_file(path: str, expected_checksum: str, checksum: str) -> None:
+    if checksum != expected_checksum:
+        raise DataLossError(f"The table file has been replaced by another ({path})")
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    _atomic.regular_file_mode(path)  # opening a pipe could block for ever
+    with _naming_the_file(path):
+        yield
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from ._arguments import ShapeLike
 from ._keyed import Valued
 from ._naming import public
 from ._schema import ValueSchema
-from ._table import Table
+from ._table import Table, start
 from ._tensor import Array, DTypeLike, Flags, Spec, TensorLike
 
 
@@ -30,7 +30,6 @@ class HashTable(Table, Valued):
 
     _core: _core.HashTable
     _schema: ValueSchema
-    _schema_type = ValueSchema
 
     def __init__(
         self,
@@ -45,7 +44,7 @@ class HashTable(Table, Valued):
         schema = ValueSchema.of_entries(
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )
-        self._start(schema, capacity)
+        start(self, schema, capacity)
 
     @classmethod
     def from_arrays(
@@ -188,16 +187,9 @@ class HashTable(Table, Valued):
 
 def empty_table(schema: ValueSchema) -> HashTable:
     table = HashTable.__new__(HashTable)
-    table._start(schema, capacity=0)
+    start(table, schema, capacity=0)
     return table
 
 
 def schema_of(table: HashTable) -> ValueSchema:
     return table._schema
-
-
-def take_share(table: HashTable, other: HashTable, rows: range, shard: int, count: int) -> None:
-    """Insert those `rows` of `other`, with all their columns, that belong to `shard` of `count`."""
-    table._core.take_share(
-        other._core, start=rows.start, stop=rows.stop, shard=shard, shard_count=count
-    )

@@ -6,7 +6,7 @@ from . import _arguments, _core, _rules
 from ._arguments import ShapeLike
 from ._naming import public
 from ._schema import Schema
-from ._table import Table
+from ._table import Table, start
 from ._tensor import Array, DTypeLike, Flags, Integers, TensorLike
 
 
@@ -29,7 +29,7 @@ class Index(Table):
     def __init__(
         self, key_dtype: DTypeLike, *, key_shape: ShapeLike = (), capacity: int = 0
     ) -> None:
-        self._start(Schema.of_keys(key_dtype, key_shape), capacity)
+        start(self, Schema.of_keys(key_dtype, key_shape), capacity)
 
     @property
     def id_bound(self) -> int:

@@ -75,7 +75,8 @@ class ValueSchema(Schema):
         return cls(_core.Schema.hash_table(key, Spec("Value", dtype, shape), fill.to_argument()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.key, self.value, self.default())
+        # As the file of an empty table, which leaves out no column.
+        return _unpickle, (_core.empty_table(self.core).to_bytes(),)
 
     def __str__(self) -> str:
         return f"{super().__str__()} -> {_type_text(self.value)}"
@@ -139,7 +140,5 @@ def _type_text(spec: Spec) -> str:
     return f"{spec.dtype}{shape_text(spec.shape) if spec.shape else ''}"
 
 
-def _unpickle(key: Spec, value: Spec, default: Array) -> ValueSchema:
-    return ValueSchema.of_entries(
-        key.dtype, value.dtype, key_shape=key.shape, value_shape=value.shape, default=default
-    )
+def _unpickle(file: bytes) -> ValueSchema:
+    return ValueSchema(_core.from_bytes(file).schema)

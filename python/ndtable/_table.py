@@ -5,12 +5,13 @@ longer than a whole small call. Only if Rust declines does it convert, or raise,
 """
 
 import copy
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from . import _arguments, _atomic, _core
 from ._arguments import PathLike
-from ._keyed import Keyed
-from ._schema import Schema
+from ._errors import DataLossError
+from ._keyed import Keyed, Valued
+from ._schema import Schema, ValueSchema
 from ._tensor import Flags, TensorLike
 
 
@@ -19,15 +20,9 @@ class Table(Keyed):
     _origin: tuple[str, str] | None
     """The path and the checksum of the file that this table maps."""
 
-    _schema_type: ClassVar[type[Schema]] = Schema
-
     def _adopt(self, core: Any, schema: Schema | None = None) -> None:
         self._core, self._origin = core, None
-        self._schema = schema or self._schema_type(core.schema)
-
-    def _start(self, schema: Schema, capacity: int) -> None:
-        self._adopt(_core.empty_table(schema.core), schema)
-        self.reserve(capacity)
+        self._schema = schema or (ValueSchema if core.schema.has_values else Schema)(core.schema)
 
     @classmethod
     def _wrap(cls, core: Any) -> Self:
@@ -105,7 +100,10 @@ class Table(Keyed):
         return self._core.to_bytes(), self._extras()
 
     def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
-        self._adopt(_core.from_bytes(state[0]))
+        core = _core.from_bytes(state[0])
+        if core.schema.has_values != isinstance(self, Valued):
+            raise DataLossError(f"The pickle is damaged: it holds no {type(self).__name__}")
+        self._adopt(core)
         vars(self).update(state[1])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -121,6 +119,12 @@ class Table(Keyed):
         """The attributes that a subclass or a user has added."""
         own = ("_core", "_origin", "_schema")
         return {name: value for name, value in vars(self).items() if name not in own}
+
+
+def start(table: Table, schema: Schema, capacity: int) -> None:
+    """Make `table` an empty one of `schema`."""
+    table._adopt(_core.empty_table(schema.core), schema)
+    table.reserve(capacity)
 
 
 def save_with_note(table: Table, path: PathLike, lookup_note: str | None) -> None:

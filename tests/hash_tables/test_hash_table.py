@@ -528,3 +528,21 @@ class TestObject:
         assert all(issubclass(error, base) for base in [nt.Error, *bases])
         restored = pickle.loads(pickle.dumps(error("why")))
         assert (type(restored), str(restored)) == (error, "why")
+
+
+@pytest.mark.parametrize("value_shape", [(), (0,), (1,), (2,), (2, 2)])
+@pytest.mark.parametrize("batch", [(), (0,), (1,), (2,), (2, 2)])
+def test_rust_and_python_take_the_same_shapes(batch, value_shape):
+    """Exact arrays are read by Rust, and those of another dtype are checked by Python first."""
+
+    def outcome(call, shape, dtype):
+        table = nt.HashTable("int64", "int64", value_shape=value_shape)
+        try:
+            result = getattr(table, call)(np.zeros(batch, dtype), np.ones(shape, dtype))
+        except nt.InvalidArgumentError as error:
+            return str(error)
+        return np.asarray(result).tolist(), entries(table)
+
+    for call in ("insert", "accumulate", "lookup"):
+        for shape in [(), (0,), (1,), (2,), (2, 2), (2, 1), (2, 0), batch + value_shape]:
+            assert outcome(call, shape, np.int64) == outcome(call, shape, np.int32)

@@ -1,9 +1,6 @@
 """Memory that runs out, memory that must stay flat, and the stated limits."""
 
-import contextlib
 import itertools
-import resource
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,24 +8,8 @@ import pyarrow.compute as pc
 import pytest
 
 import ndtable as nt
+from support.memory import GIB, MIB, address_space, mapped_bytes
 from support.table_checks import assert_same, entries, numbered, refused
-
-MIB, GIB = 2**20, 2**30
-
-
-def mapped_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-
-
-@contextlib.contextmanager
-def address_space(spare):
-    """Lets the process map only `spare` more bytes."""
-    before = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (mapped_bytes() + spare, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 def fill_until_refused(call, dtype, width):

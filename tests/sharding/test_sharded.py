@@ -9,14 +9,17 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ndtable as nt
-from ndtable.distributed import ShardedTable
+from ndtable.distributed import ShardedTable, _sharded_table
+from ndtable.distributed._actors import Actors
 from support.loopback import require_loopback
 from support.paths import ROOT
 
@@ -287,6 +290,32 @@ def test_a_killed_shard_stays_lost_and_the_checkpoint_recovers(squares, keep, tm
         len(squares)
     squares.close()
     assert np.array_equal(keep(ShardedTable.load(tmp_path))[KEYS], KEYS**2)
+
+
+def test_a_load_ends_though_another_thread_keeps_saving(squares, keep, tmp_path, monkeypatch):
+    squares.save(tmp_path)
+    starts = []
+
+    def start(count):
+        starts.append(count)
+        assert len(starts) == 1, "it starts the shards again"
+        return Actors(count)
+
+    monkeypatch.setattr(_sharded_table, "Actors", start)
+    stop = threading.Event()
+
+    def keep_saving():
+        while not stop.wait(0.05):
+            squares.save(tmp_path)
+
+    with ThreadPoolExecutor(1) as pool:
+        saver = pool.submit(keep_saving)
+        try:
+            loaded = keep(ShardedTable.load(tmp_path, num_shards=2))
+        finally:
+            stop.set()
+        saver.result()
+    assert np.array_equal(loaded[KEYS], KEYS**2)
 
 
 def test_a_shard_killed_during_save_leaves_the_last_checkpoint(squares, keep, tmp_path):

@@ -1,17 +1,20 @@
 """The parts of `ShardedTable` that need no Ray: routing, checkpoint folders and imports."""
 
+import contextlib
+import copy
+import errno
 import json
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 
 import ndtable as nt
 from ndtable import _atomic
-from ndtable._schema import Schema
+from ndtable._schema import Schema, ValueSchema
 from ndtable.distributed import ShardedTable, _checkpoints, _manifest, _shard
 from ndtable.distributed._routing import Routes, overlapping
 from support.paths import TESTS
@@ -182,6 +185,49 @@ def test_a_load_that_a_save_overtakes_starts_again(tmp_path):
 
     _checkpoints.load(str(tmp_path), read)
     assert seen == [1, 2, 2]
+
+
+def test_a_load_that_was_overtaken_makes_the_next_save_wait(tmp_path):
+    save(tmp_path, 1)
+    seen, saves = [], []
+
+    def read(schema, files):
+        saves.append(pool.submit(save, tmp_path, len(saves) + 2))
+        wait(saves, timeout=None if len(saves) == 1 else 0.5)
+        seen.append(files[0].open(mmap=False, verify=True)[0])
+
+    with ThreadPoolExecutor(1) as pool:
+        _checkpoints.load(str(tmp_path), read)
+    assert (seen, numbers_in(tmp_path)) == ([2], [3, 3])
+
+
+@pytest.mark.parametrize("stale_reads", [1, 1000])
+def test_a_load_tries_again_a_few_times_if_a_file_goes_stale(stale_reads, stored):
+    attempts = []
+
+    def read(schema, files):
+        attempts.append(files)
+        if len(attempts) <= stale_reads:
+            raise OSError(errno.ESTALE, "Stale file handle")
+
+    with pytest.raises(OSError, match="Stale") if stale_reads > 1 else contextlib.nullcontext():
+        _checkpoints.load(str(stored), read)
+    assert 1 < len(attempts) < 10
+
+
+def test_a_save_that_cannot_list_its_folder_has_still_saved(tmp_path, monkeypatch):
+    def refuse(folder):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_checkpoints.os, "listdir", refuse)
+        save(tmp_path, 1)
+    assert numbers_in(tmp_path) == [1, 1]
+
+
+def test_a_schema_of_long_text_can_be_copied():
+    schema = ValueSchema.of_entries("int64", "str", value_shape=2, default="x" * 40)
+    assert copy.deepcopy(schema).default().tolist() == ["x" * 40] * 2
 
 
 @pytest.mark.parametrize(

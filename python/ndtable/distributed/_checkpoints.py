@@ -5,6 +5,7 @@ Up to that moment the previous checkpoint is untouched.
 """
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -12,12 +13,14 @@ from typing import NamedTuple
 
 from .. import _atomic, _files
 from .._errors import DataLossError, FailedPreconditionError
-from .._hash_table import HashTable, schema_of
+from .._hash_table import HashTable
 from .._schema import ValueSchema
 from . import _manifest
 from ._manifest import Manifest
 
 _LOCK_NAME = ".ndtable-checkpoint.lock"
+_LOAD_ATTEMPTS = 5
+_GONE = {errno.ENOENT, errno.ESTALE}  # NFS gives the second for an open file that is deleted
 
 
 class ShardFile(NamedTuple):
@@ -27,14 +30,28 @@ class ShardFile(NamedTuple):
     def open(self, *, mmap: bool, verify: bool) -> HashTable:
         table = _files.reopen(self.path, self.checksum, mmap=mmap, verify=verify)
         if not isinstance(table, HashTable):
-            raise DataLossError(f"The file is not a shard of a table ({self.path})")
+            raise self._not_a_shard()
         return table
+
+    def schema(self) -> ValueSchema:
+        schema, checksum = _files.describe(self.path)
+        _files.require_same_file(self.path, self.checksum, checksum)
+        if not schema.has_values:
+            raise self._not_a_shard()
+        return ValueSchema(schema)
+
+    def insert_share(self, table: HashTable, shard: int, count: int, budget: int) -> None:
+        found = _files.insert_share(table, self.path, shard=shard, shard_count=count, budget=budget)
+        _files.require_same_file(self.path, self.checksum, found)
+
+    def _not_a_shard(self) -> DataLossError:
+        return DataLossError(f"The file is not a shard of a table ({self.path})")
 
 
 def write_shard(table: HashTable, path: str) -> str:
     """Save `table`, and give the file's checksum."""
     table.save(path)
-    return _files.open_table(path, mmap=True, verify=False).checksum
+    return _files.describe(path)[1]
 
 
 def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> None:
@@ -49,24 +66,29 @@ def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> No
             if not _may_be_current(folder, generation):
                 shutil.rmtree(os.path.join(folder, generation), ignore_errors=True)
             raise
-        # No other save is under way, so the rest were replaced, or left by a process that died.
-        for name in os.listdir(folder):
-            if name != generation and _manifest.GENERATION.fullmatch(name):
-                shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+        with contextlib.suppress(OSError):  # it has been saved, and the next save will try again
+            _remove_all_but(folder, generation)
 
 
 def load(folder: str, read: Callable[[ValueSchema, list[ShardFile]], None]) -> None:
-    """Give `read` the checkpoint's schema and its files."""
-    manifest = _manifest.read(folder)
-    while True:
-        files = _files_of(folder, manifest)
-        try:
-            read(_shared_schema(files), files)
-            return
-        except FileNotFoundError:
-            tried, manifest = manifest, _manifest.read(folder)
-            if manifest == tried:  # otherwise a save has just replaced the files
-                raise
+    """Give `read` the checkpoint's schema and its files, and again if a save takes those away."""
+    for attempt in range(1, _LOAD_ATTEMPTS + 1):
+        # A load that saves have overtaken makes them wait, or it might never finish.
+        with _holding_back_saves(folder) if attempt > 1 else contextlib.nullcontext():
+            try:
+                files = _files_of(folder, _manifest.read(folder))
+                return read(_shared_schema(files), files)
+            except OSError as error:
+                if error.errno not in _GONE or attempt == _LOAD_ATTEMPTS:
+                    raise
+
+
+def _remove_all_but(folder: str, generation: str) -> None:
+    """No other save is under way, so the rest were replaced, or left by a process that died."""
+    _atomic.sync_folder(folder)  # or a crash could bring back the manifest that names one of them
+    for name in os.listdir(folder):
+        if name != generation and _manifest.GENERATION.fullmatch(name):
+            shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
 
 
 def _fill(
@@ -84,10 +106,9 @@ def _fill(
 
 def _shared_schema(files: list[ShardFile]) -> ValueSchema:
     """The schema of the files. This checks every header, and reads no entries."""
-    first = schema_of(files[0].open(mmap=True, verify=False))
+    first = files[0].schema()
     for file in files[1:]:
-        schema = schema_of(file.open(mmap=True, verify=False))
-        if (schema.key, schema.value) != (first.key, first.value):
+        if not file.schema().core.has_columns_of(first.core):
             raise DataLossError(f"The file is a shard of another table ({file.path})")
     return first
 
@@ -122,13 +143,21 @@ def _make_folder(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def _locked(folder: str) -> Iterator[None]:
+def _locked(folder: str, *, shared: bool = False) -> Iterator[None]:
     """Wait for any other save to `folder`. The system drops the lock of a process that dies."""
     import fcntl  # only on POSIX
 
-    with open(os.path.join(folder, _LOCK_NAME), "ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with open(os.path.join(folder, _LOCK_NAME), "rb" if shared else "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         try:
             yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if a thread has forked
+
+
+@contextlib.contextmanager
+def _holding_back_saves(folder: str) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # a copy of a checkpoint may have no lock to take
+            stack.enter_context(_locked(folder, shared=True))
+        yield

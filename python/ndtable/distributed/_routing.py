@@ -43,6 +43,7 @@ class Routes:
         """Write a shard's answer, or the `found` items of it, into the C-contiguous `result`."""
         if not answer.size:
             return
+        answer = answer.astype(result.dtype, copy=False)
         rows, items = self.positions[shard], _items(answer, answer.shape[:1])
         if found is not None:
             rows, items = rows[found], items[found]
@@ -57,6 +58,6 @@ def overlapping(shard: int, count: int, other_count: int) -> range:
 def _items(array: Array, batch: Shape) -> Array:
     """A view with one entry for each key. NumPy moves opaque records faster than it does rows."""
     rows = array.reshape(math.prod(batch), -1)
-    if array.dtype.kind in "OT":
+    if array.dtype.kind == "O":
         return rows
     return rows.view(f"V{rows.shape[1] * array.itemsize}").reshape(-1)

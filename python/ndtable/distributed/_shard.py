@@ -3,7 +3,7 @@
 from typing import Literal
 
 from .._errors import FailedPreconditionError
-from .._hash_table import HashTable, empty_table, take_share
+from .._hash_table import HashTable, empty_table
 from .._schema import ValueSchema
 from .._tensor import Array, Flags
 from . import _checkpoints
@@ -36,15 +36,13 @@ class Shard:
 
     def load(self, schema: ValueSchema, files: list[ShardFile], shard: int, count: int) -> None:
         """Become `shard` of `count`, from a checkpoint of any number of files."""
+        self._open_table = None  # in case this is a second attempt
         if len(files) == count:
             self._open_table = files[shard].open(mmap=False, verify=True)
             return
         self.start(schema)
         for number in overlapping(shard, count, len(files)):
-            other = files[number].open(mmap=True, verify=True)
-            step = max(1, _SLICE_BYTES * len(other) // max(1, other.nbytes))
-            for start in range(0, len(other), step):
-                take_share(self._table, other, range(start, start + step), shard, count)
+            files[number].insert_share(self._table, shard, count, _SLICE_BYTES)
 
     def insert(self, keys: Part, values: Part) -> None:
         self._table.insert(keys, values)

@@ -49,7 +49,12 @@ class ShardedTable(Valued):
         schema = ValueSchema.of_entries(
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )
-        self._start(schema, _shard_count(num_shards), "start", lambda _: (schema,))
+        self._schema, self._actors = schema, Actors(_shard_count(num_shards))
+        try:
+            self._actors.call_all("start", schema)
+        except BaseException:
+            self._actors.kill()
+            raise
 
     @classmethod
     def load(cls, folder: PathLike, *, num_shards: int | None = None) -> Self:
@@ -60,28 +65,23 @@ class ShardedTable(Valued):
             table = ShardedTable.load("/mnt/shared/embeddings", num_shards=8)
         """
         wanted = None if num_shards is None else _shard_count(num_shards)
-        table = cls.__new__(cls)
+        table, started = cls.__new__(cls), dict[int, Actors]()
 
         def read(schema: ValueSchema, files: list[ShardFile]) -> None:
             count = wanted or len(files)
-            table._start(schema, count, "load", lambda shard: (schema, files, shard, count))
+            if count not in started:  # a second attempt need not wait for new processes
+                started[count] = Actors(count)
+            table._schema, table._actors = schema, started[count]
+            calls = ((shard, (schema, files, shard, count)) for shard in range(count))
+            table._actors.call("load", calls)
 
-        _checkpoints.load(_absolute(folder), read)
-        return table
-
-    def _start(
-        self,
-        schema: ValueSchema,
-        count: int,
-        method: str,
-        arguments: Callable[[int], tuple[Any, ...]],
-    ) -> None:
-        self._schema, self._actors = schema, Actors(count)
         try:
-            self._actors.call(method, ((shard, arguments(shard)) for shard in range(count)))
-        except BaseException:
-            self._actors.kill()
-            raise
+            _checkpoints.load(_absolute(folder), read)
+            del started[table._actors.count]
+        finally:
+            for unused in started.values():
+                unused.kill()
+        return table
 
     def __len__(self) -> int:
         return sum(self._actors.call_all("size"))
@@ -158,10 +158,10 @@ class ShardedTable(Valued):
         self._actors.check_open()
         keys, default = self._schema.lookup_arguments(keys, default, out)
         routes = Routes(self._schema, keys, self._actors.count)
-        dtype = object if self.value_dtype.kind == "S" else self.value_dtype
-        values = (
-            np.empty(routes.batch + self.value_shape, dtype) if out is None else np.asarray(out)
-        )
+        # NumPy's indexing loses long text, so strings are put in place as objects.
+        dtype = object if self.value_dtype.kind in "ST" else self.value_dtype
+        shape = routes.batch + self.value_shape
+        values = np.empty(shape, dtype) if out is None else np.asarray(out)
         if default is not None:
             _rules.check_storable(default, self._schema.default_spec)
             values[...] = default.to_array()
@@ -174,6 +174,8 @@ class ShardedTable(Valued):
             routes.put_back(values, shard, part, None if default is None else hits)
             if return_found:
                 routes.put_back(found, shard, hits, None)
+        if self.value_dtype.kind == "T":
+            values = values.astype(self.value_dtype)
         result = _unboxed(values) if out is None else out
         return (result, _unboxed(found)) if return_found else result
 

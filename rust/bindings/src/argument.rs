@@ -1,4 +1,4 @@
-//! The one way in for tensors.
+//! The one way into Rust for tensors.
 //!
 //! Converting an argument in Python takes longer than a whole small call. So a table's methods are
 //! first [`offered`] the caller's own objects. They take a flat array, a flat Arrow column or a
@@ -14,6 +14,7 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
+use crate::interpreter::guard;
 use crate::locks::{Effort, compute};
 use crate::strings::PyStrings;
 use crate::{Object, Shape, arrow, objects, string_arrays};
@@ -124,6 +125,7 @@ impl<'a> Argument<'a> {
     }
 
     fn read_other(object: &'a Object, dtype: DType) -> Result<Option<Self>> {
+        guard(object.py());
         let owned = |elements, shape| Self { storage: Storage::Owned(Box::new(elements)), shape };
         if let Ok(converted) = object.cast_exact::<PyArgument>() {
             return Ok(converted.get().borrow(object.py(), dtype));
@@ -172,7 +174,7 @@ impl<'a> Argument<'a> {
     }
 
     /// The tensor as items along its first axis.
-    pub fn rows(&self) -> Items<'_> {
+    pub fn items(&self) -> Items<'_> {
         Items { len: self.shape[0], elements: self.elements() }
     }
 
@@ -253,34 +255,39 @@ pub struct ValueArgument<'a> {
     is_per_key: bool,
 }
 
-impl<'a> ValueArgument<'a> {
+impl<'a> Argument<'a> {
     /// Values of `spec` for keys of the shape `batch`. A scalar is spread to fill one value.
     #[inline]
-    pub fn read(
-        object: &'a Object,
+    pub fn into_values(
+        mut self,
+        py: Python,
         spec: &Spec,
         batch: &[usize],
         sharing: Sharing,
-    ) -> Result<Self> {
-        let mut argument = Argument::read(object, spec.dtype())?;
-        let own_batch = argument.batch_of(spec);
+    ) -> Result<ValueArgument<'a>> {
+        let own_batch = self.batch_of(spec);
         let is_per_key = own_batch.is_some_and(|own| own.iter().eq(batch));
-        let is_scalar = argument.shape.is_empty();
+        let is_scalar = self.shape.is_empty();
         let fits = is_per_key
             || is_scalar && sharing != Sharing::Nothing
             || own_batch.is_some_and(<[usize]>::is_empty) && sharing == Sharing::ScalarOrValue;
-        if !fits || argument.codes().is_some() || argument.nulls().may_hold_any() {
+        if !fits || self.codes().is_some() || self.nulls().may_hold_any() {
             return Err(Failure::declined());
         }
         if is_scalar && spec.count() != 1 {
-            let (scalar, effort) = (argument.elements(), Effort::of(0, spec.width()));
-            let spread =
-                compute(object.py(), effort, || OwnedElements::spread(scalar, spec.count()));
-            argument.storage = Storage::Owned(Box::new(spread?));
+            let scalar = self.elements();
+            let effort = Effort::of(
+                0,
+                scalar.byte_len().max(spec.dtype().size()).saturating_mul(spec.count()),
+            );
+            let spread = compute(py, effort, || OwnedElements::spread(scalar, spec.count()))?;
+            self.storage = Storage::Owned(Box::new(spread));
         }
-        Ok(Self { argument, is_per_key })
+        Ok(ValueArgument { argument: self, is_per_key })
     }
+}
 
+impl ValueArgument<'_> {
     #[inline]
     pub fn elements(&self) -> Elements<'_> {
         self.argument.elements()

@@ -10,6 +10,7 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::prelude::*;
 
 use crate::errors::Result;
+use crate::interpreter::guard;
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -23,6 +24,7 @@ pub fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDe
     if let Some(descriptor) = cached.get() {
         return Ok(descriptor.bind(py));
     }
+    guard(py);
     if dtype == DType::BFloat16 {
         py.import("ml_dtypes")?; // which teaches NumPy the name
     }

@@ -68,15 +68,15 @@ impl Pool {
     ) -> Result<Object<'py>> {
         let (spec, ids) = (&self.specs[type_id], arrays::elements(&ids, DType::Int64)?);
         let batch = batch.map(|batch| Argument::read(batch, spec.dtype())).transpose()?;
-        let batch = batch.as_ref().map(Argument::rows);
+        let batch = batch.as_ref().map(Argument::items);
         let effort = Effort::of(ids.len(), ids.len().saturating_mul(spec.width()));
         let gathered = self.pool.read(py, effort, |pool| pool.gather(type_id, ids, batch))?;
-        results::batch(py, gathered, spec, &shape)
+        results::shaped(py, gathered, spec, &shape)
     }
 
     fn stack<'py>(&self, py: Python<'py>, type_id: usize) -> Result<Array<'py>> {
         let copy = |pool: &ConstantPool| OwnedItems::copy_of(pool.stack(type_id));
-        results::rows(py, self.pool.read(py, Effort::Great, copy)?, &self.specs[type_id])
+        results::stacked(py, self.pool.read(py, Effort::Great, copy)?, &self.specs[type_id])
     }
 
     /// The type id and row of every id, and the stack of every type, all of one moment.
@@ -89,7 +89,7 @@ impl Pool {
         let stacks = stacks
             .into_iter()
             .zip(&self.specs)
-            .map(|(stack, spec)| results::rows(py, stack?, spec));
+            .map(|(stack, spec)| results::stacked(py, stack?, spec));
         Ok((results::vector(py, entries?, DType::Int64)?, stacks.collect::<Result<_>>()?))
     }
 
@@ -107,7 +107,7 @@ impl Pool {
         let stacks =
             stacks.iter().zip(&self.specs).map(|(stack, spec)| Argument::read(stack, spec.dtype()));
         let stacks = stacks.collect::<Result<Vec<_>>>()?;
-        let stacks: Vec<_> = stacks.iter().map(Argument::rows).collect();
+        let stacks: Vec<_> = stacks.iter().map(Argument::items).collect();
         Ok(self.pool.write(py, |_| Effort::Great, |pool| pool.restore(entries, &stacks))?)
     }
 }

@@ -7,6 +7,8 @@ use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PySystemError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
+use crate::interpreter::guard;
+
 static ERROR_TYPES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
 /// `module` has an exception class for each variant of [`Error`].
@@ -73,6 +75,7 @@ impl From<Failure> for PyErr {
 }
 
 fn exception(py: Python, error: Error) -> PyErr {
+    guard(py);
     let (class, message) = match error {
         Error::InvalidArgument(message) => ("InvalidArgumentError", message),
         Error::DType(message) => ("DTypeError", message),

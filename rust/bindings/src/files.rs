@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::PathBuf;
 
-use ndtable_tables::stored::{self, Verify};
+use ndtable_tables::stored::{self, Input, Verify};
 use ndtable_tensors::text_file::{self, Field, Format, Pick};
 use ndtable_tensors::{DType, MappedFile};
 use numpy::PyUntypedArray;
@@ -12,7 +12,8 @@ use pyo3::prelude::*;
 
 use crate::errors::{Failure, Result};
 use crate::locks::{Effort, compute};
-use crate::{Object, results, spec, tables};
+use crate::tables::{self, PySchema};
+use crate::{Object, results, spec};
 
 /// See [`stored::Loaded`].
 #[pyclass(name = "Loaded", frozen, get_all, module = "ndtable._core")]
@@ -28,17 +29,29 @@ pub struct PyLoaded {
 pub fn load(py: Python, path: PathBuf, mmap: bool, verify: bool) -> Result<PyLoaded> {
     let verify = if verify { Verify::Everything } else { Verify::Header };
     let load = || {
-        let file = MappedFile::new(&File::open(&path)?)?;
-        if mmap { stored::map(file, verify) } else { stored::load(&file, verify) }
+        let file = File::open(&path)?;
+        match mmap {
+            true => stored::map(MappedFile::new(&file)?, verify),
+            false => stored::load(Input::File(&file), verify),
+        }
     };
     let stored::Loaded { table, lookup_note, checksum, is_in_place } =
         compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?;
     Ok(PyLoaded { table: tables::wrap(py, table)?.unbind(), lookup_note, checksum, is_in_place })
 }
 
+/// The schema and the checksum of a table file.
+#[pyfunction]
+pub fn describe_file(py: Python, path: PathBuf) -> Result<(PySchema, String)> {
+    let describe = || stored::describe(Input::File(&File::open(&path)?));
+    let (schema, checksum) =
+        compute(py, Effort::Great, describe).map_err(|error| Failure::at(&path, error))?;
+    Ok((PySchema(schema.into()), checksum))
+}
+
 #[pyfunction]
 pub fn from_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> Result<Object<'py>> {
-    let load = || stored::load(bytes, Verify::Everything);
+    let load = || stored::load(Input::Memory(bytes), Verify::Everything);
     tables::wrap(py, compute(py, Effort::of(0, bytes.len()), load)?.table)
 }
 

@@ -38,7 +38,7 @@ pub fn list_diff<'py>(
     let (x, y) = (x.scalar_keys(), y.scalar_keys());
     let effort = Effort::of(x.len + y.len, x.elements.byte_len() + y.elements.byte_len());
     let found = compute(py, effort, || ndtable_tables::list_diff::list_diff(dtype, x, y, out_idx))?;
-    let kept = results::rows(py, found.kept, &Spec::scalar(dtype))?;
+    let kept = results::stacked(py, found.kept, &Spec::scalar(dtype))?;
     Ok((kept, results::vector(py, found.positions, out_idx)?))
 }
 
@@ -76,7 +76,7 @@ pub fn hash_bucket<'py>(
 ) -> Result<Object<'py>> {
     let vector = Argument::read(vector, dtype)?;
     let mut result = Output::of_int64(py, vector.shape())?;
-    let (items, out) = (vector.rows(), result.elements());
+    let (items, out) = (vector.items(), result.elements());
     let effort = Effort::of(items.len, items.elements.byte_len());
     compute(py, effort, || fingerprint::buckets(items.elements, buckets, out));
     result.finish()
@@ -118,19 +118,29 @@ pub fn decode_raw<'py>(
             &FixedStrings { bytes, width: bytes.len().checked_div(len).unwrap_or(0), len }
         }
     };
-    let size = format.fixed_length.map_or(records.byte_len(), |length| length.saturating_mul(len));
-    let decoded = compute(py, Effort::of(len, size), || raw::decode(records, format))?;
+    let decoded = compute(py, Effort::of(len, format.decoded_size(records)), || {
+        raw::decode(records, format)
+    })?;
     decoded_array(py, decoded, format.dtype, &shape)
 }
 
-/// As [`decode_raw`] for a list of nothing but `bytes`, and `None` for any other.
+/// As [`decode_raw`] for a list of nothing but `bytes`, and `None` for any other. It keeps the GIL
+/// throughout, so it also leaves a list that would take more than about a tenth of a second.
 #[pyfunction]
 pub fn decode_bytes_in_place<'py>(
     records: &Bound<'py, PyList>,
     format: PyRawFormat,
 ) -> Result<Option<Array<'py>>> {
+    const MAX_RECORDS: usize = 1 << 21;
+    const MAX_BYTES: usize = 256 << 20;
     let (py, format, len): (_, raw::Format, _) = (records.py(), format.into(), records.len());
-    let decode = |records: Vec<&[u8]>| attached(|| raw::decode(&records, format));
+    if len > MAX_RECORDS {
+        return Ok(None);
+    }
+    let decode = |records: Vec<&[u8]>| {
+        let is_brief = format.decoded_size(&records) <= MAX_BYTES;
+        is_brief.then(|| attached(|| raw::decode(&records, format))).flatten()
+    };
     let decoded = Sequence::List(records.clone()).with_bytes(py, decode).flatten().transpose()?;
     decoded.map(|decoded| decoded_array(py, decoded, format.dtype, &[len])).transpose()
 }

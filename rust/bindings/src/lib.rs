@@ -12,10 +12,13 @@ mod errors;
 mod files;
 mod fork;
 mod functions;
+mod imports;
+mod interpreter;
 mod locks;
 mod objects;
 mod results;
 mod spec;
+mod stack;
 mod string_arrays;
 mod string_dtype;
 mod strings;
@@ -51,7 +54,7 @@ mod _core {
             string_array, string_parts, strings_to_arrow,
         },
         errors::set_error_types,
-        files::{PyLoaded, TextEntries, from_bytes, load, read_text_file},
+        files::{PyLoaded, TextEntries, describe_file, from_bytes, load, read_text_file},
         functions::{
             decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, list_diff,
             parse_tensor, serialize_tensor, set_num_threads, string_join,
@@ -62,7 +65,8 @@ mod _core {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        fork::install_handlers();
+        fork::install_handlers(module)?;
+        interpreter::set_up(module.py())?;
         warm_up(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("is_debug_build", cfg!(debug_assertions))

@@ -3,11 +3,14 @@
 //! No thread waits for a lock while it has the GIL, or for the GIL while it has a lock. So work
 //! must not call Python, and nothing can deadlock.
 
-use std::sync::{PoisonError, RwLock};
+use std::sync::RwLock;
 
 use pyo3::Python;
 
-use crate::fork::gate;
+use crate::fork::{gate, give_way};
+use crate::stack::with_room;
+
+const HALF_WRITTEN: &str = "an earlier write panicked, and may have been left half done";
 
 /// Whether a call is over sooner than the GIL could be given up and won back.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,20 +31,21 @@ pub fn compute<R: Send>(py: Python, effort: Effort, work: impl FnOnce() -> R + S
     if effort == Effort::Slight
         && let Ok(_gate) = gate().try_read()
     {
-        return work();
+        return with_room(work);
     }
     detached(py, work)
 }
 
 /// Runs `work` without ever giving up the GIL, unless a fork is under way.
-pub fn attached<R>(work: impl FnOnce() -> R) -> Option<R> {
-    gate().try_read().ok().map(|_gate| work())
+pub fn attached<R: Send>(work: impl FnOnce() -> R + Send) -> Option<R> {
+    gate().try_read().ok().map(|_gate| with_room(work))
 }
 
 fn detached<R: Send>(py: Python, work: impl FnOnce() -> R + Send) -> R {
     py.detach(|| {
+        give_way();
         let _gate = gate().read();
-        work()
+        with_room(work)
     })
 }
 
@@ -62,13 +66,25 @@ impl<T: Send + Sync + ?Sized> Shared<T> {
         effort: Effort,
         work: impl FnOnce(&T) -> R + Send,
     ) -> R {
-        if effort == Effort::Slight
-            && let Ok(_gate) = gate().try_read()
+        self.read_judging(py, |_| effort, work)
+    }
+
+    /// As [`Self::read`], where the `effort` depends on the value.
+    #[inline]
+    pub fn read_judging<R: Send>(
+        &self,
+        py: Python,
+        effort: impl FnOnce(&T) -> Effort,
+        work: impl FnOnce(&T) -> R + Send,
+    ) -> R {
+        if let Ok(_gate) = gate().try_read()
             && let Ok(value) = self.0.try_read()
+            && effort(&value) == Effort::Slight
         {
-            return work(&value);
+            let value = &*value;
+            return with_room(|| work(value));
         }
-        detached(py, || work(&self.0.read().unwrap_or_else(PoisonError::into_inner)))
+        detached(py, || work(&self.0.read().expect(HALF_WRITTEN)))
     }
 
     /// `effort` sees the value, since a small write can set off a large rebuild.
@@ -83,8 +99,9 @@ impl<T: Send + Sync + ?Sized> Shared<T> {
             && let Ok(mut value) = self.0.try_write()
             && effort(&value) == Effort::Slight
         {
-            return work(&mut value);
+            let value = &mut *value;
+            return with_room(|| work(value));
         }
-        detached(py, || work(&mut self.0.write().unwrap_or_else(PoisonError::into_inner)))
+        detached(py, || work(&mut self.0.write().expect(HALF_WRITTEN)))
     }
 }

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::{ptr, slice};
 
-use ndtable_tensors::{Buffer, PackedStrings, Strings, bail};
+use ndtable_tensors::{Buffer, PackedStrings, Strings, bail, cut};
 use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -13,6 +14,8 @@ use pyo3::types::PyCapsule;
 
 use crate::arrays::{self, Array};
 use crate::errors::Result;
+use crate::interpreter::{STEPS_IN_A_TURN, give_a_turn, guard};
+use crate::locks::{Effort, compute};
 
 const TYPE_NUMBER: c_int = 2056;
 
@@ -49,7 +52,7 @@ pub fn api(py: Python) -> PyResult<Api> {
 struct Locked {
     api: Api,
     allocator: *mut c_void,
-    first: *mut u8,
+    memory: *mut [u8],
     item_size: usize,
 }
 
@@ -61,11 +64,37 @@ impl Locked {
         };
         // SAFETY: the descriptor is a StringDType's, and the array's own.
         let allocator = unsafe { (api.acquire_allocator)(dtype.as_dtype_ptr().cast()) };
-        Ok(Self { api, allocator, first: memory.cast(), item_size: dtype.itemsize() })
+        Ok(Self { api, allocator, memory, item_size: dtype.itemsize() })
+    }
+
+    /// The string at `position`, unless that is null.
+    fn get(&self, position: usize) -> Result<Option<&[u8]>> {
+        let mut string = Unpacked { size: 0, buf: ptr::null() };
+        // SAFETY: the element is within the array, whose allocator is locked.
+        match unsafe { (self.api.load)(self.allocator, self.element(position), &mut string) } {
+            0 if string.size == 0 => Ok(Some(&[])),
+            // SAFETY: the bytes that `load` gives stay valid until the allocator is released.
+            0 => Ok(Some(unsafe { slice::from_raw_parts(string.buf, string.size) })),
+            1 => Ok(None),
+            _ => bail!(InvalidArgument, "NumPy cannot read the string at position {position}"),
+        }
+    }
+
+    fn set(&mut self, position: usize, text: &[u8]) -> Result<()> {
+        let element = self.element(position);
+        // SAFETY: the element is within the array, whose allocator is locked.
+        if unsafe { (self.api.pack)(self.allocator, element, text.as_ptr(), text.len()) } < 0 {
+            bail!(
+                ResourceExhausted,
+                "Out of memory: cannot store the string at position {position}"
+            );
+        }
+        Ok(())
     }
 
     fn element(&self, position: usize) -> *mut u8 {
-        self.first.wrapping_add(position * self.item_size)
+        assert!(position * self.item_size < self.memory.len());
+        self.memory.cast::<u8>().wrapping_add(position * self.item_size)
     }
 }
 
@@ -76,61 +105,58 @@ impl Drop for Locked {
     }
 }
 
+/// Calls `visit` with each run of the `len` elements of `array`. Between runs the
+/// interpreter gets a turn, in which the array may change.
+fn for_each_run(
+    array: &Array,
+    len: usize,
+    mut visit: impl FnMut(&mut Locked, Range<usize>) -> Result<()>,
+) -> Result<()> {
+    for run in cut::spans(0..len, STEPS_IN_A_TURN) {
+        if run.start > 0 {
+            give_a_turn(array.py())?;
+        }
+        if array.len() != len {
+            bail!(InvalidArgument, "The array changed while it was read");
+        }
+        visit(&mut Locked::new(array)?, run)?;
+    }
+    Ok(())
+}
+
 /// The strings of a C-contiguous array, and a flag for each that says whether it is null.
 pub fn read(array: &Array) -> Result<(PackedStrings, Buffer<u8>)> {
-    let mut strings = PackedStrings::with_capacity(array.len(), 0)?;
-    let mut nulls = Buffer::zeroed(array.len())?;
+    guard(array.py());
     // To NumPy, a null that is spelt as a string is just that string.
     let spelling =
         array.dtype().getattr("na_object").and_then(|null| null.extract::<PyBackedStr>()).ok();
-    let locked = Locked::new(array)?;
-    for (position, null) in nulls.iter_mut().enumerate() {
-        let mut string = Unpacked { size: 0, buf: ptr::null() };
-        // SAFETY: the element is within the array, whose allocator is locked.
-        match unsafe { (locked.api.load)(locked.allocator, locked.element(position), &mut string) }
-        {
-            0 if string.size > 0 => {
-                // SAFETY: the bytes that `load` gives stay valid until the allocator is released.
-                strings.write(unsafe { slice::from_raw_parts(string.buf, string.size) })?
+    let mut strings = PackedStrings::with_capacity(array.len(), 0)?;
+    let mut nulls = Buffer::zeroed(array.len())?;
+    for_each_run(array, nulls.len(), |locked, run| {
+        for position in run {
+            match (locked.get(position)?, &spelling) {
+                (Some(string), _) => strings.write(string)?,
+                (None, Some(spelling)) => strings.write(spelling.as_bytes())?,
+                (None, None) => nulls[position] = 1,
             }
-            0 => {}
-            1 => match &spelling {
-                Some(spelling) => strings.write(spelling.as_bytes())?,
-                None => *null = 1,
-            },
-            _ => bail!(InvalidArgument, "NumPy cannot read the string at position {position}"),
+            strings.finish_string()?;
         }
-        strings.finish_string()?;
-    }
+        Ok(())
+    })?;
     Ok((strings, nulls))
 }
 
 /// Fills a new array with `strings`. They are checked here, as NumPy trusts them to be UTF-8.
 pub fn write(strings: &dyn Strings, array: &Array) -> Result<()> {
-    assert_eq!(strings.len(), array.len());
-    if !strings.is_surely_text()
-        && let Some(position) = strings.iter().position(|string| !string.is_utf8())
-    {
+    let find_fault =
+        || (!strings.is_surely_text()).then(|| strings.iter().position(|string| !string.is_utf8()));
+    let effort = Effort::of(strings.len(), strings.byte_len());
+    if let Some(position) = compute(array.py(), effort, find_fault).flatten() {
         bail!(InvalidArgument, "The text at position {position} is not valid UTF-8");
     }
-    let locked = Locked::new(array)?;
-    for (position, string) in strings.iter().enumerate() {
-        let bytes = string.bytes();
-        // SAFETY: the element is within the array, whose allocator is locked.
-        if unsafe {
-            (locked.api.pack)(
-                locked.allocator,
-                locked.element(position),
-                bytes.as_ptr(),
-                bytes.len(),
-            )
-        } < 0
-        {
-            bail!(
-                ResourceExhausted,
-                "Out of memory: cannot store the string at position {position}"
-            );
-        }
-    }
-    Ok(())
+    for_each_run(array, strings.len(), |locked, run| {
+        run.clone()
+            .zip(strings.range(run))
+            .try_for_each(|(position, string)| locked.set(position, string.bytes()))
+    })
 }

@@ -18,7 +18,7 @@ mod tests;
 
 pub use keys::Keys;
 pub use schema::{ColumnSchema, Schema};
-pub use table::{AnyTable, Entries, HashTable, Index, Op, Operand, Table, stored};
+pub use table::{AnyTable, HashTable, Index, Op, Operand, Table, stored};
 
 /// A row number.
 type Row = u32;

@@ -103,9 +103,9 @@ fn select(
     let tasks = cut::spans(0..is_kept.len(), threads::task_len(is_kept.len(), width))
         .map(|span| (cut::front(&mut unclaimed, count(&is_kept[span.clone()]) * width), span));
     threads::for_each(tasks, |(out, span)| {
-        let mut cells = out.chunks_exact_mut(width);
+        let mut outs = out.chunks_exact_mut(width);
         positions_where(&is_kept[span.clone()], |kept| kept == 1).for_each(|at| {
-            write(span.start + at, cells.next().expect("the kept ones were counted"));
+            write(span.start + at, outs.next().expect("the kept ones were counted"));
         });
     });
     Ok(selected)

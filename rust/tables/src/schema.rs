@@ -84,7 +84,7 @@ impl ColumnSchema {
 
 pub struct Schema {
     kind: Kind,
-    /// The key, and then the rest.
+    /// The key, any values, and then the rest by name, which is all the order that a file keeps.
     columns: Vec<ColumnSchema>,
 }
 
@@ -122,6 +122,8 @@ impl Schema {
         }
         spec.check_storable("Default value", default.view(), Some)?;
         self.columns.push(ColumnSchema { name: name.to_owned(), spec, default: Some(default) });
+        let fixed = if self.kind == Kind::HashTable { ColumnId::VALUE } else { ColumnId::KEY };
+        self.columns[fixed.0 + 1..].sort_by(|a, b| a.name.cmp(&b.name));
         Ok(self)
     }
 
@@ -153,7 +155,7 @@ impl Schema {
         self.columns().skip(1)
     }
 
-    pub(crate) fn has_columns_of(&self, other: &Self) -> bool {
+    pub fn has_columns_of(&self, other: &Self) -> bool {
         fn outline(column: &ColumnSchema) -> (&str, &Spec) {
             (&column.name, &column.spec)
         }

@@ -1,16 +1,14 @@
 //! The one source of memory whose size a caller chooses. It reports failure and never aborts.
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::{io, slice};
+use std::slice;
 
 use bytemuck::Pod;
-use memmap2::{Mmap, MmapMut};
+use memmap2::MmapMut;
 
-use crate::{Result, error};
+use crate::{MappedFile, Result, error, pages};
 
 const HUGE_PAGE: usize = 2 << 20;
 /// From here on a buffer takes huge pages, and so at most twice what it needs.
@@ -202,72 +200,21 @@ impl<T> DerefMut for Buffer<T> {
     }
 }
 
-/// A whole file, mapped read-only.
-#[derive(Clone)]
-pub struct MappedFile(Arc<Mmap>);
-
-impl MappedFile {
-    pub fn new(file: &File) -> io::Result<Self> {
-        // SAFETY: sound while nobody writes to the file in place. ndtable replaces files by
-        // renaming, and the manual asks the same of its users.
-        let map = unsafe { Mmap::map(file) }?;
-        pages::advise_file(&map);
-        Ok(Self(Arc::new(map)))
-    }
-
+impl Buffer<u8> {
     /// A buffer that shares the bytes in `range`, which must lie within the file.
-    pub fn part(&self, range: Range<usize>) -> Buffer<u8> {
-        let bytes = &self[range];
-        let (start, block) = (NonNull::from(bytes).cast(), Block::File(self.clone()));
-        Buffer { start, len: bytes.len(), capacity: 0, block }
-    }
-}
-
-impl Deref for MappedFile {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-#[cfg(all(target_os = "linux", not(feature = "portable")))]
-mod pages {
-    use memmap2::{Advice, Mmap, MmapMut, RemapOptions};
-
-    pub const GROW_IN_PLACE: bool = true;
-
-    pub fn allocate(bytes: usize) -> std::io::Result<MmapMut> {
-        let map = MmapMut::map_anon(bytes)?;
-        let _ = map.advise(Advice::HugePage); // a kernel without them is only slower
-        Ok(map)
+    pub fn within(file: &MappedFile, range: Range<usize>) -> Self {
+        let bytes = &file[range];
+        let (start, block) = (NonNull::from(bytes).cast(), Block::File(file.clone()));
+        Self { start, len: bytes.len(), capacity: 0, block }
     }
 
-    pub fn resize(map: &mut MmapMut, bytes: usize) -> std::io::Result<()> {
-        // SAFETY: the mapping is anonymous, so it cannot outgrow a file.
-        unsafe { map.remap(bytes, RemapOptions::new().may_move(true)) }
+    /// Gives the system what pages it can from among these bytes, which must be zeros.
+    pub fn discard(&mut self, zeros: Range<usize>) {
+        debug_assert!(self[zeros.clone()].iter().all(|&byte| byte == 0));
+        if let Block::Pages(map) = &mut self.block {
+            pages::discard(map, zeros);
+        }
     }
-
-    pub fn advise_file(map: &Mmap) {
-        let _ = map.advise(Advice::HugePage);
-    }
-}
-
-#[cfg(not(all(target_os = "linux", not(feature = "portable"))))]
-mod pages {
-    use memmap2::{Mmap, MmapMut};
-
-    pub const GROW_IN_PLACE: bool = false;
-
-    pub fn allocate(bytes: usize) -> std::io::Result<MmapMut> {
-        MmapMut::map_anon(bytes)
-    }
-
-    pub fn resize(_: &mut MmapMut, _: usize) -> std::io::Result<()> {
-        Err(std::io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn advise_file(_: &Mmap) {}
 }
 
 #[cfg(test)]
@@ -294,8 +241,8 @@ mod tests {
     #[test]
     #[should_panic(expected = "a mapped file is never written")]
     fn a_mapped_file_is_not_lent_for_writing() {
-        let file = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")).unwrap();
-        MappedFile::new(&file).unwrap().part(0..4).fill(0);
+        let file = std::fs::File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")).unwrap();
+        Buffer::within(&MappedFile::new(&file).unwrap(), 0..4).fill(0);
     }
 
     #[test]

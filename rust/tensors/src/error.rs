@@ -1,5 +1,7 @@
 //! The one error type. Each variant has a Python exception of the same name.
 
+use std::io;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -13,7 +15,18 @@ pub enum Error {
     #[error("{0}")]
     ResourceExhausted(String),
     #[error(transparent)]
-    Io(#[from] std::io::Error),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::OutOfMemory => {
+                Self::ResourceExhausted(format!("Out of memory: {error}"))
+            }
+            _ => Self::Io(error),
+        }
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -11,6 +11,13 @@ pub struct Format {
     pub fixed_length: Option<usize>,
 }
 
+impl Format {
+    pub fn decoded_size(self, records: &dyn Strings) -> usize {
+        self.fixed_length
+            .map_or_else(|| records.byte_len(), |length| length.saturating_mul(records.len()))
+    }
+}
+
 pub struct Decoded {
     /// The numbers that each record gave.
     pub count: usize,

@@ -1,16 +1,15 @@
-//! The private thread pool, and the size of its tasks.
+//! How many threads a call uses, and the size of their tasks.
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
-
+pub use crate::pool::abandon_pool;
+use crate::pool::{Pool, lock};
 use crate::{Thresholds, cut};
 
 /// Zero until it is set or first needed.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
-static HELPERS: Mutex<Option<Arc<ThreadPool>>> = Mutex::new(None);
 
 /// The threads that one call may use, the caller's among them.
 pub fn count() -> usize {
@@ -25,46 +24,16 @@ pub fn set_count(count: usize) {
     COUNT.store(count, Relaxed);
 }
 
-/// Abandons the pool without waiting for it. A forked child must, as it has none of its threads.
-pub fn abandon_pool() {
-    std::mem::forget(lock(&HELPERS).take());
-}
-
 /// Runs `work` on every task, on the pool if there is more than one. The caller works too.
 #[inline]
 pub fn for_each<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
     let task_count = tasks.len();
-    let Some(pool) = (task_count > 1).then(helpers).flatten() else {
+    let Some(pool) = (task_count > 1).then(|| Pool::of_size(count() - 1)).flatten() else {
         return tasks.for_each(work);
     };
     let tasks = Mutex::new(tasks);
     let next = || lock(&tasks).next();
-    run_on_many(&pool, task_count, &|| std::iter::from_fn(next).for_each(&work));
-}
-
-fn run_on_many(pool: &ThreadPool, most: usize, drain: &(dyn Fn() + Sync)) {
-    pool.in_place_scope(|scope| {
-        for _ in 0..pool.current_num_threads().min(most - 1) {
-            scope.spawn(|_| drain());
-        }
-        drain();
-    });
-}
-
-/// The pool, unless one thread is wanted or the system refuses to start more.
-fn helpers() -> Option<Arc<ThreadPool>> {
-    let wanted = count() - 1;
-    let mut helpers = lock(&HELPERS);
-    if helpers.as_ref().map_or(0, |pool| pool.current_num_threads()) != wanted {
-        let builder = ThreadPoolBuilder::new().num_threads(wanted);
-        let start = || builder.thread_name(|index| format!("ndtable-{index}")).build().ok();
-        *helpers = (wanted > 0).then(start).flatten().map(Arc::new);
-    }
-    helpers.clone()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    pool.run(task_count - 1, &|| std::iter::from_fn(next).for_each(&work));
 }
 
 /// How many items of `width` bytes are worth a thread.

@@ -14,6 +14,10 @@ pub struct Thresholds {
     pub counted_keys: usize,
     /// The fewest keys that threads look for together, before one adds those that are missing.
     pub block_keys: usize,
+    /// A table whose rows took fewer bytes is not worth shrinking.
+    pub shrunk_bytes: usize,
+    /// About how much of a file is read at once: little enough to stay in the cache until used.
+    pub read_bytes: usize,
 }
 
 impl Thresholds {
@@ -23,6 +27,8 @@ impl Thresholds {
         cached_bytes: 2 << 20,
         counted_keys: 2048,
         block_keys: 1 << 16,
+        shrunk_bytes: 64 << 10,
+        read_bytes: 1 << 20,
     };
 
     #[cfg(not(feature = "testing"))]
@@ -45,6 +51,8 @@ impl Thresholds {
         cached_bytes: 0,
         counted_keys: 4,
         block_keys: 200,
+        shrunk_bytes: 0,
+        read_bytes: 300,
     };
 
     /// Each probing kernel, both alone and among the threads and bets of a large batch.

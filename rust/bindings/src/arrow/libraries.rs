@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use super::ffi::Protocol;
-use crate::{Object, objects};
+use crate::{Object, imports};
 
 pub struct Library {
     module: &'static str,
@@ -32,7 +32,7 @@ impl Library {
     }
 
     pub fn of(object: &Object) -> Option<&'static Self> {
-        let is_of = |class: &Py<PyType>| objects::is_of_type(object, class.bind(object.py()));
+        let is_of = |class: &Py<PyType>| imports::is_of_type(object, class.bind(object.py()));
         LIBRARIES.iter().find(|library| library.class(object.py()).is_some_and(is_of))
     }
 
@@ -45,7 +45,7 @@ impl Library {
     /// The class, if its module has been imported.
     fn class(&self, py: Python) -> Option<&Py<PyType>> {
         if self.found.get().is_none() {
-            let class = objects::imported(py, self.module)?.getattr(self.class).ok()?;
+            let class = imports::imported(py, self.module)?.getattr(self.class).ok()?;
             let _ = self.found.set(class.cast_into().ok()?.unbind());
         }
         self.found.get()

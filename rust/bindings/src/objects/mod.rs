@@ -4,14 +4,14 @@ mod builder;
 mod node;
 mod walk;
 
-pub use node::{Sequence, imported, is_of_type};
+pub use node::Sequence;
 
 use ndtable_tensors::{DType, OwnedElements};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use self::builder::{Builder, Built, gathered_as};
-use self::node::Leaf;
+use self::node::{Leaf, has_custom_type, is_leaf_or_sequence};
 use self::walk::{Visitor, Walker};
 use crate::errors::Result;
 use crate::spec::PySpec;
@@ -19,19 +19,22 @@ use crate::{Object, Shape};
 
 /// The elements and shape of `object`, if it holds from 1 to `most` values, all exactly of `dtype`.
 pub fn read_if_plain(object: &Object, dtype: DType, most: usize) -> Option<(OwnedElements, Shape)> {
-    if gathered_as(dtype) != dtype || !node::is_leaf_or_sequence(object).ok()? {
+    if gathered_as(dtype) != dtype
+        || has_custom_type(object)
+        || !is_leaf_or_sequence(object).ok()?
+    {
         return None;
     }
-    let walker = Walker { simplify: None };
+    let walker = Walker::new(object.py(), None);
     let shape = walker.shape_of(object).ok()?;
     let shape = Some(shape).filter(|shape| (1..=most).contains(&shape.iter().product()))?;
     let built = build(&walker, object, &PySpec::strict(dtype), shape).ok()?;
     built.absent.is_empty().then_some((built.elements, built.shape))
 }
 
-/// Reads `object` as items of `spec`. See [`Walker::simplify`].
+/// Reads `object` as items of `spec`. `simplify` turns other objects into leaves and lists.
 pub fn read<'py>(object: &Object<'py>, spec: &PySpec, simplify: &Object<'py>) -> Result<Built> {
-    let walker = Walker { simplify: Some(simplify) };
+    let walker = Walker::new(object.py(), Some(simplify));
     build(&walker, object, spec, walker.shape_of(object)?)
 }
 
@@ -48,7 +51,7 @@ fn build<'py>(
 
 /// The types of the leaves of `object` that are not null, in order of first appearance.
 pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Py<PyType>>> {
-    let (walker, mut survey) = (Walker { simplify: Some(simplify) }, Survey::default());
+    let (walker, mut survey) = (Walker::new(object.py(), Some(simplify)), Survey::default());
     walker.walk(object, &walker.shape_of(object)?, &mut survey)?;
     Ok(survey.types)
 }

@@ -1,36 +1,28 @@
 //! Looking at Python objects quickly, through borrowed references.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::slice;
 
-use ndtable_tensors::prefetch;
+use ndtable_tensors::{error, prefetch};
 use numpy::npyffi::{NpyTypes, get_type_object};
 use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyUnicodeEncodeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{
-    PyBool, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType,
-};
+use pyo3::types::{PyBool, PyBytes, PyComplex, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::Object;
 use crate::arrays::{self, Array};
+use crate::errors::{Failure, Result};
 
 /// The items that are fetched ahead of the one in hand. Strings lie all over the heap.
 const ITEMS_AHEAD: usize = 16;
 
-/// The module `name`, if it has been imported.
-pub fn imported<'py>(py: Python<'py>, name: &str) -> Option<Object<'py>> {
-    // SAFETY: it returns a borrowed reference to `sys.modules`.
-    let modules = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyImport_GetModuleDict()) }?;
-    modules.cast::<PyDict>().ok()?.get_item(name).ok()?
-}
-
-/// Whether the type of `object` is `class` or derives from it. Unlike `isinstance`, it runs no code.
-#[inline]
-pub fn is_of_type(object: &Object, class: &Bound<PyType>) -> bool {
-    // SAFETY: both are live.
-    unsafe { ffi::PyObject_TypeCheck(object.as_ptr(), class.as_type_ptr()) != 0 }
+/// Whether the type of `object` was made at run time, as those that Python code defines are.
+pub fn has_custom_type(object: &Object) -> bool {
+    // SAFETY: the type of a live object is live.
+    unsafe { ffi::PyType_HasFeature(object.get_type_ptr(), ffi::Py_TPFLAGS_HEAPTYPE) != 0 }
 }
 
 pub fn is_leaf_or_sequence(object: &Object) -> PyResult<bool> {
@@ -54,20 +46,33 @@ pub enum Leaf<'a> {
 }
 
 impl<'a> Leaf<'a> {
-    /// `object` as a leaf, if it is one. No Python code runs between this and the use of a string.
+    /// `object` as a leaf, if it is a `str`, `bytes`, `int` or `float` whose reading runs no code.
+    /// So it may be borrowed from a sequence, as long as none runs before the leaf has been used.
     #[inline(always)]
-    pub fn of(object: &'a Object) -> PyResult<Option<Self>> {
+    pub fn of_plain(object: &'a Object) -> Option<Self> {
         // SAFETY: `object` is live.
         if unsafe { ffi::PyUnicode_CheckExact(object.as_ptr()) } != 0 {
-            return Self::text(object).map(Some);
+            return Self::utf8(object).map(Self::Text).or_else(|| {
+                // SAFETY: the GIL is held. `of` will meet the error again.
+                unsafe { ffi::PyErr_Clear() };
+                None
+            });
         }
         if let Ok(bytes) = object.cast_exact::<PyBytes>() {
-            return Ok(Some(Self::Bytes(bytes.as_bytes())));
+            return Some(Self::Bytes(bytes.as_bytes()));
         }
-        Self::of_other(object)
+        if object.is_exact_instance_of::<PyInt>() {
+            let mut overflow = 0;
+            // SAFETY: it is a live `int`, for which this cannot fail.
+            let value =
+                unsafe { ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };
+            return (overflow == 0).then_some(Self::Int(value.into()));
+        }
+        object.cast_exact::<PyFloat>().ok().map(|float| Self::Float(float.value()))
     }
 
-    fn of_other(object: &'a Object) -> PyResult<Option<Self>> {
+    /// `object` as a leaf, if it is one. This can run any code, so the caller must own `object`.
+    pub fn of(object: &'a Object) -> PyResult<Option<Self>> {
         let is_numpy = |class| {
             // SAFETY: both are live.
             unsafe {
@@ -79,10 +84,6 @@ impl<'a> Leaf<'a> {
         let is_index = || unsafe { ffi::PyIndex_Check(object.as_ptr()) } != 0;
         Ok(Some(if let Ok(bool) = object.cast_exact::<PyBool>() {
             Self::Bool(bool.is_true())
-        } else if object.is_exact_instance_of::<PyInt>() {
-            Self::integer(object.clone())?
-        } else if let Ok(float) = object.cast_exact::<PyFloat>() {
-            Self::Float(float.value())
         } else if object.is_none() {
             Self::Null
         } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
@@ -94,35 +95,36 @@ impl<'a> Leaf<'a> {
         } else if let Ok(bytes) = object.cast::<PyBytes>() {
             Self::Bytes(bytes.as_bytes())
         } else if object.is_instance_of::<PyFloat>() || is_numpy(NpyTypes::PyFloatingArrType_Type) {
-            Self::Float(object.clone().extract()?)
+            Self::Float(object.extract()?)
         } else if object.is_instance_of::<PyInt>()
             || (is_numpy(NpyTypes::PyIntegerArrType_Type) && is_index())
         {
-            Self::integer(object.clone())?
+            Self::integer(object)?
         } else {
             return Ok(None);
         }))
     }
 
-    #[inline(always)]
     fn text(string: &'a Object) -> PyResult<Self> {
+        let Some(bytes) = Self::utf8(string) else {
+            let error = PyErr::fetch(string.py());
+            let is_unencodable = error.is_instance_of::<PyUnicodeEncodeError>(string.py());
+            return if is_unencodable { Ok(Self::Unencodable) } else { Err(error) };
+        };
+        Ok(Self::Text(bytes))
+    }
+
+    /// The bytes of a `str`. If it has none, an error is set.
+    #[inline(always)]
+    fn utf8(string: &'a Object) -> Option<&'a [u8]> {
         let mut len = 0;
         // SAFETY: it is a live `str`, which keeps the UTF-8 that it hands out.
         let bytes = unsafe { ffi::PyUnicode_AsUTF8AndSize(string.as_ptr(), &mut len) };
-        if bytes.is_null() {
-            let error = PyErr::fetch(string.py());
-            return if error.is_instance_of::<PyUnicodeEncodeError>(string.py()) {
-                Ok(Self::Unencodable)
-            } else {
-                Err(error)
-            };
-        }
         // SAFETY: as above.
-        Ok(Self::Text(unsafe { slice::from_raw_parts(bytes.cast(), len as usize) }))
+        (!bytes.is_null()).then(|| unsafe { slice::from_raw_parts(bytes.cast(), len as usize) })
     }
 
-    /// It owns `integer`, since a subclass may run any code.
-    fn integer(integer: Object) -> PyResult<Self> {
+    fn integer(integer: &Object) -> PyResult<Self> {
         let mut overflow = 0;
         // SAFETY: `integer` is live.
         let value = unsafe { ffi::PyLong_AsLongLongAndOverflow(integer.as_ptr(), &mut overflow) };
@@ -169,28 +171,34 @@ impl<'py> Sequence<'py> {
         }
     }
 
-    pub fn get(&self, py: Python<'py>, position: usize) -> PyResult<Object<'py>> {
+    pub fn get(&self, py: Python<'py>, position: usize) -> Result<Object<'py>> {
         // SAFETY: the sequence keeps its item alive until this takes a reference.
-        unsafe { Bound::from_borrowed_ptr_or_err(py, self.item(position)) }
+        unsafe { Bound::from_borrowed_ptr_or_opt(py, self.item(position)) }
+            .ok_or_else(|| changed(py))
     }
 
-    /// Calls `visit` with each of the first `len` items. One that may run Python code must first
+    /// Calls `visit` with the item at each of `positions`. One that may run Python code must first
     /// clone the item, since that code could take it out of the sequence.
     #[inline(always)]
-    pub fn for_each<E: From<PyErr>>(
+    pub fn for_each(
         &self,
         py: Python<'py>,
-        len: usize,
-        mut visit: impl FnMut(&Object<'py>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        for position in 0..len {
+        positions: Range<usize>,
+        mut visit: impl FnMut(&Object<'py>) -> Result<()>,
+    ) -> Result<()> {
+        let len = self.len();
+        for position in positions {
             if position + ITEMS_AHEAD < len {
                 let ahead = self.item(position + ITEMS_AHEAD).cast::<u8>();
+                if ahead.is_null() {
+                    return Err(changed(py));
+                }
                 prefetch(ahead);
                 prefetch(ahead.wrapping_add(64));
             }
             // SAFETY: the sequence keeps its item alive until Python code runs.
-            visit(&*unsafe { Borrowed::from_ptr_or_err(py, self.item(position)) }?)?;
+            let item = unsafe { Borrowed::from_ptr_or_opt(py, self.item(position)) };
+            visit(&*item.ok_or_else(|| changed(py))?)?;
         }
         Ok(())
     }
@@ -204,13 +212,14 @@ impl<'py> Sequence<'py> {
     ) -> Option<R> {
         let mut items = Vec::new();
         items.try_reserve_exact(self.len()).ok()?;
-        let borrow = |item: &Object| -> PyResult<()> {
-            let bytes = std::ptr::from_ref(item.cast_exact::<PyBytes>()?.as_bytes());
+        let borrow = |item: &Object| -> Result<()> {
+            let bytes = item.cast_exact::<PyBytes>().map_err(|_| Failure::declined())?;
+            let bytes = std::ptr::from_ref(bytes.as_bytes());
             // SAFETY: the sequence keeps its items alive until Python code runs, after `work`.
             items.push(unsafe { &*bytes });
             Ok(())
         };
-        self.for_each(py, self.len(), borrow).ok()?;
+        self.for_each(py, 0..self.len(), borrow).ok()?;
         Some(work(items))
     }
 
@@ -232,4 +241,11 @@ impl<'py> Sequence<'py> {
             }
         }
     }
+}
+
+/// The error for a sequence that has lost an item, in place of any that Python has set.
+#[cold]
+fn changed(py: Python) -> Failure {
+    PyErr::take(py);
+    error!(InvalidArgument, "The input changed while it was read").into()
 }

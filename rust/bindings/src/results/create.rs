@@ -7,16 +7,19 @@ use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use bytemuck::Pod;
-use ndtable_tensors::{Buffer, DType, Elements, error};
+use ndtable_tensors::{Buffer, DType, Elements, Out, error};
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::Object;
 use crate::arrays::{self, Array, descriptor};
 use crate::errors::Result;
+use crate::interpreter::{STEPS_IN_A_TURN, give_a_turn, guard};
+use crate::locks::{Effort, compute};
 
 /// An array that a call is about to fill, as elements of `T`: its own type, or bytes.
 pub struct Output<'py, T> {
@@ -123,7 +126,10 @@ pub fn of_bytes<'py, 'a>(
     let slots = unsafe {
         slice::from_raw_parts_mut((*array.as_array_ptr()).fields.data.cast(), array.len())
     };
-    for (slot, string) in slots.iter_mut().zip(strings) {
+    for (step, (slot, string)) in (1..).zip(slots.iter_mut().zip(strings)) {
+        if step % STEPS_IN_A_TURN == 0 {
+            give_a_turn(py)?;
+        }
         *slot = bytes(py, string)?.into_ptr();
     }
     Ok(array)
@@ -131,12 +137,22 @@ pub fn of_bytes<'py, 'a>(
 
 /// Unlike `PyBytes::new`, it does not panic when memory is refused.
 pub fn bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
-    // SAFETY: it copies `bytes`, and returns a new reference to a `bytes` or sets an error.
-    unsafe {
-        let object =
-            pyo3::ffi::PyBytes_FromStringAndSize(bytes.as_ptr().cast(), bytes.len() as isize);
-        Ok(Bound::from_owned_ptr_or_err(py, object)?.cast_into_unchecked())
+    let effort = Effort::of(0, bytes.len());
+    let copied_at_once = if effort == Effort::Slight { bytes.as_ptr() } else { ptr::null() };
+    // SAFETY: it copies `bytes` or, given null, leaves room for them. It returns a new reference to
+    // a `bytes`, or sets an error.
+    let object: Bound<PyBytes> = unsafe {
+        let object = ffi::PyBytes_FromStringAndSize(copied_at_once.cast(), bytes.len() as isize);
+        Bound::from_owned_ptr_or_err(py, object)?.cast_into_unchecked()
+    };
+    if copied_at_once.is_null() {
+        // SAFETY: that room is of this size, and nothing else knows of the object yet.
+        let room: &mut [MaybeUninit<u8>] = unsafe {
+            slice::from_raw_parts_mut(ffi::PyBytes_AsString(object.as_ptr()).cast(), bytes.len())
+        };
+        compute(py, effort, || Out::set_all(room, bytes));
     }
+    Ok(object)
 }
 
 /// # Safety
@@ -179,6 +195,7 @@ unsafe fn create<'py>(
     flags: c_int,
 ) -> Result<Array<'py>> {
     let py = dtype.py();
+    guard(py);
     let (rank, dims) = (shape.len() as c_int, shape.as_ptr().cast_mut().cast());
     // SAFETY: NumPy only reads `dims`, checks them, and takes over the reference to `dtype`.
     let created = unsafe {

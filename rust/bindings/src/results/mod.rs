@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 
 use crate::arrays::Array;
 use crate::errors::Result;
+use crate::interpreter::guard;
 use crate::strings::PyStrings;
 use crate::{Object, string_dtype};
 
@@ -27,12 +28,12 @@ pub fn array<'py>(
 }
 
 /// Items of `spec` along one axis.
-pub fn rows<'py>(py: Python<'py>, items: OwnedItems, spec: &Spec) -> Result<Array<'py>> {
+pub fn stacked<'py>(py: Python<'py>, items: OwnedItems, spec: &Spec) -> Result<Array<'py>> {
     array(py, items.elements, spec.dtype(), &spec.batched(&[items.len]))
 }
 
 /// Items of `spec` in the shape `batch`, or a scalar if the result has no axes.
-pub fn batch<'py>(
+pub fn shaped<'py>(
     py: Python<'py>,
     elements: OwnedElements,
     spec: &Spec,
@@ -69,6 +70,7 @@ pub fn string_array<'py>(
     dtype: DType,
     shape: &[usize],
 ) -> Result<Array<'py>> {
+    guard(py);
     if dtype != DType::Text {
         return create::of_bytes(py, strings.iter().map(|string| string.bytes()), shape);
     }
@@ -82,10 +84,29 @@ pub fn or_scalar(array: Array<'_>) -> Result<Object<'_>> {
     Ok(if array.ndim() == 0 { array.get_item(())? } else { array.into_any() })
 }
 
-/// A bool for each key of `batch`, if the caller `asks` for those.
-#[inline]
-pub fn flags_if<'py>(asks: &Object<'py>, batch: &[usize]) -> Result<Option<Output<'py, u8>>> {
-    asks.is_truthy()?.then(|| Output::new(asks.py(), DType::Bool, batch)).transpose()
+/// Whether a call should also return a bool for each key. As an argument it is settled before any
+/// other is read, since asking an object for its truth can run code that changes them.
+#[derive(Clone, Copy)]
+pub enum Flags {
+    Wanted,
+    Unwanted,
+}
+
+impl FromPyObject<'_, '_> for Flags {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
+        guard(object.py());
+        Ok(if object.is_truthy()? { Self::Wanted } else { Self::Unwanted })
+    }
+}
+
+impl Flags {
+    #[inline]
+    pub fn output<'py>(self, py: Python<'py>, batch: &[usize]) -> Result<Option<Output<'py, u8>>> {
+        matches!(self, Self::Wanted).then(|| Output::new(py, DType::Bool, batch)).transpose()
+    }
 }
 
 /// `result`, paired with `flags` if there are any.

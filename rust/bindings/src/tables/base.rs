@@ -36,14 +36,19 @@ impl<T: Table + ?Sized> Handle<T> {
         self.schema.key()
     }
 
-    /// That of reading or writing the rows of `keys`.
+    /// Runs `work` that reads the rows of `keys`, and `other_bytes` beside.
     #[inline]
-    pub fn effort(&self, keys: Keys) -> Effort {
-        let value_width = self.schema.value().map_or(0, |value| value.spec.width());
-        Effort::of(keys.len, keys.elements.byte_len().max(keys.len.saturating_mul(value_width)))
+    pub fn read_rows<R: Send>(
+        &self,
+        py: Python,
+        keys: Keys,
+        other_bytes: usize,
+        work: impl FnOnce(&T) -> R + Send,
+    ) -> R {
+        self.read_judging(py, |table| effort_on(table, keys, other_bytes), work)
     }
 
-    /// Runs a write that may add `keys`, with `value_bytes` of values.
+    /// Runs `work` that may add `keys`, with `value_bytes` of values.
     #[inline]
     pub fn add_keys(
         &self,
@@ -52,12 +57,38 @@ impl<T: Table + ?Sized> Handle<T> {
         value_bytes: usize,
         work: impl FnOnce(&mut T) -> ndtable_tensors::Result<()> + Send,
     ) -> Result<()> {
-        let effort = |table: &T| {
-            let relinked = if table.len() + keys.len > table.capacity() { table.len() } else { 0 };
-            self.effort(keys).max(Effort::of(relinked, value_bytes))
+        let effort = |table: &T| match table.len() + keys.len > table.capacity() {
+            true => effort_on(table, keys, value_bytes).max(effort_on_all(table)),
+            false => effort_on(table, keys, value_bytes),
         };
-        Ok(self.write(py, effort, work)?)
+        self.change(py, effort, work)
     }
+
+    /// Runs `work`, and then any tidying that it has made due, which may take far longer.
+    #[inline]
+    pub fn change<R: Send>(
+        &self,
+        py: Python,
+        effort: impl FnOnce(&T) -> Effort,
+        work: impl FnOnce(&mut T) -> ndtable_tensors::Result<R> + Send,
+    ) -> Result<R> {
+        let (result, is_untidy) =
+            self.write(py, effort, |table| work(table).map(|result| (result, table.is_untidy())))?;
+        if is_untidy {
+            self.write(py, effort_on_all, T::tidy);
+        }
+        Ok(result)
+    }
+}
+
+#[inline]
+pub fn effort_on(table: &(impl Table + ?Sized), keys: Keys, other_bytes: usize) -> Effort {
+    let row_bytes = keys.len.saturating_mul(table.mean_row_bytes());
+    Effort::of(keys.len, row_bytes.max(keys.elements.byte_len()).max(other_bytes))
+}
+
+pub fn effort_on_all(table: &(impl Table + ?Sized)) -> Effort {
+    Effort::of(table.len(), table.nbytes())
 }
 
 #[pyclass(name = "Table", frozen, subclass, module = "ndtable._core")]
@@ -97,7 +128,7 @@ impl PyTable {
             let argument = KeyArgument::read(keys, self.handle.key())?;
             let mut found = Output::new(py, DType::Bool, argument.batch())?;
             let (keys, flags) = (argument.keys(), found.elements());
-            self.handle.read(py, self.handle.effort(keys), |table| table.contains(keys, flags))?;
+            self.handle.read_rows(py, keys, 0, |table| table.contains(keys, flags))?;
             found.finish()
         })
     }
@@ -106,19 +137,23 @@ impl PyTable {
         offered(keys, || {
             let argument = KeyArgument::read(keys, self.handle.key())?;
             let keys = argument.keys();
-            let count =
-                self.handle.write(py, |_| self.handle.effort(keys), |table| table.remove(keys))?;
+            let count = self.handle.change(
+                py,
+                |table| effort_on(table, keys, 0),
+                |table| table.remove(keys),
+            )?;
             Ok(PyInt::new(py, count).into_any())
         })
     }
 
     fn reserve(&self, py: Python, entries: usize) -> Result<()> {
-        let effort = |table: &(dyn Table + 'static)| Effort::of(table.len().max(entries), 0);
+        let effort =
+            |table: &(dyn Table + 'static)| Effort::of(entries, 0).max(effort_on_all(table));
         Ok(self.handle.write(py, effort, |table| table.reserve(entries))?)
     }
 
     fn clear(&self, py: Python) -> Result<()> {
-        Ok(self.handle.write(py, |table| Effort::of(0, table.nbytes()), |table| table.clear())?)
+        Ok(self.handle.write(py, effort_on_all, |table| table.clear())?)
     }
 
     /// Writes the table into the empty file at `path`.

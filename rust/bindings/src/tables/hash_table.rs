@@ -1,24 +1,25 @@
 //! The calls of a `HashTable`.
 
+use std::fs::File;
 use std::mem::MaybeUninit;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndtable_tables::shards::Shard;
+use ndtable_tables::stored::{self, Input};
 use ndtable_tables::{HashTable, Keys, Operand};
 use ndtable_tensors::{Elements, OwnedElements, Spec};
 use pyo3::prelude::*;
 
-use super::base::{Handle, PyTable};
+use super::base::{Handle, PyTable, effort_on, effort_on_all};
 use super::schema::{checked_op, value_of};
-use crate::argument::{KeyArgument, Sharing, ValueArgument, offered};
+use crate::argument::{Argument, KeyArgument, Sharing, ValueArgument, offered};
 use crate::arrays::Array;
 use crate::errors::{Failure, Result};
 use crate::locks::Effort;
-use crate::results::{self, Output, with_flags};
+use crate::results::{self, Flags, Output, with_flags};
 use crate::{Object, Shape};
-
-type Store = fn(&mut HashTable, Keys, Elements) -> ndtable_tensors::Result<()>;
 
 #[pyclass(name = "HashTable", extends = PyTable, frozen, module = "ndtable._core")]
 pub struct PyHashTable(Arc<Handle<HashTable>>);
@@ -30,16 +31,18 @@ impl PyHashTable {
         keys: &Object<'py>,
         default: Option<&Object<'py>>,
         out: Option<&Object<'py>>,
-        return_found: &Object<'py>,
+        return_found: Flags,
     ) -> Result<Object<'py>> {
+        let py = keys.py();
         offered(keys, || {
+            let default =
+                default.map(|default| Argument::read(default, self.value().dtype())).transpose()?;
             let keys = KeyArgument::read(keys, self.0.key())?;
-            let read =
-                |one| ValueArgument::read(one, self.value(), keys.batch(), Sharing::ScalarOrValue);
-            let default = default.map(read).transpose()?;
-            let mut found = results::flags_if(return_found, keys.batch())?;
+            let fit = |default| self.values(py, default, &keys, Sharing::ScalarOrValue);
+            let default = default.map(fit).transpose()?;
+            let mut found = return_found.output(py, keys.batch())?;
             let lookup = Lookup {
-                py: return_found.py(),
+                py,
                 keys: keys.keys(),
                 batch: keys.batch(),
                 default: default.as_ref().map(ValueArgument::operand),
@@ -54,11 +57,18 @@ impl PyHashTable {
     }
 
     fn insert<'py>(&self, keys: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
-        self.store(keys, values, HashTable::insert)
+        self.with_entries(keys, values, |py, keys, values| {
+            self.0.add_keys(py, keys, values.byte_len(), |table| table.insert(keys, values))
+        })
     }
 
     fn import_values<'py>(&self, keys: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
-        self.store(keys, values, HashTable::import)
+        self.with_entries(keys, values, |py, keys, values| {
+            let effort = |table: &HashTable| {
+                effort_on(table, keys, values.byte_len()).max(effort_on_all(table))
+            };
+            self.0.change(py, effort, |table| table.import(keys, values))
+        })
     }
 
     fn accumulate<'py>(
@@ -70,8 +80,9 @@ impl PyHashTable {
     ) -> Result<Object<'py>> {
         let op = checked_op(&self.0.schema, op)?;
         offered(keys, || {
+            let values = Argument::read(values, self.value().dtype())?;
             let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
-            let values = ValueArgument::read(values, self.value(), keys.batch(), Sharing::Scalar)?;
+            let values = self.values(py, values, &keys, Sharing::Scalar)?;
             let (keys, values) = (keys.keys(), values.operand());
             self.0.add_keys(py, keys, 0, |table| table.accumulate(keys, values, op))?;
             Ok(py.None().into_bound(py))
@@ -80,24 +91,24 @@ impl PyHashTable {
 
     fn export<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Array<'py>)> {
         let (keys, values) = self.0.read(py, Effort::Great, HashTable::export)?;
-        Ok((results::rows(py, keys, self.0.key())?, results::rows(py, values, self.value())?))
+        Ok((results::stacked(py, keys, self.0.key())?, results::stacked(py, values, self.value())?))
     }
 
-    /// Inserts those of the rows of `other` from `start` to `stop` that belong to `shard`.
-    #[pyo3(signature = (other, *, start, stop, shard, shard_count))]
-    fn take_share(
+    /// See [`stored::insert_share`].
+    #[pyo3(signature = (path, *, shard, shard_count, budget))]
+    fn insert_share(
         &self,
         py: Python,
-        other: &Self,
-        start: usize,
-        stop: usize,
+        path: PathBuf,
         shard: u32,
         shard_count: NonZeroU32,
-    ) -> Result<()> {
+        budget: usize,
+    ) -> Result<String> {
         let shard = Shard { number: shard, count: shard_count };
-        let entries =
-            other.0.read(py, Effort::Great, |other| other.entries_of(shard, start..stop))?;
-        Ok(self.0.write(py, |_| Effort::Great, |table| table.insert_entries(&entries))?)
+        let insert = |table: &mut HashTable| {
+            stored::insert_share(table, Input::File(&File::open(&path)?), shard, budget)
+        };
+        self.0.write(py, |_| Effort::Great, insert).map_err(|error| Failure::at(&path, error))
     }
 }
 
@@ -137,8 +148,8 @@ impl PyHashTable {
             }
             None => Output::new(py, dtype, &shape)?,
         };
-        let (bytes, effort) = (values.elements(), self.0.effort(keys));
-        self.0.read(py, effort, |table| table.lookup_numbers(keys, default, bytes, found))?;
+        let bytes = values.elements();
+        self.0.read_rows(py, keys, 0, |table| table.lookup_numbers(keys, default, bytes, found))?;
         out.map_or_else(|| values.finish(), |out| Ok(out.clone()))
     }
 
@@ -146,26 +157,43 @@ impl PyHashTable {
         &self,
         Lookup { py, keys, batch, default, found }: Lookup<'_, 'py>,
     ) -> Result<Object<'py>> {
-        let effort = self.0.effort(keys);
-        let strings =
-            self.0.read(py, effort, |table| table.lookup_strings(keys, default, found))?;
-        results::batch(py, OwnedElements::Strings(strings), self.value(), batch)
+        let own_default = Operand::Shared(value_of(&self.0.schema).default());
+        let default_bytes = match default.unwrap_or(own_default) {
+            Operand::PerKey(defaults) => defaults.byte_len(),
+            Operand::Shared(default) => default.byte_len().saturating_mul(keys.len),
+        };
+        let lookup = |table: &HashTable| table.lookup_strings(keys, default, found);
+        let strings = self.0.read_rows(py, keys, default_bytes, lookup)?;
+        results::shaped(py, OwnedElements::Strings(strings), self.value(), batch)
     }
 
+    /// Offers `write` the keys, and a value for each.
     #[inline]
-    fn store<'py>(
+    fn with_entries<'py>(
         &self,
         keys: &Object<'py>,
         values: &Object<'py>,
-        store: Store,
+        write: impl FnOnce(Python, Keys, Elements) -> Result<()>,
     ) -> Result<Object<'py>> {
         let py = keys.py();
         offered(keys, || {
+            let values = Argument::read(values, self.value().dtype())?;
             let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
-            let values = ValueArgument::read(values, self.value(), keys.batch(), Sharing::Nothing)?;
-            let (keys, values) = (keys.keys(), values.elements());
-            self.0.add_keys(py, keys, values.byte_len(), |table| store(table, keys, values))?;
+            let values = self.values(py, values, &keys, Sharing::Nothing)?;
+            write(py, keys.keys(), values.elements())?;
             Ok(py.None().into_bound(py))
         })
+    }
+
+    /// Values are read before their keys, as they are the likelier to be declined.
+    #[inline]
+    fn values<'a>(
+        &self,
+        py: Python,
+        values: Argument<'a>,
+        keys: &KeyArgument,
+        sharing: Sharing,
+    ) -> Result<ValueArgument<'a>> {
+        values.into_values(py, self.value(), keys.batch(), sharing)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndtable_tables::Index;
+use ndtable_tables::{Index, Table};
 use ndtable_tensors::DType;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
@@ -13,7 +13,7 @@ use crate::argument::{KeyArgument, offered};
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::Effort;
-use crate::results::{self, Output, with_flags};
+use crate::results::{self, Flags, Output, with_flags};
 
 #[pyclass(name = "Index", extends = PyTable, frozen, module = "ndtable._core")]
 pub struct PyIndex(Arc<Handle<Index>>);
@@ -37,7 +37,7 @@ impl PyIndex {
         &self,
         py: Python<'py>,
         keys: &Object<'py>,
-        return_new: &Object<'py>,
+        return_new: Flags,
         null_id: Option<i64>,
     ) -> Result<Object<'py>> {
         offered(keys, || {
@@ -46,7 +46,7 @@ impl PyIndex {
                 None => KeyArgument::read_without_nulls(keys, self.0.key())?,
             };
             let mut ids = Output::of_int64(py, argument.batch())?;
-            let mut new = results::flags_if(return_new, argument.batch())?;
+            let mut new = return_new.output(py, argument.batch())?;
             let (keys, numbers) = (argument.keys(), ids.elements());
             let (flags, null_id) = (new.as_mut().map(Output::elements), null_id.unwrap_or(-1));
             self.0.add_keys(py, keys, 0, |index| index.add(keys, null_id, numbers, flags))?;
@@ -66,7 +66,7 @@ impl PyIndex {
             let argument = KeyArgument::read(keys, self.0.key())?;
             let mut ids = Output::of_int64(py, argument.batch())?;
             let (keys, numbers) = (argument.keys(), ids.elements());
-            self.0.read(py, self.0.effort(keys), |index| index.lookup(keys, default, numbers))?;
+            self.0.read_rows(py, keys, 0, |index| index.lookup(keys, default, numbers))?;
             ids.finish()
         })
     }
@@ -78,13 +78,15 @@ impl PyIndex {
         batch: Vec<usize>,
     ) -> Result<Object<'py>> {
         let ids = arrays::elements(&ids, DType::Int64)?;
-        let keys = self.0.read(py, Effort::of(ids.len(), 0), |index| index.keys_at(ids))?;
-        results::batch(py, keys.elements, self.0.key(), &batch)
+        let effort =
+            |index: &Index| Effort::of(ids.len(), ids.len().saturating_mul(index.mean_row_bytes()));
+        let keys = self.0.read_judging(py, effort, |index| index.keys_at(ids))?;
+        results::shaped(py, keys.elements, self.0.key(), &batch)
     }
 
     fn export<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Array<'py>)> {
         let export = |index: &Index| index.ids().and_then(|ids| Ok((index.keys_at(&ids)?, ids)));
         let (keys, ids) = self.0.read(py, Effort::Great, export)?;
-        Ok((results::rows(py, keys, self.0.key())?, results::vector(py, ids, DType::Int64)?))
+        Ok((results::stacked(py, keys, self.0.key())?, results::vector(py, ids, DType::Int64)?))
     }
 }

@@ -7,15 +7,16 @@ use ndtable_tables::{ColumnSchema, Op, Schema, shards};
 use ndtable_tensors::{DType, OwnedElements, Spec, bail};
 use pyo3::prelude::*;
 
-use crate::argument::{KeyArgument, Sharing, ValueArgument};
+use crate::argument::{Argument, KeyArgument, Sharing};
 use crate::arrays::Array;
 use crate::errors::Result;
+use crate::interpreter::guard;
 use crate::locks::{Effort, compute};
 use crate::spec::PySpec;
 use crate::{Object, results};
 
 #[pyclass(name = "Schema", frozen, module = "ndtable._core")]
-pub struct PySchema(pub(super) Arc<Schema>);
+pub struct PySchema(pub Arc<Schema>);
 
 #[pymethods]
 impl PySchema {
@@ -28,7 +29,8 @@ impl PySchema {
     #[staticmethod]
     fn hash_table(py: Python, key: PySpec, value: PySpec, default: &Object) -> Result<Self> {
         let (value, key) = (value.checked()?, key.checked()?);
-        let default = ValueArgument::read(default, &value, &[], Sharing::Scalar)?.into_owned(py)?;
+        let default = Argument::read(default, value.dtype())?;
+        let default = default.into_values(py, &value, &[], Sharing::Scalar)?.into_owned(py)?;
         Ok(Self(Schema::hash_table(key, value, default)?.into()))
     }
 
@@ -50,6 +52,15 @@ impl PySchema {
         let copy =
             compute(py, Effort::of(0, default.byte_len()), || OwnedElements::copy_of(default));
         results::array(py, copy?, spec.dtype(), spec.shape())
+    }
+
+    fn has_columns_of(&self, other: &Self) -> bool {
+        self.0.has_columns_of(&other.0)
+    }
+
+    #[getter]
+    fn has_values(&self) -> bool {
+        self.0.value().is_some()
     }
 
     fn check_accumulate(&self, op: &Object) -> Result<()> {
@@ -83,7 +94,11 @@ pub fn checked_op(schema: &Schema, op: &Object) -> Result<Op> {
         Ok("add") => Op::Add,
         Ok("min") => Op::Min,
         Ok("max") => Op::Max,
-        _ => bail!(InvalidArgument, "op must be 'add', 'min' or 'max', not {op:?}"),
+        _ => {
+            guard(op.py());
+            let shown = op.repr()?.to_string();
+            bail!(InvalidArgument, "op must be 'add', 'min' or 'max', not {shown:.60}")
+        }
     };
     Op::check_dtype(value_of(schema).spec.dtype())?;
     Ok(op)

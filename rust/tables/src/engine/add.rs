@@ -6,7 +6,7 @@
 use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, Elements, Items, Result, Thresholds, cut, threads};
 
-use super::forms::{KeyForm, with_form};
+use super::forms::{Chunk, KeyForm, refill, with_form};
 use super::lookahead::Lookahead;
 use super::{Engine, find};
 use crate::encoded::Encoded;
@@ -118,6 +118,7 @@ impl Engine {
     ) -> Result<()> {
         let batch = probes.keys.elements();
         let (mut ahead, mut open) = (Lookahead::new(), ArrayVec::<usize, CHUNK>::new());
+        let mut room = Chunk::new();
         for span in cut::spans(0..rows.len(), CHUNK / 4) {
             let is_last = span.end == rows.len();
             positions_where(&rows[span.clone()], |row| row == MISSING)
@@ -128,10 +129,9 @@ impl Engine {
             if probes.nulls.may_hold_any() {
                 open.retain(|at| !probes.nulls.at(first + *at));
             }
-            let keys: ArrayVec<_, CHUNK> =
-                open.iter().map(|at| form.key_at(batch, first + at)).collect();
+            let keys = refill(&mut room, open.iter().map(|at| form.key_at(batch, first + at)));
             for step in Lookahead::steps(keys.len()) {
-                for at in ahead.advance(self, form, &keys, step) {
+                for at in ahead.advance(self, form, keys, step) {
                     let (key, hash) = (keys[at], ahead.hashes[at]);
                     rows[open[at]] = match self.probe(form, key, hash) {
                         Some((_, row)) => row,

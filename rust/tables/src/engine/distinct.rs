@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use ndtable_tensors::{cut, threads};
 
-use super::forms::KeyForm;
+use super::forms::{Chunk, KeyForm};
 use super::hash::Hasher;
 use crate::CHUNK;
 use crate::encoded::Encoded;
@@ -15,13 +15,15 @@ const REGISTERS: usize = 1 << REGISTER_BITS;
 const MARGIN: f64 = 1.05;
 
 /// About how many of `keys` differ: seldom fewer, and never more than there are.
+#[inline(never)]
 pub fn estimate<F: KeyForm>(form: F, keys: &Encoded) -> usize {
     // With a fixed seed, the same calls always lead to the same `nbytes`.
     let hasher = Hasher::new(0);
     let registers = [const { AtomicU8::new(0) }; REGISTERS];
     threads::for_each(cut::spans(0..keys.len(), threads::task_len(keys.len(), 0)), |span| {
+        let mut room = Chunk::new();
         for chunk in cut::spans(span, CHUNK) {
-            for &key in form.chunk(keys.elements(), chunk).iter() {
+            for &key in form.chunk(keys.elements(), chunk, &mut room) {
                 let hash = form.hash(key, &hasher);
                 let register = &registers[(hash >> (64 - REGISTER_BITS)) as usize];
                 let rank = (hash | 1 << (64 - REGISTER_BITS)).trailing_zeros() as u8 + 1;

@@ -8,7 +8,7 @@ use ndtable_tensors::{Buffer, Out, Result, Thresholds, cut, threads};
 
 use super::Engine;
 use super::buckets::{OPEN, Slot};
-use super::forms::{KeyForm, with_form};
+use super::forms::{Chunk, KeyForm, with_form};
 use super::lookahead::Lookahead;
 use crate::keys::{Keys, Probes};
 use crate::sieve::positions_where;
@@ -103,12 +103,13 @@ impl Engine {
         }
         let batch = probes.keys.elements();
         with_form!(self.key_spec(), form => {
-            let keys = form.chunk(batch, chunk.clone());
-            match kernel {
-                Kernel::Cached => self.find_cached(form, &keys, rows),
-                Kernel::LookingAhead => self.find_keys(form, &keys, rows),
-            }
-        });
+                    let mut room = Chunk::new();
+        let keys = form.chunk(batch, chunk.clone(), &mut room);
+                    match kernel {
+                        Kernel::Cached => self.find_cached(form, keys, rows),
+                        Kernel::LookingAhead => self.find_looking_ahead(form, keys, rows),
+                    }
+                });
         if probes.nulls.may_hold_any() {
             for (row, position) in rows.iter_mut().zip(chunk) {
                 *row = select_unpredictable(probes.nulls.at(position), MISSING, *row);
@@ -133,7 +134,7 @@ impl Engine {
     /// Most keys are settled by their first candidate, with no branch. The few that are still
     /// open, for a false tag or an overflow, are put off and then fetched together too.
     #[inline(never)]
-    fn find_keys<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
+    fn find_looking_ahead<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
         let mut ahead = Lookahead::new();
         for step in Lookahead::steps(keys.len()) {
             let ready = ahead.advance(self, form, keys, step);

@@ -1,6 +1,6 @@
 //! The three forms of key. One is chosen for each batch, so that dtypes do not multiply code.
 
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use ndtable_tensors::{Elements, Result, Str};
@@ -26,24 +26,35 @@ macro_rules! with_form {
 }
 pub(super) use with_form;
 
+pub type Chunk<K> = ArrayVec<K, CHUNK>;
+
+#[inline(always)]
+pub fn refill<K>(room: &mut Chunk<K>, keys: impl Iterator<Item = K>) -> &[K] {
+    room.clear();
+    room.extend(keys);
+    room
+}
+
 pub trait KeyForm: Copy + Sync {
     /// A key, ready to be hashed and compared.
     type Key<'a>: Copy;
 
     fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> Self::Key<'a>;
 
-    /// The keys at `positions`, of which there are at most [`CHUNK`].
+    /// The keys at `positions`, of which there are at most [`CHUNK`]. Those that do not lie ready
+    /// in the batch are put in `room`, which is too large to be returned by value.
     #[inline]
-    fn chunk<'a>(
+    fn chunk<'a: 'r, 'r>(
         self,
         batch: Elements<'a>,
         positions: Range<usize>,
-    ) -> impl Deref<Target = [Self::Key<'a>]> {
-        positions.map(|position| self.key_at(batch, position)).collect::<ArrayVec<_, CHUNK>>()
+        room: &'r mut Chunk<Self::Key<'a>>,
+    ) -> &'r [Self::Key<'a>] {
+        refill(room, positions.map(|position| self.key_at(batch, position)))
     }
 
     #[inline]
-    fn stored(self, store: &RowStore, row: usize) -> Self::Key<'_> {
+    fn key_in_row(self, store: &RowStore, row: usize) -> Self::Key<'_> {
         self.key_at(Elements::Numbers(store.key_onward(row)), 0)
     }
 
@@ -77,11 +88,12 @@ impl<const N: usize> KeyForm for Words<N> {
     }
 
     #[inline]
-    fn chunk<'a>(
+    fn chunk<'a: 'r, 'r>(
         self,
         batch: Elements<'a>,
         positions: Range<usize>,
-    ) -> impl Deref<Target = [Self::Key<'a>]> {
+        _: &'r mut Chunk<[u8; N]>,
+    ) -> &'r [[u8; N]] {
         &batch.numbers().as_chunks().0[positions]
     }
 
@@ -93,7 +105,7 @@ impl<const N: usize> KeyForm for Words<N> {
 
     #[inline]
     fn is_in(self, key: [u8; N], store: &RowStore, row: usize) -> bool {
-        differences(Self::words(key), Self::words(self.stored(store, row))) == 0
+        differences(Self::words(key), Self::words(self.key_in_row(store, row))) == 0
     }
 
     #[inline(always)]
@@ -129,7 +141,7 @@ impl KeyForm for Vector {
 
     #[inline]
     fn is_in(self, key: &[u8], store: &RowStore, row: usize) -> bool {
-        key == self.stored(store, row)
+        key == self.key_in_row(store, row)
     }
 
     #[inline]
@@ -164,16 +176,17 @@ impl KeyForm for ByteString {
     }
 
     #[inline]
-    fn chunk<'a>(
+    fn chunk<'a: 'r, 'r>(
         self,
         batch: Elements<'a>,
         positions: Range<usize>,
-    ) -> impl Deref<Target = [Self::Key<'a>]> {
-        batch.strings().range(positions).map(StringKey::from).collect::<ArrayVec<_, CHUNK>>()
+        room: &'r mut Chunk<Self::Key<'a>>,
+    ) -> &'r [Self::Key<'a>] {
+        refill(room, batch.strings().range(positions).map(StringKey::from))
     }
 
     #[inline]
-    fn stored(self, store: &RowStore, row: usize) -> StringKey<'_> {
+    fn key_in_row(self, store: &RowStore, row: usize) -> StringKey<'_> {
         StringKey {
             cell: StringCell::read(store.key_onward(row)),
             bytes: store.key_spill().string(store.key_onward(row)).bytes(),
@@ -188,7 +201,7 @@ impl KeyForm for ByteString {
     #[inline]
     fn is_in(self, key: StringKey, store: &RowStore, row: usize) -> bool {
         if key.cell.is_spilled() {
-            return key.bytes == self.stored(store, row).bytes;
+            return key.bytes == self.key_in_row(store, row).bytes;
         }
         differences(key.cell.0, StringCell::read(store.key_onward(row)).0) == 0
     }

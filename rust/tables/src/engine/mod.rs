@@ -6,9 +6,11 @@ mod distinct;
 mod find;
 mod forms;
 mod hash;
+mod link;
 mod lookahead;
 mod remove;
 mod resize;
+mod tidy;
 
 pub use buckets::{Bucket, Buckets};
 #[cfg(test)]
@@ -19,6 +21,7 @@ use std::sync::Arc;
 use ndtable_tensors::{Buffer, Result, Spec};
 
 use self::hash::Hasher;
+use self::tidy::Wear;
 use crate::schema::{ColumnId, Schema};
 use crate::store::{ColumnMut, RowStore};
 
@@ -26,21 +29,30 @@ pub struct Engine {
     hasher: Hasher,
     buckets: Buckets,
     store: RowStore,
+    wear: Wear,
 }
 
 impl Engine {
     pub fn new(schema: Arc<Schema>) -> Self {
-        Self { hasher: Hasher::random(), buckets: Buckets::default(), store: RowStore::new(schema) }
+        Self::of_parts(Hasher::random(), Buckets::default(), RowStore::new(schema))
     }
 
     /// An engine that may only be read, with the `buckets` that were filled under `seed`.
     pub fn mapped(store: RowStore, buckets: Buckets, seed: u64) -> Self {
-        Self { hasher: Hasher::new(seed), buckets, store }
+        Self::of_parts(Hasher::new(seed), buckets, store)
     }
 
+    fn of_parts(hasher: Hasher, buckets: Buckets, store: RowStore) -> Self {
+        Self { hasher, buckets, store, wear: Wear::default() }
+    }
+
+    /// A copy, without the room that was reserved.
     pub fn try_clone(&self) -> Result<Self> {
-        let buckets = Buckets::over(Buffer::copy_of(self.buckets.bytes())?, self.buckets.reach());
-        Ok(Self { hasher: self.hasher, buckets, store: self.store.try_clone()? })
+        let buckets = match self.fitted_buckets()? {
+            Some(fitted) => fitted,
+            None => Buckets::over(Buffer::copy_of(self.buckets.bytes())?, self.buckets.reach()),
+        };
+        Ok(Self { buckets, store: self.store.try_clone()?, ..*self })
     }
 
     #[inline]
@@ -79,8 +91,8 @@ impl Engine {
         store.check_invariants();
         with_form!(self.key_spec(), form => {
             self.buckets.check_invariants(store.len(), |row| self.hash_of_row(form, row as usize));
-            for row in (0..store.row_count()).filter(|&row| store.is_live(row)) {
-                let found = self.probe(form, form.stored(store, row), self.hash_of_row(form, row));
+            for row in store.live_rows() {
+                let found = self.probe(form, form.key_in_row(store, row), self.hash_of_row(form, row));
                 assert_eq!(found.map(|(_, found)| found as usize), Some(row));
             }
         });

@@ -4,7 +4,7 @@ use ndtable_tensors::{Result, cut};
 
 use super::Engine;
 use super::buckets::Slot;
-use super::forms::{KeyForm, with_form};
+use super::forms::{Chunk, KeyForm, with_form};
 use super::lookahead::Lookahead;
 use crate::keys::{Keys, Probes};
 use crate::{CHUNK, Row};
@@ -18,17 +18,18 @@ impl Engine {
         let (probes, old_len) = (keys.probes(self.key_spec())?, self.store.len());
         self.store.prepare_to_free()?;
         with_form!(self.key_spec(), form => self.remove_each(form, &probes));
-        self.store.tidy();
+        self.wear.note_removal(old_len, self.store.len());
         Ok(old_len - self.store.len())
     }
 
     #[inline(never)]
     fn remove_each<F: KeyForm>(&mut self, form: F, probes: &Probes) {
         let mut ahead = Lookahead::new();
+        let mut room = Chunk::new();
         for chunk in cut::spans(0..probes.keys.len(), CHUNK) {
-            let keys = form.chunk(probes.keys.elements(), chunk.clone());
+            let keys = form.chunk(probes.keys.elements(), chunk.clone(), &mut room);
             for step in Lookahead::steps(keys.len()) {
-                let ready = ahead.advance(self, form, &keys, step);
+                let ready = ahead.advance(self, form, keys, step);
                 for at in ready.filter(|at| !probes.nulls.at(chunk.start + at)) {
                     if let Some((slot, row)) = self.probe(form, keys[at], ahead.hashes[at]) {
                         self.buckets.unlink(ahead.hashes[at], slot);
@@ -42,7 +43,7 @@ impl Engine {
     /// Frees `row`, whose key has left the buckets, and follows the key that moves into it.
     #[inline]
     fn free<F: KeyForm>(&mut self, form: F, row: Row) {
-        if let Some(moved) = self.store.successor_of(row as usize) {
+        if let Some(moved) = self.store.row_that_fills(row as usize) {
             self.buckets.prefetch(self.hash_of_row(form, moved.saturating_sub(MOVES_AHEAD)), 0);
             self.buckets.relink(self.slot_of_row(form, moved).1, row);
         }

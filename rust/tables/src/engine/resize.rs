@@ -1,39 +1,18 @@
-//! Sizing the buckets, and filling them anew from the rows.
+//! Choosing the number of buckets.
 
-use arrayvec::ArrayVec;
-use ndtable_tensors::{Elements, Result, Thresholds, bail, cut, threads};
+use ndtable_tensors::{Elements, Result, Thresholds, bail};
 
-use super::buckets::{Buckets, Region};
-use super::forms::{KeyForm, with_form};
-use super::{Engine, Hasher, distinct};
+use super::forms::with_form;
+use super::{Buckets, Engine, Hasher, distinct};
+use crate::MAX_ENTRIES;
 use crate::keys::Probes;
-use crate::sieve::positions_where;
 use crate::store::{NewRows, RowStore};
-use crate::{CHUNK, MAX_ENTRIES, Row};
-
-const LINKS_AHEAD: usize = 24;
-
-/// What linking may assume of the keys. A type, so that the check costs nothing where it is off.
-trait Trust {
-    const ARE_DISTINCT: bool;
-}
-
-struct Distinct;
-struct MayRepeat;
-
-impl Trust for Distinct {
-    const ARE_DISTINCT: bool = true;
-}
-
-impl Trust for MayRepeat {
-    const ARE_DISTINCT: bool = false;
-}
 
 impl Engine {
     /// An engine over the rows of `store`, unless two of them hold one key.
     pub fn over(store: RowStore) -> Result<Option<Self>> {
-        let buckets = Buckets::new(Buckets::count_for(store.len()))?;
-        let mut engine = Self { hasher: Hasher::random(), buckets, store };
+        let buckets = Buckets::new(Buckets::count_for(store.scan_cost()))?;
+        let mut engine = Self::of_parts(Hasher::random(), buckets, store);
         Ok(engine.link_if_distinct().then_some(engine))
     }
 
@@ -93,11 +72,15 @@ impl Engine {
         Buckets::new(bucket_count).map(|buckets| self.replace_buckets(buckets))
     }
 
-    /// Buckets of the planned number for the keys that there are now.
-    pub fn fitted_buckets(&self) -> Result<Buckets> {
-        let mut buckets = Buckets::new(Buckets::count_for(self.store.len()))?;
-        self.link_all::<Distinct>(&mut buckets);
-        Ok(buckets)
+    /// Buckets of the planned number for the keys that there are now, if the engine has far more.
+    pub fn fitted_buckets(&self) -> Result<Option<Buckets>> {
+        let planned = Buckets::count_for(self.store.scan_cost());
+        if self.buckets.count() <= 4 * planned {
+            return Ok(None);
+        }
+        let mut buckets = Buckets::new(planned)?;
+        self.link_into(&mut buckets);
+        Ok(Some(buckets))
     }
 
     /// Empty buckets for `entries`, if the present ones are too few.
@@ -109,66 +92,8 @@ impl Engine {
     fn replace_buckets(&mut self, mut empty: Buckets) {
         // The old ones go before the pages of the new ones are touched, so memory has no peak.
         self.buckets = Buckets::default();
-        self.link_all::<Distinct>(&mut empty);
-        self.buckets = empty;
-    }
-
-    /// Enters every key in the engine's own buckets, which are empty, or gives up at a duplicate.
-    fn link_if_distinct(&mut self) -> bool {
-        let mut buckets = std::mem::take(&mut self.buckets);
-        let are_distinct = self.link_all::<MayRepeat>(&mut buckets);
-        self.buckets = buckets;
-        are_distinct
-    }
-
-    /// Enters every key in `buckets`, or gives up at a duplicate and returns false.
-    fn link_all<T: Trust>(&self, buckets: &mut Buckets) -> bool {
-        let regions = threads::scanners(self.store.len(), 0);
-        let are_equal = |a, b| !T::ARE_DISTINCT && self.have_equal_keys(a as usize, b as usize);
-        let fill = |region: &mut Region| with_form!(self.key_spec(), form => self.link_own::<_, T>(form, region, are_equal));
-        buckets.fill_regions(regions, fill, are_equal)
-    }
-
-    #[inline(never)]
-    fn link_own<F: KeyForm, T: Trust>(
-        &self,
-        form: F,
-        region: &mut Region,
-        are_equal: impl Fn(Row, Row) -> bool,
-    ) -> bool {
-        let (mut hashes, mut own) = ([0; CHUNK], ArrayVec::<(u64, Row), CHUNK>::new());
-        for chunk in cut::spans(0..self.store.row_count(), CHUNK) {
-            let hashes = &mut hashes[..chunk.len()];
-            hashes
-                .iter_mut()
-                .zip(chunk.clone())
-                .for_each(|(hash, row)| *hash = self.hash_of_row(form, row));
-            positions_where(hashes, |hash| region.owns(hash))
-                .for_each(|at| own.push((hashes[at], (chunk.start + at) as Row)));
-            if self.store.has_holes() {
-                own.retain(|&mut (_, row)| self.store.is_live(row as usize));
-            }
-            own.iter().take(LINKS_AHEAD).for_each(|&(hash, _)| region.prefetch(hash));
-            for (at, &(hash, row)) in own.iter().enumerate() {
-                own.get(at + LINKS_AHEAD).inspect(|&&(hash, _)| region.prefetch(hash));
-                if !T::ARE_DISTINCT && region.holds(hash, |other| are_equal(row, other)) {
-                    return false;
-                }
-                region.link(hash, row);
-            }
-            own.clear();
-        }
-        true
-    }
-
-    #[inline(never)]
-    fn have_equal_keys(&self, a: usize, b: usize) -> bool {
-        with_form!(self.key_spec(), form => form.is_in(form.stored(&self.store, a), &self.store, b))
-    }
-
-    #[inline]
-    pub(super) fn hash_of_row<F: KeyForm>(&self, form: F, row: usize) -> u64 {
-        form.hash(form.stored(&self.store, row), &self.hasher)
+        self.link_into(&mut empty);
+        (self.buckets, self.wear.removals) = (empty, 0);
     }
 }
 

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::ops::Range;
 
-use ndtable_tensors::{Result, bail};
+use ndtable_tensors::{Buffer, Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::input::Input;
 use super::{damaged, names};
 
 const FORMAT: &str = "ndtable";
@@ -93,22 +94,26 @@ impl Header {
     }
 
     /// The header of `file`, whose tensors then lie within the file and whose data half is intact.
-    pub fn parse(file: &[u8]) -> Result<Self> {
-        let Some((len, rest)) = file.split_first_chunk().filter(|(_, rest)| !rest.is_empty())
-        else {
-            bail!(DataLoss, "The table file is cut short: it has only {} bytes", file.len());
-        };
-        let len = usize::from_le_bytes(*len);
-        if len > MAX_HEADER_BYTES || rest[0] != b'{' {
+    pub fn read(file: Input) -> Result<Self> {
+        let (size, mut start) = (file.len()?, [0; LENGTH_BYTES + 1]);
+        if size < start.len() {
+            bail!(DataLoss, "The table file is cut short: it has only {size} bytes");
+        }
+        file.read(0, &mut start)?;
+        let [len @ .., first] = start;
+        let len = usize::from_le_bytes(len);
+        if len > MAX_HEADER_BYTES || first != b'{' {
             bail!(
                 DataLoss,
                 "This is not an ndtable file: it does not begin with a safetensors header"
             );
         }
-        let Some(json) = rest.get(..len) else {
+        let Some(data_size) = size.checked_sub(LENGTH_BYTES + len) else {
             bail!(DataLoss, "The table file is cut short: it ends within its header");
         };
-        let mut header: Self = serde_json::from_slice(json)
+        let mut json = Buffer::zeroed(len)?;
+        file.read(LENGTH_BYTES, &mut json)?;
+        let mut header: Self = serde_json::from_slice(&json)
             .map_err(|cause| damaged(format_args!("its header is not valid: {cause}")))?;
         header.data_start = LENGTH_BYTES + len;
         if header.get("format") != Some(FORMAT) {
@@ -122,7 +127,7 @@ impl Header {
             );
         }
         header.check_half(Half::Data)?;
-        header.check_extents(rest.len() - len)?;
+        header.check_extents(data_size)?;
         Ok(header)
     }
 
@@ -168,16 +173,16 @@ impl Header {
         Ok(())
     }
 
-    /// Checks every byte of the tensors of `half`.
-    pub fn verify(&self, half: Half, file: &[u8]) -> Result<()> {
-        self.check_half(half)?;
-        for (name, tensor) in self.tensors_of(half) {
-            if self.text(&format!("checksum.{name}"))? != hex(xxh3_64(&file[self.range_of(tensor)]))
-            {
-                return Err(damaged(format_args!("its tensor {name} does not match its checksum")));
-            }
+    pub fn check_tensor(&self, name: &str, checksum: u64) -> Result<()> {
+        if self.text(&format!("checksum.{name}"))? != hex(checksum) {
+            return Err(damaged(format_args!("its tensor {name} does not match its checksum")));
         }
         Ok(())
+    }
+
+    /// The name of each tensor of `half`, and where it lies.
+    pub fn places(&self, half: Half) -> impl Iterator<Item = (&String, Range<usize>)> {
+        self.tensors_of(half).map(|(name, tensor)| (name, self.range_of(tensor)))
     }
 
     fn range_of(&self, tensor: &TensorInfo) -> Range<usize> {

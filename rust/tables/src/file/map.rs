@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ndtable_tensors::{MappedFile, Result};
+use ndtable_tensors::{Buffer, MappedFile, Result};
 
 use super::header::Half;
-use super::load::Reader;
+use super::reader::Reader;
 use super::{MAX_REACH, damaged, names};
 use crate::engine::{Bucket, Buckets, Engine};
 use crate::schema::ColumnSchema;
@@ -25,7 +25,7 @@ impl Reader<'_> {
         }
 
         let schema = Arc::new(self.schema()?);
-        let buckets = file.part(header.locate("index.buckets", "U8", None)?);
+        let buckets = Buffer::within(file, header.locate("index.buckets", "U8", None)?);
         if !buckets.len().is_multiple_of(size_of::<Bucket>()) {
             return Err(damaged("its index ends within a bucket"));
         }
@@ -35,7 +35,7 @@ impl Reader<'_> {
         }
         let columns = schema.columns().map(|(_, column)| self.mapped_column(file, column));
         let columns = columns.collect::<Result<_>>()?;
-        let live = self.live(&schema)?.map(|live| file.part(live));
+        let live = self.live(&schema)?.map(|live| Buffer::within(file, live));
         let store = RowStore::mapped(schema, self.entries(), live, columns);
         Ok(Some(Engine::mapped(store, buckets, header.json("index_seed")?)))
     }
@@ -43,13 +43,17 @@ impl Reader<'_> {
     fn mapped_column(&self, file: &MappedFile, column: &ColumnSchema) -> Result<MappedColumn> {
         let (header, ColumnSchema { name, spec, .. }) = (self.header(), column);
         if !spec.dtype().is_string() {
-            let cells = file.part(self.numbers(&names::items(name), spec, self.row_count())?);
+            let cells =
+                Buffer::within(file, self.numbers(&names::items(name), spec, self.row_count())?);
             return Ok(MappedColumn { cells, spill: Spill::default() });
         }
         let size = self.row_count() * StringCell::WIDTH;
         Ok(MappedColumn {
-            cells: file.part(header.locate(&names::cells(name), "U8", Some(size))?),
-            spill: Spill::over(file.part(header.locate(&names::spill(column), "U8", None)?)),
+            cells: Buffer::within(file, header.locate(&names::cells(name), "U8", Some(size))?),
+            spill: Spill::over(Buffer::within(
+                file,
+                header.locate(&names::spill(column), "U8", None)?,
+            )),
         })
     }
 }

@@ -1,13 +1,17 @@
 //! Table files, in the safetensors layout. `docs/file-format.md` is their specification.
 
 mod header;
+mod input;
+mod items;
 mod load;
 mod map;
 mod names;
+mod reader;
 mod save;
 mod sink;
 
-pub use load::Reader;
+pub use input::Input;
+pub use reader::{Reader, Verify};
 pub use save::{save, to_bytes};
 
 use ndtable_tensors::{DType, Error, error};
@@ -23,7 +27,7 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 /// The safetensors dtype of the elements of `dtype`, or of their parts.
-fn stored_dtype(dtype: DType) -> &'static str {
+fn safetensors_dtype(dtype: DType) -> &'static str {
     match dtype {
         DType::Bool => "BOOL",
         DType::Int8 => "I8",

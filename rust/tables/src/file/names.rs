@@ -2,6 +2,8 @@
 
 use crate::schema::ColumnSchema;
 
+pub const LIVE: &str = "live";
+
 /// The tensor of a column's items. If those are strings, it is the stem of two.
 pub fn items(column: &str) -> String {
     format!("{column}s")

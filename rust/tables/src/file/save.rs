@@ -7,7 +7,7 @@ use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 
 use super::header::{Header, TensorInfo};
 use super::sink::Sink;
-use super::{INDEX_TAG, names, stored_dtype};
+use super::{INDEX_TAG, names, safetensors_dtype};
 use crate::engine::{Bucket, Buckets, Engine};
 use crate::schema::ColumnSchema;
 use crate::store::{Column, RowStore, StringCell};
@@ -18,9 +18,8 @@ pub fn save(
     lookup_note: Option<&str>,
     out: &mut (impl Write + Seek),
 ) -> Result<()> {
-    // A table that was reserved large, or has shrunk, should not make a large file.
-    let is_sparse = engine.buckets().count() > 4 * Buckets::count_for(engine.store().len());
-    let fitted = is_sparse.then(|| engine.fitted_buckets()).transpose()?;
+    // A table that was reserved large should not make a large file.
+    let fitted = engine.fitted_buckets()?;
     let mut plan = Plan::of_data(engine.store());
     lookup_note.inspect(|note| plan.header.set("lookup", note));
     plan.add_index(engine, fitted.as_ref().unwrap_or(engine.buckets()));
@@ -46,24 +45,24 @@ struct Plan<'a> {
 
 struct Part<'a> {
     name: String,
-    form: Form,
+    tensor: TensorType,
     write: Writer<'a>,
 }
 
 /// The safetensors dtype and shape of a tensor, and its bytes.
-struct Form {
+struct TensorType {
     dtype: &'static str,
     shape: Vec<usize>,
     size: usize,
 }
 
-impl Form {
+impl TensorType {
     fn of(dtype: DType, mut shape: Vec<usize>) -> Self {
         let size = shape.iter().product::<usize>() * dtype.size();
         if dtype == DType::Complex128 {
             shape.push(2); // safetensors has no such dtype
         }
-        Self { dtype: stored_dtype(dtype), shape, size }
+        Self { dtype: safetensors_dtype(dtype), shape, size }
     }
 
     fn of_items(spec: &Spec, batch: &[usize]) -> Self {
@@ -98,15 +97,15 @@ impl<'a> Plan<'a> {
             let strings = move || (0..rows).flat_map(move |row| column.parts(row));
             return self.add_strings(&names::items(name), rows * spec.count(), strings);
         }
-        let form = Form::of_items(spec, &[rows]);
-        self.add(names::items(name), form, move |sink| write_numbers(column, sink));
+        let tensor = TensorType::of_items(spec, &[rows]);
+        self.add(names::items(name), tensor, move |sink| write_numbers(column, sink));
     }
 
     fn add_default(&mut self, column: &'a ColumnSchema) {
         let name = names::default(&column.name);
         match column.default() {
             Elements::Numbers(bytes) => {
-                self.add(name, Form::of_items(&column.spec, &[]), |sink| sink.write(bytes));
+                self.add(name, TensorType::of_items(&column.spec, &[]), |sink| sink.write(bytes));
             }
             Elements::Strings(strings) => {
                 self.add_strings(&name, strings.len(), || strings.iter().map(Str::bytes));
@@ -118,14 +117,18 @@ impl<'a> Plan<'a> {
     where
         I: Iterator<Item = &'a [u8]>,
     {
-        self.add(names::offsets(stem), Form::of(DType::Int64, vec![count + 1]), move |sink| {
-            let mut end = 0usize;
-            sink.write(&end.to_le_bytes())?;
-            strings().try_for_each(|string| {
-                end += string.len();
-                sink.write(&end.to_le_bytes())
-            })
-        });
+        self.add(
+            names::offsets(stem),
+            TensorType::of(DType::Int64, vec![count + 1]),
+            move |sink| {
+                let mut end = 0usize;
+                sink.write(&end.to_le_bytes())?;
+                strings().try_for_each(|string| {
+                    end += string.len();
+                    sink.write(&end.to_le_bytes())
+                })
+            },
+        );
         self.add_bytes(names::bytes(stem), strings);
     }
 
@@ -133,14 +136,14 @@ impl<'a> Plan<'a> {
     where
         I: Iterator<Item = &'a [u8]>,
     {
-        let form = Form::of_bytes(&[strings().map(<[u8]>::len).sum()]);
-        self.add(name, form, move |sink| strings().try_for_each(|string| sink.write(string)));
+        let tensor = TensorType::of_bytes(&[strings().map(<[u8]>::len).sum()]);
+        self.add(name, tensor, move |sink| strings().try_for_each(|string| sink.write(string)));
     }
 
     fn add_live(&mut self, store: &'a RowStore) {
         let size = store.row_count().div_ceil(8);
         let byte = |at: usize| (0..8).map(|bit| u8::from(store.is_live(8 * at + bit)) << bit).sum();
-        self.add("live".to_owned(), Form::of_bytes(&[size]), move |sink| {
+        self.add(names::LIVE.to_owned(), TensorType::of_bytes(&[size]), move |sink| {
             (0..size).try_for_each(|at| sink.write(&[byte(at)]))
         });
     }
@@ -149,8 +152,8 @@ impl<'a> Plan<'a> {
         self.header.set("index_tag", INDEX_TAG);
         self.header.set("index_seed", engine.seed());
         self.header.set("index_reach", buckets.reach());
-        let form = Form::of_bytes(&[buckets.count(), size_of::<Bucket>()]);
-        self.add("index.buckets".to_owned(), form, |sink| sink.write(buckets.bytes()));
+        let tensor = TensorType::of_bytes(&[buckets.count(), size_of::<Bucket>()]);
+        self.add("index.buckets".to_owned(), tensor, |sink| sink.write(buckets.bytes()));
         for (id, column) in engine.store().schema().columns() {
             if column.spec.dtype().is_string() {
                 self.add_cells(column, engine.store().column(id));
@@ -163,8 +166,8 @@ impl<'a> Plan<'a> {
         let is_framed = schema.spec.count() != 1;
         let strings = move || (0..column.row_count()).map(move |row| column.string(row));
         let takes_room = move |string: &Str| !is_framed || StringCell::spills(string.len());
-        let form = Form::of_bytes(&[column.row_count(), StringCell::WIDTH]);
-        self.add(names::cells(&schema.name), form, move |sink| {
+        let tensor = TensorType::of_bytes(&[column.row_count(), StringCell::WIDTH]);
+        self.add(names::cells(&schema.name), tensor, move |sink| {
             let mut start = 0;
             strings().try_for_each(|string| {
                 let cell = StringCell::new(string, start);
@@ -179,21 +182,28 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn add(&mut self, name: String, form: Form, write: impl Fn(&mut Sink) -> Result<()> + 'a) {
+    fn add(
+        &mut self,
+        name: String,
+        tensor: TensorType,
+        write: impl Fn(&mut Sink) -> Result<()> + 'a,
+    ) {
         self.header.set_checksum(&name, 0);
-        self.parts.push(Part { name, form, write: Box::new(write) });
+        self.parts.push(Part { name, tensor, write: Box::new(write) });
     }
 
     /// Gives each tensor its place, and returns the size of the file.
     fn lay_out(&mut self) -> Result<usize> {
         // In this order each tensor starts as well aligned as its size is, with no padding.
-        self.parts.sort_by_key(|part| Reverse(part.form.size.trailing_zeros().min(6)));
+        self.parts.sort_by_key(|part| Reverse(part.tensor.size.trailing_zeros().min(6)));
         let mut end = 0;
-        for Part { name, form, .. } in &self.parts {
-            let (dtype, shape) = (form.dtype.to_owned(), form.shape.clone());
-            self.header
-                .describe(name, TensorInfo { dtype, shape, data_offsets: [end, end + form.size] });
-            end += form.size;
+        for Part { name, tensor, .. } in &self.parts {
+            let (dtype, shape) = (tensor.dtype.to_owned(), tensor.shape.clone());
+            self.header.describe(
+                name,
+                TensorInfo { dtype, shape, data_offsets: [end, end + tensor.size] },
+            );
+            end += tensor.size;
         }
         Ok(self.header.seal()?.len() + end)
     }
@@ -203,7 +213,7 @@ impl<'a> Plan<'a> {
         let draft = self.header.seal()?;
         let mut sink = Sink::new(
             out,
-            draft.len() + self.parts.iter().map(|part| part.form.size).sum::<usize>(),
+            draft.len() + self.parts.iter().map(|part| part.tensor.size).sum::<usize>(),
         )?;
         sink.write(&draft)?;
         sink.take_checksum();

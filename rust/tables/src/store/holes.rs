@@ -1,5 +1,7 @@
 //! The rows that removal has freed.
 
+use std::ops::Range;
+
 use ndtable_tensors::{Buffer, Result};
 
 /// A bitmap of free rows under two summaries, in which a bit says that a word below is not zero.
@@ -47,6 +49,23 @@ impl Holes {
             Some(live) => !bit(live, row),
             None => bit(bytemuck::cast_slice(&self.levels[0]), row),
         }
+    }
+
+    /// Whether every word of the bitmap that `rows` touch is all holes.
+    #[inline]
+    pub fn fill_words_of(&self, rows: Range<usize>) -> bool {
+        let words = self.levels[0].get(rows.start / 64..rows.end.div_ceil(64));
+        words.is_some_and(|words| words.iter().all(|&word| word == u64::MAX))
+    }
+
+    /// The runs of holes that fill whole words of the bitmap.
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let mut end = 0;
+        let runs = self.levels[0].chunk_by(|&a, &b| (a == u64::MAX) == (b == u64::MAX));
+        runs.filter_map(move |words| {
+            end += 64 * words.len();
+            (words[0] == u64::MAX).then(|| end - 64 * words.len()..end)
+        })
     }
 
     pub fn insert(&mut self, mut position: usize) {

@@ -2,6 +2,7 @@
 //! rewinds rows, always by looping over the columns.
 
 mod column;
+mod free;
 mod holes;
 #[cfg(any(test, feature = "testing"))]
 mod invariants;
@@ -12,14 +13,15 @@ mod write;
 pub(crate) use column::with_width;
 pub use column::{Column, ColumnMut};
 pub use holes::bit;
-pub use restore::MappedColumn;
+pub use restore::{MappedColumn, Restoration};
 pub use strings::{Spill, StringCell};
 pub use write::{Content, Mark, NewRows};
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 use std::sync::Arc;
 
-use ndtable_tensors::{Buffer, Result, Spec, prefetch};
+use ndtable_tensors::{Buffer, Result, Spec, cut, prefetch};
 
 use self::column::Layout;
 use self::holes::Holes;
@@ -44,12 +46,12 @@ pub struct RowStore {
 }
 
 struct ColumnStore {
-    place: Place,
+    location: Location,
     layout: Layout,
     spill: Spill,
 }
 
-enum Place {
+enum Location {
     /// In [`RowStore::keyed`], where it costs no further cache miss.
     Beside,
     Apart(Buffer<u8>),
@@ -66,13 +68,13 @@ impl RowStore {
         let (mut columns, mut stride) = (Vec::with_capacity(schema.columns().len()), 0);
         for (_, column) in schema.columns() {
             let (width, offset) = (cell_width(&column.spec), stride);
-            let (place, layout) = if offset + width <= room {
+            let (location, layout) = if offset + width <= room {
                 stride += width;
-                (Place::Beside, Layout { offset, stride: 0, width })
+                (Location::Beside, Layout { offset, stride: 0, width })
             } else {
-                (Place::Apart(Buffer::default()), Layout::packed(width))
+                (Location::Apart(Buffer::default()), Layout::packed(width))
             };
-            columns.push(ColumnStore { place, layout, spill: Spill::default() });
+            columns.push(ColumnStore { location, layout, spill: Spill::default() });
         }
         for column in columns.iter_mut().filter(|column| column.apart().is_none()) {
             column.layout.stride = stride;
@@ -118,6 +120,30 @@ impl RowStore {
         row < self.row_count && !self.holes.contains(row)
     }
 
+    pub fn live_rows(&self) -> impl Iterator<Item = usize> {
+        let words = cut::spans(0..self.row_count, 64).filter(|rows| !self.are_holes(rows.clone()));
+        words.flatten().filter(|&row| self.is_live(row))
+    }
+
+    /// Whether all of `rows` are holes. It may miss that unless they begin at a multiple of 64.
+    #[inline]
+    pub fn are_holes(&self, rows: Range<usize>) -> bool {
+        self.has_holes() && self.holes.fill_words_of(rows)
+    }
+
+    /// The bytes of one row's cells.
+    #[inline]
+    pub fn row_width(&self) -> usize {
+        self.columns.iter().map(|column| column.layout.width).sum()
+    }
+
+    /// The bytes of a row on average, with its long strings.
+    #[inline]
+    pub fn mean_row_bytes(&self) -> usize {
+        let spilled: usize = self.columns.iter().map(|column| column.spill.len()).sum();
+        self.row_width() + if spilled > 0 { spilled / self.len.max(1) } else { 0 }
+    }
+
     pub fn nbytes(&self) -> usize {
         let columns: usize = self.columns.iter().map(ColumnStore::nbytes).sum();
         self.keyed.nbytes() + columns + self.holes.nbytes()
@@ -134,6 +160,16 @@ impl RowStore {
     pub fn numbers_mut(&mut self, id: ColumnId) -> ColumnMut<'_> {
         assert!(id != ColumnId::KEY && !self.schema[id].spec.dtype().is_string());
         self.columns[id.position()].lend(&mut self.keyed, self.row_count).0
+    }
+
+    /// Each buffer that holds cells, and the bytes that a row takes in it.
+    #[inline]
+    fn buffers(&mut self) -> impl Iterator<Item = (&mut Buffer<u8>, usize)> {
+        let apart = self.columns.iter_mut().filter_map(|column| match &mut column.location {
+            Location::Beside => None,
+            Location::Apart(cells) => Some((cells, column.layout.stride)),
+        });
+        std::iter::once((&mut self.keyed, self.stride)).chain(apart)
     }
 }
 
@@ -181,11 +217,11 @@ impl RowStore {
 
 impl ColumnStore {
     fn try_clone(&self) -> Result<Self> {
-        let place = match &self.place {
-            Place::Beside => Place::Beside,
-            Place::Apart(cells) => Place::Apart(Buffer::copy_of(cells)?),
+        let location = match &self.location {
+            Location::Beside => Location::Beside,
+            Location::Apart(cells) => Location::Apart(Buffer::copy_of(cells)?),
         };
-        Ok(Self { place, layout: self.layout, spill: self.spill.try_clone()? })
+        Ok(Self { location, layout: self.layout, spill: self.spill.try_clone()? })
     }
 
     fn nbytes(&self) -> usize {
@@ -194,15 +230,15 @@ impl ColumnStore {
 
     #[inline]
     fn apart(&self) -> Option<&Buffer<u8>> {
-        if let Place::Apart(cells) = &self.place { Some(cells) } else { None }
+        if let Location::Apart(cells) = &self.location { Some(cells) } else { None }
     }
 
     /// The cells of the first `rows` rows, and their spill area.
     #[inline]
     fn lend<'a>(&'a mut self, keyed: &'a mut [u8], rows: usize) -> (ColumnMut<'a>, &'a mut Spill) {
-        let bytes = match &mut self.place {
-            Place::Beside => keyed,
-            Place::Apart(cells) => &mut cells[..],
+        let bytes = match &mut self.location {
+            Location::Beside => keyed,
+            Location::Apart(cells) => &mut cells[..],
         };
         (ColumnMut::new(rows, self.layout, bytes), &mut self.spill)
     }

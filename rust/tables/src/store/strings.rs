@@ -100,6 +100,11 @@ impl Spill {
     }
 
     #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
@@ -134,12 +139,15 @@ impl Spill {
         }
     }
 
-    /// Closes the gaps once they outweigh the work of doing so, unless memory is refused.
-    pub fn tidy<'a>(&mut self, cells: impl ExactSizeIterator<Item = &'a mut [u8]>) {
+    /// Whether the gaps outweigh the work of closing them, in a column of so many `rows`.
+    #[inline]
+    pub fn is_wasteful(&self, rows: usize) -> bool {
+        self.garbage > (self.bytes.len() - self.garbage).max(rows * size_of::<u64>())
+    }
+
+    /// Closes the gaps, unless memory is refused.
+    pub fn compact<'a>(&mut self, cells: impl Iterator<Item = &'a mut [u8]>) {
         let live = self.bytes.len() - self.garbage;
-        if self.garbage <= live.max(cells.len() * size_of::<u64>()) {
-            return;
-        }
         let Ok(mut bytes) = Buffer::zeroed(live) else { return };
         let mut end = 0;
         for cell in cells.filter(|cell| StringCell::read(cell).is_spilled()) {

@@ -1,4 +1,4 @@
-//! Adding, filling and freeing rows.
+//! Adding rows and filling them.
 //!
 //! A write adds its keys one by one, and only then gives the new rows their other cells, since by
 //! then it knows how many there are. Until that has succeeded, it can be rewound.
@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, Elements, Result, Str};
 
 use super::strings::SpillMark;
-use super::{ColumnStore, Place, RowStore, StringCell, with_width};
+use super::{ColumnStore, Location, RowStore, StringCell, with_width};
 use crate::encoded::Encoded;
 use crate::schema::{ColumnId, MAX_COLUMNS};
 use crate::{MISSING, Row};
@@ -81,7 +81,7 @@ impl RowStore {
     pub fn rewind(&mut self, mark: Mark) {
         self.keyed.shrink_to(mark.keyed_capacity);
         for (column, mark) in self.columns.iter_mut().zip(mark.columns) {
-            if let Place::Apart(cells) = &mut column.place {
+            if let Location::Apart(cells) = &mut column.location {
                 cells.shrink_to(mark.apart_capacity);
             }
             column.spill.rewind(mark.spill);
@@ -144,20 +144,33 @@ impl RowStore {
     /// Gives the `new` rows their cells in `column`, and makes room for `content` there.
     #[inline]
     pub fn make_room(&mut self, column: ColumnId, content: &Content, new: &NewRows) -> Result<()> {
-        let column = &mut self.columns[column.position()];
-        if let Place::Apart(cells) = &mut column.place {
-            cells.grow(self.row_count * column.layout.stride - cells.len())?;
+        let ColumnStore { location, layout, .. } = &mut self.columns[column.position()];
+        if let Location::Apart(cells) = location {
+            cells.grow(self.row_count * layout.stride - cells.len())?;
         }
-        let Elements::Strings(strings) = content.elements() else { return Ok(()) };
         let copies = if let Content::Default(_) = content { new.len() } else { 1 };
+        self.reserve_spill(column, content.elements(), copies)
+    }
+
+    /// Makes room in `column` for some `copies` of the long strings among `items`.
+    #[inline]
+    pub(super) fn reserve_spill(
+        &mut self,
+        column: ColumnId,
+        items: Elements,
+        copies: usize,
+    ) -> Result<()> {
+        let Elements::Strings(strings) = items else { return Ok(()) };
         let lengths = strings.iter().map(Str::len).filter(|&len| StringCell::spills(len));
-        column.spill.reserve(lengths.fold(0, usize::saturating_add).saturating_mul(copies))
+        let bytes = lengths.fold(0, usize::saturating_add).saturating_mul(copies);
+        self.columns[column.position()].spill.reserve(bytes)
     }
 
     /// Undoes the adding of the `new` rows, which needs no memory.
     pub fn take_back(&mut self, new: &mut NewRows) {
         new.reused.iter().for_each(|&row| self.make_hole(row as usize));
-        self.truncate(new.appended.start);
+        self.buffers().for_each(|(bytes, stride)| bytes.truncate(new.appended.start * stride));
+        self.row_count = new.appended.start;
         self.len -= new.len();
         new.reused.truncate(0);
         new.appended.end = new.appended.start;
@@ -224,68 +237,5 @@ impl RowStore {
             spill.release(StringCell::read(cell));
             spill.store(string).expect("room was made for every string").write(cell);
         }
-        spill.tidy(cells.cells());
-    }
-}
-
-/// Freeing rows.
-impl RowStore {
-    /// Takes all the memory that [`Self::free`] can need.
-    pub fn prepare_to_free(&mut self) -> Result<()> {
-        if self.schema.kind().leaves_holes() { self.holes.cover(self.row_count) } else { Ok(()) }
-    }
-
-    /// The row that [`Self::free`] will move into the place of `row`.
-    #[inline]
-    pub fn successor_of(&self, row: usize) -> Option<usize> {
-        let last = self.row_count - 1;
-        (!self.schema.kind().leaves_holes() && row != last).then_some(last)
-    }
-
-    /// Drops the key in `row`, and all that goes with it. Every removal ends here.
-    #[inline]
-    pub fn free(&mut self, row: usize) {
-        for column in self.columns.iter_mut().filter(|column| !column.spill.is_empty()) {
-            let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
-            spill.release(StringCell::read(cells.cell(row)));
-        }
-        self.len -= 1;
-        if self.schema.kind().leaves_holes() {
-            return self.make_hole(row);
-        }
-        self.row_count -= 1;
-        let last = self.row_count;
-        self.buffers().for_each(|(bytes, stride)| {
-            bytes.copy_within(last * stride.., row * stride);
-            bytes.truncate(last * stride);
-        });
-    }
-
-    /// Reclaims the room of the long strings that were freed.
-    pub fn tidy(&mut self) {
-        for column in self.columns.iter_mut().filter(|column| !column.spill.is_empty()) {
-            let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
-            spill.tidy(cells.cells());
-        }
-    }
-
-    fn make_hole(&mut self, row: usize) {
-        self.buffers().for_each(|(bytes, stride)| bytes[row * stride..][..stride].fill(0));
-        self.holes.insert(row);
-    }
-
-    fn truncate(&mut self, rows: usize) {
-        self.buffers().for_each(|(bytes, stride)| bytes.truncate(rows * stride));
-        self.row_count = rows;
-    }
-
-    /// Each buffer that holds cells, and the bytes that a row takes in it.
-    #[inline]
-    pub(super) fn buffers(&mut self) -> impl Iterator<Item = (&mut Buffer<u8>, usize)> {
-        let apart = self.columns.iter_mut().filter_map(|column| match &mut column.place {
-            Place::Beside => None,
-            Place::Apart(cells) => Some((cells, column.layout.stride)),
-        });
-        std::iter::once((&mut self.keyed, self.stride)).chain(apart)
     }
 }

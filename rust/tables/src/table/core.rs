@@ -3,7 +3,7 @@
 use ndtable_tensors::{MappedFile, Result, bail};
 
 use crate::engine::Engine;
-use crate::file::Reader;
+use crate::file::{Input, Reader, Verify};
 
 pub struct Core {
     engine: Engine,
@@ -31,6 +31,27 @@ impl Core {
         &self.engine
     }
 
+    /// The engine, for reading the rows of `count` keys.
+    #[inline]
+    pub(crate) fn engine_for(&self, count: usize) -> &Engine {
+        self.file.as_ref().inspect(|file| file.expect_keys(count));
+        &self.engine
+    }
+
+    /// The engine, for reading every row.
+    pub(crate) fn engine_for_all(&self) -> &Engine {
+        self.file.as_ref().inspect(|file| file.expect_all());
+        &self.engine
+    }
+
+    /// As [`Self::engine_for_all`], once any file under it is verified.
+    pub(crate) fn verified_engine(&self) -> Result<&Engine> {
+        let engine = self.engine_for_all();
+        let Some(file) = &self.file else { return Ok(engine) };
+        let check_count = |reader: &Reader| reader.check_count(engine.store().live_rows().count());
+        Reader::with(Input::Memory(file), Verify::Everything, check_count).map(|()| engine)
+    }
+
     /// The one way to write.
     #[inline]
     pub(crate) fn engine_mut(&mut self) -> Result<&mut Engine> {
@@ -43,15 +64,14 @@ impl Core {
         Ok(&mut self.engine)
     }
 
-    pub(crate) fn file(&self) -> Option<&MappedFile> {
-        self.file.as_ref()
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.file.is_some()
     }
 
     /// A writable copy. That of a mapped table is built from the file's data, once verified.
     pub(crate) fn try_clone(&self) -> Result<Self> {
         let Some(file) = &self.file else { return self.engine.try_clone().map(Self::writable) };
-        let reader = Reader::new(file)?;
-        reader.verify_data()?;
-        reader.rebuild().map(Self::writable)
+        file.expect_all();
+        Reader::with(Input::Memory(file), Verify::Data, Reader::rebuild).map(Self::writable)
     }
 }

@@ -1,28 +1,15 @@
 //! `HashTable`: keys to values.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use ndtable_tensors::{
-    Buffer, Elements, Out, OwnedItems, PackedStrings, Result, bail, cut, threads,
-};
+use ndtable_tensors::{Buffer, Elements, Out, OwnedItems, PackedStrings, Result, cut, threads};
 
 use super::core::{Core, HasCore};
 use super::{Op, Operand, Table, arithmetic};
 use crate::engine::Engine;
-use crate::schema::{ColumnId, Schema};
-use crate::shards::Shard;
+use crate::schema::ColumnId;
 use crate::store::Column;
 use crate::{Keys, MISSING, Row};
 
 pub struct HashTable(pub(super) Core);
-
-/// Whole rows on their way from one table to another.
-pub struct Entries {
-    schema: Arc<Schema>,
-    /// In the order of the schema.
-    columns: Vec<OwnedItems>,
-}
 
 impl Table for HashTable {}
 
@@ -46,7 +33,8 @@ impl HashTable {
         out: &mut [O],
         mut found: Option<&mut [O]>,
     ) -> Result<()> {
-        let (finder, column) = (self.0.engine().finder(keys)?, self.column(ColumnId::VALUE));
+        let (finder, column) =
+            (self.0.engine_for(keys.len).finder(keys)?, self.column(ColumnId::VALUE));
         let (default, width) = (default.unwrap_or_else(|| self.default()), column.spec().width());
         let (defaults, stride) = (default.elements().numbers(), default.stride(width));
         let tasks = threads::tasks(keys.len, out, width).map(|(span, out)| {
@@ -75,7 +63,7 @@ impl HashTable {
         let (default, count) = (default.unwrap_or_else(|| self.default()), column.spec().count());
         column.spec().check_storable("Default value", default.elements(), Some)?;
         let mut rows = Buffer::<Row>::zeroed(keys.len)?;
-        self.0.engine().finder(keys)?.map_into(&mut rows, |row| row);
+        self.0.engine_for(keys.len).finder(keys)?.map_into(&mut rows, |row| row);
         if let Some(found) = found {
             mark_found(&rows, found);
         }
@@ -126,29 +114,9 @@ impl HashTable {
 
     /// The keys and their values.
     pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
-        let take = |column| self.column(column).take(self.len(), |row| row);
+        let store = self.0.engine_for_all().store();
+        let take = |column| store.column(column).take(store.len(), |row| row);
         Ok((take(ColumnId::KEY)?, take(ColumnId::VALUE)?))
-    }
-
-    /// Those of `rows` that exist and whose keys belong to `shard`, with all their columns.
-    pub fn entries_of(&self, shard: Shard, rows: Range<usize>) -> Result<Entries> {
-        let (schema, len) = (self.schema(), (rows.start..rows.end.min(self.len())).len());
-        let keys = self.column(ColumnId::KEY).take(len, |at| rows.start + at)?;
-        let own = shard.positions_in(schema.key(), keys.view())?;
-        let take = |column| self.column(column).take(own.len(), |at| rows.start + own[at]);
-        let columns = schema.columns().map(|(column, _)| take(column)).collect::<Result<_>>()?;
-        Ok(Entries { schema: schema.clone(), columns })
-    }
-
-    /// Inserts or overwrites whole rows.
-    pub fn insert_entries(&mut self, entries: &Entries) -> Result<()> {
-        if !self.schema().has_columns_of(&entries.schema) {
-            bail!(InvalidArgument, "The entries are those of a table with other columns");
-        }
-        let items = |column: ColumnId| entries.columns[column.position()].view();
-        let columns = entries.schema.columns().map(|(column, _)| (column, items(column).elements));
-        let keys = Keys::plain(items(ColumnId::KEY));
-        self.0.engine_mut()?.write(keys, &columns.collect::<Vec<_>>()).map(drop)
     }
 
     #[inline]

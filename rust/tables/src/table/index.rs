@@ -49,12 +49,12 @@ impl Index {
     }
 
     pub fn lookup(&self, keys: Keys, default: i64, ids: &mut [impl Out<i64>]) -> Result<()> {
-        self.0.engine().finder(keys)?.map_into(ids, |row| id_or(default, row));
+        self.0.engine_for(keys.len).finder(keys)?.map_into(ids, |row| id_or(default, row));
         Ok(())
     }
 
     pub fn keys_at(&self, ids: &[i64]) -> Result<OwnedItems> {
-        let store = self.0.engine().store();
+        let store = self.0.engine_for(ids.len()).store();
         if let Some(position) = ids.iter().position(|&id| !store.is_live(id as usize)) {
             bail!(InvalidArgument, "Id {} at position {position} is not in use", ids[position]);
         }
@@ -63,10 +63,9 @@ impl Index {
 
     /// The ids that are in use, rising.
     pub fn ids(&self) -> Result<Buffer<i64>> {
-        let store = self.0.engine().store();
+        let store = self.0.engine_for_all().store();
         let mut ids = Buffer::with_capacity(store.len())?;
-        let mut live = (0..store.row_count()).filter(|&row| store.is_live(row));
-        live.try_for_each(|row| ids.push(row as i64))?;
+        store.live_rows().try_for_each(|row| ids.push(row as i64))?;
         Ok(ids)
     }
 }

@@ -10,7 +10,7 @@ mod index;
 pub mod stored;
 
 pub use arithmetic::{Op, Operand};
-pub use hash_table::{Entries, HashTable};
+pub use hash_table::HashTable;
 pub use index::Index;
 
 use std::mem::MaybeUninit;
@@ -46,12 +46,20 @@ pub trait Table: HasCore + Send + Sync {
         self.core().engine().nbytes()
     }
 
+    /// The bytes of a row on average, with its long strings.
+    fn mean_row_bytes(&self) -> usize {
+        self.core().engine().store().mean_row_bytes()
+    }
+
     fn is_read_only(&self) -> bool {
-        self.core().file().is_some()
+        self.core().is_read_only()
     }
 
     fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
-        self.core().engine().finder(keys)?.map_into(found, |row| u8::from(row != MISSING));
+        self.core()
+            .engine_for(keys.len)
+            .finder(keys)?
+            .map_into(found, |row| u8::from(row != MISSING));
         Ok(())
     }
 
@@ -68,6 +76,16 @@ pub trait Table: HasCore + Send + Sync {
         let engine = self.core_mut().engine_mut()?;
         *engine = Engine::new(engine.store().schema().clone());
         Ok(())
+    }
+
+    /// Whether writes have made [`Self::tidy`] due. Ask after each.
+    fn is_untidy(&self) -> bool {
+        self.core().engine().is_untidy()
+    }
+
+    /// Gives back memory and shortens probes, in time that grows with the table.
+    fn tidy(&mut self) {
+        self.core_mut().engine_mut().into_iter().for_each(Engine::tidy);
     }
 
     /// A writable copy.

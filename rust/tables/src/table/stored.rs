@@ -5,16 +5,11 @@ use std::io::{Seek, Write};
 use ndtable_tensors::{Buffer, MappedFile, Result};
 
 use super::core::Core;
-use super::{AnyTable, Table};
-use crate::engine::Engine;
+use super::{AnyTable, HashTable, Table};
 use crate::file::{self, Reader};
-
-/// How much of a file is checked against its checksums.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Verify {
-    Header,
-    Everything,
-}
+pub use crate::file::{Input, Verify};
+use crate::schema::Schema;
+use crate::shards::Shard;
 
 pub struct Loaded {
     pub table: AnyTable,
@@ -26,42 +21,60 @@ pub struct Loaded {
     pub is_in_place: bool,
 }
 
-/// Writes `table` with its index.
+/// Writes `table` with its index. A mapped one is verified first, here and in [`to_bytes`], or
+/// damage would get fresh checksums.
 pub fn save(
     table: &(impl Table + ?Sized),
     lookup_note: Option<&str>,
     out: &mut (impl Write + Seek),
 ) -> Result<()> {
-    file::save(verified(table)?, lookup_note, out)
+    file::save(table.core().verified_engine()?, lookup_note, out)
 }
 
 /// The bytes of a file without an index, as a pickle holds them.
 pub fn to_bytes(table: &(impl Table + ?Sized)) -> Result<Buffer<u8>> {
-    file::to_bytes(verified(table)?)
+    file::to_bytes(table.core().verified_engine()?)
 }
 
-/// A writable table from the bytes of a file.
-pub fn load(file: &[u8], verify: Verify) -> Result<Loaded> {
-    let reader = open(file, verify)?;
-    loaded(&reader, Core::writable(reader.rebuild()?))
+/// A writable table from a file.
+pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
+    Reader::with(file, verify, |reader| loaded(reader, Core::writable(reader.rebuild()?)))
 }
 
 /// The table in `file`, read-only: in place and in constant time if its index is of use.
 pub fn map(file: MappedFile, verify: Verify) -> Result<Loaded> {
-    let reader = open(&file, verify)?;
-    let read_only = |engine| loaded(&reader, Core::read_only(engine, file.clone()));
-    match reader.in_place(&file)? {
-        Some(engine) => Ok(Loaded { is_in_place: true, ..read_only(engine)? }),
-        None => read_only(reader.rebuild()?),
+    if verify != Verify::Header {
+        file.expect_all();
     }
+    Reader::with(Input::Memory(&file), verify, |reader| {
+        let read_only = |engine| loaded(reader, Core::read_only(engine, file.clone()));
+        if let Some(engine) = reader.in_place(&file)? {
+            return Ok(Loaded { is_in_place: true, ..read_only(engine)? });
+        }
+        file.expect_all();
+        read_only(reader.rebuild()?)
+    })
 }
 
-fn open(file: &[u8], verify: Verify) -> Result<Reader<'_>> {
-    let reader = Reader::new(file)?;
-    if verify == Verify::Everything {
-        reader.verify()?;
-    }
-    Ok(reader)
+/// The schema and the checksum of a file, for which none of its rows are read.
+pub fn describe(file: Input) -> Result<(Schema, String)> {
+    Reader::with(file, Verify::Header, |reader| {
+        Ok((reader.schema()?, reader.checksum()?.to_owned()))
+    })
+}
+
+/// Inserts the rows of `file` that belong to `shard`, reading about `budget` bytes of each column
+/// at a time, and gives the file's checksum. If it fails, the table is fit only to be dropped.
+pub fn insert_share(
+    table: &mut HashTable,
+    file: Input,
+    shard: Shard,
+    budget: usize,
+) -> Result<String> {
+    Reader::with(file, Verify::Data, |reader| {
+        reader.copy_share(shard, budget, table.0.engine_mut()?)?;
+        Ok(reader.checksum()?.to_owned())
+    })
 }
 
 fn loaded(reader: &Reader, core: Core) -> Result<Loaded> {
@@ -71,10 +84,4 @@ fn loaded(reader: &Reader, core: Core) -> Result<Loaded> {
         checksum: reader.checksum()?.to_owned(),
         is_in_place: false,
     })
-}
-
-/// The engine of `table`, once any file under it is verified, or damage would get fresh checksums.
-fn verified(table: &(impl Table + ?Sized)) -> Result<&Engine> {
-    table.core().file().map(|file| open(file, Verify::Everything)).transpose()?;
-    Ok(table.core().engine())
 }

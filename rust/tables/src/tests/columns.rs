@@ -7,6 +7,7 @@ use super::faults::refuse_each_allocation;
 use super::model::{Call, Pair};
 use super::samples::{key_specs, value_specs};
 use crate::shards::Shard;
+use crate::stored::{self, Input};
 use crate::{AnyTable, Table};
 
 const UNIVERSE: u16 = 3000;
@@ -26,7 +27,9 @@ fn tables_with_notes() -> impl Iterator<Item = Pair> {
     let mut pairs = Vec::new();
     for keys in [&keys[0], &keys[6]] {
         for table_values in values.iter().map(Some).chain([None]) {
-            pairs.extend(values.iter().map(|notes| Pair::with_notes(keys, table_values, notes)));
+            pairs.extend(
+                values.iter().map(|notes| Pair::with_notes(keys, table_values, notes, u64::MAX)),
+            );
         }
     }
     pairs.into_iter().map(move |mut pair| {
@@ -72,13 +75,12 @@ fn a_second_column_survives_resharding() {
     let count = NonZeroU32::new(3).unwrap();
     for pair in tables_with_notes() {
         let mut joined = AnyTable::empty(pair.table.schema().clone());
+        let file = stored::to_bytes(&pair.table).unwrap();
         if let (AnyTable::HashTable(table), AnyTable::HashTable(into)) = (&pair.table, &mut joined)
         {
             for shard in (0..count.get()).map(|number| Shard { number, count }) {
                 let before = into.len();
-                for rows in [0..30, 30..usize::MAX] {
-                    into.insert_entries(&table.entries_of(shard, rows).unwrap()).unwrap();
-                }
+                stored::insert_share(into, Input::Memory(&file), shard, 200).unwrap();
                 assert!((1..table.len()).contains(&(into.len() - before)));
             }
             pair.check(&joined, UNIVERSE);

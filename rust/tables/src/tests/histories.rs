@@ -11,8 +11,11 @@ const UNIVERSE: u16 = 600;
 /// All of the hash; one class and four homes; one home with many tags; and nothing at all.
 const HASH_MASKS: [u64; 4] = [u64::MAX, 0xc000_0000_0000_0003, 0x3ff, 0];
 
+fn entries() -> impl Strategy<Value = Vec<(u16, u16)>> {
+    vec((0..UNIVERSE, any::<u16>()), 0..400)
+}
+
 fn call() -> impl Strategy<Value = Call> {
-    let entries = || vec((0..UNIVERSE, any::<u16>()), 0..400);
     prop_oneof![
         4 => entries().prop_map(Call::Write),
         2 => entries().prop_map(Call::Max),
@@ -36,6 +39,27 @@ proptest! {
         threads::set_count(3);
         thresholds.apply(|| {
             let mut pair = Pair::new(&keys, values.as_ref(), mask);
+            pair.play(&calls, UNIVERSE);
+            pair.check_stored_forms(UNIVERSE);
+        });
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(2), ..Default::default() })]
+
+    #[test]
+    fn so_does_any_history_of_a_table_with_more_columns(
+        keys in select(key_specs()),
+        values in proptest::option::weighted(0.7, select(value_specs())),
+        notes in select(value_specs()),
+        mask in select(&HASH_MASKS[..]),
+        thresholds in select(&Thresholds::VARIANTS[..]),
+        calls in vec(prop_oneof![3 => call(), 1 => entries().prop_map(Call::Note)], 1..12),
+    ) {
+        threads::set_count(3);
+        thresholds.apply(|| {
+            let mut pair = Pair::with_notes(&keys, values.as_ref(), &notes, mask);
             pair.play(&calls, UNIVERSE);
             pair.check_stored_forms(UNIVERSE);
         });

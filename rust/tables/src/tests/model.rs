@@ -6,7 +6,7 @@ use ndtable_tensors::{Items, MappedFile, OwnedElements, Result, Spec};
 
 use super::samples::{contents, items};
 use crate::engine::HASH_MASK;
-use crate::stored::{self, Verify};
+use crate::stored::{self, Input, Verify};
 use crate::{AnyTable, HashTable, Index, Keys, Op, Operand, Row, Schema, Table};
 
 /// A column that no code outside these tests knows of.
@@ -48,12 +48,12 @@ impl Pair {
         Self::of(schema_of(keys, values), hash_mask)
     }
 
-    pub fn with_notes(keys: &Spec, values: Option<&Spec>, notes: &Spec) -> Self {
-        let default = items(notes, &[DEFAULT_NOTE]);
-        Self::of(
-            schema_of(keys, values).with_column(NOTE, notes.clone(), default).unwrap(),
-            u64::MAX,
-        )
+    /// As [`Self::new`], with a column of notes, and then one that is never written.
+    pub fn with_notes(keys: &Spec, values: Option<&Spec>, notes: &Spec, hash_mask: u64) -> Self {
+        let with = |schema: Schema, name| {
+            schema.with_column(name, notes.clone(), items(notes, &[DEFAULT_NOTE])).unwrap()
+        };
+        Self::of([NOTE, "label"].into_iter().fold(schema_of(keys, values), with), hash_mask)
     }
 
     fn of(schema: Schema, hash_mask: u64) -> Self {
@@ -130,6 +130,9 @@ impl Pair {
                 self.notes.clear();
             }
         }
+        if self.table.is_untidy() {
+            self.table.tidy();
+        }
         Ok(())
     }
 
@@ -165,6 +168,7 @@ impl Pair {
             AnyTable::Index(index) => self.check_ids(index, keys, &wanted),
             AnyTable::HashTable(table) => check_values(table, keys, &wanted),
         }
+        assert!(table.schema().has_columns_of(self.table.schema()));
         self.check_notes(table);
     }
 
@@ -172,13 +176,15 @@ impl Pair {
     pub fn check_stored_forms(&self, universe: u16) {
         self.check(&self.table.try_clone().unwrap(), universe);
         let pickle = stored::to_bytes(&self.table).unwrap();
-        self.check(&stored::load(&pickle, Verify::Everything).unwrap().table, universe);
+        self.check(
+            &stored::load(Input::Memory(&pickle), Verify::Everything).unwrap().table,
+            universe,
+        );
 
         let mut file = tempfile::tempfile().unwrap();
         stored::save(&self.table, None, &mut file).unwrap();
-        let file = MappedFile::new(&file).unwrap();
-        self.check(&stored::load(&file, Verify::Everything).unwrap().table, universe);
-        let mapped = stored::map(file, Verify::Everything).unwrap();
+        self.check(&stored::load(Input::File(&file), Verify::Everything).unwrap().table, universe);
+        let mapped = stored::map(MappedFile::new(&file).unwrap(), Verify::Everything).unwrap();
         assert!(mapped.is_in_place);
         self.check(&mapped.table, universe);
         self.check(&mapped.table.try_clone().unwrap(), universe);

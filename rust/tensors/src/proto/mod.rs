@@ -68,6 +68,6 @@ const ENCODINGS: [Encoding; 21] = {
 };
 
 /// A proto has one type for text and bytes.
-fn stored_dtype(dtype: DType) -> DType {
+fn proto_dtype(dtype: DType) -> DType {
     if dtype.is_string() { DType::Bytes } else { dtype }
 }

@@ -3,7 +3,7 @@
 use prost::encoding::WireType;
 
 use super::wire::{Field, for_each_field, malformed, varint};
-use super::{ENCODINGS, Encoding, field, stored_dtype};
+use super::{ENCODINGS, Encoding, field, proto_dtype};
 use crate::raw::repeat_prefix;
 use crate::{Buffer, DType, MAX_RANK, OwnedElements, PackedStrings, Result, bail, element_count};
 
@@ -43,7 +43,7 @@ fn encoding_of(code: u64, expected: Option<DType>) -> Result<&'static Encoding> 
         bail!(DType, "The TensorProto has the unsupported dtype number {code}");
     };
     match expected {
-        Some(dtype) if stored_dtype(dtype) != encoding.dtype => {
+        Some(dtype) if proto_dtype(dtype) != encoding.dtype => {
             bail!(DType, "Tensor must be type {dtype} but got {}", encoding.dtype)
         }
         _ => Ok(encoding),

@@ -2,11 +2,11 @@
 
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::{ENCODINGS, field, stored_dtype};
+use super::{ENCODINGS, field, proto_dtype};
 use crate::{Buffer, DType, Elements, Result, error, raw};
 
 pub fn serialize(dtype: DType, shape: &[usize], elements: Elements) -> Result<Buffer<u8>> {
-    let encoding = ENCODINGS.iter().find(|encoding| encoding.dtype == stored_dtype(dtype));
+    let encoding = ENCODINGS.iter().find(|encoding| encoding.dtype == proto_dtype(dtype));
     let encoding = encoding.ok_or_else(|| error!(DType, "A TensorProto cannot hold {dtype}"))?;
     let mut proto = Buffer::default();
     put_integer(&mut proto, field::DTYPE, encoding.code)?;

@@ -1,0 +1,58 @@
+//! Running kernels for a thread whose stack is too small for them. Python allows one of 32 KiB.
+#![allow(unsafe_code)]
+
+use std::panic::resume_unwind;
+use std::thread;
+
+/// The kernels keep a chunk of keys on the stack, and take about half of this at their deepest.
+const NEEDED_BYTES: usize = 96 << 10;
+
+/// Runs `work` here or, if little of the stack is left, on a thread of its own.
+#[inline]
+pub fn with_room<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    let here = std::ptr::from_ref(&std::hint::black_box(0u8)).addr();
+    let is_short = LOWEST.try_with(|&lowest| here.wrapping_sub(lowest) < NEEDED_BYTES);
+    if is_short == Ok(true) { elsewhere(work) } else { work() }
+}
+
+#[cold]
+#[inline(never)]
+fn elsewhere<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    let (mut work, mut result) = (Some(work), None);
+    let mut run = || result = work.take().map(|work| work());
+    if !on_new_thread(&mut run) {
+        run(); // most calls fit anyway
+    }
+    result.expect("the work has run")
+}
+
+fn on_new_thread(run: &mut (dyn FnMut() + Send)) -> bool {
+    thread::scope(|scope| {
+        let started = thread::Builder::new().stack_size(4 * NEEDED_BYTES).spawn_scoped(scope, run);
+        started.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).is_ok()
+    })
+}
+
+thread_local! {
+    /// The lowest address of this thread's stack, or 0 if that is not known.
+    static LOWEST: usize = lowest_address();
+}
+
+#[cfg(target_os = "linux")]
+fn lowest_address() -> usize {
+    let mut attributes = std::mem::MaybeUninit::uninit();
+    let (mut lowest, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are read and destroyed only if they have been filled in.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut lowest, &mut size);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    lowest.addr()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn lowest_address() -> usize {
+    0
+}

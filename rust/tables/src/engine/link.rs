@@ -1,0 +1,78 @@
+//! Filling empty buckets from the rows, on all threads.
+
+use arrayvec::ArrayVec;
+use ndtable_tensors::{cut, threads};
+
+use super::Engine;
+use super::buckets::{Buckets, Region};
+use super::forms::{KeyForm, with_form};
+use crate::sieve::positions_where;
+use crate::{CHUNK, Row};
+
+const LINKS_AHEAD: usize = 24;
+
+impl Engine {
+    /// Enters every key in `buckets`.
+    pub(super) fn link_into(&self, buckets: &mut Buckets) {
+        self.link_all::<false>(buckets);
+    }
+
+    /// Enters every key in the engine's own buckets, which are empty, or gives up at a duplicate.
+    pub(super) fn link_if_distinct(&mut self) -> bool {
+        let mut buckets = std::mem::take(&mut self.buckets);
+        let are_distinct = self.link_all::<true>(&mut buckets);
+        self.buckets = buckets;
+        are_distinct
+    }
+
+    /// Enters every key in `buckets`. With `CHECK` it gives up at a duplicate, and returns false.
+    fn link_all<const CHECK: bool>(&self, buckets: &mut Buckets) -> bool {
+        let regions = threads::scanners(self.store.len(), 0);
+        let are_equal = |a, b| CHECK && self.have_equal_keys(a as usize, b as usize);
+        let fill = |region: &mut Region| with_form!(self.key_spec(), form => self.link_own::<_, CHECK>(form, region, are_equal));
+        buckets.fill_regions(regions, fill, are_equal)
+    }
+
+    #[inline(never)]
+    fn link_own<F: KeyForm, const CHECK: bool>(
+        &self,
+        form: F,
+        region: &mut Region,
+        are_equal: impl Fn(Row, Row) -> bool,
+    ) -> bool {
+        let (mut hashes, mut own) = ([0; CHUNK], ArrayVec::<(u64, Row), CHUNK>::new());
+        let chunks = cut::spans(0..self.store.row_count(), CHUNK);
+        for chunk in chunks.filter(|chunk| !self.store.are_holes(chunk.clone())) {
+            let hashes = &mut hashes[..chunk.len()];
+            hashes
+                .iter_mut()
+                .zip(chunk.clone())
+                .for_each(|(hash, row)| *hash = self.hash_of_row(form, row));
+            positions_where(hashes, |hash| region.owns(hash))
+                .for_each(|at| own.push((hashes[at], (chunk.start + at) as Row)));
+            if self.store.has_holes() {
+                own.retain(|&mut (_, row)| self.store.is_live(row as usize));
+            }
+            own.iter().take(LINKS_AHEAD).for_each(|&(hash, _)| region.prefetch(hash));
+            for (at, &(hash, row)) in own.iter().enumerate() {
+                own.get(at + LINKS_AHEAD).inspect(|&&(hash, _)| region.prefetch(hash));
+                if CHECK && region.holds(hash, |other| are_equal(row, other)) {
+                    return false;
+                }
+                region.link(hash, row);
+            }
+            own.clear();
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn have_equal_keys(&self, a: usize, b: usize) -> bool {
+        with_form!(self.key_spec(), form => form.is_in(form.key_in_row(&self.store, a), &self.store, b))
+    }
+
+    #[inline]
+    pub(super) fn hash_of_row<F: KeyForm>(&self, form: F, row: usize) -> u64 {
+        form.hash(form.key_in_row(&self.store, row), &self.hasher)
+    }
+}

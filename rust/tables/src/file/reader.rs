@@ -1,0 +1,203 @@
+//! A file with a sound header: its schema, its tensors, and checking those against their checksums.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use ndtable_tensors::{Buffer, Error, OwnedElements, Result, Spec, Thresholds};
+
+use super::header::{Half, Header};
+use super::input::{Input, TensorStream};
+use super::items::ItemStream;
+use super::{INDEX_TAG, damaged, names, safetensors_dtype};
+use crate::MAX_ENTRIES;
+use crate::schema::{ColumnSchema, Kind, Schema};
+
+/// How much of a file is checked against its checksums.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verify {
+    Header,
+    Data,
+    /// The index too, if this release can make sense of it.
+    Everything,
+}
+
+pub struct Reader<'a> {
+    input: Input<'a>,
+    header: Header,
+    entries: usize,
+    row_count: usize,
+    verify: Verify,
+    /// The tensors that were checked as they were read, so that none is read twice.
+    verified: RefCell<BTreeSet<String>>,
+}
+
+impl<'a> Reader<'a> {
+    /// Gives `work` a reader of `input`, and then verifies what that has left unread.
+    pub fn with<T>(
+        input: Input<'a>,
+        verify: Verify,
+        work: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let header = Header::read(input)?;
+        let (entries, row_count) = (header.json("entries")?, header.json("rows")?);
+        if entries > row_count || row_count > MAX_ENTRIES {
+            return Err(damaged("its counts are impossible"));
+        }
+        let reader =
+            Self { input, header, entries, row_count, verify, verified: RefCell::default() };
+        let outcome = work(&reader);
+        // A checksum that fails names the cause of any other damage.
+        if let Ok(_) | Err(Error::DataLoss(_)) = outcome {
+            reader.verify_rest()?;
+        }
+        outcome
+    }
+
+    /// The note that an `ndtable.lookup` class saved with the table.
+    pub fn lookup_note(&self) -> Option<&str> {
+        self.header.get("lookup")
+    }
+
+    /// Differs between files with different contents.
+    pub fn checksum(&self) -> Result<&str> {
+        self.header.text("header_checksum")
+    }
+
+    /// Refuses a file whose header does not count its `live_rows`.
+    pub fn check_count(&self, live_rows: usize) -> Result<()> {
+        if live_rows != self.entries {
+            return Err(damaged("its live ids and its count disagree"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub(super) fn entries(&self) -> usize {
+        self.entries
+    }
+
+    pub(super) fn row_count(&self) -> usize {
+        self.row_count
+    }
+
+    pub(super) fn has_known_index(&self) -> bool {
+        self.header.get("index_tag") == Some(INDEX_TAG)
+    }
+
+    /// The columns that the file's class has, and then any others that the file holds.
+    pub fn schema(&self) -> Result<Schema> {
+        let key = self.spec(ColumnSchema::KEY)?;
+        let kind = Kind::named(self.header.text("class")?)
+            .filter(|kind| kind.leaves_holes() || self.entries == self.row_count)
+            .ok_or_else(|| damaged("its class or its counts are not valid"))?;
+        let mut schema = match kind {
+            Kind::Index => Schema::index(key),
+            Kind::HashTable => {
+                let (value, default) = self.spec_and_default(ColumnSchema::VALUE)?;
+                Schema::hash_table(key, value, default)
+            }
+        }
+        .map_err(blame_file)?;
+        for name in self.header.columns() {
+            if schema.column_named(name).is_none() {
+                let (spec, default) = self.spec_and_default(name)?;
+                schema = schema.with_column(name, spec, default).map_err(blame_file)?;
+            }
+        }
+        Ok(schema)
+    }
+
+    /// Where the bits lie that tell rows from holes, if the table can have holes.
+    pub(super) fn live(&self, schema: &Schema) -> Result<Option<Range<usize>>> {
+        let locate = || self.header.locate(names::LIVE, "U8", Some(self.row_count.div_ceil(8)));
+        schema.kind().leaves_holes().then(locate).transpose()
+    }
+
+    /// Where the numeric tensor `name` lies, which holds `len` items of `spec`.
+    pub(super) fn numbers(&self, name: &str, spec: &Spec, len: usize) -> Result<Range<usize>> {
+        self.header.locate(name, safetensors_dtype(spec.dtype()), Some(len * spec.width()))
+    }
+
+    pub(super) fn read_live(&self, schema: &Schema) -> Result<Option<Buffer<u8>>> {
+        let Some(place) = self.live(schema)? else { return Ok(None) };
+        let mut live = TensorStream::new(self.input, names::LIVE.to_owned(), place);
+        live.advance(live.unread())?;
+        self.finish(&live)?;
+        Ok(Some(live.into_block()))
+    }
+
+    /// The `len` items of `spec` that the file holds under `name`.
+    pub(super) fn items(&self, name: &str, spec: &Spec, len: usize) -> Result<ItemStream<'a>> {
+        let open = |name: String, dtype, size| {
+            let place = self.header.locate(&name, dtype, size)?;
+            Ok::<_, Error>(TensorStream::new(self.input, name, place))
+        };
+        if !spec.dtype().is_string() {
+            let tensor =
+                TensorStream::new(self.input, name.to_owned(), self.numbers(name, spec, len)?);
+            return Ok(ItemStream::Numbers { tensor, width: spec.width() });
+        }
+        let offsets = open(names::offsets(name), "I64", Some(ItemStream::offsets_size(spec, len)))?;
+        ItemStream::of_strings(spec, offsets, open(names::bytes(name), "U8", None)?)
+    }
+
+    pub(super) fn finish_items(&self, items: ItemStream) -> Result<()> {
+        items.finish()?.iter().try_for_each(|tensor| self.finish(tensor))
+    }
+
+    /// Checks a tensor that has been read to its end.
+    fn finish(&self, tensor: &TensorStream) -> Result<()> {
+        if self.verify != Verify::Header {
+            self.header.check_tensor(&tensor.name, tensor.checksum())?;
+            self.verified.borrow_mut().insert(tensor.name.clone());
+        }
+        Ok(())
+    }
+
+    fn verify_rest(&self) -> Result<()> {
+        let halves = match self.verify {
+            Verify::Header => &[][..],
+            Verify::Everything if self.has_known_index() => &[Half::Data, Half::Index],
+            Verify::Everything | Verify::Data => &[Half::Data],
+        };
+        for &half in halves {
+            self.header.check_half(half)?;
+            let unread = self
+                .header
+                .places(half)
+                .filter(|(name, _)| !self.verified.borrow().contains(*name));
+            for (name, place) in unread {
+                let mut tensor = TensorStream::new(self.input, name.clone(), place);
+                while tensor.unread() > 0 {
+                    tensor.advance(tensor.unread().min(Thresholds::current().read_bytes))?;
+                }
+                self.finish(&tensor)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn spec(&self, column: &str) -> Result<Spec> {
+        let dtype = self.header.text(&names::dtype_key(column))?.parse().map_err(damaged)?;
+        Spec::new(dtype, self.header.json(&names::shape_key(column))?).map_err(damaged)
+    }
+
+    fn spec_and_default(&self, column: &str) -> Result<(Spec, OwnedElements)> {
+        let spec = self.spec(column)?;
+        let mut items = self.items(&names::default(column), &spec, 1)?;
+        let default = OwnedElements::copy_of(items.read(1)?.elements())?;
+        self.finish_items(items).map(|()| (spec, default))
+    }
+}
+
+/// What would be a caller's mistake is damage when it comes from a file.
+pub(super) fn blame_file(error: Error) -> Error {
+    match error {
+        Error::InvalidArgument(cause) | Error::DType(cause) => damaged(cause),
+        other => other,
+    }
+}

@@ -1,0 +1,79 @@
+//! What is asked of the system's virtual memory. Advice that it refuses only costs speed.
+#![allow(unsafe_code)]
+
+pub use system::*;
+
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
+mod system {
+    use std::io;
+    use std::ops::Range;
+
+    use memmap2::{Advice, Mmap, MmapMut, RemapOptions, UncheckedAdvice};
+
+    pub const GROW_IN_PLACE: bool = true;
+    /// A multiple of the size of a page on every machine.
+    const WHOLE_PAGES: usize = 64 << 10;
+
+    pub fn allocate(bytes: usize) -> io::Result<MmapMut> {
+        let map = MmapMut::map_anon(bytes)?;
+        let _ = map.advise(Advice::HugePage);
+        Ok(map)
+    }
+
+    pub fn resize(map: &mut MmapMut, bytes: usize) -> io::Result<()> {
+        // SAFETY: the mapping is anonymous, so it cannot outgrow a file.
+        unsafe { map.remap(bytes, RemapOptions::new().may_move(true)) }
+    }
+
+    /// Gives back the pages that lie within `zeros`.
+    pub fn discard(map: &mut MmapMut, zeros: Range<usize>) {
+        let start = zeros.start.next_multiple_of(WHOLE_PAGES);
+        let len = zeros.end.min(map.len()).saturating_sub(start) / WHOLE_PAGES * WHOLE_PAGES;
+        if len > 0 {
+            // SAFETY: it is borrowed for writing, and anonymous pages come back as zeros.
+            let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, len) };
+        }
+    }
+
+    pub fn read_singly(file: &Mmap) {
+        let _ = file.advise(Advice::Random);
+    }
+
+    pub fn read_in_bulk(file: &Mmap) {
+        let _ = (file.advise(Advice::Normal), file.advise(Advice::HugePage));
+    }
+
+    pub fn physical_memory() -> Option<usize> {
+        // SAFETY: it only reads a setting.
+        let setting = |name| usize::try_from(unsafe { libc::sysconf(name) }).ok();
+        setting(libc::_SC_PHYS_PAGES)?.checked_mul(setting(libc::_SC_PAGESIZE)?)
+    }
+}
+
+#[cfg(not(all(target_os = "linux", not(feature = "portable"))))]
+mod system {
+    use std::io;
+    use std::ops::Range;
+
+    use memmap2::{Mmap, MmapMut};
+
+    pub const GROW_IN_PLACE: bool = false;
+
+    pub fn allocate(bytes: usize) -> io::Result<MmapMut> {
+        MmapMut::map_anon(bytes)
+    }
+
+    pub fn resize(_: &mut MmapMut, _: usize) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn discard(_: &mut MmapMut, _: Range<usize>) {}
+
+    pub fn read_singly(_: &Mmap) {}
+
+    pub fn read_in_bulk(_: &Mmap) {}
+
+    pub fn physical_memory() -> Option<usize> {
+        None
+    }
+}
