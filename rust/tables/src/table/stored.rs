@@ -71,7 +71,7 @@ pub fn insert_share(
     shard: Shard,
     budget: usize,
 ) -> Result<String> {
-    Reader::with(file, Verify::Data, |reader| {
+    Reader::with(file, Verify::Everything, |reader| {
         reader.copy_share(shard, budget, table.0.engine_mut()?)?;
         Ok(reader.checksum()?.to_owned())
     })
