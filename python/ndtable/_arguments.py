@@ -1,7 +1,10 @@
 """Checks of the arguments that are not tensors."""
 
+import errno
 import operator
 import os
+import reprlib
+from itertools import islice
 from typing import Any, SupportsIndex, TypeAlias
 
 from ._errors import DTypeError, InvalidArgumentError, ResourceExhaustedError
@@ -11,6 +14,10 @@ ShapeLike: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...] | list[int]
 PathLike: TypeAlias = str | os.PathLike[str]
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+MAX_RANK = 64
+
+_LONGEST_SHOWN = 60
+_LONGEST_PATH = 32767 if os.name == "nt" else 4096
 
 
 def integer(name: str, value: Any, low: int = INT64_MIN, high: int | None = INT64_MAX) -> int:
@@ -20,9 +27,9 @@ def integer(name: str, value: Any, low: int = INT64_MIN, high: int | None = INT6
     except TypeError:
         raise DTypeError(f"{name} must be an integer, not {type(value).__name__}") from None
     if number < low:
-        raise InvalidArgumentError(f"{name} must be at least {low}, not {_shown(number)}")
+        raise InvalidArgumentError(f"{name} must be at least {low}, not {shown(number)}")
     if high is not None and number > high:
-        raise InvalidArgumentError(f"{name} must be at most {high}, not {_shown(number)}")
+        raise InvalidArgumentError(f"{name} must be at most {high}, not {shown(number)}")
     return number
 
 
@@ -30,22 +37,25 @@ def size(name: str, value: Any, low: int = 0) -> int:
     """`value` as an int that says how much memory to take."""
     number = integer(name, value, low, None)
     if number > INT64_MAX:
-        raise ResourceExhaustedError(f"{name} is {_shown(number)}, which passes every limit")
+        raise ResourceExhaustedError(f"{name} is {shown(number)}, which passes every limit")
     return number
 
 
 def shape(name: str, value: Any) -> Shape:
     """`value` as a shape. As in NumPy, one integer is the length of a vector."""
     try:
-        dims = list(value)
+        dims = list(islice(value, MAX_RANK + 1))
     except TypeError:
         dims = [value]
-    return tuple(size(f"Each axis of {name}", dim) for dim in dims)
+    sizes = tuple(size(f"Each axis of {name}", dim) for dim in dims)
+    if len(sizes) > MAX_RANK:
+        raise ResourceExhaustedError(f"{name} passes the limit of 32 axes")
+    return sizes
 
 
 def shape_text(dims: Shape) -> str:
     """A shape as TensorFlow's messages write it."""
-    return f"[{','.join(map(str, dims))}]"
+    return f"[{clipped(','.join(map(str, dims)))}]"
 
 
 def path(value: Any) -> str:
@@ -54,9 +64,26 @@ def path(value: Any) -> str:
     except TypeError:
         raise DTypeError(f"A path must be a str or PathLike, not {type(value).__name__}") from None
     if "\0" in text:
-        raise InvalidArgumentError(f"The path {text!r} holds a NUL")
+        raise InvalidArgumentError(f"The path {shown(text)} holds a NUL")
+    if len(text) > _LONGEST_PATH:  # as the system would say, but without repeating it all
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), clipped(text))
     return text
 
 
-def _shown(number: int) -> str:
-    return str(number) if number.bit_length() <= 128 else f"a number of {number.bit_length()} bits"
+def shown(value: object) -> str:
+    """A caller's object, as much of it as a message may repeat."""
+    return clipped(_Brief().repr(value))
+
+
+def clipped(text: str, length: int = _LONGEST_SHOWN) -> str:
+    """The start of `text`, on one line."""
+    return " ".join(text[:length].splitlines()) + ("..." if len(text) > length else "")
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring, self.maxother = 3, _LONGEST_SHOWN, _LONGEST_SHOWN
+
+    def repr_int(self, x: int, level: int) -> str:
+        return str(x) if x.bit_length() <= 128 else f"a number of {x.bit_length()} bits"

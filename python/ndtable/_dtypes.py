@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ._arguments import shown
 from ._errors import DTypeError
 
 INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -29,8 +30,8 @@ def parse(dtype: Any) -> str:
         return _ALIASES[dtype]
     try:
         name = name_of(np.dtype(dtype))
-    except (TypeError, ValueError, SyntaxError):
-        raise DTypeError(f"Unsupported dtype {dtype!r}") from None
+    except (TypeError, ValueError, SyntaxError, LookupError, OverflowError, RecursionError):
+        raise DTypeError(f"Unsupported dtype {shown(dtype)}") from None
     if name == "object":
         raise DTypeError("The dtype object could mean text or bytes; give str or bytes")
     return supported(name)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from .. import _dtypes, _rules
-from .._arguments import PathLike, Shape
+from .._arguments import PathLike, Shape, clipped
 from .._errors import DataLossError
 from .._hash_table import HashTable, schema_of
 from .._schema import ValueSchema
@@ -138,6 +138,6 @@ def restore(table: Table, note: str) -> LookupInterface:
         restored.__setstate__((table, note, {}))
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise DataLossError(
-            f"The table file is damaged: its lookup note is wrong: {error}"
+            f"The table file is damaged: its lookup note is wrong: {clipped(str(error), 100)}"
         ) from None
     return restored

@@ -10,6 +10,7 @@ pub mod dictionary;
 mod dtype;
 mod elements;
 mod error;
+mod excerpt;
 #[cfg(feature = "testing")]
 pub mod faults;
 pub mod fingerprint;
@@ -31,6 +32,7 @@ pub use buffer::Buffer;
 pub use dtype::DType;
 pub use elements::{Elements, Items, Nulls, OwnedElements, OwnedItems};
 pub use error::{Error, Result};
+pub use excerpt::excerpt;
 pub use mapped_file::MappedFile;
 pub use out::Out;
 pub use prefetch::prefetch;
