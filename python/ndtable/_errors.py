@@ -56,12 +56,19 @@ class UnavailableError(Error, RuntimeError):
 
 
 def reports_memory(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Make NumPy's failures to allocate within `function` a `ResourceExhaustedError`."""
+    """Make NumPy's failures to allocate within `function` a `ResourceExhaustedError`.
+
+    It also keeps `torch.compile` out, which would run an imitation of NumPy that lacks dtypes.
+    """
+    untraced: Callable[Parameters, Result] | None = None
 
     @functools.wraps(function)
     def guarded(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        nonlocal untraced
+        if untraced is None and "torch._dynamo" in sys.modules:
+            untraced = sys.modules["torch"].compiler.disable(function)
         try:
-            return function(*args, **kwargs)
+            return (untraced or function)(*args, **kwargs)
         except Error:
             raise
         except MemoryError as error:
