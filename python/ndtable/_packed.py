@@ -1,13 +1,15 @@
 """`PackedStrings`: a string tensor with no Python object for each string."""
 
 import math
+import sys
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from . import _core, _dtypes
-from ._arguments import Shape, shape_text
-from ._errors import DataLossError, reports_memory
+from ._arguments import Shape, clipped, shape_text
+from ._errors import DataLossError, InvalidArgumentError, reports_memory
 from ._naming import public
 from ._tensor import Array, DTypeLike, Tensor
 
@@ -50,6 +52,13 @@ class PackedStrings:
             raise TypeError("PackedStrings of shape () have no length")
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Any]:
+        # pandas takes whatever cannot be iterated for a scalar.
+        if not self.shape:
+            raise TypeError("PackedStrings of shape () cannot be iterated")
+        rows: list[Any] = self.tolist()
+        return iter(rows)
+
     @reports_memory
     def tolist(self) -> Any:
         """The strings as lists, nested as the shape says.
@@ -64,9 +73,22 @@ class PackedStrings:
             raise ValueError("PackedStrings cannot become an array without a copy")
         return np.asarray(self._tensor.to_array(), dtype)
 
+    @reports_memory
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
-        """The strings, flattened, as Arrow's `large_string` or `large_binary`, with no copy."""
-        return _core.strings_to_arrow(self._tensor.strings, self._tensor.dtype)
+        """The strings, flattened, as Arrow's `large_string` or `large_binary`, with no copy.
+
+        The protocol leaves a request that is not met to its maker, but pyarrow cannot cope with
+        that. So where pyarrow is in use, it casts them here.
+        """
+        pyarrow = sys.modules.get("pyarrow")
+        if requested_schema is None or pyarrow is None:
+            return _core.strings_to_arrow(self._tensor.strings, self._tensor.dtype)
+        try:
+            schema, array = pyarrow.array(self).__arrow_c_array__(requested_schema)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            cause = clipped(str(error), 160)
+            raise InvalidArgumentError(f"The strings cannot have that type: {cause}") from None
+        return schema, array
 
     def __getstate__(self) -> tuple[str, Shape, bytes, bytes]:
         return self._tensor.dtype, self.shape, *_core.string_parts(self._tensor.strings)
