@@ -18,8 +18,16 @@ _KINDS = (
 _RANKS = {name: rank for rank, names in enumerate(_KINDS) for name in names}
 
 
-def wrong_dtype(spec: Spec, got: str) -> DTypeError:
-    return DTypeError(f"{spec.name} must be type {spec.dtype} but got {got}")
+def wrong_dtype(spec: Spec, got: Tensor) -> DTypeError:
+    advice = advice_on_floats(got) if spec.dtype in _dtypes.INTEGERS else ""
+    return DTypeError(f"{spec.name} must be type {spec.dtype} but got {got.dtype}{advice}")
+
+
+def advice_on_floats(tensor: Tensor) -> str:
+    """What to add to a refusal, if `tensor` looks like integers that a missing one made floats."""
+    if tensor.dtype not in _dtypes.FLOATS or not tensor.missing().any():
+        return ""
+    return " with missing values; in pandas, use the dtype Int64 so that integers stay integers"
 
 
 def cast(tensor: Tensor, spec: Spec) -> Tensor:
@@ -31,7 +39,7 @@ def cast(tensor: Tensor, spec: Spec) -> Tensor:
         return replace(tensor, dtype=target)
     is_allowed = source in _RANKS and _RANKS[source] <= _RANKS.get(target, -1)
     if not is_allowed or (source == "bool" and not spec.takes_bools):
-        raise wrong_dtype(spec, source)
+        raise wrong_dtype(spec, tensor)
 
     with np.errstate(all="ignore"):
         data = tensor.numbers.astype(_dtypes.to_numpy(target))

@@ -45,11 +45,13 @@ def decode_raw(
         return done
     records: Array | _core.Strings
     shape: _arguments.Shape
+    if not isinstance(data, _BUFFERS):
+        data = _inputs.resolve(data, Spec("Record", "str"))
     if isinstance(data, _BUFFERS):
         records, shape = _as_bytes(data), ()
     elif isinstance(data, np.ndarray) and data.dtype.kind == "S":
-        _refuse_masked(data)
         records, shape = arrays.contiguous(data).view(np.uint8), data.shape
+        _refuse_masked(data)
     else:
         tensor = _rules.strings(data, "Record").decoded()
         records, shape = tensor.strings, tensor.shape

@@ -2,8 +2,6 @@
 
 from typing import Any, Literal, Self, overload
 
-import numpy as np
-
 from . import _arguments, _core, _inputs, _rules
 from ._arguments import ShapeLike
 from ._keyed import Valued
@@ -58,9 +56,7 @@ class HashTable(Table, Valued):
         >>> HashTable.from_arrays([[0, 0, 1], [2, 5, 3]], ["air", "rock"], key_ndim=1)
         <HashTable int64[3] -> str, 2 entries>
         """
-        keys = _inputs.read(keys, _rules.key_spec(None))
-        if keys.size == 0 and keys.from_lists and keys.dtype == "float64":  # `[]` has no dtype
-            keys = _inputs.read(np.zeros(keys.shape, np.int64), _rules.key_spec(None))
+        keys = _rules.inferred_keys(keys)
         values = _inputs.read(values, Spec("Value"))
         rank = len(keys.shape) - _arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
         table = cls(

@@ -9,6 +9,7 @@ from . import _core, _dtypes, _inputs, _rules
 from ._arguments import shape_text
 from ._casts import cast, wrong_dtype
 from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._inputs import missing
 from ._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 
 
@@ -28,11 +29,16 @@ def list_diff(
     out_idx = _dtypes.parse(out_idx)
     if out_idx not in ("int32", "int64"):
         raise DTypeError(f"out_idx must be int32 or int64, not {out_idx}")
-    if isinstance(x, list | tuple) and not x:  # an empty list is of whatever dtype is needed
-        y = _inputs.read(y, _rules.key_spec(None, name="y"))
-        x = _inputs.read(x, Spec("x", _dtypes.supported(y.dtype)))
-        x = cast(x, Spec("x", y.dtype))
+    is_list = isinstance(x, list | tuple)
     x = _vector(_rules.inferred(x, _rules.key_spec(None, name="x")), "x")
+    if x.size == 0 and x.dtype in _dtypes.FLOATS:  # `[]` and `np.array([])` suit any dtype
+        y = _inputs.read(y, _rules.key_spec(None, name="y"))
+        reads_as_floats = y.dtype in _dtypes.FLOATS or (
+            y.from_lists and y.dtype in _dtypes.INTEGERS
+        )
+        if is_list or not reads_as_floats:
+            x = missing.nulls(x.shape, Spec("x", _dtypes.supported(y.dtype)))
+        y = cast(y, Spec("y", x.dtype))
     if x.dtype in _dtypes.COMPLEX:
         raise DTypeError(f"ListDiff does not support {x.dtype}")
     spec = _rules.key_spec(x.dtype, name="y")
@@ -53,7 +59,7 @@ def _comparable(y: Tensor, spec: Spec) -> Tensor:
     if spec.dtype not in _dtypes.FLOATS:
         return cast(y, spec)
     if y.dtype not in _dtypes.FLOATS:
-        raise wrong_dtype(spec, y.dtype)
+        raise wrong_dtype(spec, y)
     y = y.decoded()
     rounded = cast(y, spec)
     if rounded is y:

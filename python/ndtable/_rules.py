@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from . import _dtypes, _inputs
 from ._arguments import Shape, shape_text
-from ._casts import cast, wrong_dtype
-from ._errors import InvalidArgumentError, reports_memory
+from ._casts import advice_on_floats, cast, wrong_dtype
+from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._inputs import missing
 from ._tensor import Integers, Spec, Tensor, TensorLike
 
 
@@ -28,7 +27,18 @@ def query_keys(source: TensorLike, spec: Spec) -> Tensor:
             f"Input key shape {shape_text(keys.shape)} must end with "
             f"the table's key shape {shape_text(spec.shape)}"
         )
-    return _inputs.read(np.full(keys.shape + spec.shape, None), spec)
+    return missing.nulls(keys.shape + spec.shape, spec)
+
+
+@reports_memory
+def inferred_keys(source: TensorLike) -> Tensor:
+    """The keys of a table that is yet to be made, and is to have their dtype."""
+    keys = _inputs.read(source, key_spec(None))
+    if keys.size == 0 and keys.dtype in _dtypes.FLOATS:  # `[]` has no dtype
+        return missing.nulls(keys.shape, key_spec("int64"))
+    if advice := advice_on_floats(keys):
+        raise DTypeError(f"Keys must be integers or strings, not {keys.dtype}{advice}")
+    return keys
 
 
 def keys_to_store(source: TensorLike, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
@@ -58,7 +68,7 @@ def strings(source: TensorLike, name: str, *, allow_nulls: bool = False) -> Tens
     spec = Spec(name, "str")
     tensor = _inputs.read(source, spec)
     if tensor.dtype not in _dtypes.STRINGS:
-        raise wrong_dtype(spec, tensor.dtype)
+        raise wrong_dtype(spec, tensor)
     return whole(tensor, spec, allow_nulls=allow_nulls)
 
 

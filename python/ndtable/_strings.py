@@ -9,6 +9,7 @@ import numpy as np
 from . import _arguments, _core, _rules
 from ._arguments import Shape, shape_text
 from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._inputs import limits
 from ._packed import PackedStrings
 from ._tensor import Array, Integers, Tensor, TensorLike
 
@@ -52,6 +53,8 @@ def string_join(
     """
     if not isinstance(inputs, list | tuple | np.ndarray) or getattr(inputs, "ndim", 1) == 0:
         raise DTypeError(f"inputs must be a list of string tensors, not {type(inputs).__name__}")
+    if isinstance(inputs, np.ndarray):
+        limits.check_walk(inputs.shape)
     tensors = [
         _rules.strings(source, f"Input {number}", allow_nulls=null is not None).decoded()
         for number, source in enumerate(inputs)
@@ -82,11 +85,19 @@ def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
     """
     num_buckets = _arguments.integer("num_buckets", num_buckets, 1)
     tensor = _rules.strings(strings, "Input")
-    entries = Tensor(tensor.data, tensor.dtype, (len(tensor.data),))
-    buckets = _core.hash_bucket(tensor.dtype, entries.to_argument(), num_buckets)
-    if tensor.codes is not None:
-        buckets = buckets[tensor.codes]
+    buckets = buckets_of(tensor, num_buckets)
     return buckets.reshape(tensor.shape) if tensor.shape else buckets[0]
+
+
+def buckets_of(tensor: Tensor, count: int) -> Integers:
+    """The bucket of each string or int64, as a vector. Nulls have no text, and get the first."""
+    entries = Tensor(tensor.data, tensor.dtype, (len(tensor.data),))
+    buckets = _core.hash_bucket(tensor.dtype, entries.to_argument(), count)
+    if tensor.codes is not None:
+        buckets = buckets.take(tensor.codes, mode="clip")
+    if tensor.nulls is not None:
+        buckets[tensor.nulls] = 0
+    return buckets
 
 
 def _shared_shape(tensors: list[Tensor]) -> Shape:

@@ -1,6 +1,8 @@
 """The one form that every input takes before it reaches Rust."""
 
+import copyreg
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -111,6 +113,33 @@ class Tensor:
         entries = Tensor(self.data, self.dtype, (len(self.data),))
         return entries.take(self.codes.astype(np.int64), self.nulls).reshaped(self.shape)
 
+    def transposed(self, axes: tuple[int, ...]) -> "Tensor":
+        """As `np.transpose`. There must be no codes and no misfit."""
+        if list(axes) == sorted(axes):
+            return self
+
+        def move(flat: Array) -> Array:
+            return flat.reshape(self.shape).transpose(axes).ravel()
+
+        data = self.data
+        data = (
+            move(data) if isinstance(data, np.ndarray) else data.take(move(np.arange(self.size)), 1)
+        )
+        nulls = None if self.nulls is None else move(self.nulls)
+        return replace(self, data=data, shape=tuple(self.shape[axis] for axis in axes), nulls=nulls)
+
+    def missing(self) -> Flags:
+        """Which of these floats are null or NaN."""
+        is_nan: Flags = np.isnan(self.decoded().numbers)
+        return is_nan if self.nulls is None else is_nan | self.nulls
+
+    def tolist(self) -> Any:
+        """The elements as Python objects, with None for the nulls."""
+        array = self.to_array()
+        if self.nulls is not None:
+            array = np.where(self.nulls.reshape(self.shape), np.array(None), array.astype(object))
+        return array.tolist()
+
     def to_array(self) -> Array:
         """The elements, whatever stands in for the nulls among them."""
         data = self.decoded().data
@@ -126,6 +155,12 @@ class Tensor:
     def to_argument(self, count: int = 1) -> _core.Argument:
         """This tensor for Rust, as items of `count` elements each."""
         return _core.Argument(self.data, self.shape, self.item_nulls(count), self.codes)
+
+
+Reader: TypeAlias = Callable[[TensorLike, Spec], Tensor]
+
+# Pickles of tensors name `Strings` too, with its offsets and bytes.
+copyreg.pickle(_core.Strings, lambda strings: (_core.Strings, _core.string_parts(strings)))
 
 
 def zeros(dtype: str) -> Tensor:

@@ -1,6 +1,7 @@
 """The layouts that only Arrow has, sound and malformed, and `PackedStrings` as Arrow."""
 
 import ctypes
+import errno
 import gc
 
 import numpy as np
@@ -23,13 +24,15 @@ class Exported:
         return self.capsules
 
 
+def contents(capsule, name):
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+
+
 def with_shorter_child(column, length):
     """`column`, exported with a child array that claims only `length` items."""
     exported = Exported(column)
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    parent = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(
-        exported.capsules[1], b"arrow_array"
-    )
+    parent = contents(exported.capsules[1], b"arrow_array")
     children = ctypes.c_void_p.from_address(parent + 48).value  # the seventh field of ArrowArray
     ctypes.c_int64.from_address(ctypes.c_void_p.from_address(children).value).value = length
     return exported
@@ -236,3 +239,87 @@ def test_packed_strings_go_to_arrow_without_a_copy(separator, kind, expected):
 def test_packed_strings_without_bytes_go_to_arrow(strings):
     packed = nt.string_join([strings], packed=True)
     assert pa.array(packed).to_pylist() == pl.Series(packed).to_list() == strings
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(pa.string(), pa.large_string(), pa.string_view()),
+        *(pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(3)),
+        pa.dictionary(pa.int32(), pa.string()),
+    ],
+    ids=str,
+)
+def test_packed_strings_take_the_requested_type(kind):
+    column = pa.array(nt.string_join([["a", "b"], "x"], "_", packed=True), kind)
+    assert (column.type, column.cast(pa.string()).to_pylist()) == (kind, ["a_x", "b_x"])
+
+
+def test_packed_bytes_that_are_not_the_requested_text():
+    with pytest.raises(nt.InvalidArgumentError, match="cannot have that type"):
+        pa.array(nt.string_join([[b"\xff"]], packed=True), pa.string())
+
+
+@pytest.mark.parametrize("words", [["a", "b" * 30], [b"a\0", b"\xff"]])
+def test_packed_strings_are_a_column_of_a_frame(words):
+    frame, packed = pd.DataFrame({"n": [1, 2]}), nt.string_join([words], packed=True)
+    frame["word"] = packed
+    assert frame["word"].tolist() == pd.Series(packed).tolist() == list(packed) == words
+
+
+def test_buffers_need_not_be_aligned():
+    def shifted(numbers, dtype):
+        return pa.py_buffer(b"\0" + np.array(numbers, dtype).tobytes())[1:]
+
+    ids = pa.Array.from_buffers(pa.int64(), 2, [None, shifted([1, 0], "int64")])
+    buffers = [None, shifted([0, 1, 3], "int32"), pa.py_buffer(b"abc")]
+    index = nt.Index("str")
+    index.add(pa.Array.from_buffers(pa.string(), 2, buffers))
+    assert index.keys_at(ids).tolist() == ["bc", "a"]
+
+
+@pytest.mark.parametrize("start", [0, 1, 63, 64, 65])
+def test_bits_across_words(start):
+    rows = [None if row % 7 == 0 else row % 3 == 0 for row in range(200)]
+    column = pa.array(rows)[start:]
+    kept = nt.Index("int8").add(column.cast(pa.int8()), null_id=-1) >= 0
+    assert kept.tolist() == [row is not None for row in rows[start:]]
+    whole = pa.array([bool(row) for row in rows])[start:]
+    assert nt.parse_tensor(nt.serialize_tensor(whole)).tolist() == whole.to_pylist()
+
+
+class FailingStream:
+    """A column's stream, whose `step` fails with `code`."""
+
+    STEPS = ("get_schema", "get_next", "get_last_error")
+
+    def __init__(self, step, code):
+        self.text = ctypes.create_string_buffer(b"the disk is on fire")
+        self.callbacks = {
+            step: ctypes.CFUNCTYPE(ctypes.c_int)(lambda: code),
+            "get_last_error": ctypes.CFUNCTYPE(ctypes.c_void_p)(
+                lambda: ctypes.addressof(self.text)
+            ),
+        }
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        capsule = pa.chunked_array([[7]]).__arrow_c_stream__()
+        fields = (ctypes.c_void_p * 3).from_address(contents(capsule, b"arrow_array_stream"))
+        for name, callback in self.callbacks.items():
+            fields[self.STEPS.index(name)] = ctypes.cast(callback, ctypes.c_void_p)
+        return capsule
+
+
+@pytest.mark.parametrize("step", ["get_schema", "get_next"])
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        (errno.EIO, OSError),
+        (errno.ENOENT, FileNotFoundError),
+        (errno.ENOMEM, nt.ResourceExhaustedError),
+        (errno.EINVAL, nt.InvalidArgumentError),
+    ],
+)
+def test_a_stream_that_fails(step, code, error, table):
+    with refused(table, error, "the disk is on fire"):
+        table.insert(FailingStream(step, code), [1])

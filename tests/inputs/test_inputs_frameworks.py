@@ -106,3 +106,55 @@ def test_a_traced_tensor_has_no_values():
     for traced in (jax.jit(index.lookup), tf.function(index.lookup, autograph=False)):
         with pytest.raises(nt.InvalidArgumentError, match="eagerly"):
             traced(np.arange(2))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("autograph", [False, True])
+def test_inside_a_tensorflow_function(autograph):
+    import tensorflow as tf
+
+    index, variable = nt.Index("int64"), tf.Variable([1, 2])
+
+    def of_a_variable(_):
+        return index.lookup(variable)
+
+    def of_a_list(keys):
+        return index.lookup([keys[0]])
+
+    for function in (index.lookup, of_a_variable, of_a_list):
+        with pytest.raises(nt.InvalidArgumentError, match="eagerly"):
+            tf.function(function, autograph=autograph)(tf.constant([1, 2]))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("transform", ["vmap", "grad", "functionalize"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_inside_a_torch_transform(transform, dtype):
+    import torch
+
+    transformed = getattr(torch.func, transform)(lambda values: nt.serialize_tensor(values + 1))
+    with pytest.raises(nt.InvalidArgumentError, match="eagerly"):
+        transformed(torch.ones(2, 2, dtype=getattr(torch, dtype)))
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore:::torch")
+@pytest.mark.parametrize("stored", ["bfloat16", "float32"])
+@pytest.mark.parametrize("given", ["bfloat16", "float32"])
+def test_under_torch_compile(stored, given):
+    import torch
+
+    table = nt.HashTable("int64", stored)
+
+    def step(keys, values):
+        table.insert(keys, values * 2)
+        table.accumulate(keys.int(), list(values))
+        table.accumulate(range(100), values[0])
+        return values + 1
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, backend="eager")
+    for size in range(2, 14):  # more often than it will compile one function
+        table.clear()
+        compiled(torch.arange(size), torch.full((size,), 1.5, dtype=getattr(torch, given)))
+        assert entries(table) == [(key, 6 if key < size else 1.5) for key in range(100)]

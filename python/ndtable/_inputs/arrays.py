@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _dtypes
+from .._arguments import MAX_RANK
 from .._tensor import Array, Flags, Tensor
-
-_MAX_RANK = 64
+from . import limits
 
 
 def read(array: Array) -> Tensor:
-    dtype, mask = _dtypes.name_of(array.dtype), mask_of(array)
-    flat = contiguous(array)
+    dtype, flat, mask = _dtypes.name_of(array.dtype), contiguous(array), mask_of(array)
     if dtype not in _dtypes.STRINGS:
         return Tensor(flat, dtype, array.shape).with_nulls(mask)
     strings, absent = _core.read_string_array(flat)
@@ -33,11 +32,18 @@ def read_rows(rows: Sequence[Any]) -> Tensor | None:
     if set(map(type, rows)) != {np.ndarray}:
         return None
     layouts = set(map(operator.attrgetter("dtype", "shape"), rows))
-    return read(np.stack(list(rows))) if len(layouts) == 1 and rows[0].ndim < _MAX_RANK else None
+    if len(layouts) > 1 or rows[0].ndim == MAX_RANK:
+        return None
+    limits.check((len(rows), *rows[0].shape))
+    return read(np.stack(list(rows)))
 
 
 def contiguous(array: Array) -> Array:
     """The elements as a plain, aligned vector in native byte order: a view if they already are."""
+    if array.size > limits.MAX_ELEMENTS:
+        low, high = np.lib.array_utils.byte_bounds(array)
+        if high - low < array.size:  # it is broadcast, or its elements are of no size
+            limits.check(array.shape)
     flat = np.asarray(array).ravel()
     if flat.dtype.isnative and flat.flags.aligned:
         return flat
@@ -51,8 +57,7 @@ def is_masked_element(source: Any) -> bool:
 
 
 def mask_of(array: Array) -> Flags | None:
-    # NumPy imports its masked arrays lazily, so unless it has, this is not one.
-    masked = sys.modules.get("numpy.ma")
-    if masked is None or not isinstance(array, masked.MaskedArray) or array.dtype.names:
+    # Other subclasses with a mask, such as astropy's, make `getmaskarray` work on them too.
+    if not hasattr(array, "mask") or array.dtype.names:
         return None
-    return np.asarray(masked.getmaskarray(array)).ravel()
+    return np.asarray(np.ma.getmaskarray(array)).ravel()

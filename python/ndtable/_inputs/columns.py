@@ -1,38 +1,25 @@
-"""Columns of pandas, and of any library that exports Arrow. None of them is imported here."""
+"""The columns and scalars of libraries that are known by name. None of them is imported here."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeAlias
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from .. import _core, _dtypes
-from .._errors import DTypeError, InvalidArgumentError
-from .._tensor import Flags, Integers, Spec, Tensor
+from .._errors import DTypeError
+from .._tensor import Integers, Reader, Spec, Tensor
+from . import arrow, dictionaries
 from .frameworks import is_instance
 
-Reader: TypeAlias = Callable[[Any, Spec], Tensor]
-
-
-def mask_missing(source: Any, spec: Spec) -> Any:
-    """`source` with a mask, if it is a pandas object column in which NaN may mark a missing row.
-
-    Among single floats NaN is a value, and among strings Rust takes it as null in the same pass.
-    """
-    if not is_instance(source, "pandas", "Series", "Index") or source.dtype != object:
-        return source
-    if not spec.shape and spec.dtype not in _dtypes.INTEGERS:
-        return source
-    rows = source.to_numpy()
-    missing = sys.modules["pandas"].isna(rows)
-    if missing.all():
-        return np.full(rows.shape + spec.shape, None)
-    return np.ma.MaskedArray(rows, missing)
+_MOST_ROWS_TO_DECODE = 4096
+_MANY_TIMES = 16
 
 
 def unwrap(source: Any) -> Any:
-    """What a pandas column or a library's scalar holds, with no copy and never through float."""
+    """What a library's column or scalar holds, with no copy and never through float."""
+    if is_instance(source, "xarray", "DataArray", "Variable"):
+        source = source.data
     if is_instance(source, "pandas", "Series", "Index"):
         source = source.to_numpy() if isinstance(source.dtype, np.dtype) else source.array
     if is_instance(source, "pandas.arrays", "ArrowExtensionArray"):
@@ -45,96 +32,80 @@ def unwrap(source: Any) -> Any:
     if is_instance(source, "pandas.api.typing", "NAType", "NaTType"):
         return None
     if is_instance(source, "pyarrow", "Scalar"):
-        return source.as_py()
-    if is_instance(source, "polars", "Series") and source.dtype.is_object():
-        return source.to_list()  # its Arrow form holds pointers
+        return _from_arrow_scalar(source)
     if is_instance(source, "pandas", "DataFrame") or is_instance(source, "polars", "DataFrame"):
         raise DTypeError("A DataFrame is not one array; give one column, or frame.to_numpy()")
     return source
 
 
-def read(source: Any, spec: Spec, read_other: Reader) -> Tensor | None:
-    """`source`, if it is a column that NumPy cannot stand in for."""
-    reader = _ColumnReader(spec, read_other)
+def resolve(source: Any, spec: Spec, read: Reader) -> Any:
+    """`source` as a tensor or a list, if it is a column whose protocols would be wrong or slow."""
     if is_instance(source, "pandas", "Categorical"):
-        categories = source.categories
-        return reader.dictionary(
-            source.codes.astype(np.int64),
-            source.isna(),
-            len(categories),
-            lambda used: read_other(categories.take(used), spec),
-        )
-    if hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__"):
-        column = _core.ArrowColumn(source)
-        if column.kind == "null":  # each row stands for a whole key or value
-            return reader.all_null(len(column), *spec.shape)
-        return reader.arrow(column)
+        return _read_categorical(source, spec, read)
+    if is_instance(source, "polars", "Series"):
+        return _resolve_polars(source, spec)
+    if is_instance(source, "datasets", "Column"):
+        rows = source[:]  # in the dataset's format, and far sooner than one by one
+        return rows if isinstance(rows, list) else read(rows, spec)
     return None
 
 
-class _ColumnReader:
-    def __init__(self, spec: Spec, read_other: Reader) -> None:
-        self._spec = spec
-        self._read_other = read_other
+def _from_arrow_scalar(scalar: Any) -> Any:
+    """As Python objects, which pyarrow would make of an extension type's storage."""
+    if not (scalar.is_valid and _has_extension(scalar.type)):
+        return scalar.as_py()
+    pyarrow = sys.modules["pyarrow"]
+    if isinstance(scalar, pyarrow.DictionaryScalar):
+        return _from_arrow_scalar(scalar.value)
+    is_list = isinstance(scalar, pyarrow.ListScalar)
+    column = arrow.known_column(scalar.values if is_list else pyarrow.repeat(scalar, 1))
+    rows = arrow.read(column, Spec("Row")).tolist()
+    return rows if is_list else rows[0]
 
-    def arrow(self, column: _core.ArrowColumn) -> Tensor:
-        match column.kind:
-            case "null":
-                return self.all_null(len(column))
-            case "dictionary":
-                return self._arrow_dictionary(column)
-            case "list":
-                return self._arrow_lists(column)
-            case dtype:
-                return Tensor(column.elements(), dtype, (len(column),), column.nulls())
 
-    def dictionary(
-        self, codes: Integers, nulls: Flags | None, size: int, take: Callable[[Integers], Tensor]
-    ) -> Tensor:
-        """The column whose `codes` number the `size` entries that `take` picks from."""
-        nulls = nulls if nulls is not None and nulls.any() else None
-        used, ranks = _core.first_uses(codes, nulls, size)
-        entries = take(used)
-        if len(used) == 0 and len(codes) > 0:
-            return self.all_null(len(codes), *entries.shape[1:])
-        if entries.nulls is not None or len(entries.shape) > 1:
-            return entries.take(ranks.astype(np.int64), nulls)
-        return replace(entries, shape=(len(codes),), nulls=nulls, codes=ranks)
+def _has_extension(kind: Any) -> bool:
+    while kind is not None and not hasattr(kind, "extension_name"):
+        kind = getattr(kind, "value_type", None)
+    return kind is not None
 
-    def _arrow_dictionary(self, column: _core.ArrowColumn) -> Tensor:
-        dictionaries, places = column.dictionaries()
-        codes = np.asarray(column.elements()).astype(np.int64)
-        if len(places) > 1:  # make each chunk's codes number the dictionaries end to end
-            lengths, starts, sizes = np.array(places).T
-            is_valid = (codes >= 0) & (codes < np.repeat(sizes, lengths))
-            codes = np.where(is_valid, codes + np.repeat(starts, lengths), -1)
-        entries = self.arrow(dictionaries).decoded()
-        return self.dictionary(codes, column.nulls(), len(dictionaries), entries.take)
 
-    def _arrow_lists(self, column: _core.ArrowColumn) -> Tensor:
-        child, lengths = column.lists()
-        items, nulls, rows = self.arrow(child).decoded(), column.nulls(), len(column)
-        inner = items.shape[1:]
-        width = lengths if isinstance(lengths, int) else self._shared_length(lengths, nulls, inner)
-        if nulls is not None and nulls.all():
-            return self.all_null(rows, width, *inner)
-        if nulls is not None and np.any(lengths != width):  # null lists may be of any length
-            picks = (np.cumsum(lengths) - lengths)[:, None] + np.arange(width)
-            items = items.take(picks.ravel(), np.repeat(nulls, width))
-        return items.reshaped((rows, width, *inner)).with_nulls(nulls)
+def _read_categorical(column: Any, spec: Spec, read: Reader) -> Tensor:
+    codes, categories = column.codes.astype(np.int64), column.categories
 
-    def _shared_length(self, lengths: Integers, nulls: Flags | None, inner: tuple[int, ...]) -> int:
-        present = np.arange(len(lengths)) if nulls is None else np.flatnonzero(~nulls)
-        if len(present) == 0:  # no list shows it, so it is whatever is needed
-            wanted = self._spec.shape[: len(self._spec.shape) - len(inner)]
-            return wanted[-1] if wanted else 0
-        length = int(lengths[present[0]])
-        if len(others := present[lengths[present] != length]):
-            raise InvalidArgumentError(
-                f"The lists of a column must be of one length, but the one at position {others[0]} "
-                f"has {lengths[others[0]]} items, not {length}"
-            )
-        return length
+    def take(rows: Integers) -> Tensor:
+        # To take even a few rows, pyarrow would join all the chunks.
+        is_sparse = len(rows) * _MANY_TIMES < len(categories)
+        if is_sparse and getattr(categories.dtype, "storage", None) == "pyarrow":
+            return arrow.read(arrow.known_column(unwrap(categories)).take(codes[rows]), spec)
+        return read(categories.take(codes[rows]), spec)
 
-    def all_null(self, *shape: int) -> Tensor:
-        return self._read_other(np.full(shape, None), self._spec)
+    return dictionaries.read(codes, column.isna(), len(categories), take, spec)
+
+
+def _resolve_polars(series: Any, spec: Spec) -> Any:
+    # The dtype and the export of an Enum or a Categorical visit every category.
+    if _core.may_hold_codes(series) and _starts_with_text(series):
+        # Polars casts no extension type, so that is left to its export.
+        with suppress(sys.modules["polars"].exceptions.ComputeError):
+            return _read_polars_text(series, spec)
+    # The Arrow form of objects holds their addresses.
+    return series.to_list() if series.dtype.is_object() else None
+
+
+def _starts_with_text(series: Any) -> bool:
+    present = series.drop_nulls() if series.null_count() else series
+    return len(present) > 0 and isinstance(present.item(0), str)
+
+
+def _read_polars_text(series: Any, spec: Spec) -> Tensor:
+    text = sys.modules["polars"].String
+    if len(series) <= _MOST_ROWS_TO_DECODE or not series.to_physical().dtype.is_integer():
+        return arrow.read(arrow.known_column(series.cast(text)), spec)
+    physical = arrow.read(arrow.known_column(series.to_physical()), Spec("Code"))
+    return dictionaries.read(
+        physical.numbers.astype(np.int64),
+        physical.nulls,
+        int(physical.numbers.max()) + 1,
+        lambda rows: arrow.read(arrow.known_column(series.gather(rows).cast(text)), spec),
+        spec,
+    )

@@ -13,21 +13,24 @@ from .._errors import DTypeError, InvalidArgumentError
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned for CUDA or ROCm
 _NOT_DENSE = "A sparse, ragged or nested tensor must be made dense first"
-_SYMBOLIC = "A symbolic tensor has no values; call ndtable eagerly"
+_SYMBOLIC_CLASSES = (("jax.core", "Tracer"), ("torch.fx", "Proxy"), ("keras", "KerasTensor"))
 
 
 def is_instance(source: Any, module: str, *classes: str) -> bool:
     """Whether `source` is of one of those classes, if their module has been imported."""
-    loaded = sys.modules.get(module)
-    return any(isinstance(source, getattr(loaded, name, ())) for name in classes)
+    if (loaded := sys.modules.get(module)) is not None:
+        for name in classes:
+            if isinstance(cls := getattr(loaded, name, None), type) and isinstance(source, cls):
+                return True
+    return False
 
 
 def unwrap(source: Any) -> Any:
     """`source` as an array if it is a framework's tensor, or else as it is."""
     if is_instance(source, "torch", "Tensor"):
         return _from_torch(source)
-    if is_instance(source, "jax.core", "Tracer"):
-        raise InvalidArgumentError(_SYMBOLIC)
+    if any(is_instance(source, *symbolic) for symbolic in _SYMBOLIC_CLASSES):
+        raise _symbolic()
     if is_instance(source, "tensorflow", "RaggedTensor", "SparseTensor"):
         raise InvalidArgumentError(_NOT_DENSE)
     if is_instance(source, "jax", "Array"):
@@ -47,6 +50,8 @@ def _from_torch(tensor: Any) -> Any:
     _require_cpu(tensor.device.type == "cpu", tensor.device, "tensor.cpu()")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise InvalidArgumentError(_NOT_DENSE)
+    if not _has_memory(tensor):
+        raise _symbolic()
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(_dtypes.to_numpy("bfloat16"))
@@ -56,9 +61,19 @@ def _from_torch(tensor: Any) -> Any:
         raise DTypeError(f"Unsupported dtype {tensor.dtype}") from None
 
 
+def _has_memory(tensor: Any) -> bool:
+    """False for what stands in for a tensor under `vmap`, `grad`, `functionalize` or `export`."""
+    try:
+        return bool(tensor.data_ptr() or not tensor.numel())
+    except RuntimeError:
+        return False
+
+
 def _from_tensorflow(tensor: Any) -> Any:
-    if not hasattr(tensor, "numpy"):
-        raise InvalidArgumentError(_SYMBOLIC)
+    tensorflow = sys.modules["tensorflow"]
+    is_traced = isinstance(tensor, tensorflow.Variable) and not tensorflow.executing_eagerly()
+    if is_traced or not hasattr(tensor, "numpy"):
+        raise _symbolic()
     _require_cpu("CPU" in tensor.device or not tensor.device, tensor.device, "tensor.numpy()")
     if tensor.dtype.name == "string":
         return tensor.numpy()
@@ -69,3 +84,9 @@ def _from_tensorflow(tensor: Any) -> Any:
 def _require_cpu(is_on_cpu: bool, device: object, remedy: str) -> None:
     if not is_on_cpu:
         raise InvalidArgumentError(f"The tensor is on {device}; move it to the CPU with {remedy}")
+
+
+def _symbolic() -> InvalidArgumentError:
+    error = InvalidArgumentError("A symbolic tensor has no values; call ndtable eagerly")
+    vars(error)["ag_pass_through"] = True  # or AutoGraph raises an error of its own instead
+    return error

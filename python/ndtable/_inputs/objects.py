@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _core, _dtypes
-from .._casts import cast
-from .._errors import DTypeError
+from .._casts import advice_on_floats, cast
+from .._errors import DTypeError, Error
 from .._tensor import Spec, Tensor
 from . import arrays
 
@@ -39,7 +39,12 @@ def read(source: Any, spec: Spec, simplify: Simplify) -> Tensor:
 
 def _read_nested(source: Any, spec: Spec, simplify: Simplify, dtype_if_blank: str) -> Tensor:
     if spec.dtype is not None:
-        return _read_as(source, spec, spec.dtype, simplify)
+        try:
+            return _read_as(source, spec, spec.dtype, simplify)
+        except DTypeError as error:
+            if spec.dtype in _dtypes.INTEGERS and (advice := _advice(source, spec, simplify)):
+                raise DTypeError(f"{error},{advice}") from None
+            raise
     dtype = _infer(source, spec, simplify) or dtype_if_blank
     tensor = _read_as(source, spec, dtype, simplify)
     if dtype == "int64" and tensor.misfit is not None:
@@ -54,6 +59,14 @@ def _read_as(source: Any, spec: Spec, dtype: str, simplify: Simplify) -> Tensor:
     shape = tuple(read.shape)
     tensor = Tensor(read.data, read.dtype, shape, read.nulls, read.misfit, from_lists=True)
     return tensor if dtype in _dtypes.STRINGS else cast(tensor, spec)
+
+
+def _advice(source: Any, spec: Spec, simplify: Simplify) -> str:
+    """What to tell someone whose objects were refused as integers."""
+    try:
+        return advice_on_floats(_read_as(source, spec, "float64", simplify))
+    except Error:
+        return ""
 
 
 def _infer(source: Any, spec: Spec, simplify: Simplify) -> str | None:

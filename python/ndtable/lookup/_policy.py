@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _dtypes, _inputs
+from .._arguments import shown
 from .._casts import wrong_dtype
 from .._errors import FailedPreconditionError, reports_memory
 from .._hash_table import HashTable, schema_of
@@ -20,17 +21,17 @@ def exact(source: TensorLike, spec: Spec) -> Tensor:
     """`source`, which if it is an array must be of the dtype of `spec`, as in TensorFlow."""
     tensor = _inputs.read(source, spec)
     if spec.dtype not in (None, tensor.dtype) and not {spec.dtype, tensor.dtype} <= _dtypes.STRINGS:
-        raise wrong_dtype(spec, tensor.dtype)
+        raise wrong_dtype(spec, tensor)
     return tensor
 
 
 @reports_memory
 def fill_agreeing(
-    table: HashTable, keys: Tensor, values: Tensor, locate: Callable[[int], str]
+    table: HashTable, keys: Tensor, values: Tensor, locate: Callable[[int], str], advice: str = ""
 ) -> None:
     """Replace the contents of `table`, unless a key has two values. Of equal ones the first stays.
 
-    `locate` says where the entry at a position came from.
+    `locate` says where the entry at a position came from, and `advice` ends the refusal.
     """
     schema = schema_of(table)
     keys, values = schema.entries(keys, values)
@@ -50,8 +51,8 @@ def fill_agreeing(
                 values.take(both).to_array().tolist(),
             )
             raise FailedPreconditionError(
-                f"The key {key!r} has two values: {old!r} at {locate(both[0])} "
-                f"and {new!r} at {locate(both[1])}"
+                f"The key {shown(key)} has two values: {shown(old)} at {locate(both[0])} "
+                f"and {shown(new)} at {locate(both[1])}{advice}"
             )
         keys, values = keys.take(firsts), values.take(firsts)
     table.import_values(keys, values)

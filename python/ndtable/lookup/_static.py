@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _arguments, _core, _dtypes, _rules
+from .. import _arguments, _dtypes, _rules
 from .._errors import DTypeError, InvalidArgumentError, reports_memory
 from .._hash_table import HashTable
-from .._tensor import Array, DTypeLike, Integers, Tensor, TensorLike
+from .._strings import buckets_of
+from .._tensor import Array, DTypeLike, Integers, TensorLike
 from ._initializers import Initializer
 from ._interface import LookupInterface, new_table
 from ._policy import exact, fill_agreeing, public
@@ -115,14 +116,12 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         flat = tensor.reshaped((tensor.size,))
         ids, found = self._table.lookup(flat, return_found=True)
         if len(misses := np.flatnonzero(~found)):
-            ids[misses] = len(self._table) + self._buckets_of(flat.decoded().take(misses))
+            if flat.codes is None:
+                buckets = buckets_of(flat.take(misses), self._buckets)
+            else:  # each entry is hashed once, however many rows it has
+                buckets = buckets_of(flat, self._buckets)[misses]
+            ids[misses] = len(self._table) + buckets
         return ids.reshape(tensor.shape) if tensor.shape else ids[0]
-
-    def _buckets_of(self, keys: Tensor) -> Integers:
-        buckets = _core.hash_bucket(keys.dtype, keys.to_argument(), self._buckets)
-        if keys.nulls is not None:  # they have no text to hash
-            buckets[keys.nulls] = 0
-        return buckets
 
     def _warn_of_overlap(self) -> None:
         ids, first = self._table.export()[1], len(self._table)

@@ -141,9 +141,10 @@ impl<'a> Argument<'a> {
         {
             return Ok(Some(owned(elements, shape)));
         }
-        let Some(column) = arrow::Column::import_if_flat(object, dtype)? else { return Ok(None) };
-        let storage = Storage::Arrow(Box::new((column.flat(object.py())?, column.nulls()?)));
-        Ok(Some(Self { storage, shape: [column.len()][..].into() }))
+        let Some(column) = arrow::import_if_flat(object, dtype)? else { return Ok(None) };
+        let (shape, nulls) = ([column.len()][..].into(), column.nulls()?);
+        let storage = Storage::Arrow(Box::new((column.into_flat(object.py())?, nulls)));
+        Ok(Some(Self { storage, shape }))
     }
 
     #[inline]

@@ -9,6 +9,7 @@ use crate::arrays::{self, Array};
 use crate::arrow::{self, Flat, Lengths};
 use crate::errors::Result;
 use crate::locks::{Effort, compute};
+use crate::results::Output;
 use crate::spec::{self, PySpec};
 use crate::strings::PyStrings;
 use crate::{Object, objects, results, string_arrays};
@@ -54,7 +55,7 @@ pub fn read_string_array<'py>(
     Ok((PyStrings::packed(read.strings), results::flags(py, read.absent)?))
 }
 
-/// Which of a dictionary's `entries` are used, in order of first use, and codes into those.
+/// See [`dictionary::first_uses`].
 #[pyfunction]
 pub fn first_uses<'py>(
     py: Python<'py>,
@@ -64,10 +65,10 @@ pub fn first_uses<'py>(
 ) -> Result<(Array<'py>, Array<'py>)> {
     let codes = arrays::elements(&codes, DType::Int64)?;
     let nulls = nulls.as_ref().map(|nulls| arrays::elements(nulls, DType::Bool)).transpose()?;
-    let (used, codes) = compute(py, Effort::of(codes.len(), entries), || {
+    let (firsts, codes) = compute(py, Effort::of(codes.len(), 0), || {
         dictionary::first_uses(codes, nulls.map_or(Nulls::NONE, Nulls), entries)
     })?;
-    Ok((results::vector(py, used, DType::Int64)?, results::vector(py, codes, DType::UInt32)?))
+    Ok((results::vector(py, firsts, DType::Int64)?, results::vector(py, codes, DType::UInt32)?))
 }
 
 #[pyfunction]
@@ -106,9 +107,10 @@ pub struct PyArrowColumn(arrow::Column);
 
 #[pymethods]
 impl PyArrowColumn {
-    #[new]
-    fn import(exporter: &Object) -> Result<Self> {
-        arrow::Column::import(exporter).map(Self)
+    /// What `exporter` holds, or `None` if that is a table.
+    #[staticmethod]
+    fn of(exporter: &Object) -> Result<Option<Self>> {
+        Ok(arrow::import(exporter)?.map(Self))
     }
 
     fn __len__(&self) -> usize {
@@ -125,24 +127,38 @@ impl PyArrowColumn {
         results::flags(py, self.0.nulls()?)
     }
 
-    /// The elements of a flat column, or the codes of a dictionary column.
+    /// If each list is a tensor, the JSON that gives its shape.
+    fn tensor_json<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        self.0.tensor_json().map(|json| results::bytes(py, json)).transpose()
+    }
+
+    /// The elements of a flat column.
     fn elements<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
         let dtype = self.0.flat_dtype()?;
-        Ok(match self.0.flat(py)? {
-            Flat::Shared(numbers) => results::shared(py, numbers, dtype)?.into_any(),
+        Ok(match self.0.try_clone()?.into_flat(py)? {
+            Flat::Shared(numbers) => results::shared(py, numbers.into_buffer(), dtype)?.into_any(),
             Flat::Copied(numbers) => results::vector(py, numbers, dtype)?.into_any(),
             Flat::Strings(strings) => Bound::new(py, PyStrings::foreign(strings))?.into_any(),
         })
     }
 
-    /// The dictionaries end to end, and for each chunk its length and where its dictionary lies.
-    fn dictionaries(&self) -> Result<(Self, Vec<[usize; 3]>)> {
-        self.0.dictionaries().map(|(entries, places)| (Self(entries), places))
+    /// The rows at `positions`, in that order.
+    fn take(&self, py: Python, positions: Array) -> Result<Self> {
+        let positions = arrays::elements(&positions, DType::Int64)?;
+        Ok(Self(compute(py, Effort::of(positions.len(), 0), || self.0.take(positions))?))
+    }
+
+    /// The dictionaries end to end, and the entry of each row.
+    fn dictionary<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
+        let mut codes = Output::of_int64(py, &[self.0.len()])?;
+        let out = codes.elements();
+        let entries = compute(py, Effort::of(out.len(), 0), || self.0.dictionary(out))?;
+        Ok((Self(entries), codes.finish()?))
     }
 
     /// The items of all the lists end to end, and the length of each list or, if fixed, of all.
     fn lists<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
-        let (items, lengths) = self.0.lists()?;
+        let (items, lengths) = compute(py, Effort::of(self.0.len(), 0), || self.0.lists())?;
         let lengths = match lengths {
             Lengths::Fixed(len) => PyInt::new(py, len).into_any(),
             Lengths::Each(lengths) => results::vector(py, lengths, DType::Int64)?.into_any(),

@@ -48,6 +48,7 @@ mod _core {
     #[pymodule_export]
     use super::{
         argument::PyArgument,
+        arrow::may_hold_codes,
         constants::Pool,
         conversions::{
             PyArrowColumn, Read, first_uses, leaf_types, read_objects, read_string_array,

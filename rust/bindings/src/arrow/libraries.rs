@@ -5,11 +5,12 @@
 
 use std::sync::OnceLock;
 
-use arrow_schema::DataType;
+use ndtable_tensors::DType;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use super::ffi::Protocol;
+use super::types::Layout;
 use crate::{Object, imports};
 
 pub struct Library {
@@ -36,10 +37,15 @@ impl Library {
         LIBRARIES.iter().find(|library| library.class(object.py()).is_some_and(is_of))
     }
 
-    /// Whether a column that exports `data_type` holds just that. Polars exports a column of
-    /// objects as their addresses.
-    pub fn means(&self, data_type: &DataType) -> bool {
-        !(self.module == "polars" && matches!(data_type, DataType::FixedSizeBinary(_)))
+    /// Whether a column that exports `layout` holds just that. Polars exports a column of objects
+    /// as their addresses.
+    pub fn means(&self, layout: Layout) -> bool {
+        !(self.module == "polars" && matches!(layout, Layout::FixedStrings(_)))
+    }
+
+    /// False for what may be a polars `Enum` of strings, whose export copies every category.
+    pub fn exports_quickly(&self, column: &Object, dtype: DType) -> bool {
+        self.module != "polars" || !dtype.is_string() || !may_hold_codes(column)
     }
 
     /// The class, if its module has been imported.
@@ -50,4 +56,21 @@ impl Library {
         }
         self.found.get()
     }
+}
+
+/// Whether a polars `series` may be an `Enum` or a `Categorical`.
+///
+/// Asking for the dtype of an `Enum` copies its categories too, so this goes by other signs: plain
+/// text is handed out as it is, and a code with its validity takes under 5 bytes.
+#[pyfunction]
+pub fn may_hold_codes(series: &Object) -> bool {
+    let signs = || -> PyResult<bool> {
+        let inner = series.getattr("_s")?;
+        let count = |method| inner.call_method0(method)?.extract::<usize>();
+        let len = count("len")?;
+        Ok(len > 0
+            && inner.call_method1("get_str", (0,))?.is_none()
+            && count("estimated_size")? <= 5 * len)
+    };
+    signs().unwrap_or(false)
 }

@@ -2,13 +2,13 @@
 
 use std::hint::select_unpredictable;
 
-use arrow_data::ArrayData;
-use arrow_schema::DataType;
-use ndtable_tensors::{FixedStrings, OffsetStrings, Result, Str, Strings, cut};
+use ndtable_tensors::{DType, FixedStrings, OffsetStrings, Result, Str, Strings, cut};
 
-use super::ffi::malformed;
+use super::column::{Column, Span};
+use super::ffi::{Node, ViewBuffers};
+use super::malformed;
+use super::types::{Layout, VIEW_BYTES};
 
-const VIEW_BYTES: usize = 16;
 const MAX_INLINE_BYTES: usize = 12;
 
 enum Form<'a> {
@@ -19,30 +19,25 @@ enum Form<'a> {
 }
 
 impl<'a> Form<'a> {
-    fn of(chunk: &'a ArrayData) -> Self {
-        let (buffers, len) = (chunk.buffers(), chunk.len());
-        let part =
-            |width: usize, count: usize| &buffers[0][chunk.offset() * width..][..count * width];
-        match *chunk.data_type() {
-            DataType::Utf8 | DataType::Binary => {
-                Self::Narrow(OffsetStrings::new(part(4, len + 1), &buffers[1]))
+    #[inline]
+    fn of(layout: Layout, span: &Span, node: &Node<'a>) -> Self {
+        let part = |width, extra| span.part(node.values, width, extra);
+        match layout {
+            Layout::Strings(_, DType::Int32) => {
+                Self::Narrow(OffsetStrings::new(part(4, 1), node.strings))
             }
-            DataType::LargeUtf8 | DataType::LargeBinary => {
-                Self::Wide(OffsetStrings::new(part(8, len + 1), &buffers[1]))
+            Layout::Strings(..) => Self::Wide(OffsetStrings::new(part(8, 1), node.strings)),
+            Layout::FixedStrings(width) => {
+                Self::Fixed(FixedStrings { bytes: part(width, 0), width, len: span.len })
             }
-            DataType::FixedSizeBinary(width) => Self::Fixed(FixedStrings {
-                bytes: part(width as usize, len),
-                width: width as usize,
-                len,
-            }),
-            _ => Self::Views(Views { views: part(VIEW_BYTES, len), buffers: &buffers[1..] }),
+            _ => Self::Views(Views { views: part(VIEW_BYTES, 0), buffers: node.view_buffers }),
         }
     }
 }
 
 struct Views<'a> {
     views: &'a [u8],
-    buffers: &'a [arrow_buffer::Buffer],
+    buffers: ViewBuffers<'a>,
 }
 
 impl<'a> Views<'a> {
@@ -53,10 +48,7 @@ impl<'a> Views<'a> {
             bytemuck::pod_read_unaligned(&self.views[position * VIEW_BYTES..][..VIEW_BYTES]);
         let [len, _prefix, buffer, start] = view.map(|field| field as usize);
         let is_inline = len <= MAX_INLINE_BYTES;
-        let buffer = self
-            .buffers
-            .get(select_unpredictable(is_inline, 0, buffer))
-            .map_or(&[][..], |buffer| buffer);
+        let buffer = self.buffers.get(select_unpredictable(is_inline, 0, buffer));
         let (bytes, start) = select_unpredictable(
             is_inline,
             (self.views, position * VIEW_BYTES + 4),
@@ -66,54 +58,50 @@ impl<'a> Views<'a> {
     }
 }
 
+impl Column {
+    /// The bytes of all the strings, each of which is checked to lie within its buffer.
+    pub(super) fn checked_byte_len(&self) -> Result<usize> {
+        let of_span = |span: &Span, node: &Node| match Form::of(self.layout(), span, node) {
+            Form::Narrow(strings) => strings.is_sound().then(|| strings.byte_len()),
+            Form::Wide(strings) => strings.is_sound().then(|| strings.byte_len()),
+            Form::Fixed(strings) => Some(strings.byte_len()),
+            Form::Views(views) => (0..span.len).try_fold(0usize, |total, position| {
+                let (string, claimed) = views.get(position);
+                let is_null =
+                    || node.validity.is_some_and(|bits| !bits.is_set(span.start + position));
+                (string.len() == claimed || is_null()).then(|| total.saturating_add(string.len()))
+            }),
+        };
+        self.spans()
+            .try_fold(0usize, |total, (span, node)| {
+                Some(total.saturating_add(of_span(span, node)?))
+            })
+            .ok_or_else(|| malformed("a string lies outside its buffer"))
+    }
+}
+
 pub struct ArrowStrings {
-    chunks: Vec<ArrayData>,
-    /// The position after each chunk.
-    ends: Vec<usize>,
-    byte_len: usize,
-}
-
-impl ArrowStrings {
-    /// `chunks` must not be empty ones. Their offsets are checked here.
-    pub fn new(chunks: Vec<ArrayData>) -> Result<Self> {
-        let (mut ends, mut byte_len) = (Vec::new(), 0);
-        for chunk in &chunks {
-            byte_len += checked_byte_len(chunk)
-                .ok_or_else(|| malformed("a string lies outside its buffer"))?;
-            ends.push(ends.last().unwrap_or(&0) + chunk.len());
-        }
-        Ok(Self { chunks, ends, byte_len })
-    }
-}
-
-fn checked_byte_len(chunk: &ArrayData) -> Option<usize> {
-    match Form::of(chunk) {
-        Form::Narrow(strings) => strings.is_sound().then(|| strings.byte_len()),
-        Form::Wide(strings) => strings.is_sound().then(|| strings.byte_len()),
-        Form::Fixed(strings) => Some(strings.byte_len()),
-        Form::Views(views) => (0..chunk.len()).try_fold(0, |total, position| {
-            let (string, claimed) = views.get(position);
-            (string.len() == claimed || chunk.is_null(position)).then(|| total + string.len())
-        }),
-    }
+    pub(super) column: Column,
+    /// From [`Column::checked_byte_len`].
+    pub(super) byte_len: usize,
 }
 
 impl Strings for ArrowStrings {
     fn len(&self) -> usize {
-        self.ends.last().copied().unwrap_or(0)
+        self.column.len()
     }
 
     fn byte_len(&self) -> usize {
         self.byte_len
     }
 
-    fn read<'a>(&'a self, mut position: usize, mut run: &mut [Str<'a>]) {
-        let mut number = self.ends.partition_point(|&end| end <= position);
-        while !run.is_empty() {
-            let (chunk, end) = (&self.chunks[number], self.ends[number]);
-            let len = run.len().min(end - position);
-            let (start, part) = (position + chunk.len() - end, cut::front(&mut run, len));
-            match Form::of(chunk) {
+    fn read<'a>(&'a self, position: usize, mut run: &mut [Str<'a>]) {
+        let layout = self.column.layout();
+        for (span, node) in self.column.spans_from(position) {
+            let start = position.saturating_sub(span.position);
+            let len = run.len().min(span.len - start);
+            let part = cut::front(&mut run, len);
+            match Form::of(layout, span, node) {
                 Form::Narrow(strings) => strings.fill(start, part),
                 Form::Wide(strings) => strings.fill(start, part),
                 Form::Fixed(strings) => strings.fill(start, part),
@@ -121,12 +109,14 @@ impl Strings for ArrowStrings {
                     part.iter_mut().zip(start..).for_each(|(string, at)| *string = views.get(at).0)
                 }
             }
-            (number, position) = (number + 1, end);
+            if run.is_empty() {
+                break;
+            }
         }
     }
 
     fn is_surely_text(&self) -> bool {
-        self.chunks.iter().all(|chunk| match Form::of(chunk) {
+        self.column.spans().all(|(span, node)| match Form::of(self.column.layout(), span, node) {
             Form::Narrow(strings) => strings.is_surely_text(),
             Form::Wide(strings) => strings.is_surely_text(),
             Form::Fixed(_) | Form::Views(_) => false,

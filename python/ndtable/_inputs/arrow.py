@@ -1,0 +1,121 @@
+"""Columns of any library that exports Arrow. Rust checks their types and reads each level."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arguments import Shape, shown
+from .._errors import DTypeError, InvalidArgumentError
+from .._tensor import Flags, Integers, Spec, Tensor
+from . import dictionaries, limits, missing
+
+
+def column_of(source: Any) -> _core.ArrowColumn | None:
+    """The column that `source` exports, or None if it is to be asked for something else."""
+    if not (hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")):
+        return None
+    # The arrays that pyarrow and polars make of their structs are not what those hold.
+    is_arrow_itself = type(source).__module__.startswith(("pyarrow.", "polars."))
+    if is_arrow_itself or _is_table(source) or not hasattr(source, "__array__"):
+        return known_column(source)
+    try:
+        return _core.ArrowColumn.of(source)
+    except ImportError:  # many export through pyarrow, which they do not require
+        return None
+
+
+def known_column(source: Any) -> _core.ArrowColumn:
+    """The column that `source` exports, which it must."""
+    if (column := _core.ArrowColumn.of(source)) is not None:
+        return column
+    if _is_table(source):
+        raise DTypeError(f"A {type(source).__name__} is not one array; give one of its columns")
+    raise DTypeError("The Arrow type struct is not supported; give one of its fields")
+
+
+def _is_table(source: Any) -> bool:
+    return hasattr(type(source), "columns")
+
+
+def read(column: _core.ArrowColumn, spec: Spec) -> Tensor:
+    if column.kind == "null":  # each row stands for a whole key or value
+        return missing.nulls((len(column), *spec.shape), spec)
+    return _read_level(column, spec)
+
+
+def _read_level(column: _core.ArrowColumn, spec: Spec) -> Tensor:
+    match column.kind:
+        case "null":
+            return missing.nulls((len(column),), spec)
+        case "dictionary":
+            entries, codes = column.dictionary()
+            return dictionaries.read(
+                codes,
+                column.nulls(),
+                len(entries),
+                lambda rows: _read_level(entries.take(codes[rows]), spec),
+                spec,
+            )
+        case "list":
+            lists, layout = _read_lists(column, spec), column.tensor_json()
+            return lists if layout is None else _as_tensors(lists, layout)
+        case dtype:
+            return Tensor(column.elements(), dtype, (len(column),), column.nulls())
+
+
+def _read_lists(column: _core.ArrowColumn, spec: Spec) -> Tensor:
+    child, lengths = column.lists()
+    items, nulls, rows = _read_level(child, spec).decoded(), column.nulls(), len(column)
+    inner = items.shape[1:]
+    width = lengths if isinstance(lengths, int) else _shared_length(lengths, nulls, inner, spec)
+    if nulls is not None and nulls.all():
+        return missing.nulls((rows, width, *inner), spec)
+    if nulls is not None and np.any(lengths != width):  # null lists may be of any length
+        limits.check((rows, width, *inner))
+        picks = (np.cumsum(lengths) - lengths)[:, None] + np.arange(width)
+        items = items.take(picks.ravel(), np.repeat(nulls, width))
+    limits.check_rank((rows, width, *inner))
+    return items.reshaped((rows, width, *inner)).with_nulls(nulls)
+
+
+def _shared_length(lengths: Integers, nulls: Flags | None, inner: Shape, spec: Spec) -> int:
+    present = np.arange(len(lengths)) if nulls is None else np.flatnonzero(~nulls)
+    if len(present) == 0:  # no list shows it, so it is whatever is needed
+        wanted = spec.shape[: len(spec.shape) - len(inner)]
+        return wanted[-1] if wanted else 0
+    length = int(lengths[present[0]])
+    if len(others := present[lengths[present] != length]):
+        raise InvalidArgumentError(
+            f"The lists of a column must be of one length, but the one at position {others[0]} "
+            f"has {lengths[others[0]]} items, not {length}"
+        )
+    return length
+
+
+def _as_tensors(lists: Tensor, layout: bytes) -> Tensor:
+    """A `fixed_shape_tensor` column: each list in its stored shape, with the axes permuted."""
+    rows, width, *inner = lists.shape
+    shape, order = _parse_layout(layout, width)
+    stored = (rows, *shape, *inner)
+    limits.check_rank(stored)
+    axes = (0, *(axis + 1 for axis in order), *range(len(order) + 1, len(stored)))
+    return lists.reshaped(stored).transposed(axes)
+
+
+def _parse_layout(layout: bytes, width: int) -> tuple[list[int], list[int]]:
+    try:
+        fields = json.loads(layout)
+        shape = list(fields["shape"])
+        order = list(fields.get("permutation") or range(len(shape)))
+    except (ValueError, LookupError, TypeError):
+        pass
+    else:
+        are_sizes = all(type(number) is int and 0 <= number < 2**31 for number in shape + order)
+        if are_sizes and math.prod(shape) == width and sorted(order) == [*range(len(shape))]:
+            return shape, order
+    raise InvalidArgumentError(
+        f"The Arrow column is malformed: {shown(layout)} is no shape for {width} elements"
+    )

@@ -1,0 +1,39 @@
+"""The limit on inputs that claim more elements than they hold in memory."""
+
+import math
+from collections.abc import Sized
+
+from .._arguments import MAX_RANK, Shape, shape_text
+from .._errors import InvalidArgumentError, ResourceExhaustedError
+
+MAX_ELEMENTS = 2**33
+
+
+def check_rank(shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise InvalidArgumentError(f"An input of {len(shape)} axes passes the limit of {MAX_RANK}")
+
+
+def check(shape: Shape) -> None:
+    check_rank(shape)
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise _too_many(f"of shape {shape_text(shape)}")
+
+
+def check_walk(shape: Shape) -> None:
+    """As `check`, for what is visited row by row: an empty row takes a visit too."""
+    check(shape[: shape.index(0)] if 0 in shape else shape)
+
+
+def length_of(sequence: Sized) -> int:
+    """The length of a sequence that is within the limit."""
+    try:
+        length = len(sequence)
+    except OverflowError:
+        raise _too_many("too long for len()") from None
+    check((length,))
+    return length
+
+
+def _too_many(description: str) -> ResourceExhaustedError:
+    return ResourceExhaustedError(f"An input {description} passes the limit of 2^33 elements")

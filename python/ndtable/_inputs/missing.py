@@ -1,0 +1,56 @@
+"""Columns with nothing in them, to which NumPy and pandas give a dtype that means nothing."""
+
+import math
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import _core, _dtypes
+from .._arguments import Shape
+from .._tensor import Spec, Tensor
+from . import limits
+from .frameworks import is_instance
+
+
+def nulls(shape: Shape, spec: Spec) -> Tensor:
+    """What lists of nothing but `None` are read as."""
+    limits.check(shape)
+    dtype, size = spec.dtype or "bytes", math.prod(shape)
+    data = (
+        _core.Strings(bytes(8 * (size + 1)), b"")
+        if dtype in _dtypes.STRINGS
+        else np.zeros(size, _dtypes.to_numpy(dtype))
+    )
+    return Tensor(data, dtype, shape, np.ones(size, bool) if size else None, from_lists=True)
+
+
+def untyped(tensor: Tensor, spec: Spec) -> Tensor:
+    """`tensor`, or nulls of the wanted dtype if it is floats only for lack of any value."""
+    if tensor.dtype not in _dtypes.FLOATS:
+        return tensor
+    if tensor.size == 0:
+        is_wanted = spec.dtype in (None, tensor.dtype)
+        return replace(tensor, from_lists=True) if is_wanted else nulls(tensor.shape, spec)
+    if spec.dtype in _dtypes.STRINGS and tensor.missing().all():
+        return nulls(tensor.shape, spec)
+    return tensor
+
+
+def mask_rows(source: Any, spec: Spec) -> Any:
+    """`source` with a mask, if it is a pandas column in which NaN may mark a missing row.
+
+    Among single floats NaN is a value, and among single strings it is found to be null later.
+    """
+    if not is_instance(source, "pandas", "Series", "Index"):
+        return source
+    if not spec.shape and spec.dtype not in _dtypes.INTEGERS:
+        return source
+    if source.dtype != object and not (source.dtype == float and spec.dtype in _dtypes.STRINGS):
+        return source
+    rows = source.to_numpy()
+    is_missing = sys.modules["pandas"].isna(rows)
+    if is_missing.all():
+        return nulls(rows.shape + spec.shape, spec)
+    return np.ma.MaskedArray(rows, is_missing)

@@ -1,0 +1,64 @@
+"""What an object is taken for, when it could be several things. docs/inputs.md has this order."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .._errors import DTypeError
+from .._packed import PackedStrings
+from .._tensor import Reader, Spec, Tensor
+from . import arrays, arrow, columns, frameworks, limits, ranges
+
+_PYTHON = (str, bytes, int, float, complex, list, tuple, range, type(None))
+# A class is among these because it has its instances' protocols, but cannot answer them.
+_SETTLED = (*_PYTHON, np.ndarray, Tensor, type)
+
+
+def resolve(source: Any, spec: Spec, read: Reader) -> Any:
+    """`source` as plain Python, a NumPy array or a `Tensor`. What is none of them stays as it is,
+    to be refused by name."""
+    # 1 and 2: Python's and NumPy's own types, and those of libraries that are known by name.
+    source = unwrap(source)
+    if isinstance(source, _SETTLED):
+        return ranges.resolve(source, spec) if isinstance(source, range) else source
+    if isinstance(source, PackedStrings):
+        return source._tensor
+    if (column := columns.resolve(source, spec, read)) is not None:
+        return column
+    # 3: an Arrow column, which keeps the nulls and the integers that an array may not.
+    if (exported := arrow.column_of(source)) is not None:
+        return arrow.read(exported, spec)
+    # 4: an array, with its mask.
+    if hasattr(source, "__array__"):
+        return unwrap(_array_of(source))
+    if hasattr(source, "buffer_info"):
+        return np.asarray(source)
+    # 5: any other sequence, as a list.
+    if isinstance(source, Sequence):
+        return list(islice(source, limits.length_of(source)))
+    return source
+
+
+def unwrap(source: Any) -> Any:
+    """What a wrapper holds, where that is at hand: plain Python, an array or a column."""
+    if isinstance(source, np.generic) and not isinstance(source, str | bytes):
+        return np.asarray(source)
+    if arrays.is_masked_element(source):
+        return None
+    if isinstance(source, _SETTLED):
+        return source
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
+    return frameworks.unwrap(columns.unwrap(source))
+
+
+def _array_of(source: Any) -> Any:
+    # NumPy would drop a mask, or prefer another protocol that has none.
+    array = source.__array__()
+    if not isinstance(array, np.ndarray):
+        raise DTypeError(
+            f"{type(source).__name__}.__array__ must give an array, not {type(array).__name__}"
+        )
+    return array

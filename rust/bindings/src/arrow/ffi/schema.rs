@@ -1,0 +1,67 @@
+//! `ArrowSchema`: one level of a type.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::{ptr, slice};
+
+/// Only a producer fills one, and it vouches for the pointers until the schema is released.
+#[repr(C)]
+pub struct Schema {
+    format: *const c_char,
+    _name: *const c_char,
+    metadata: *const u8,
+    _flags: i64,
+    n_children: i64,
+    children: *const *const Schema,
+    dictionary: *const Schema,
+    release: Option<unsafe extern "C" fn(*mut Schema)>,
+    _private_data: *mut c_void,
+}
+
+impl Schema {
+    // SAFETY: each field may be zero.
+    pub(super) const RELEASED: Self = unsafe { std::mem::zeroed() };
+
+    /// The code of the type, unless the schema has been released.
+    pub fn format(&self) -> Option<&[u8]> {
+        let is_live = self.release.is_some() && !self.format.is_null();
+        // SAFETY: the format of a live schema is a C string.
+        is_live.then(|| unsafe { CStr::from_ptr(self.format) }.to_bytes())
+    }
+
+    pub fn only_child(&self) -> Option<&Self> {
+        self.release.filter(|_| self.n_children == 1)?;
+        // SAFETY: a live schema points to as many live children as it counts.
+        unsafe { self.children.as_ref()?.as_ref() }
+    }
+
+    pub fn dictionary(&self) -> Option<&Self> {
+        self.release?;
+        // SAFETY: the dictionary of a live schema is null or live.
+        unsafe { self.dictionary.as_ref() }
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<&[u8]> {
+        self.release.filter(|_| !self.metadata.is_null())?;
+        // SAFETY: metadata is a count of pairs, and then each key and value after its length.
+        unsafe {
+            let length_at = |at: *const u8| usize::try_from(ptr::read_unaligned(at.cast::<i32>()));
+            let (pairs, mut next) = (length_at(self.metadata).ok()?, self.metadata.add(4));
+            let mut string = || {
+                let bytes = slice::from_raw_parts(next.add(4), length_at(next).ok()?);
+                next = bytes.as_ptr_range().end;
+                Some(bytes)
+            };
+            let mut pairs = (0..pairs).map_while(|_| string().zip(string()));
+            pairs.find(|pair| pair.0 == key.as_bytes()).map(|pair| pair.1)
+        }
+    }
+}
+
+impl Drop for Schema {
+    fn drop(&mut self) {
+        if let Some(release) = self.release {
+            // SAFETY: it is live, and this is its only owner.
+            unsafe { release(self) }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! `ArrowArrayStream`: the chunks of a column, one at a time.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use ndtable_tensors::{Buffer, error};
+use pyo3::exceptions::PyOSError;
+
+use super::{Array, Chunks, Schema, contents};
+use crate::Object;
+use crate::arrow::malformed;
+use crate::errors::{Failure, Result};
+
+// These are the same on every system.
+const ENOMEM: c_int = 12;
+const EINVAL: c_int = 22;
+
+const CHUNKS_BETWEEN_CHECKS: usize = 64;
+/// Far more than a producer needs to export the chunks between two checks.
+const HEADROOM_BYTES: usize = 4 << 20;
+
+#[repr(C)]
+struct RawStream {
+    get_schema: Option<Getter<Schema>>,
+    get_next: Option<Getter<Array>>,
+    get_last_error: Option<unsafe extern "C" fn(*mut RawStream) -> *const c_char>,
+    release: Option<unsafe extern "C" fn(*mut RawStream)>,
+    _private_data: *mut c_void,
+}
+
+type Getter<T> = unsafe extern "C" fn(*mut RawStream, *mut T) -> c_int;
+
+/// A stream that has not been released, within its capsule.
+pub struct Stream<'a, 'py> {
+    raw: *mut RawStream,
+    get_schema: Getter<Schema>,
+    get_next: Getter<Array>,
+    capsule: &'a Object<'py>,
+}
+
+impl<'a, 'py> Stream<'a, 'py> {
+    pub fn within(capsule: &'a Object<'py>) -> Result<Self> {
+        let raw: *mut RawStream = contents(capsule, c"arrow_array_stream")?;
+        // SAFETY: a capsule of this name holds this struct, and releases it when it is dropped.
+        match unsafe { raw.read() } {
+            RawStream {
+                get_schema: Some(get_schema),
+                get_next: Some(get_next),
+                release: Some(_),
+                ..
+            } => Ok(Self { raw, get_schema, get_next, capsule }),
+            _ => Err(malformed("its stream was already used").into()),
+        }
+    }
+
+    pub fn schema(&self) -> Result<Schema> {
+        self.get(self.get_schema, Schema::RELEASED)
+    }
+
+    pub fn drain(&self, chunks: &mut Chunks) -> Result<()> {
+        loop {
+            for _ in 0..CHUNKS_BETWEEN_CHECKS {
+                let array = self.get(self.get_next, Array::RELEASED)?;
+                if array.is_released() {
+                    return Ok(());
+                }
+                chunks.push(array)?;
+            }
+            self.capsule.py().check_signals()?;
+            // Producers allocate for each chunk and abort if they cannot, so be refused first.
+            Buffer::<u8>::with_capacity(HEADROOM_BYTES)?;
+        }
+    }
+
+    fn get<T>(&self, getter: Getter<T>, mut empty: T) -> Result<T> {
+        // SAFETY: the stream is live, and its getters fill an empty struct.
+        match unsafe { getter(self.raw, &mut empty) } {
+            0 => Ok(empty),
+            code => Err(self.failure(code)),
+        }
+    }
+
+    fn failure(&self, code: c_int) -> Failure {
+        let cause = self.last_error().unwrap_or_else(|| format!("error code {code}"));
+        let message = format!("The Arrow stream failed: {cause}");
+        match code {
+            ENOMEM => error!(ResourceExhausted, "{message}").into(),
+            EINVAL => error!(InvalidArgument, "{message}").into(),
+            _ => PyOSError::new_err((code, message)).into(),
+        }
+    }
+
+    fn last_error(&self) -> Option<String> {
+        // SAFETY: the stream is live. It gives null, or a C string that lasts until its next call.
+        unsafe {
+            let text = (*self.raw).get_last_error?(self.raw);
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+        }
+    }
+}

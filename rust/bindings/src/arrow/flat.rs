@@ -1,0 +1,83 @@
+//! The elements of a column that has no lists and no dictionary.
+
+use ndtable_tensors::{Buffer, DType, Elements, Result, error};
+use pyo3::Python;
+
+use super::column::Column;
+use super::strings::ArrowStrings;
+use super::types::Layout;
+use crate::locks::{Effort, compute};
+
+pub enum Flat {
+    Shared(SharedNumbers),
+    /// Bools, and numbers that are scattered or unaligned.
+    Copied(Buffer<u8>),
+    Strings(ArrowStrings),
+}
+
+impl Flat {
+    pub fn elements(&self) -> Elements<'_> {
+        match self {
+            Self::Shared(numbers) => Elements::Numbers(numbers.as_ref()),
+            Self::Copied(numbers) => Elements::Numbers(numbers),
+            Self::Strings(strings) => Elements::Strings(strings),
+        }
+    }
+}
+
+/// Numbers that lie together in the producer's memory.
+pub struct SharedNumbers {
+    column: Column,
+    size: usize,
+}
+
+impl SharedNumbers {
+    pub fn into_buffer(self) -> arrow_buffer::Buffer {
+        bytes::Bytes::from_owner(self).into()
+    }
+}
+
+impl AsRef<[u8]> for SharedNumbers {
+    fn as_ref(&self) -> &[u8] {
+        self.column.numbers(self.size).next().unwrap_or_default()
+    }
+}
+
+impl Column {
+    pub fn flat_dtype(&self) -> Result<DType> {
+        self.layout().dtype().ok_or_else(|| error!(DType, "The Arrow column is not flat"))
+    }
+
+    /// The elements, which are of [`Self::flat_dtype`].
+    pub fn into_flat(self, py: Python) -> Result<Flat> {
+        let (dtype, effort) = (self.flat_dtype()?, Effort::of(self.len(), 0));
+        let size = dtype.size();
+        let is_aligned = |numbers: &[u8]| numbers.as_ptr().addr().is_multiple_of(size);
+        Ok(match self.layout() {
+            Layout::Bits => Flat::Copied(self.flags(true, |node| Some(node.bits))?),
+            Layout::Bool8 => {
+                let mut bools = self.joined(size)?;
+                bools.iter_mut().for_each(|bool| *bool = (*bool).min(1));
+                Flat::Copied(bools)
+            }
+            Layout::Numbers(_) if self.spans().len() == 1 && self.numbers(size).all(is_aligned) => {
+                Flat::Shared(SharedNumbers { column: self, size })
+            }
+            Layout::Numbers(_) => Flat::Copied(compute(py, effort, || self.joined(size))?),
+            _ => {
+                let byte_len = compute(py, effort, || self.checked_byte_len())?;
+                Flat::Strings(ArrowStrings { column: self, byte_len })
+            }
+        })
+    }
+
+    fn numbers(&self, size: usize) -> impl Iterator<Item = &[u8]> {
+        self.spans().map(move |(span, node)| span.part(node.values, size, 0))
+    }
+
+    fn joined(&self, size: usize) -> Result<Buffer<u8>> {
+        let mut joined = Buffer::with_capacity(self.len().saturating_mul(size))?;
+        self.numbers(size).try_for_each(|numbers| joined.extend(numbers))?;
+        Ok(joined)
+    }
+}

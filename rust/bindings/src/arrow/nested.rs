@@ -1,0 +1,111 @@
+//! From a column of lists or codes to the level inside it.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use ndtable_tensors::{Buffer, DType, Out, Result, bail};
+
+use super::column::{Column, Span};
+use super::ffi::Node;
+use super::malformed;
+use super::types::Layout;
+
+/// The lengths of the lists of a column.
+pub enum Lengths {
+    Fixed(usize),
+    Each(Buffer<i64>),
+}
+
+impl Column {
+    /// The dictionaries end to end. `codes` gets the entry of each row, or -1 if it has none.
+    pub fn dictionary(&self, codes: &mut [impl Out<i64>]) -> Result<Self> {
+        let Layout::Dictionary(dtype) = self.layout() else {
+            bail!(DType, "The Arrow column has no dictionary")
+        };
+        let (mut entries, mut last_chunk) = (self.empty(1), None);
+        for (span, node) in self.spans() {
+            let size = entries.node(span.chunk).len;
+            let last = last_chunk.replace(span.chunk);
+            if !last.is_some_and(|last| entries.is_shared(last, span.chunk)) {
+                entries.push(span.chunk, 0..size)?;
+            }
+            let first = (entries.len() - size) as i64;
+            let own = span.part(node.values, dtype.size(), 0);
+            widen(own, dtype, &mut codes[span.position..], |code| {
+                if (code as usize) < size { first + code } else { -1 }
+            });
+        }
+        Ok(entries)
+    }
+
+    /// The items of all the lists end to end, and the lengths of the lists.
+    pub fn lists(&self) -> Result<(Self, Lengths)> {
+        match self.layout() {
+            Layout::FixedList(len) => {
+                let items = self.items(|span, node| {
+                    let item = |row: usize| (node.first_list + row).saturating_mul(len);
+                    Ok(item(span.start)..item(span.rows().end))
+                });
+                Ok((items?, Lengths::Fixed(len)))
+            }
+            Layout::List(dtype) => {
+                let mut lengths = Buffer::zeroed(self.len())?;
+                let items = self.items(|span, node| {
+                    let offsets = span.part(node.values, dtype.size(), 1);
+                    note_lengths(offsets, dtype, &mut lengths[span.position..][..span.len])
+                });
+                Ok((items?, Lengths::Each(lengths)))
+            }
+            _ => bail!(DType, "The Arrow column has no lists"),
+        }
+    }
+
+    fn items(&self, mut covered: impl FnMut(&Span, &Node) -> Result<Range<usize>>) -> Result<Self> {
+        let mut items = self.empty(1);
+        for (span, node) in self.spans() {
+            let covered = covered(span, node)?;
+            if covered.end > items.node(span.chunk).len {
+                return Err(malformed("its lists have too few items"));
+            }
+            items.push(span.chunk, covered)?;
+        }
+        items.within_limit()
+    }
+}
+
+/// Fills in the length of each list, and returns the items that they cover.
+fn note_lengths(offsets: &[u8], dtype: DType, lengths: &mut [i64]) -> Result<Range<usize>> {
+    let mut first = [0];
+    widen(offsets, dtype, &mut first, |offset| offset);
+    let (mut end, mut is_rising) = (first[0], first[0] >= 0);
+    widen(&offsets[dtype.size()..], dtype, lengths, |offset| {
+        is_rising &= end <= offset;
+        offset.wrapping_sub(std::mem::replace(&mut end, offset))
+    });
+    is_rising
+        .then_some(first[0] as usize..end as usize)
+        .ok_or_else(|| malformed("its offsets are out of order"))
+}
+
+/// Writes what `map` makes of each of the `integers` of `dtype`, for as long as `out` has room.
+/// One that is too large for an `i64` becomes negative.
+fn widen(integers: &[u8], dtype: DType, out: &mut [impl Out<i64>], map: impl FnMut(i64) -> i64) {
+    fn each<T: Pod + Into<i64>>(
+        integers: &[u8],
+        out: &mut [impl Out<i64>],
+        mut map: impl FnMut(i64) -> i64,
+    ) {
+        for (out, integer) in out.iter_mut().zip(integers.chunks_exact(size_of::<T>())) {
+            out.set(map(bytemuck::pod_read_unaligned::<T>(integer).into()));
+        }
+    }
+    match dtype {
+        DType::Int8 => each::<i8>(integers, out, map),
+        DType::Int16 => each::<i16>(integers, out, map),
+        DType::Int32 => each::<i32>(integers, out, map),
+        DType::UInt8 => each::<u8>(integers, out, map),
+        DType::UInt16 => each::<u16>(integers, out, map),
+        DType::UInt32 => each::<u32>(integers, out, map),
+        _ => each::<i64>(integers, out, map),
+    }
+}
