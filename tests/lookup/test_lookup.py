@@ -264,3 +264,13 @@ def test_tensorflow_tensors_dtypes_and_exports():
     ours.import_values(*theirs.export())
     query = tf.constant(["a", "b", "c"])
     assert ours.lookup(query).tolist() == theirs.lookup(query).numpy().tolist() == [1, -1, 3]
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))]
+)
+@pytest.mark.parametrize("build", [list, pa.array])
+def test_an_initializer_of_strings_can_be_copied(duplicate, build):
+    init = lookup.KeyValueTensorInitializer(build(["oak", "é" * 30]), build([b"\xff", b"z\0"]))
+    table = lookup.StaticHashTable(duplicate(init), b"")
+    assert table.lookup(["é" * 30, "oak", "ash"]).tolist() == [b"z\0", b"\xff", b""]

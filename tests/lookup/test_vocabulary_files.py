@@ -1,7 +1,13 @@
+import bz2
+import gzip
+import io
 import json
+import lzma
 import os
+import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +15,7 @@ import pytest
 
 import ndtable as nt
 from ndtable import lookup
+from support.paths import ROOT
 
 LINE, NUMBER = lookup.TextFileIndex.WHOLE_LINE, lookup.TextFileIndex.LINE_NUMBER
 TOKENS, COLUMNS = ("str", LINE, "int64", NUMBER), ("str", 0, "int64", 1)
@@ -154,3 +161,64 @@ def test_multilingual_bert():
     table = lookup.StaticHashTable(init, -1)
     assert table.size() == len(ids) == 119_547
     assert table.lookup(list(ids)).tolist() == list(ids.values())
+
+
+def zipped(content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("vocab.txt", content)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("dtype", ["str", "bytes"])
+@pytest.mark.parametrize(
+    ("kind", "pack"),
+    [("gzip", gzip.compress), ("bzip2", bz2.compress), ("xz", lzma.compress), ("zip", zipped)],
+)
+def test_a_compressed_file_is_named(read, kind, pack, dtype):
+    with pytest.raises(nt.InvalidArgumentError, match=f"line 1: .* {kind} .*unpack"):
+        read(pack(b"oak\nelm\n"), (dtype, LINE, "int64", NUMBER))
+
+
+def test_quoted_fields_are_kept_with_a_warning(read):
+    with pytest.warns(UserWarning, match=r"vocab\.txt, line 2: .*CSV reader") as caught:
+        table = read(b'ash,0\n"oak",1\n"elm, red",2\n', ("str", 0, "int64", NUMBER), delimiter=",")
+    assert table == {"ash": 0, '"oak"': 1, '"elm': 2}
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_an_error_on_a_line_with_quotes_points_to_them(read):
+    with pytest.raises(nt.InvalidArgumentError, match=r"line 2: .* not a valid int64.*CSV reader"):
+        read(b'"oak",0\n"elm, red",1\n', COLUMNS, delimiter=",")
+
+
+def test_quotes_that_enclose_no_used_field_give_no_warning(read):
+    assert read(b'"\t1\t\n"the\t2\t\n5"\t3\t"x"\n', COLUMNS) == {'"': 1, '"the': 2, '5"': 3}
+    assert read(b'"oak"\na\tb\n') == {'"oak"': 0, "a\tb": 1}
+
+
+def test_uneven_columns_are_cut_with_a_warning(read):
+    with pytest.warns(UserWarning, match="line 2: the number of columns varies") as caught:
+        table = read(b"9 oak\n4 red maple\n2 a b c\n", ("str", 1, "int64", 0), delimiter=" ")
+    assert (table, len(caught)) == ({"oak": 9, "red": 4, "a": 2}, 1)
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", " "])
+@pytest.mark.parametrize("blank", [" ", "   ", "  \r"])
+def test_a_line_of_spaces_among_columns_is_blank(read, delimiter, blank):
+    content = f"{blank}\na{delimiter}1\n{blank}\nb{delimiter}2\n{blank}".encode()
+    assert read(content, COLUMNS, delimiter=delimiter) == {"a": 1, "b": 2}
+    assert read(content, ("str", 0, "str", 1), delimiter=delimiter) == {"a": "1", "b": "2"}
+
+
+def test_white_space_is_an_entry_wherever_it_can_be_one(read):
+    assert read(b" \t1\n\t\n", COLUMNS) == {" ": 1}
+    assert read(b" \t \n", ("str", 0, "str", 1)) == {" ": " "}
+    assert read(b"a\n \n", ("str", 0, "int64", NUMBER)) == {"a": 0, " ": 1}
+
+
+@pytest.mark.parametrize("content", [b"\n[UNK]\noak\n", b"oak\nelm\noak\n"])
+def test_blank_or_repeated_lines_point_to_the_recipe(read, content):
+    with pytest.raises(nt.Error) as caught:
+        read(content)
+    heading, page = re.search(r'see "(.*)" in the manual, (.*)', str(caught.value)).groups()
+    assert f"# {heading}\n" in (ROOT / page).read_text(encoding="utf-8")

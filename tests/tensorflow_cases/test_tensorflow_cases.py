@@ -277,6 +277,7 @@ def test_tables(case, want):
             check_step(table, case["args"], step, result)
 
 
+@pytest.mark.filterwarnings("ignore:.*(use a CSV reader|the number of columns varies)")
 @each_case_of("vocab_file")
 def test_vocab_file(case, want, tmp_path):
     path = tmp_path / "vocab.txt"

@@ -1,15 +1,18 @@
 """The sources of a static table's entries."""
 
 import abc
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Final, NamedTuple
 
 from .. import _arguments, _core, _dtypes, _rules
-from .._arguments import PathLike
+from .._arguments import PathLike, shown
 from .._errors import DTypeError, InvalidArgumentError, reports_memory
 from .._tensor import DTypeLike, Spec, Tensor, TensorLike
 from ._policy import exact, public
+
+_RECIPE = 'see "Blank or repeated lines" in the manual, docs/tensorflow.md'
 
 
 class Entries(NamedTuple):
@@ -17,6 +20,8 @@ class Entries(NamedTuple):
     values: Tensor
     locate: Callable[[int], str]
     """Says where the entry at a position came from."""
+    advice: str = ""
+    """Ends the refusal of a key that has two values."""
 
 
 class TextField(NamedTuple):
@@ -54,7 +59,8 @@ class KeyValueTensorInitializer(Initializer):
     ) -> None:
         key_dtype = None if key_dtype is None else _dtypes.parse(key_dtype)
         value_dtype = None if value_dtype is None else _dtypes.parse(value_dtype)
-        self._keys = _snapshot(exact(keys, _rules.key_spec(key_dtype)))
+        keys = exact(keys, _rules.key_spec(key_dtype)) if key_dtype else _rules.inferred_keys(keys)
+        self._keys = _snapshot(keys)
         self._values = _snapshot(exact(values, Spec("Value", value_dtype)))
         self._key_dtype = key_dtype or self._keys.dtype
         self._value_dtype = value_dtype or self._values.dtype
@@ -107,18 +113,23 @@ class TextFileInitializer(Initializer):
         self._size = None if vocab_size is None else _arguments.integer("vocab_size", vocab_size, 1)
         self._offset = _arguments.integer("value_index_offset", value_index_offset)
         if not (isinstance(delimiter, str | bytes) and len(delimiter) == 1 and delimiter.isascii()):
-            raise InvalidArgumentError(f"delimiter must be one ASCII character, not {delimiter!r}")
+            raise InvalidArgumentError(
+                f"delimiter must be one ASCII character, not {shown(delimiter)}"
+            )
         self._delimiter = ord(delimiter)
 
     def _entries(self) -> Entries:
         key = TextField(self._key_dtype, self._key_index)
         value = TextField(self._value_dtype, self._value_index, self._offset)
-        read = _core.read_text_file(self._path, key, value, self._delimiter, self._size)
+        read = _core.read_text_file(self._path, key, value, self._delimiter, self._size, _RECIPE)
+        for warning in read.warnings:
+            warnings.warn(warning, stacklevel=4)  # the line that makes the table
         lines = read.lines
         return Entries(
             Tensor(read.keys, self._key_dtype, lines.shape),
             Tensor(read.values, self._value_dtype, lines.shape),
             lambda position: f"{self._path}, line {lines[position]}",
+            f"; {_RECIPE}",
         )
 
 

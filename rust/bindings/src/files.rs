@@ -81,6 +81,7 @@ pub struct TextEntries {
     keys: Py<PyAny>,
     values: Py<PyAny>,
     lines: Py<PyUntypedArray>,
+    warnings: Vec<String>,
 }
 
 #[pyfunction]
@@ -91,8 +92,9 @@ pub fn read_text_file(
     value: PyField,
     delimiter: u8,
     size: Option<usize>,
+    advice: String,
 ) -> Result<TextEntries> {
-    let format = Format { key: key.into(), value: value.into(), delimiter, size };
+    let format = Format { key: key.into(), value: value.into(), delimiter, size, advice };
     let read =
         || text_file::read(BufReader::new(File::open(&path)?), &path.to_string_lossy(), &format);
     // A pipe can block for ever, which must not hold up a fork. This touches nothing shared.
@@ -101,5 +103,6 @@ pub fn read_text_file(
         keys: results::flat(py, entries.keys, format.key.dtype)?.unbind(),
         values: results::flat(py, entries.values, format.value.dtype)?.unbind(),
         lines: results::vector(py, entries.lines, DType::Int64)?.unbind(),
+        warnings: entries.warnings,
     })
 }

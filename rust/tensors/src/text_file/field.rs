@@ -1,0 +1,88 @@
+//! A key or a value, from one line.
+
+use std::str::FromStr;
+
+use half::{bf16, f16};
+
+use crate::{DType, OwnedElements, Result, bail, error, excerpt};
+
+/// What a field takes from a line.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pick {
+    WholeLine,
+    LineNumber,
+    Column(usize),
+}
+
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub dtype: DType,
+    pub pick: Pick,
+    /// Added to integers.
+    pub offset: i64,
+}
+
+impl Field {
+    /// How many columns a line must have.
+    pub(super) fn columns(&self) -> usize {
+        if let Pick::Column(column) = self.pick { column + 1 } else { 0 }
+    }
+
+    pub(super) fn parses_a_column(&self) -> bool {
+        self.columns() > 0 && !self.dtype.is_string()
+    }
+
+    pub(super) fn append(
+        &self,
+        line: &[u8],
+        number: u64,
+        delimiter: u8,
+        out: &mut OwnedElements,
+    ) -> Result<()> {
+        let mut digits = itoa::Buffer::new();
+        let columns = || line.split(move |&byte| byte == delimiter);
+        let field = match self.pick {
+            Pick::WholeLine => line,
+            Pick::LineNumber => digits.format(number - 1).as_bytes(),
+            Pick::Column(column) => columns().nth(column).ok_or_else(|| {
+                let (wanted, found) = (column + 1, columns().count());
+                let delimiter = char::from(delimiter);
+                error!(
+                    InvalidArgument,
+                    "expected {wanted} columns split by {delimiter:?}, found {found}"
+                )
+            })?,
+        };
+        match out {
+            OwnedElements::Strings(strings) => {
+                if self.dtype == DType::Text && str::from_utf8(field).is_err() {
+                    bail!(InvalidArgument, "the text is not valid UTF-8");
+                }
+                strings.push(field)
+            }
+            OwnedElements::Numbers(numbers) => match self.number(field) {
+                Some(bits) => numbers.extend(&bits.to_le_bytes()[..self.dtype.size()]),
+                None => {
+                    bail!(InvalidArgument, "{:?} is not a valid {}", excerpt(field), self.dtype)
+                }
+            },
+        }
+    }
+
+    /// The bits of the number that `field` spells.
+    fn number(&self, field: &[u8]) -> Option<u64> {
+        fn parse<T: FromStr>(field: &[u8]) -> Option<T> {
+            str::from_utf8(field.trim_ascii()).ok()?.parse().ok()
+        }
+        match self.dtype {
+            DType::Float16 => Some(f16::from_f64(parse(field)?).to_bits().into()),
+            DType::BFloat16 => Some(bf16::from_f64(parse(field)?).to_bits().into()),
+            DType::Float32 => Some(parse::<f32>(field)?.to_bits().into()),
+            DType::Float64 => Some(parse::<f64>(field)?.to_bits()),
+            dtype => {
+                let integer = parse::<i128>(field)?.checked_add(self.offset.into())?;
+                dtype.integer_range()?.contains(&integer).then_some(integer as u64)
+            }
+        }
+    }
+}
