@@ -57,6 +57,7 @@ bench: build $(VENV)/.bench
 	cargo build --locked --release --bin random_reads
 	$(BIN)/python benches/compare.py --limit --chart docs/performance.png
 	$(BIN)/python benches/patterns.py
+	$(BIN)/python benches/inputs.py
 	$(BIN)/python benches/files.py
 	$(BIN)/python benches/footprint.py
 

@@ -1,0 +1,62 @@
+"""Inputs that could cost more than their rows, each against a form that cannot."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+
+import ndtable as nt
+from timing import in_turns, report
+
+ENTRIES, ROWS = 10**7, 64
+rng = np.random.default_rng(1)
+
+DICTIONARIES: dict[str, Callable[[Any, pa.Array], Any]] = {
+    "an Arrow dictionary": pa.DictionaryArray.from_arrays,
+    "a pandas Categorical": lambda codes, words: pd.Categorical.from_codes(
+        codes, pd.array(pa.chunked_array([words[:9], words[9:]]), "string[pyarrow]")
+    ),
+    "a polars Enum": lambda codes, words: pl.Series(words).cast(pl.Enum(pl.Series(words)))[codes],
+    "a polars Categorical": lambda codes, words: pl.Series(words).cast(pl.Categorical)[codes],
+}
+
+
+def compare(label: str, job: Any, hard: Any, plain: Any, limit: float = 1.5) -> None:
+    assert np.array_equal(job(hard) < 0, job(plain) < 0)
+    times = in_turns({"hard": partial(job, hard), "plain": partial(job, plain)}, rounds=15)
+    report(label, times["hard"] / times["plain"], limit)
+
+
+def main() -> None:
+    words, index = pa.array(np.arange(ENTRIES)).cast(pa.string()), nt.Index("str")
+    codes, few = rng.permutation(ENTRIES)[:ROWS], np.arange(ROWS)
+    index.add(words.take(codes))
+    for name, build in DICTIONARIES.items():
+        large, small = build(codes, words), build(few, words.take(codes))
+        compare(f"64 rows of {name} of 10M, against one of 64", index.lookup, large, small)
+
+    codes, long = rng.integers(0, 1000, 10**6), [f"{number:x>200}" for number in range(1000)]
+    index.add(long[:-1])
+    with_null, without = (
+        pa.DictionaryArray.from_arrays(codes, [*long[:-1], last]) for last in (None, long[-1])
+    )
+    compare(
+        "A null among a dictionary's entries, against none", index.lookup, with_null, without, 3
+    )
+
+    index = nt.Index("int64")
+    index.add(np.arange(1000))
+    compare(
+        "range(10**7), against making its array",
+        lambda make: index.lookup(make(ENTRIES)),
+        range,
+        np.arange,
+    )
+
+
+if __name__ == "__main__":
+    main()
