@@ -58,12 +58,8 @@ def sync_folder(folder: str) -> None:
         _attempt(lambda: _open_and_sync(folder), _REFUSED)
 
 
-def regular_file_mode(path: str) -> int:
-    """The permissions of `path`, which must not be a folder, a device or a pipe."""
-    return stat.S_IMODE(_regular_file_status(path).st_mode)
-
-
-def _regular_file_status(path: str) -> os.stat_result:
+def require_regular_file(path: str) -> os.stat_result:
+    """The status of `path`, which must not be a folder, a device or a pipe."""
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
@@ -74,7 +70,7 @@ def _regular_file_status(path: str) -> os.stat_result:
 
 def _access_to(path: str) -> _Access | None:
     try:
-        status = _regular_file_status(path)
+        status = require_regular_file(path)
         return _Access(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode), _acl_of(path))
     except FileNotFoundError:
         if os.path.basename(path) in ("", os.curdir, os.pardir):  # it could only be a folder

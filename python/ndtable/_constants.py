@@ -73,7 +73,9 @@ class ConstantPool:
             if not isinstance(ts, TypeShape):
                 raise DTypeError(f"Expected a TypeShape, not {type(ts).__name__}")
             if self._positions.setdefault(ts, position) != position:
-                raise InvalidArgumentError(f"TypeShapes must be distinct, but {ts} stands twice")
+                raise InvalidArgumentError(
+                    f"TypeShapes must be distinct, but {_shown(ts)} stands twice"
+                )
         self._specs = [
             Spec("Value", _dtypes.name_of(ts.dtype), ts.shape) for ts in self._type_shapes
         ]
@@ -188,7 +190,7 @@ class ConstantPool:
     def _position_of(self, ts: TypeShape | int) -> int:
         if isinstance(ts, TypeShape):
             if ts not in self._positions:
-                raise InvalidArgumentError(f"Invalid TypeShape: {ts} is not in the pool")
+                raise InvalidArgumentError(f"Invalid TypeShape: {_shown(ts)} is not in the pool")
             return self._positions[ts]
         position = _arguments.integer("A TypeShape ID", ts)
         if not 0 <= position < len(self._type_shapes):
@@ -201,3 +203,7 @@ class ConstantPool:
         spec = self._specs[position]._replace(name="Batch")
         tensor = _inputs.read(batch, spec)
         return _rules.values(tensor, spec, tensor.shape[:1] or (1,)).to_argument()
+
+
+def _shown(ts: TypeShape) -> str:
+    return _arguments.clipped(repr(ts), 160)

@@ -86,7 +86,7 @@ def require_same_file(path: str, expected_checksum: str, checksum: str) -> None:
 
 @contextlib.contextmanager
 def _reading(path: str) -> Iterator[None]:
-    _atomic.regular_file_mode(path)  # opening a pipe could block for ever
+    _atomic.require_regular_file(path)  # opening a pipe could block for ever
     with _naming_the_file(path):
         yield
 

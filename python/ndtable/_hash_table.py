@@ -27,7 +27,7 @@ class HashTable(Table, Valued):
     """
 
     _core: _core.HashTable
-    _schema: ValueSchema
+    _table_schema: ValueSchema
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class HashTable(Table, Valued):
     @property
     def default(self) -> Any:
         """A copy of the value that a miss gives, of shape `value_shape`."""
-        default = self._schema.default()
+        default = self._table_schema.default()
         return default if default.ndim else default[()]
 
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
@@ -86,7 +86,7 @@ class HashTable(Table, Valued):
         array([3, 2])
         """
         if self._core.insert(keys, values) is NotImplemented:
-            keys, values = self._schema.entries(keys, values)
+            keys, values = self._table_schema.entries(keys, values)
             self._core.insert(keys.to_argument(), values.to_argument())
 
     __setitem__ = insert
@@ -99,7 +99,7 @@ class HashTable(Table, Valued):
         >>> table.export()
         (array([7]), array([70]))
         """
-        keys, values = self._schema.entries(keys, values)
+        keys, values = self._table_schema.entries(keys, values)
         self._core.import_values(keys.to_argument(), values.to_argument())
 
     def accumulate(
@@ -116,7 +116,7 @@ class HashTable(Table, Valued):
         array([2, 1])
         """
         if self._core.accumulate(keys, values, op) is NotImplemented:
-            keys, values = self._schema.summands(keys, values, op)
+            keys, values = self._table_schema.summands(keys, values, op)
             self._core.accumulate(keys.to_argument(), values.to_argument(), op)
 
     @overload
@@ -158,8 +158,8 @@ class HashTable(Table, Valued):
         """
         result = self._core.lookup(keys, default, out, return_found)
         if result is NotImplemented:
-            keys, default = self._schema.lookup_arguments(keys, default, out)
-            keys, default = self._schema.key_argument(keys), default and default.to_argument()
+            keys, default = self._table_schema.lookup_arguments(keys, default, out)
+            keys, default = self._table_schema.key_argument(keys), default and default.to_argument()
             return self._core.lookup(keys, default, out, return_found)
         return result
 
@@ -188,4 +188,4 @@ def empty_table(schema: ValueSchema) -> HashTable:
 
 
 def schema_of(table: HashTable) -> ValueSchema:
-    return table._schema
+    return table._table_schema

@@ -59,8 +59,8 @@ class Index(Table):
             null_id = _arguments.integer("null_id", null_id)
         result = self._core.add(keys, return_new, null_id)
         if result is NotImplemented:
-            keys = self._schema.keys_to_store(keys, allow_nulls=null_id is not None)
-            return self._core.add(self._schema.key_argument(keys), return_new, null_id)
+            keys = self._table_schema.keys_to_store(keys, allow_nulls=null_id is not None)
+            return self._core.add(self._table_schema.key_argument(keys), return_new, null_id)
         return result
 
     def lookup(self, keys: TensorLike, default: int = -1) -> Integers:
@@ -74,7 +74,7 @@ class Index(Table):
         ids = self._core.lookup(keys, default)
         if ids is NotImplemented:
             default = _arguments.integer("Default value", default)
-            return self._core.lookup(self._schema.query_argument(keys), default)
+            return self._core.lookup(self._table_schema.query_argument(keys), default)
         return ids
 
     def __getitem__(self, keys: TensorLike) -> Integers:

@@ -11,17 +11,17 @@ from ._tensor import Flags, TensorLike
 
 
 class Keyed:
-    _schema: Schema
+    _table_schema: Schema
 
     @property
     def key_dtype(self) -> np.dtype[Any]:
         """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
-        return self._schema.key.numpy_dtype
+        return self._table_schema.key.numpy_dtype
 
     @property
     def key_shape(self) -> Shape:
         """The shape of one key, such as `(3,)` for a voxel."""
-        return self._schema.key.shape
+        return self._table_schema.key.shape
 
     def contains(self, keys: TensorLike) -> Flags:
         raise NotImplementedError
@@ -41,14 +41,14 @@ class Keyed:
 
 
 class Valued(Keyed):
-    _schema: ValueSchema
+    _table_schema: ValueSchema
 
     @property
     def value_dtype(self) -> np.dtype[Any]:
         """The dtype of the values: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
-        return self._schema.value.numpy_dtype
+        return self._table_schema.value.numpy_dtype
 
     @property
     def value_shape(self) -> Shape:
         """The shape of one value, such as `(64,)` for an embedding."""
-        return self._schema.value.shape
+        return self._table_schema.value.shape

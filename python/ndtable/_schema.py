@@ -120,7 +120,9 @@ class ValueSchema(Schema):
             raise DTypeError(f"out is only for numeric values, not {self.value.dtype}")
         if not isinstance(out, np.ndarray) or out.dtype != dtype:
             got = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
-            raise DTypeError(f"out must be a NumPy array of type {dtype} but got {got}")
+            raise DTypeError(
+                f"out must be a NumPy array of type {dtype} but got {_arguments.clipped(str(got))}"
+            )
         if out.shape != shape:
             raise InvalidArgumentError(
                 f"Expected shape {shape_text(shape)} for out, got {shape_text(out.shape)}"

@@ -22,7 +22,9 @@ class Table(Keyed):
 
     def _adopt(self, core: Any, schema: Schema | None = None) -> None:
         self._core, self._origin = core, None
-        self._schema = schema or (ValueSchema if core.schema.has_values else Schema)(core.schema)
+        self._table_schema = schema or (ValueSchema if core.schema.has_values else Schema)(
+            core.schema
+        )
 
     @classmethod
     def _wrap(cls, core: Any) -> Self:
@@ -51,7 +53,7 @@ class Table(Keyed):
         """
         found = self._core.contains(keys)
         if found is NotImplemented:
-            return self._core.contains(self._schema.query_argument(keys))
+            return self._core.contains(self._table_schema.query_argument(keys))
         return found
 
     def remove(self, keys: TensorLike) -> int:
@@ -62,7 +64,7 @@ class Table(Keyed):
         """
         count = self._core.remove(keys)
         if count is NotImplemented:
-            return self._core.remove(self._schema.query_argument(keys))
+            return self._core.remove(self._table_schema.query_argument(keys))
         return count
 
     def reserve(self, n: int) -> None:
@@ -113,11 +115,11 @@ class Table(Keyed):
 
     def __repr__(self) -> str:
         access = ", read-only" if self.read_only else ""
-        return f"<{type(self).__name__} {self._schema}, {len(self)} entries{access}>"
+        return f"<{type(self).__name__} {self._table_schema}, {len(self)} entries{access}>"
 
     def _extras(self) -> dict[str, Any]:
         """The attributes that a subclass or a user has added."""
-        own = ("_core", "_origin", "_schema")
+        own = ("_core", "_origin", "_table_schema")
         return {name: value for name, value in vars(self).items() if name not in own}
 
 

@@ -1,4 +1,4 @@
-"""The one form that every input takes before it reaches Rust."""
+"""The one form that every input takes which Rust does not read by itself."""
 
 import copyreg
 import math

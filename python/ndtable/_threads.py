@@ -31,9 +31,8 @@ def _follow_environment() -> None:
         try:
             set_num_threads(int(setting))
         except ValueError:
-            raise InvalidArgumentError(
-                f"{_VARIABLE} must be an integer from 1 to {_MAX_THREADS}, not {setting!r}"
-            ) from None
+            wanted, got = f"an integer from 1 to {_MAX_THREADS}", _arguments.shown(setting)
+            raise InvalidArgumentError(f"{_VARIABLE} must be {wanted}, not {got}") from None
 
 
 _follow_environment()

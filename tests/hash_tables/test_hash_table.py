@@ -546,3 +546,21 @@ def test_rust_and_python_take_the_same_shapes(batch, value_shape):
     for call in ("insert", "accumulate", "lookup"):
         for shape in [(), (0,), (1,), (2,), (2, 2), (2, 1), (2, 0), batch + value_shape]:
             assert outcome(call, shape, np.int64) == outcome(call, shape, np.int32)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).max == np.finfo(float).max, reason="No long double")
+def test_a_long_double_in_a_list_must_fit_as_in_an_array():
+    table = nt.HashTable("int64", "float64")
+    with refused(table, nt.InvalidArgumentError, "position 1 does not fit"):
+        table.insert([1, 2], [np.longdouble("inf"), np.longdouble("1e400")])
+
+
+def test_a_subclass_may_have_private_names_of_its_own():
+    class Mine(nt.HashTable):
+        def _start(self):
+            self._schema = "mine"
+
+    table = Mine("int64", "int64")
+    table._start()
+    table.insert(np.int8([1]), np.int8([2]))
+    assert (entries(table), table.copy()._schema) == ([(1, 2)], "mine")

@@ -1,5 +1,7 @@
 """Calls amid what the interpreter may do: exit, run the input's code, or give a small stack."""
 
+import contextlib
+import gc
 import os
 import pickle
 import signal
@@ -44,6 +46,23 @@ __builtins__.late = late
 del late
 """
 SLEEPER = "class Slow({}):\n    def {}(self): time.sleep(1e-4); return {}"
+SLOW_COLUMN = """
+import pyarrow
+class Column:
+    def __arrow_c_array__(self):
+        time.sleep(0.01)
+        return pyarrow.array(words).__arrow_c_array__()
+"""
+# Drops the thread's cleanup handlers, as the `longjmp` of an image library at a damaged file does.
+JUMP = """
+import ctypes
+libc = ctypes.PyDLL(None)
+def jump():
+    buffer = ctypes.create_string_buffer(32)
+    libc._pthread_cleanup_push(buffer, libc.getpid, None)
+    ctypes.c_size_t.from_buffer(buffer, 24).value = 0
+    libc._pthread_cleanup_pop(buffer, 0)
+"""
 
 
 @pytest.mark.parametrize(
@@ -59,8 +78,11 @@ SLEEPER = "class Slow({}):\n    def {}(self): time.sleep(1e-4); return {}"
         ("table.accumulate(1, 1, Slow())", SLEEPER.format("", "__repr__", "''")),
         ("nt.serialize_tensor([Slow(1)])", SLEEPER.format("np.float32", "__float__", 1.0)),
         ("index.lookup(keys)", "keys = words * 100"),
+        ("nt.hash_bucket(Column(), 10)", SLOW_COLUMN),
+        ("nt.string_join([Column()])", SLOW_COLUMN),
+        ("index.keys_at(0), jump(), nt.list_diff(Column(), [])", SLOW_COLUMN + JUMP),
     ],
-    ids=range(10),
+    ids=lambda code: code[:28],
 )
 def test_the_interpreter_exits_while_daemon_threads_call(call, set_up, run_python):
     code = EXIT_AMID_CALLS.format(call=call, set_up=set_up) + "print('done')"
@@ -113,6 +135,29 @@ def test_a_list_that_shrinks_while_it_is_read_is_an_error():
         nt.HashTable("int64", "float64").insert(range(42), items)
 
 
+def look_up_a_string_that_a_finalizer_frees():
+    class Finalized:
+        def __del__(self):
+            items[:] = ["a"] * len(items)
+
+    index = nt.Index("str")
+    for threshold in range(1, 40):
+        items = ["a", "".join(["\ud800", "b" * 50]), "c"]
+        gc.collect()
+        cycle = Finalized()
+        cycle.itself = cycle
+        del cycle
+        gc.set_threshold(threshold)
+        assert index.lookup(items).tolist() == [-1] * 3
+        gc.set_threshold(700)
+    return True
+
+
+def test_the_collector_may_free_a_string_that_cannot_be_encoded(isolated, monkeypatch):
+    monkeypatch.setenv("PYTHONMALLOC", "debug")
+    assert isolated(look_up_a_string_that_a_finalizer_frees)
+
+
 def look_up_keys_that_another_argument_frees():
     table = nt.HashTable.from_arrays([0], [7])
 
@@ -162,6 +207,25 @@ def test_a_thread_with_a_small_stack(kibibytes, isolated, tmp_path):
     assert sizes == [1, 40_000] * 4 + [1]
 
 
+def read_deep_lists_on_the_smallest_stack():
+    def work():
+        for depth in range(64):
+            with contextlib.suppress(nt.ResourceExhaustedError):
+                nt.Index("int64").add(np.zeros((1,) * depth, int).tolist())
+                depths.append(depth)
+
+    depths = []
+    threading.stack_size(32 << 10)
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    return depths[:5]
+
+
+def test_lists_that_are_too_deep_for_the_stack_are_refused(isolated):
+    assert isolated(read_deep_lists_on_the_smallest_stack) == [0, 1, 2, 3, 4]
+
+
 def doubled(innermost, times):
     for _ in range(times):
         innermost = [innermost, innermost]
@@ -170,10 +234,10 @@ def doubled(innermost, times):
 
 def errors_for_lists_that_share_rows():
     errors = set()
-    for innermost in ([], [[]], [1], None):
+    for innermost, times in [([], 40), ([[]], 40), ([1], 40), (None, 40), ([], 30)]:
         for call in (nt.Index("int64").add, nt.Index("str").lookup, nt.serialize_tensor):
             with pytest.raises(nt.Error) as caught:
-                call(doubled(innermost, 40))
+                call(doubled(innermost, times))
             errors.add(caught.typename)
     return sorted(errors)
 
@@ -185,7 +249,7 @@ def test_lists_that_share_rows_are_counted_even_if_empty(isolated):
 def interrupt_long_walks():
     """The walks would end in other errors, at the last item."""
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    keys = [doubled([], 31), [1]]
+    keys = [doubled([], 24), [1]]
     for call in (nt.Index("int64").add, nt.serialize_tensor):
         with pytest.raises(KeyboardInterrupt) as caught:
             signal.setitimer(signal.ITIMER_REAL, 0.05)
@@ -231,6 +295,7 @@ def small_calls_that_hold_the_gil():
     removing, overwriting, index = of_long_strings(1000), of_long_strings(1000), nt.Index("bytes")
     index.add([b"%d" % key + long for key in keys])
     many = np.arange(8_000_000)
+    mixed = nt.HashTable.from_arrays(range(100_000), [long] + [b""] * 99_999)
     emptying = nt.HashTable.from_arrays(many, many)
     emptying.remove(many[: 3 * len(many) // 4])
     calls = {
@@ -238,6 +303,7 @@ def small_calls_that_hold_the_gil():
         "overwrite and compact": lambda: overwriting.insert([1999], [b""]),
         "remove and shrink": lambda: emptying.remove(many[-1:]),
         "look up long values": lambda: removing.lookup(keys),
+        "look up the one long value": lambda: mixed.lookup(np.zeros(2000, np.int64)),
         "take long keys": lambda: index.keys_at(keys),
         "spread a default": lambda: nt.HashTable("int64", "int64", value_shape=10**8, default=1),
     }
@@ -268,6 +334,30 @@ def test_a_fork_waits_for_a_long_call_without_the_gil(isolated):
     assert isolated(turns_while_a_fork_waits) == (True, 0)
 
 
+def calls_that_end_while_a_fork_waits():
+    nt.set_num_threads(1)
+    keys, index, other, counts = np.arange(30_000_000), nt.Index("int64"), nt.Index("int64"), []
+    long_call = threading.Thread(target=index.add, args=[keys])
+
+    def look_up():
+        time.sleep(0.05)
+        for _ in range(5):
+            other.lookup(keys[:10_000])
+        counts.append(long_call.is_alive())
+
+    beside = threading.Thread(target=look_up)
+    long_call.start(), beside.start()
+    time.sleep(0.02)
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    beside.join(), os.waitpid(child, 0)
+    return counts
+
+
+def test_a_fork_that_waits_holds_back_no_moderate_call(isolated):
+    assert isolated(calls_that_end_while_a_fork_waits) == [True]
+
+
 def conversions_that_hold_the_gil():
     """A timer's handler runs once for each turn that the interpreter gets."""
     words = np.array(["a word of some length"] * 2_000_000, TEXT)
@@ -276,10 +366,12 @@ def conversions_that_hold_the_gil():
         nt.Index("str"),
         *(nt.HashTable("int64", kind, default="ab") for kind in (str, bytes)),
     )
+    wide = nt.HashTable("int64", "str", default="x" * 200_000)
     calls = {
         "list in": lambda: index.lookup(listed),
         "text in": lambda: index.lookup(words),
         "text out": lambda: texts.lookup(zeros),
+        "long text out": lambda: wide.lookup(zeros[:1000]),
         "bytes out": lambda: blobs.lookup(zeros),
     }
     turns, holding = [], []

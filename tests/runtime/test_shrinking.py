@@ -76,3 +76,27 @@ def resident_for_a_wide_default():
 
 def test_a_default_of_zeros_takes_no_memory(isolated):
     assert isolated(resident_for_a_wide_default) == (0, True)
+
+
+def resident_of_an_index_emptied_at_random(folder):
+    keys, before = np.random.default_rng(1).permutation(4_000_000), status_bytes("RssAnon")
+    index = nt.Index("int64")
+    index.add(np.arange(len(keys)))
+    for start in range(10, len(keys), 100):
+        index.remove(keys[start : start + 100])
+    index.save(f"{folder}/index")
+    indexes = [index, index.copy(), nt.load(f"{folder}/index")]
+    assert all((each[keys[:10]] == keys[:10]).all() for each in indexes)
+    return (status_bytes("RssAnon") - before) // MIB
+
+
+def test_an_index_emptied_at_random_is_small_and_so_are_its_copies(isolated, tmp_path):
+    assert isolated(resident_of_an_index_emptied_at_random, str(tmp_path)) < 20
+
+
+def test_a_removal_never_makes_a_table_larger():
+    keys, table = np.arange(99_000), nt.HashTable("int64", "int64", capacity=80_000)
+    table.insert(keys[:80_000], keys[:80_000]), table.insert(keys[80_000:], keys[80_000:])
+    nbytes = table.nbytes
+    table.remove(keys[:12_000])
+    assert table.nbytes <= nbytes

@@ -45,7 +45,7 @@ def numbers_in(folder):
     numbers = []
 
     def read(schema, files):
-        numbers[:] = [file.open(mmap=False, verify=True)[0] for file in files]
+        numbers[:] = [file.load()[0] for file in files]
 
     _checkpoints.load(str(folder), read)
     return numbers
@@ -178,10 +178,10 @@ def test_a_load_that_a_save_overtakes_starts_again(tmp_path):
     seen = []
 
     def read(schema, files):
-        seen.append(files[0].open(mmap=False, verify=True)[0])
+        seen.append(files[0].load()[0])
         if len(seen) == 1:
             save(tmp_path, 2)
-        seen.append(files[1].open(mmap=False, verify=True)[0])
+        seen.append(files[1].load()[0])
 
     _checkpoints.load(str(tmp_path), read)
     assert seen == [1, 2, 2]
@@ -194,7 +194,7 @@ def test_a_load_that_was_overtaken_makes_the_next_save_wait(tmp_path):
     def read(schema, files):
         saves.append(pool.submit(save, tmp_path, len(saves) + 2))
         wait(saves, timeout=None if len(saves) == 1 else 0.5)
-        seen.append(files[0].open(mmap=False, verify=True)[0])
+        seen.append(files[0].load()[0])
 
     with ThreadPoolExecutor(1) as pool:
         _checkpoints.load(str(tmp_path), read)
@@ -222,7 +222,8 @@ def test_a_save_that_cannot_list_its_folder_has_still_saved(tmp_path, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr(_checkpoints.os, "listdir", refuse)
         save(tmp_path, 1)
-    assert numbers_in(tmp_path) == [1, 1]
+        save(tmp_path, 2)
+    assert (numbers_in(tmp_path), len(generations(tmp_path))) == ([2, 2], 1)
 
 
 def test_a_schema_of_long_text_can_be_copied():

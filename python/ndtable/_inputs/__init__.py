@@ -1,4 +1,4 @@
-"""The one way in: from anything that a caller may pass as an array to a `Tensor`."""
+"""From anything that a caller may pass as an array to a `Tensor`."""
 
 from typing import Any
 

@@ -27,8 +27,8 @@ class ShardFile(NamedTuple):
     path: str
     checksum: str
 
-    def open(self, *, mmap: bool, verify: bool) -> HashTable:
-        table = _files.reopen(self.path, self.checksum, mmap=mmap, verify=verify)
+    def load(self) -> HashTable:
+        table = _files.reopen(self.path, self.checksum, mmap=False, verify=True)
         if not isinstance(table, HashTable):
             raise self._not_a_shard()
         return table
@@ -58,7 +58,7 @@ def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> No
     """Commit a checkpoint. `write` has the shards save to these paths, and gives the checksums."""
     _make_folder(folder)
     with _locked(folder):
-        generation = _manifest.new_generation()
+        generation, replaced = _manifest.new_generation(), _current_generations(folder)
         try:
             _make_folder(os.path.join(folder, generation))
             _manifest.write(folder, _fill(folder, generation, count, write))
@@ -66,8 +66,8 @@ def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> No
             if not _may_be_current(folder, generation):
                 shutil.rmtree(os.path.join(folder, generation), ignore_errors=True)
             raise
-        with contextlib.suppress(OSError):  # it has been saved, and the next save will try again
-            _remove_all_but(folder, generation)
+        with contextlib.suppress(OSError):  # it has been saved, whatever is left over
+            _remove_all_but(folder, generation, replaced)
 
 
 def load(folder: str, read: Callable[[ValueSchema, list[ShardFile]], None]) -> None:
@@ -83,10 +83,20 @@ def load(folder: str, read: Callable[[ValueSchema, list[ShardFile]], None]) -> N
                     raise
 
 
-def _remove_all_but(folder: str, generation: str) -> None:
+def _current_generations(folder: str) -> list[str]:
+    """The one that the manifest names, if that can be read."""
+    try:
+        return [_manifest.read(folder).generation]
+    except (OSError, ValueError):
+        return []
+
+
+def _remove_all_but(folder: str, generation: str, known: list[str]) -> None:
     """No other save is under way, so the rest were replaced, or left by a process that died."""
     _atomic.sync_folder(folder)  # or a crash could bring back the manifest that names one of them
-    for name in os.listdir(folder):
+    with contextlib.suppress(PermissionError):
+        known = os.listdir(folder)
+    for name in known:
         if name != generation and _manifest.GENERATION.fullmatch(name):
             shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
 
@@ -144,7 +154,10 @@ def _make_folder(folder: str) -> None:
 
 @contextlib.contextmanager
 def _locked(folder: str, *, shared: bool = False) -> Iterator[None]:
-    """Wait for any other save to `folder`. The system drops the lock of a process that dies."""
+    """Wait for any save to `folder` and, unless `shared`, for loads that hold those back.
+
+    The system drops the lock of a process that dies.
+    """
     import fcntl  # only on POSIX
 
     with open(os.path.join(folder, _LOCK_NAME), "rb" if shared else "ab") as file:

@@ -42,7 +42,7 @@ def write(folder: str, manifest: Manifest) -> None:
 
 def read(folder: str) -> Manifest:
     path = os.path.join(folder, NAME)
-    _atomic.regular_file_mode(path)
+    _atomic.require_regular_file(path)
     with open(path, "rb") as file:
         text = file.read(_MAX_BYTES)
     damaged = DataLossError(f"The checkpoint's manifest is damaged ({path})")

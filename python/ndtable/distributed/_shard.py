@@ -38,7 +38,7 @@ class Shard:
         """Become `shard` of `count`, from a checkpoint of any number of files."""
         self._open_table = None  # in case this is a second attempt
         if len(files) == count:
-            self._open_table = files[shard].open(mmap=False, verify=True)
+            self._open_table = files[shard].load()
             return
         self.start(schema)
         for number in overlapping(shard, count, len(files)):

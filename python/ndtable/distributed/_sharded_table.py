@@ -49,7 +49,7 @@ class ShardedTable(Valued):
         schema = ValueSchema.of_entries(
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )
-        self._schema, self._actors = schema, Actors(_shard_count(num_shards))
+        self._table_schema, self._actors = schema, Actors(_shard_count(num_shards))
         try:
             self._actors.call_all("start", schema)
         except BaseException:
@@ -71,7 +71,7 @@ class ShardedTable(Valued):
             count = wanted or len(files)
             if count not in started:  # a second attempt need not wait for new processes
                 started[count] = Actors(count)
-            table._schema, table._actors = schema, started[count]
+            table._table_schema, table._actors = schema, started[count]
             calls = ((shard, (schema, files, shard, count)) for shard in range(count))
             table._actors.call("load", calls)
 
@@ -95,7 +95,7 @@ class ShardedTable(Valued):
             table.insert([7, 9], [[1, 2], [3, 4]])
         """
         self._actors.check_open()
-        keys, values = self._schema.entries(keys, values)
+        keys, values = self._table_schema.entries(keys, values)
         routes = self._route_write(keys, values)
         self._send("insert", routes, lambda shard: (routes.part(values, shard),))
 
@@ -113,7 +113,7 @@ class ShardedTable(Valued):
             counts.accumulate(["to", "be", "to"], 1)
         """
         self._actors.check_open()
-        keys, values = self._schema.summands(keys, values, op)
+        keys, values = self._table_schema.summands(keys, values, op)
         routes = self._route_write(keys, values)
         if values.shape == routes.batch + self.value_shape:
             self._send("accumulate", routes, lambda shard: (routes.part(values, shard), op))
@@ -156,17 +156,17 @@ class ShardedTable(Valued):
             values, found = table.lookup([9, 5], -1, return_found=True)
         """
         self._actors.check_open()
-        keys, default = self._schema.lookup_arguments(keys, default, out)
-        routes = Routes(self._schema, keys, self._actors.count)
+        keys, default = self._table_schema.lookup_arguments(keys, default, out)
+        routes = Routes(self._table_schema, keys, self._actors.count)
         # NumPy's indexing loses long text, so strings are put in place as objects.
         dtype = object if self.value_dtype.kind in "ST" else self.value_dtype
         shape = routes.batch + self.value_shape
         values = np.empty(shape, dtype) if out is None else np.asarray(out)
         if default is not None:
-            _rules.check_storable(default, self._schema.default_spec)
+            _rules.check_storable(default, self._table_schema.default_spec)
             values[...] = default.to_array()
         elif keys.nulls is not None:  # which no shard will answer
-            values[...] = self._schema.default()
+            values[...] = self._table_schema.default()
         found = np.zeros(routes.batch, bool)
 
         wants_found = bool(return_found) or default is not None
@@ -190,7 +190,7 @@ class ShardedTable(Valued):
 
             table.contains([9, 5])  # [True, False]
         """
-        routes = Routes(self._schema, self._query(keys), self._actors.count)
+        routes = Routes(self._table_schema, self._query(keys), self._actors.count)
         found = np.zeros(routes.batch, bool)
         for shard, hits in self._send("contains", routes).items():
             routes.put_back(found, shard, hits, None)
@@ -205,7 +205,7 @@ class ShardedTable(Valued):
 
             table.remove([9, 9, 5])  # 1
         """
-        routes = Routes(self._schema, self._query(keys), self._actors.count)
+        routes = Routes(self._table_schema, self._query(keys), self._actors.count)
         return sum(self._send("remove", routes).values())
 
     @reports_memory
@@ -245,17 +245,17 @@ class ShardedTable(Valued):
 
     def __repr__(self) -> str:
         state = "" if self._actors.handles else ", closed"
-        return f"<{type(self).__name__} {self._schema}, {self._actors.count} shards{state}>"
+        return f"<{type(self).__name__} {self._table_schema}, {self._actors.count} shards{state}>"
 
     def _query(self, keys: TensorLike) -> Tensor:
         self._actors.check_open()
-        return self._schema.query(keys)
+        return self._table_schema.query(keys)
 
     def _route_write(self, keys: Tensor, values: Tensor) -> Routes:
         keys = keys.decoded()
-        _rules.check_storable(keys, self._schema.key)
-        _rules.check_storable(values, self._schema.value)
-        return Routes(self._schema, keys, self._actors.count)
+        _rules.check_storable(keys, self._table_schema.key)
+        _rules.check_storable(values, self._table_schema.value)
+        return Routes(self._table_schema, keys, self._actors.count)
 
     def _send(
         self, method: str, routes: Routes, rest: Callable[[int], tuple[Any, ...]] = lambda _: ()

@@ -92,7 +92,7 @@ class LookupInterface(abc.ABC):
         return repr(self._table).replace("HashTable", type(self).__name__, 1)
 
     @property
-    def _schema(self) -> ValueSchema:
+    def _table_schema(self) -> ValueSchema:
         return schema_of(self._table)
 
     def _note(self) -> str:
@@ -106,14 +106,14 @@ class LookupInterface(abc.ABC):
         """The inverse of `_settings`."""
 
     def _read_keys(self, keys: TensorLike) -> Tensor:
-        return exact(keys, self._schema.key)
+        return exact(keys, self._table_schema.key)
 
     def _read_values(self, values: TensorLike) -> Tensor:
-        return exact(values, self._schema.value)
+        return exact(values, self._table_schema.value)
 
     def _find(self, keys: TensorLike, default: TensorLike) -> Array:
         """A lookup whose default is one value or one value a key, but never a scalar to spread."""
-        schema, keys = self._schema, self._read_keys(keys)
+        schema, keys = self._table_schema, self._read_keys(keys)
         if default is not None:
             keys, spec = schema.query(keys), schema.default_spec
             default = exact(default, spec)

@@ -133,7 +133,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         >>> table.export()
         (array([[5]]), array([[50]]))
         """
-        schema, (keys, values) = self._schema, self._table.export()
+        schema, (keys, values) = self._table_schema, self._table.export()
         rows = len(keys)
         return keys.reshape(rows, schema.key.elements), values.reshape(rows, schema.value.elements)
 
@@ -147,7 +147,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         >>> table.size()
         np.int64(1)
         """
-        table, schema = self._table, self._schema
+        table, schema = self._table, self._table_schema
         keys = exact(keys, schema.key)
         rows = keys.shape[0] if keys.shape else 1
         keys, values = _matrix(keys, schema.key, rows), _matrix(values, schema.value, rows)
@@ -160,7 +160,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
             raise InvalidArgumentError("Empty and deleted keys cannot be equal")
 
     def _read_keys(self, keys: TensorLike) -> Tensor:
-        tensor = self._schema.query(super()._read_keys(keys))
+        tensor = self._table_schema.query(super()._read_keys(keys))
         reserved = np.ravel(self._reserved.lookup(tensor))
         if reserved.size and reserved.max() >= 0:
             position = int((reserved >= 0).argmax())
@@ -176,7 +176,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
 
     def _configure(self, settings: dict[str, Any]) -> None:
         keys = settings["reserved_keys"]
-        if self._schema.key.dtype == "bytes":
+        if self._table_schema.key.dtype == "bytes":
             keys = [bytes.fromhex(key) for key in keys]
         self._reserve_keys(*np.array(keys, object).reshape(2, *self.key_shape))
 

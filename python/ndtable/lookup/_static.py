@@ -112,7 +112,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         >>> lookup.StaticVocabularyTable(None, num_oov_buckets=7).lookup(["elm", "ash"])
         array([2, 6])
         """
-        tensor = self._schema.query(exact(keys, _rules.key_spec(self._lookup_dtype)))
+        tensor = self._table_schema.query(exact(keys, _rules.key_spec(self._lookup_dtype)))
         flat = tensor.reshaped((tensor.size,))
         ids, found = self._table.lookup(flat, return_found=True)
         if len(misses := np.flatnonzero(~found)):

@@ -4,11 +4,11 @@
 //! Reads must too, or the child would inherit a lock held by a thread that it does not have.
 //!
 //! `fork` takes the gate with the GIL held. So that it need not wait there, `os.fork` first lets
-//! the long calls finish with the GIL released, and holds back new ones meanwhile.
+//! the long calls finish with the GIL released, and holds back new long ones meanwhile.
 #![allow(unsafe_code)]
 
 use std::sync::RwLock;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -16,9 +16,12 @@ use pyo3::prelude::*;
 static FIRST_GATE: RwLock<()> = RwLock::new(());
 static GATE: AtomicPtr<RwLock<()>> = AtomicPtr::new((&raw const FIRST_GATE).cast_mut());
 
-/// It runs out by itself, as the forking thread may yet wait for one that gives way.
-static TICKS_TO_GIVE_WAY: AtomicU32 = AtomicU32::new(0);
+static LONG_CALLS: AtomicUsize = AtomicUsize::new(0);
+/// Not zero while a fork is about to happen. The forking thread keeps changing it while it waits.
+static HEARTBEAT: AtomicUsize = AtomicUsize::new(0);
 const TICK: Duration = Duration::from_millis(1);
+/// After so many ticks with no beat, the forking thread may be waiting for one that gives way.
+const PATIENCE: usize = 100;
 
 #[inline]
 pub fn gate() -> &'static RwLock<()> {
@@ -26,25 +29,41 @@ pub fn gate() -> &'static RwLock<()> {
     unsafe { &*GATE.load(Ordering::Acquire) }
 }
 
-/// Waits, without the GIL, until a fork that is about to happen has.
-pub fn give_way() {
-    let tick = |ticks: u32| ticks.checked_sub(1);
-    while TICKS_TO_GIVE_WAY.fetch_update(Ordering::Relaxed, Ordering::Relaxed, tick).is_ok() {
-        std::thread::sleep(TICK);
+/// A call that a fork waits for without the GIL.
+pub struct LongCall(());
+
+impl LongCall {
+    /// First gives way to a fork that is about to happen. The GIL must be released.
+    pub fn begin() -> Self {
+        let (mut last_beat, mut silence) = (0, 0);
+        while let beat @ 1.. = HEARTBEAT.load(Ordering::Relaxed) {
+            (last_beat, silence) = (beat, if beat == last_beat { silence + 1 } else { 0 });
+            if silence == PATIENCE {
+                HEARTBEAT.store(0, Ordering::Relaxed);
+            }
+            std::thread::sleep(TICK);
+        }
+        LONG_CALLS.fetch_add(1, Ordering::Relaxed);
+        Self(())
     }
 }
 
-/// Waiting in line for the gate would hold back the small calls too, so this polls.
+impl Drop for LongCall {
+    fn drop(&mut self) {
+        LONG_CALLS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 #[cfg(unix)]
 #[pyfunction]
 fn let_long_calls_finish(py: Python) {
-    let is_open = || {
-        TICKS_TO_GIVE_WAY.store(100, Ordering::Relaxed);
-        !matches!(gate().try_write(), Err(std::sync::TryLockError::WouldBlock))
+    let are_finished = || {
+        HEARTBEAT.fetch_add(1, Ordering::Relaxed);
+        LONG_CALLS.load(Ordering::Relaxed) == 0
     };
-    if !is_open() {
+    if !are_finished() {
         py.detach(|| {
-            while !is_open() {
+            while !are_finished() {
                 std::thread::sleep(TICK);
             }
         });
@@ -68,13 +87,14 @@ pub fn install_handlers(module: &Bound<PyModule>) -> PyResult<()> {
 
     extern "C" fn in_parent() {
         HELD.take();
-        TICKS_TO_GIVE_WAY.store(0, Ordering::Relaxed);
+        HEARTBEAT.store(0, Ordering::Relaxed);
     }
 
     // The old gate may count waiting threads, which the child does not have.
     extern "C" fn in_child() {
         std::mem::forget(HELD.take());
-        TICKS_TO_GIVE_WAY.store(0, Ordering::Relaxed);
+        HEARTBEAT.store(0, Ordering::Relaxed);
+        LONG_CALLS.store(0, Ordering::Relaxed);
         GATE.store(Box::leak(Box::default()), Ordering::Release);
         ndtable_tensors::threads::abandon_pool();
     }

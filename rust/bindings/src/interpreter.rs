@@ -9,19 +9,44 @@
 //!   destructors without the GIL, and then abort. [`guard`] parks the thread, as 3.14 itself does.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-
-/// How many Python objects are visited between turns.
-pub const STEPS_IN_A_TURN: usize = 4096;
 
 static NO_OP: OnceLock<Py<PyAny>> = OnceLock::new();
 
 pub fn set_up(py: Python) -> PyResult<()> {
     let _ = NO_OP.set(py.eval(c"lambda: None", Some(&PyDict::new(py)), None)?.unbind());
     Ok(())
+}
+
+/// Counts work that is done with the GIL, so that the interpreter gets a turn now and then.
+#[derive(Default)]
+pub struct Turns {
+    work: Cell<usize>,
+}
+
+impl Turns {
+    /// Visiting an object takes about as long as copying so many bytes.
+    const OBJECT_BYTES: usize = 256;
+    const WORK_IN_A_TURN: usize = 1 << 20;
+
+    /// Counts one object that holds `bytes`, and tells whether a turn is due.
+    #[inline]
+    pub fn is_due_after(&self, bytes: usize) -> bool {
+        let work = self.work.get() + Self::OBJECT_BYTES + bytes;
+        let is_due = work >= Self::WORK_IN_A_TURN;
+        self.work.set(if is_due { 0 } else { work });
+        is_due
+    }
+
+    /// Counts one object that holds `bytes`, and gives a turn if that is due.
+    #[inline]
+    pub fn count(&self, py: Python, bytes: usize) -> PyResult<()> {
+        if self.is_due_after(bytes) { give_a_turn(py) } else { Ok(()) }
+    }
 }
 
 /// Lets the interpreter handle Ctrl-C, and pass the GIL to a thread that has waited long enough.
@@ -32,11 +57,11 @@ pub fn give_a_turn(py: Python) -> PyResult<()> {
     NO_OP.get().expect("the module has been set up").call0(py).map(drop)
 }
 
-/// Call this before calling into Python or NumPy. It holds for the rest of the thread's life.
+/// Call this before calling into Python or NumPy. It holds for the rest of the binding.
 #[inline]
 pub fn guard(_: Python) {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    let _ = glibc::HANDLER.try_with(|_| ());
+    let _ = glibc::HANDLER.try_with(glibc::Handler::install);
 }
 
 /// Other systems end a thread without unwinding it.
@@ -46,7 +71,12 @@ mod glibc {
     use std::ptr;
 
     /// `struct _pthread_cleanup_buffer`, which glibc fills in.
-    type CleanupBuffer = [usize; 4];
+    #[derive(Default)]
+    #[repr(C)]
+    struct CleanupBuffer {
+        _routine_argument_and_type: [usize; 3],
+        previous: usize,
+    }
 
     unsafe extern "C" {
         fn _pthread_cleanup_push(
@@ -62,22 +92,43 @@ mod glibc {
     pub struct Handler(*mut CleanupBuffer);
 
     thread_local! {
-        pub static HANDLER: Handler = {
-            let buffer = Box::into_raw(Box::default());
-            // SAFETY: the buffer stays where it is until it has been popped.
-            unsafe { _pthread_cleanup_push(buffer, park_if_exiting, ptr::null_mut()) };
-            Handler(buffer)
-        };
+        pub static HANDLER: Handler = Handler(Box::into_raw(Box::default()));
+    }
+
+    impl Handler {
+        /// It is not enough to do this once, as any `longjmp` makes glibc drop the handler.
+        #[inline]
+        pub fn install(&self) {
+            if newest_handler() == 0 {
+                // SAFETY: the buffer stays where it is for as long as it is in the thread's list.
+                unsafe { _pthread_cleanup_push(self.0, park_if_exiting, ptr::null_mut()) };
+            }
+        }
     }
 
     impl Drop for Handler {
         fn drop(&mut self) {
-            // SAFETY: this thread pushed it, and is ending, so it has no later handler.
+            // SAFETY: it is popped only if it is the newest, and the thread is ending, so that it
+            // cannot lie under another. Then nothing refers to the buffer.
             unsafe {
-                _pthread_cleanup_pop(self.0, 0);
+                if newest_handler() == self.0.addr() {
+                    _pthread_cleanup_pop(self.0, 0);
+                }
                 drop(Box::from_raw(self.0));
             }
         }
+    }
+
+    /// The address of the buffer at the head of this thread's list, or 0.
+    #[inline]
+    fn newest_handler() -> usize {
+        let mut probe = CleanupBuffer::default();
+        // SAFETY: the probe is popped before it goes, and nothing runs in between.
+        unsafe {
+            _pthread_cleanup_push(&mut probe, park_if_exiting, ptr::null_mut());
+            _pthread_cleanup_pop(&mut probe, 0);
+        }
+        probe.previous
     }
 
     extern "C" fn park_if_exiting(_: *mut c_void) {

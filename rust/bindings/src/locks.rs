@@ -7,22 +7,31 @@ use std::sync::RwLock;
 
 use pyo3::Python;
 
-use crate::fork::{gate, give_way};
+use crate::fork::{LongCall, gate};
+use crate::interpreter::guard;
 use crate::stack::with_room;
 
 const HALF_WRITTEN: &str = "an earlier write panicked, and may have been left half done";
 
-/// Whether a call is over sooner than the GIL could be given up and won back.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effort {
+    /// It is over sooner than the GIL could be given up and won back.
     Slight,
+    /// It takes milliseconds, for which a fork may keep the GIL.
+    Moderate,
     Great,
 }
 
 impl Effort {
     #[inline]
     pub fn of(items: usize, bytes: usize) -> Self {
-        if items <= 2048 && bytes <= 256 << 10 { Self::Slight } else { Self::Great }
+        if items <= 2048 && bytes <= 256 << 10 {
+            Self::Slight
+        } else if items <= 256 << 10 && bytes <= 32 << 20 {
+            Self::Moderate
+        } else {
+            Self::Great
+        }
     }
 }
 
@@ -33,7 +42,7 @@ pub fn compute<R: Send>(py: Python, effort: Effort, work: impl FnOnce() -> R + S
     {
         return with_room(work);
     }
-    detached(py, work)
+    detached(py, effort, work)
 }
 
 /// Runs `work` without ever giving up the GIL, unless a fork is under way.
@@ -41,9 +50,10 @@ pub fn attached<R: Send>(work: impl FnOnce() -> R + Send) -> Option<R> {
     gate().try_read().ok().map(|_gate| with_room(work))
 }
 
-fn detached<R: Send>(py: Python, work: impl FnOnce() -> R + Send) -> R {
+fn detached<R: Send>(py: Python, effort: Effort, work: impl FnOnce() -> R + Send) -> R {
+    guard(py);
     py.detach(|| {
-        give_way();
+        let _long = (effort == Effort::Great).then(LongCall::begin);
         let _gate = gate().read();
         with_room(work)
     })
@@ -58,6 +68,7 @@ impl<T> Shared<T> {
     }
 }
 
+/// A call that finds the value locked cannot tell its effort, which is then taken to be great.
 impl<T: Send + Sync + ?Sized> Shared<T> {
     #[inline]
     pub fn read<R: Send>(
@@ -69,39 +80,43 @@ impl<T: Send + Sync + ?Sized> Shared<T> {
         self.read_judging(py, |_| effort, work)
     }
 
-    /// As [`Self::read`], where the `effort` depends on the value.
+    /// As [`Self::read`], where the effort depends on the value.
     #[inline]
     pub fn read_judging<R: Send>(
         &self,
         py: Python,
-        effort: impl FnOnce(&T) -> Effort,
+        judge: impl FnOnce(&T) -> Effort,
         work: impl FnOnce(&T) -> R + Send,
     ) -> R {
+        let mut effort = Effort::Great;
         if let Ok(_gate) = gate().try_read()
-            && let Ok(value) = self.0.try_read()
-            && effort(&value) == Effort::Slight
+            && let Ok(value) = self.0.try_read().as_deref()
         {
-            let value = &*value;
-            return with_room(|| work(value));
+            effort = judge(value);
+            if effort == Effort::Slight {
+                return with_room(|| work(value));
+            }
         }
-        detached(py, || work(&self.0.read().expect(HALF_WRITTEN)))
+        detached(py, effort, || work(&self.0.read().expect(HALF_WRITTEN)))
     }
 
-    /// `effort` sees the value, since a small write can set off a large rebuild.
+    /// `judge` sees the value, since a small write can set off a large rebuild.
     #[inline]
     pub fn write<R: Send>(
         &self,
         py: Python,
-        effort: impl FnOnce(&T) -> Effort,
+        judge: impl FnOnce(&T) -> Effort,
         work: impl FnOnce(&mut T) -> R + Send,
     ) -> R {
+        let mut effort = Effort::Great;
         if let Ok(_gate) = gate().try_read()
-            && let Ok(mut value) = self.0.try_write()
-            && effort(&value) == Effort::Slight
+            && let Ok(value) = self.0.try_write().as_deref_mut()
         {
-            let value = &mut *value;
-            return with_room(|| work(value));
+            effort = judge(value);
+            if effort == Effort::Slight {
+                return with_room(|| work(value));
+            }
         }
-        detached(py, || work(&mut self.0.write().expect(HALF_WRITTEN)))
+        detached(py, effort, || work(&mut self.0.write().expect(HALF_WRITTEN)))
     }
 }

@@ -6,6 +6,7 @@ use pyo3::pybacked::PyBackedStr;
 
 use crate::Object;
 use crate::errors::Result;
+use crate::interpreter::guard;
 
 /// A [`Spec`], with what reading Python objects for it needs beside.
 #[derive(FromPyObject)]
@@ -37,6 +38,7 @@ impl PySpec {
 
 /// The dtype that `name` names.
 pub fn dtype(name: &Object) -> PyResult<DType> {
+    guard(name.py());
     let parsed = || -> Result<DType> { Ok(name.extract::<PyBackedStr>()?.parse()?) };
     Ok(parsed()?)
 }

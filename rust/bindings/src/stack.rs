@@ -10,9 +10,19 @@ const NEEDED_BYTES: usize = 96 << 10;
 /// Runs `work` here or, if little of the stack is left, on a thread of its own.
 #[inline]
 pub fn with_room<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    if has_less_than(NEEDED_BYTES) { elsewhere(work) } else { work() }
+}
+
+/// For recursion that needs the GIL, and so cannot move.
+#[inline]
+pub fn is_nearly_full() -> bool {
+    has_less_than(8 << 10)
+}
+
+#[inline]
+fn has_less_than(bytes: usize) -> bool {
     let here = std::ptr::from_ref(&std::hint::black_box(0u8)).addr();
-    let is_short = LOWEST.try_with(|&lowest| here.wrapping_sub(lowest) < NEEDED_BYTES);
-    if is_short == Ok(true) { elsewhere(work) } else { work() }
+    LOWEST.try_with(|&lowest| here.wrapping_sub(lowest) < bytes) == Ok(true)
 }
 
 #[cold]

@@ -2,10 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::ops::Range;
 use std::{ptr, slice};
 
-use ndtable_tensors::{Buffer, PackedStrings, Strings, bail, cut};
+use ndtable_tensors::{Buffer, PackedStrings, Strings, bail};
 use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -14,7 +13,7 @@ use pyo3::types::PyCapsule;
 
 use crate::arrays::{self, Array};
 use crate::errors::Result;
-use crate::interpreter::{STEPS_IN_A_TURN, give_a_turn, guard};
+use crate::interpreter::{Turns, give_a_turn, guard};
 use crate::locks::{Effort, compute};
 
 const TYPE_NUMBER: c_int = 2056;
@@ -57,7 +56,10 @@ struct Locked {
 }
 
 impl Locked {
-    fn new(array: &Array) -> Result<Self> {
+    fn new(array: &Array, len: usize) -> Result<Self> {
+        if array.len() != len {
+            bail!(InvalidArgument, "The array changed while it was read");
+        }
         let (api, dtype) = (api(array.py())?, array.dtype());
         let Some(memory) = arrays::memory(array).filter(|_| dtype.num() == TYPE_NUMBER) else {
             bail!(InvalidArgument, "Expected a contiguous array of StringDType");
@@ -105,21 +107,20 @@ impl Drop for Locked {
     }
 }
 
-/// Calls `visit` with each run of the `len` elements of `array`. Between runs the
-/// interpreter gets a turn, in which the array may change.
-fn for_each_run(
+/// Calls `visit` with each position of `array`, which has `len`, for the bytes that it handled.
+/// Now and then the interpreter gets a turn, in which the array may change.
+fn for_each(
     array: &Array,
     len: usize,
-    mut visit: impl FnMut(&mut Locked, Range<usize>) -> Result<()>,
+    mut visit: impl FnMut(&mut Locked, usize) -> Result<usize>,
 ) -> Result<()> {
-    for run in cut::spans(0..len, STEPS_IN_A_TURN) {
-        if run.start > 0 {
+    let (turns, mut locked) = (Turns::default(), Locked::new(array, len)?);
+    for position in 0..len {
+        if turns.is_due_after(visit(&mut locked, position)?) {
+            drop(locked);
             give_a_turn(array.py())?;
+            locked = Locked::new(array, len)?;
         }
-        if array.len() != len {
-            bail!(InvalidArgument, "The array changed while it was read");
-        }
-        visit(&mut Locked::new(array)?, run)?;
     }
     Ok(())
 }
@@ -132,16 +133,11 @@ pub fn read(array: &Array) -> Result<(PackedStrings, Buffer<u8>)> {
         array.dtype().getattr("na_object").and_then(|null| null.extract::<PyBackedStr>()).ok();
     let mut strings = PackedStrings::with_capacity(array.len(), 0)?;
     let mut nulls = Buffer::zeroed(array.len())?;
-    for_each_run(array, nulls.len(), |locked, run| {
-        for position in run {
-            match (locked.get(position)?, &spelling) {
-                (Some(string), _) => strings.write(string)?,
-                (None, Some(spelling)) => strings.write(spelling.as_bytes())?,
-                (None, None) => nulls[position] = 1,
-            }
-            strings.finish_string()?;
-        }
-        Ok(())
+    for_each(array, nulls.len(), |locked, position| {
+        let string = locked.get(position)?.or(spelling.as_deref().map(str::as_bytes));
+        nulls[position] = u8::from(string.is_none());
+        strings.push(string.unwrap_or_default())?;
+        Ok(string.map_or(0, <[u8]>::len))
     })?;
     Ok((strings, nulls))
 }
@@ -154,9 +150,9 @@ pub fn write(strings: &dyn Strings, array: &Array) -> Result<()> {
     if let Some(position) = compute(array.py(), effort, find_fault).flatten() {
         bail!(InvalidArgument, "The text at position {position} is not valid UTF-8");
     }
-    for_each_run(array, strings.len(), |locked, run| {
-        run.clone()
-            .zip(strings.range(run))
-            .try_for_each(|(position, string)| locked.set(position, string.bytes()))
+    let mut strings = strings.iter();
+    for_each(array, strings.len(), |locked, position| {
+        let text = strings.next().expect("there is a string for each position").bytes();
+        locked.set(position, text).map(|()| text.len())
     })
 }

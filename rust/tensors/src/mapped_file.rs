@@ -21,6 +21,8 @@ pub struct MappedFile(Arc<Mapping>);
 
 struct Mapping {
     map: Mmap,
+    /// If not, it never gets warm, and reading ahead for keys would only thrash.
+    can_stay_in_memory: bool,
     /// How many keys may still be read page by page.
     keys_left: AtomicUsize,
     is_read_in_bulk: AtomicBool,
@@ -32,27 +34,42 @@ impl MappedFile {
         // renaming, and the manual asks the same of its users.
         let map = unsafe { Mmap::map(file) }?;
         pages::read_singly(&map);
-        // A file that cannot stay in memory never gets warm, so reading ahead would only thrash.
-        let can_stay = pages::physical_memory().is_none_or(|memory| map.len() <= memory / 2);
-        let keys_left = if can_stay { map.len() / BYTES_WORTH_A_KEY } else { usize::MAX }.into();
-        Ok(Self(Arc::new(Mapping { map, keys_left, is_read_in_bulk: false.into() })))
+        let can_stay_in_memory =
+            pages::physical_memory().is_none_or(|memory| map.len() <= memory / 2);
+        let keys_left = (map.len() / BYTES_WORTH_A_KEY).into();
+        Ok(Self(Arc::new(Mapping {
+            map,
+            can_stay_in_memory,
+            keys_left,
+            is_read_in_bulk: false.into(),
+        })))
     }
 
     /// Says that the rows of `count` keys are about to be read.
     #[inline]
     pub fn expect_keys(&self, count: usize) {
-        if !self.0.is_read_in_bulk.load(Relaxed)
-            && self.0.keys_left.fetch_sub(count, Relaxed) <= count
-        {
-            self.expect_all();
+        let Mapping { map, can_stay_in_memory, keys_left, is_read_in_bulk } = &*self.0;
+        match (can_stay_in_memory, is_read_in_bulk.load(Relaxed)) {
+            (true, false) if keys_left.fetch_sub(count, Relaxed) <= count => self.expect_all(),
+            (false, true) if is_read_in_bulk.swap(false, Relaxed) => pages::read_singly(map),
+            _ => {}
         }
     }
 
     /// Says that much of the file is about to be read.
     pub fn expect_all(&self) {
         if !self.0.is_read_in_bulk.swap(true, Relaxed) {
-            pages::read_in_bulk(&self.0.map);
+            pages::read_ahead(&self.0.map);
+            if self.0.can_stay_in_memory {
+                pages::read_huge_pages(&self.0.map); // which cannot be taken back
+            }
         }
+    }
+
+    /// How long reading one key's row is likely to wait for the disk, in bytes that could be copied.
+    #[inline]
+    pub fn fault_cost(&self) -> usize {
+        if self.0.is_read_in_bulk.load(Relaxed) { 0 } else { BYTES_WORTH_A_KEY }
     }
 }
 

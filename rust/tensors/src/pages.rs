@@ -39,8 +39,12 @@ mod system {
         let _ = file.advise(Advice::Random);
     }
 
-    pub fn read_in_bulk(file: &Mmap) {
-        let _ = (file.advise(Advice::Normal), file.advise(Advice::HugePage));
+    pub fn read_ahead(file: &Mmap) {
+        let _ = file.advise(Advice::Normal);
+    }
+
+    pub fn read_huge_pages(file: &Mmap) {
+        let _ = file.advise(Advice::HugePage);
     }
 
     pub fn physical_memory() -> Option<usize> {
@@ -71,7 +75,9 @@ mod system {
 
     pub fn read_singly(_: &Mmap) {}
 
-    pub fn read_in_bulk(_: &Mmap) {}
+    pub fn read_ahead(_: &Mmap) {}
+
+    pub fn read_huge_pages(_: &Mmap) {}
 
     pub fn physical_memory() -> Option<usize> {
         None

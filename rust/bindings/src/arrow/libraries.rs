@@ -11,6 +11,7 @@ use pyo3::types::PyType;
 
 use super::ffi::Protocol;
 use super::types::Layout;
+use crate::interpreter::guard;
 use crate::{Object, imports};
 
 pub struct Library {
@@ -33,6 +34,7 @@ impl Library {
     }
 
     pub fn of(object: &Object) -> Option<&'static Self> {
+        guard(object.py());
         let is_of = |class: &Py<PyType>| imports::is_of_type(object, class.bind(object.py()));
         LIBRARIES.iter().find(|library| library.class(object.py()).is_some_and(is_of))
     }
@@ -64,6 +66,7 @@ impl Library {
 /// text is handed out as it is, and a code with its validity takes under 5 bytes.
 #[pyfunction]
 pub fn may_hold_codes(series: &Object) -> bool {
+    guard(series.py());
     let signs = || -> PyResult<bool> {
         let inner = series.getattr("_s")?;
         let count = |method| inner.call_method0(method)?.extract::<usize>();

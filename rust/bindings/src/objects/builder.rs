@@ -69,7 +69,9 @@ impl<'a> Builder<'a> {
                 return self.push(integer as u128);
             }
             (Leaf::Int(_) | Leaf::HugeInt(_), _) if !self.range.is_empty() => return self.misfit(),
-            (Leaf::HugeInt(None), DType::Float64 | DType::Complex128) => return self.misfit(),
+            (Leaf::HugeInt(None) | Leaf::HugeFloat, DType::Float64 | DType::Complex128) => {
+                return self.misfit();
+            }
             (Leaf::Int(integer), DType::Float64 | DType::Complex128) => (integer as f64, 0.0),
             (Leaf::Float(real) | Leaf::HugeInt(Some(real)), DType::Float64 | DType::Complex128) => {
                 (real, 0.0)
@@ -149,7 +151,7 @@ fn type_name(leaf: Leaf) -> &'static str {
         Leaf::Null => return "None",
         Leaf::Bool(_) => DType::Bool,
         Leaf::Int(_) | Leaf::HugeInt(_) => DType::Int64,
-        Leaf::Float(_) => DType::Float64,
+        Leaf::Float(_) | Leaf::HugeFloat => DType::Float64,
         Leaf::Complex(..) => DType::Complex128,
         Leaf::Text(_) | Leaf::Unencodable => DType::Text,
         Leaf::Bytes(_) => DType::Bytes,

@@ -1,7 +1,6 @@
 //! Looking at Python objects quickly, through borrowed references.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
 use std::slice;
 
 use ndtable_tensors::{error, prefetch};
@@ -38,6 +37,8 @@ pub enum Leaf<'a> {
     /// An integer beyond 64 bits, as the nearest float if there is one.
     HugeInt(Option<f64>),
     Float(f64),
+    /// A float beyond the range of 64 bits.
+    HugeFloat,
     Complex(f64, f64),
     Text(&'a [u8]),
     /// A `str` with a lone surrogate.
@@ -46,29 +47,34 @@ pub enum Leaf<'a> {
 }
 
 impl<'a> Leaf<'a> {
-    /// `object` as a leaf, if it is a `str`, `bytes`, `int` or `float` whose reading runs no code.
-    /// So it may be borrowed from a sequence, as long as none runs before the leaf has been used.
+    /// `object` as a leaf, if it is a plain `str`, `bytes`, `int` or `float`. That runs no code, so
+    /// it may be borrowed from a sequence, as long as none runs before the leaf has been used.
+    ///
+    /// Making an error can run the collector, but the error of a `str` keeps that alive.
     #[inline(always)]
-    pub fn of_plain(object: &'a Object) -> Option<Self> {
+    pub fn of_plain(object: &'a Object) -> Result<Option<Self>> {
         // SAFETY: `object` is live.
         if unsafe { ffi::PyUnicode_CheckExact(object.as_ptr()) } != 0 {
-            return Self::utf8(object).map(Self::Text).or_else(|| {
-                // SAFETY: the GIL is held. `of` will meet the error again.
-                unsafe { ffi::PyErr_Clear() };
-                None
-            });
+            return Ok(Some(Self::Text(
+                Self::utf8(object).ok_or_else(|| PyErr::fetch(object.py()))?,
+            )));
         }
         if let Ok(bytes) = object.cast_exact::<PyBytes>() {
-            return Some(Self::Bytes(bytes.as_bytes()));
+            return Ok(Some(Self::Bytes(bytes.as_bytes())));
         }
         if object.is_exact_instance_of::<PyInt>() {
             let mut overflow = 0;
             // SAFETY: it is a live `int`, for which this cannot fail.
             let value =
                 unsafe { ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };
-            return (overflow == 0).then_some(Self::Int(value.into()));
+            return Ok((overflow == 0).then_some(Self::Int(value.into())));
         }
-        object.cast_exact::<PyFloat>().ok().map(|float| Self::Float(float.value()))
+        Ok(object.cast_exact::<PyFloat>().ok().map(|float| Self::Float(float.value())))
+    }
+
+    #[inline(always)]
+    pub fn byte_len(self) -> usize {
+        if let Self::Text(bytes) | Self::Bytes(bytes) = self { bytes.len() } else { 0 }
     }
 
     /// `object` as a leaf, if it is one. This can run any code, so the caller must own `object`.
@@ -95,7 +101,7 @@ impl<'a> Leaf<'a> {
         } else if let Ok(bytes) = object.cast::<PyBytes>() {
             Self::Bytes(bytes.as_bytes())
         } else if object.is_instance_of::<PyFloat>() || is_numpy(NpyTypes::PyFloatingArrType_Type) {
-            Self::Float(object.extract()?)
+            Self::float(object)?
         } else if object.is_instance_of::<PyInt>()
             || (is_numpy(NpyTypes::PyIntegerArrType_Type) && is_index())
         {
@@ -122,6 +128,16 @@ impl<'a> Leaf<'a> {
         let bytes = unsafe { ffi::PyUnicode_AsUTF8AndSize(string.as_ptr(), &mut len) };
         // SAFETY: as above.
         (!bytes.is_null()).then(|| unsafe { slice::from_raw_parts(bytes.cast(), len as usize) })
+    }
+
+    fn float(object: &Object) -> PyResult<Self> {
+        let float: f64 = object.extract()?;
+        // A long double can be finite and still too large.
+        Ok(if float.is_infinite() && object.ne(float)? {
+            Self::HugeFloat
+        } else {
+            Self::Float(float)
+        })
     }
 
     fn integer(integer: &Object) -> PyResult<Self> {
@@ -177,17 +193,16 @@ impl<'py> Sequence<'py> {
             .ok_or_else(|| changed(py))
     }
 
-    /// Calls `visit` with the item at each of `positions`. One that may run Python code must first
+    /// Calls `visit` with each of the first `len` items. One that may run Python code must first
     /// clone the item, since that code could take it out of the sequence.
     #[inline(always)]
     pub fn for_each(
         &self,
         py: Python<'py>,
-        positions: Range<usize>,
+        len: usize,
         mut visit: impl FnMut(&Object<'py>) -> Result<()>,
     ) -> Result<()> {
-        let len = self.len();
-        for position in positions {
+        for position in 0..len {
             if position + ITEMS_AHEAD < len {
                 let ahead = self.item(position + ITEMS_AHEAD).cast::<u8>();
                 if ahead.is_null() {
@@ -219,7 +234,7 @@ impl<'py> Sequence<'py> {
             items.push(unsafe { &*bytes });
             Ok(())
         };
-        self.for_each(py, 0..self.len(), borrow).ok()?;
+        self.for_each(py, self.len(), borrow).ok()?;
         Some(work(items))
     }
 

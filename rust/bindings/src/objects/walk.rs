@@ -1,17 +1,17 @@
 //! The shape of nested sequences, and their leaves in row-major order.
 
-use std::cell::Cell;
-
-use ndtable_tensors::{MAX_RANK, bail, cut};
+use ndtable_tensors::{MAX_RANK, bail};
 use pyo3::prelude::*;
 
 use super::node::{Leaf, Sequence, has_custom_type, is_leaf_or_sequence};
 use crate::errors::{Failure, Result};
-use crate::interpreter::{STEPS_IN_A_TURN, give_a_turn, guard};
-use crate::{Object, Shape};
+use crate::interpreter::{Turns, give_a_turn, guard};
+use crate::{Object, Shape, stack};
 
 /// Lists that share rows can claim more items than any memory holds, or any walk could visit.
 const MAX_ITEMS: usize = 1 << 33;
+/// These take no memory at all, so nothing else would stop a walk of many minutes.
+const MAX_EMPTY_LISTS: usize = 1 << 26;
 
 pub trait Visitor {
     fn leaf(&mut self, leaf: Leaf, object: &Object) -> Result<()>;
@@ -30,13 +30,13 @@ pub struct Walker<'a, 'py> {
     /// Turns any other object into leaves and lists, or returns it as it is. Without it the walk
     /// runs none of the caller's code, and declines an object that has any.
     simplify: Option<&'a Object<'py>>,
-    steps_since_turn: Cell<usize>,
+    turns: Turns,
 }
 
 impl<'a, 'py> Walker<'a, 'py> {
     pub fn new(py: Python, simplify: Option<&'a Object<'py>>) -> Self {
         guard(py);
-        Self { simplify, steps_since_turn: Cell::new(0) }
+        Self { simplify, turns: Turns::default() }
     }
 
     /// The shape that the first rows which are not null have.
@@ -54,12 +54,15 @@ impl<'a, 'py> Walker<'a, 'py> {
         if items > MAX_ITEMS {
             bail!(ResourceExhausted, "The nested lists pass the limit of 2^33 items");
         }
+        if shape.contains(&0) && items > MAX_EMPTY_LISTS {
+            bail!(ResourceExhausted, "The nested lists pass the limit of 2^26 empty ones");
+        }
         Ok(shape)
     }
 
     fn first_present(&self, py: Python<'py>, sequence: &Sequence<'py>) -> Result<Object<'py>> {
         for position in 0..sequence.len() {
-            self.take_steps(py, 1)?;
+            self.count(py, 0)?;
             let item = self.simplified(&sequence.get(py, position)?)?;
             if !item.is_none() {
                 return Ok(item);
@@ -77,12 +80,10 @@ impl<'a, 'py> Walker<'a, 'py> {
         }
     }
 
-    /// Counts `steps`, and gives the interpreter its turn when that is due.
-    #[inline]
-    fn take_steps(&self, py: Python, steps: usize) -> Result<()> {
-        let steps = self.steps_since_turn.get() + steps;
-        self.steps_since_turn.set(steps % STEPS_IN_A_TURN);
-        if steps >= STEPS_IN_A_TURN && self.simplify.is_some() {
+    /// Counts an object that holds `bytes`. No item may be borrowed, as the interpreter may run.
+    #[inline(always)]
+    fn count(&self, py: Python, bytes: usize) -> Result<()> {
+        if self.turns.is_due_after(bytes) && self.simplify.is_some() {
             give_a_turn(py)?;
         }
         Ok(())
@@ -96,12 +97,16 @@ impl<'a, 'py> Walker<'a, 'py> {
         shape: &[usize],
         visitor: &mut impl Visitor,
     ) -> Result<()> {
-        if shape.is_empty()
-            && let Some(leaf) = Leaf::of_plain(object)
-        {
-            return visitor.leaf(leaf, object);
+        let py = object.py();
+        let plain = if shape.is_empty() { Leaf::of_plain(object) } else { Ok(None) };
+        if let Ok(Some(leaf)) = plain {
+            let bytes = leaf.byte_len();
+            visitor.leaf(leaf, object)?;
+            return self.count(py, bytes);
         }
-        self.descend(&self.simplified(object)?, shape, visitor)
+        self.descend(&self.simplified(object)?, shape, visitor)?;
+        drop(plain); // only now, as an error may have been all that kept `object` alive
+        self.count(py, 0)
     }
 
     #[inline(never)]
@@ -113,10 +118,13 @@ impl<'a, 'py> Walker<'a, 'py> {
     ) -> Result<()> {
         match (shape.split_first(), Sequence::of(object), Leaf::of(object)?) {
             (Some((&len, inner)), Some(sequence), _) if sequence.len() == len => {
-                cut::spans(0..len, STEPS_IN_A_TURN).try_for_each(|run| {
-                    self.take_steps(object.py(), run.len())?;
-                    sequence.for_each(object.py(), run, |item| self.walk(item, inner, visitor))
-                })
+                if stack::is_nearly_full() {
+                    bail!(
+                        ResourceExhausted,
+                        "The lists are nested too deep for this thread's stack"
+                    );
+                }
+                sequence.for_each(object.py(), len, |item| self.walk(item, inner, visitor))
             }
             (_, _, Some(Leaf::Null)) => visitor.nulls(shape.iter().product()),
             (None, _, Some(leaf)) => visitor.leaf(leaf, object),

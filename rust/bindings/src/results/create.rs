@@ -18,7 +18,7 @@ use pyo3::types::PyBytes;
 use crate::Object;
 use crate::arrays::{self, Array, descriptor};
 use crate::errors::Result;
-use crate::interpreter::{STEPS_IN_A_TURN, give_a_turn, guard};
+use crate::interpreter::{Turns, guard};
 use crate::locks::{Effort, compute};
 
 /// An array that a call is about to fill, as elements of `T`: its own type, or bytes.
@@ -126,10 +126,9 @@ pub fn of_bytes<'py, 'a>(
     let slots = unsafe {
         slice::from_raw_parts_mut((*array.as_array_ptr()).fields.data.cast(), array.len())
     };
-    for (step, (slot, string)) in (1..).zip(slots.iter_mut().zip(strings)) {
-        if step % STEPS_IN_A_TURN == 0 {
-            give_a_turn(py)?;
-        }
+    let turns = Turns::default();
+    for (slot, string) in slots.iter_mut().zip(strings) {
+        turns.count(py, string.len())?;
         *slot = bytes(py, string)?.into_ptr();
     }
     Ok(array)

@@ -83,8 +83,12 @@ impl<T: Table + ?Sized> Handle<T> {
 
 #[inline]
 pub fn effort_on(table: &(impl Table + ?Sized), keys: Keys, other_bytes: usize) -> Effort {
-    let row_bytes = keys.len.saturating_mul(table.mean_row_bytes());
-    Effort::of(keys.len, row_bytes.max(keys.elements.byte_len()).max(other_bytes))
+    effort_on_rows(table, keys.len).max(Effort::of(0, keys.elements.byte_len().max(other_bytes)))
+}
+
+#[inline]
+pub fn effort_on_rows(table: &(impl Table + ?Sized), count: usize) -> Effort {
+    Effort::of(count, count.saturating_mul(table.row_cost()))
 }
 
 pub fn effort_on_all(table: &(impl Table + ?Sized)) -> Effort {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use ndtable_tables::{Index, Table};
+use ndtable_tables::Index;
 use ndtable_tensors::DType;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
-use super::base::{Handle, PyTable};
+use super::base::{Handle, PyTable, effort_on_rows};
 use crate::Object;
 use crate::argument::{KeyArgument, offered};
 use crate::arrays::{self, Array};
@@ -78,9 +78,11 @@ impl PyIndex {
         batch: Vec<usize>,
     ) -> Result<Object<'py>> {
         let ids = arrays::elements(&ids, DType::Int64)?;
-        let effort =
-            |index: &Index| Effort::of(ids.len(), ids.len().saturating_mul(index.mean_row_bytes()));
-        let keys = self.0.read_judging(py, effort, |index| index.keys_at(ids))?;
+        let keys = self.0.read_judging(
+            py,
+            |index| effort_on_rows(index, ids.len()),
+            |index| index.keys_at(ids),
+        )?;
         results::shaped(py, keys.elements, self.0.key(), &batch)
     }
 

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use ndtable_tables::{ColumnSchema, Op, Schema, shards};
-use ndtable_tensors::{DType, OwnedElements, Spec, bail};
+use ndtable_tensors::{DType, OwnedElements, Spec, bail, excerpt};
 use pyo3::prelude::*;
 
 use crate::argument::{Argument, KeyArgument, Sharing};
@@ -96,8 +96,8 @@ pub fn checked_op(schema: &Schema, op: &Object) -> Result<Op> {
         Ok("max") => Op::Max,
         _ => {
             guard(op.py());
-            let shown = op.repr()?.to_string();
-            bail!(InvalidArgument, "op must be 'add', 'min' or 'max', not {shown:.60}")
+            let shown = excerpt(op.repr()?.to_string().as_bytes());
+            bail!(InvalidArgument, "op must be 'add', 'min' or 'max', not {shown}")
         }
     };
     Op::check_dtype(value_of(schema).spec.dtype())?;

@@ -103,13 +103,13 @@ impl Engine {
         }
         let batch = probes.keys.elements();
         with_form!(self.key_spec(), form => {
-                    let mut room = Chunk::new();
-        let keys = form.chunk(batch, chunk.clone(), &mut room);
-                    match kernel {
-                        Kernel::Cached => self.find_cached(form, keys, rows),
-                        Kernel::LookingAhead => self.find_looking_ahead(form, keys, rows),
-                    }
-                });
+            let mut room = Chunk::new();
+            let keys = form.chunk(batch, chunk.clone(), &mut room);
+            match kernel {
+                Kernel::Cached => self.find_cached(form, keys, rows),
+                Kernel::LookingAhead => self.find_looking_ahead(form, keys, rows),
+            }
+        });
         if probes.nulls.may_hold_any() {
             for (row, position) in rows.iter_mut().zip(chunk) {
                 *row = select_unpredictable(probes.nulls.at(position), MISSING, *row);

@@ -93,7 +93,8 @@ impl Engine {
         // The old ones go before the pages of the new ones are touched, so memory has no peak.
         self.buckets = Buckets::default();
         self.link_into(&mut empty);
-        (self.buckets, self.wear.removals) = (empty, 0);
+        self.buckets = empty;
+        self.wear.note_fresh_buckets();
     }
 }
 

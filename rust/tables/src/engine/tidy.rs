@@ -25,14 +25,32 @@ const CHURN_RATIO: usize = 8;
 pub struct Wear {
     /// The most entries that there have been at a removal, since the table last shrank.
     peak: usize,
-    /// The removals since the buckets were filled.
-    pub removals: usize,
+    /// The steps over holes that removals have paid for, and that shrinking has not yet taken.
+    scan_credit: usize,
+    /// Since the buckets were filled: the removals, the entries that the last one left, and the
+    /// churn up to then.
+    removed: usize,
+    left: Option<usize>,
+    replaced: usize,
 }
 
 impl Wear {
     pub fn note_removal(&mut self, before: usize, after: usize) {
         self.peak = self.peak.max(before);
-        self.removals += before - after;
+        self.scan_credit =
+            self.scan_credit.saturating_add((before - after) * SCAN_STEPS_IN_A_REMOVAL);
+        (self.replaced, self.left) = (self.churn(before), Some(after));
+        self.removed += before - after;
+    }
+
+    pub fn note_fresh_buckets(&mut self) {
+        (self.left, self.replaced, self.removed) = (None, 0, 0);
+    }
+
+    /// How many keys have been replaced by others, in a table that now has `len`.
+    #[inline]
+    fn churn(&self, len: usize) -> usize {
+        self.removed.min(self.replaced + self.left.map_or(0, |left| len.saturating_sub(left)))
     }
 }
 
@@ -48,32 +66,38 @@ impl Engine {
             self.shrink();
         } else if self.has_churned() {
             let _ = self.rebuild(self.store.len().div_ceil(LOAD_AFTER_CHURN));
-            self.wear.removals = 0;
+            self.wear.note_fresh_buckets();
         }
     }
 
     #[inline]
     fn has_emptied(&self) -> bool {
-        self.store.len() * SHRINK_RATIO < self.wear.peak
-            && self.wear.peak * SCAN_STEPS_IN_A_REMOVAL >= self.store.scan_cost()
-            && self.wear.peak.saturating_mul(self.store.row_width())
+        let Self { store, wear, .. } = self;
+        store.len() * SHRINK_RATIO < wear.peak
+            && wear.scan_credit >= store.scan_cost()
+            && wear.peak.max(store.row_count()) * store.row_width()
                 >= Thresholds::current().shrunk_bytes
     }
 
     #[inline]
     fn has_churned(&self) -> bool {
         let len = self.store.len();
-        self.wear.removals * CHURN_RATIO > len && len > self.buckets.count() * MAX_LOAD_UNDER_CHURN
+        self.wear.churn(len) * CHURN_RATIO > len
+            && len > self.buckets.count() * MAX_LOAD_UNDER_CHURN
     }
 
     fn shrink(&mut self) {
+        let (room, needed) = (self.store.room(), Buckets::count_for(self.store.scan_cost() * 2));
         // Room that was reserved and has never come close to being used is still awaited.
-        let is_awaited = self.wear.peak * SHRINK_RATIO < self.capacity();
-        self.store.shrink(is_awaited);
-        let count = Buckets::count_for(self.store.scan_cost() * 2);
-        if !is_awaited && count < self.buckets.count() {
-            let _ = self.rebuild(count);
+        let is_awaited =
+            self.wear.peak.max(self.store.row_count()) * SHRINK_RATIO < self.capacity();
+        self.store.shrink();
+        if is_awaited {
+            let _ = self.store.reserve(room);
+        } else if needed < self.buckets.count() {
+            let _ = self.rebuild(needed);
         }
         self.wear.peak = 0;
+        self.wear.scan_credit -= self.store.scan_cost();
     }
 }

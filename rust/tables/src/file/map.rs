@@ -50,10 +50,10 @@ impl Reader<'_> {
         let size = self.row_count() * StringCell::WIDTH;
         Ok(MappedColumn {
             cells: Buffer::within(file, header.locate(&names::cells(name), "U8", Some(size))?),
-            spill: Spill::over(Buffer::within(
-                file,
-                header.locate(&names::spill(column), "U8", None)?,
-            )),
+            spill: Spill::mapped(
+                Buffer::within(file, header.locate(&names::spill(column), "U8", None)?),
+                self.row_count(),
+            ),
         })
     }
 }

@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
         let Some(place) = self.live(schema)? else { return Ok(None) };
         let mut live = TensorStream::new(self.input, names::LIVE.to_owned(), place);
         live.advance(live.unread())?;
-        self.finish(&live)?;
+        self.check(&live)?;
         Ok(Some(live.into_block()))
     }
 
@@ -146,11 +146,11 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn finish_items(&self, items: ItemStream) -> Result<()> {
-        items.finish()?.iter().try_for_each(|tensor| self.finish(tensor))
+        items.finish()?.iter().try_for_each(|tensor| self.check(tensor))
     }
 
     /// Checks a tensor that has been read to its end.
-    fn finish(&self, tensor: &TensorStream) -> Result<()> {
+    fn check(&self, tensor: &TensorStream) -> Result<()> {
         if self.verify != Verify::Header {
             self.header.check_tensor(&tensor.name, tensor.checksum())?;
             self.verified.borrow_mut().insert(tensor.name.clone());
@@ -175,7 +175,7 @@ impl<'a> Reader<'a> {
                 while tensor.unread() > 0 {
                     tensor.advance(tensor.unread().min(Thresholds::current().read_bytes))?;
                 }
-                self.finish(&tensor)?;
+                self.check(&tensor)?;
             }
         }
         Ok(())

@@ -1,10 +1,9 @@
 //! Freeing rows, and giving back their memory.
 
-use super::{RowStore, StringCell};
 use ndtable_tensors::Result;
 
-/// The rows that one word of the bitmap of holes covers.
-const ROWS_IN_A_WORD: usize = 64;
+use super::holes::ROWS_IN_A_WORD;
+use super::{RowStore, StringCell};
 
 impl RowStore {
     /// Takes all the memory that [`Self::free`] can need.
@@ -64,17 +63,23 @@ impl RowStore {
         }
     }
 
-    /// Gives back the memory of rows that are gone. With `keeps_room`, their addresses stay ours.
-    pub fn shrink(&mut self, keeps_room: bool) {
+    /// Gives back the memory of rows that are gone.
+    pub fn shrink(&mut self) {
+        self.buffers().for_each(|(bytes, _)| bytes.shrink_to(0));
+        self.discard_holes();
+    }
+
+    /// Gives back the pages that hold nothing but holes.
+    pub(super) fn discard_holes(&mut self) {
         let holes = std::mem::take(&mut self.holes);
         for (bytes, stride) in self.buffers() {
-            let room = bytes.capacity();
-            bytes.shrink_to(0);
-            if keeps_room {
-                let _ = bytes.reserve_total(room);
-            }
             holes.runs().for_each(|run| bytes.discard(run.start * stride..run.end * stride));
         }
         self.holes = holes;
+    }
+
+    /// The rows that fit in the memory that there is.
+    pub fn room(&self) -> usize {
+        self.keyed.capacity() / self.stride
     }
 }

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use ndtable_tensors::{Buffer, Result};
 
+pub const ROWS_IN_A_WORD: usize = u64::BITS as usize;
+
 /// A bitmap of free rows under two summaries, in which a bit says that a word below is not zero.
 #[derive(Default)]
 pub struct Holes {
@@ -54,7 +56,8 @@ impl Holes {
     /// Whether every word of the bitmap that `rows` touch is all holes.
     #[inline]
     pub fn fill_words_of(&self, rows: Range<usize>) -> bool {
-        let words = self.levels[0].get(rows.start / 64..rows.end.div_ceil(64));
+        let words =
+            self.levels[0].get(rows.start / ROWS_IN_A_WORD..rows.end.div_ceil(ROWS_IN_A_WORD));
         words.is_some_and(|words| words.iter().all(|&word| word == u64::MAX))
     }
 
@@ -63,8 +66,8 @@ impl Holes {
         let mut end = 0;
         let runs = self.levels[0].chunk_by(|&a, &b| (a == u64::MAX) == (b == u64::MAX));
         runs.filter_map(move |words| {
-            end += 64 * words.len();
-            (words[0] == u64::MAX).then(|| end - 64 * words.len()..end)
+            end += ROWS_IN_A_WORD * words.len();
+            (words[0] == u64::MAX).then(|| end - ROWS_IN_A_WORD * words.len()..end)
         })
     }
 

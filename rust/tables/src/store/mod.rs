@@ -24,7 +24,7 @@ use std::sync::Arc;
 use ndtable_tensors::{Buffer, Result, Spec, cut, prefetch};
 
 use self::column::Layout;
-use self::holes::Holes;
+use self::holes::{Holes, ROWS_IN_A_WORD};
 use crate::Row;
 use crate::schema::{ColumnId, Schema};
 
@@ -84,13 +84,15 @@ impl RowStore {
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self {
+        let mut copy = Self {
             schema: self.schema.clone(),
             keyed: Buffer::copy_of(&self.keyed)?,
             columns: self.columns.iter().map(ColumnStore::try_clone).collect::<Result<_>>()?,
             holes: self.holes.try_clone()?,
             ..*self
-        })
+        };
+        copy.discard_holes();
+        Ok(copy)
     }
 
     #[inline]
@@ -121,7 +123,8 @@ impl RowStore {
     }
 
     pub fn live_rows(&self) -> impl Iterator<Item = usize> {
-        let words = cut::spans(0..self.row_count, 64).filter(|rows| !self.are_holes(rows.clone()));
+        let words = cut::spans(0..self.row_count, ROWS_IN_A_WORD)
+            .filter(|rows| !self.are_holes(rows.clone()));
         words.flatten().filter(|&row| self.is_live(row))
     }
 
@@ -137,11 +140,10 @@ impl RowStore {
         self.columns.iter().map(|column| column.layout.width).sum()
     }
 
-    /// The bytes of a row on average, with its long strings.
+    /// About the most bytes that a row has, with its long strings.
     #[inline]
-    pub fn mean_row_bytes(&self) -> usize {
-        let spilled: usize = self.columns.iter().map(|column| column.spill.len()).sum();
-        self.row_width() + if spilled > 0 { spilled / self.len.max(1) } else { 0 }
+    pub fn largest_row_bytes(&self) -> usize {
+        self.columns.iter().map(|column| column.layout.width + column.spill.longest()).sum()
     }
 
     pub fn nbytes(&self) -> usize {

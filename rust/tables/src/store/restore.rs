@@ -46,6 +46,7 @@ impl Restoration {
                 self.store.free(row);
             }
         }
+        self.store.discard_holes();
         Ok(self.store)
     }
 

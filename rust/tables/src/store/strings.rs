@@ -64,6 +64,8 @@ impl StringCell {
 pub struct Spill {
     bytes: Buffer<u8>,
     garbage: usize,
+    /// The length of the longest that has been stored since the gaps were closed.
+    longest: usize,
 }
 
 /// The state of a [`Spill`] before a write.
@@ -74,12 +76,13 @@ pub struct SpillMark {
 }
 
 impl Spill {
-    pub fn over(bytes: Buffer<u8>) -> Self {
-        Self { bytes, garbage: 0 }
+    /// An area in a mapped file, for so many `rows`. Their mean length stands in for the longest.
+    pub fn mapped(bytes: Buffer<u8>, rows: usize) -> Self {
+        Self { longest: bytes.len() / rows.max(1), bytes, garbage: 0 }
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self { bytes: Buffer::copy_of(&self.bytes)?, garbage: self.garbage })
+        Ok(Self { bytes: Buffer::copy_of(&self.bytes)?, ..*self })
     }
 
     pub fn nbytes(&self) -> usize {
@@ -100,8 +103,8 @@ impl Spill {
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
-        self.bytes.len()
+    pub fn longest(&self) -> usize {
+        self.longest
     }
 
     #[inline]
@@ -127,6 +130,7 @@ impl Spill {
         let cell = StringCell::new(string, self.bytes.len());
         if cell.is_spilled() {
             self.bytes.extend(string.bytes())?;
+            self.longest = self.longest.max(string.len());
         }
         Ok(cell)
     }
@@ -149,15 +153,15 @@ impl Spill {
     pub fn compact<'a>(&mut self, cells: impl Iterator<Item = &'a mut [u8]>) {
         let live = self.bytes.len() - self.garbage;
         let Ok(mut bytes) = Buffer::zeroed(live) else { return };
-        let mut end = 0;
+        let (mut end, mut longest) = (0, 0);
         for cell in cells.filter(|cell| StringCell::read(cell).is_spilled()) {
             let string = self.string(cell);
             bytes[end..][..string.len()].copy_from_slice(string.bytes());
             let moved = StringCell::new(string, end);
-            end += string.len();
+            (end, longest) = (end + string.len(), longest.max(string.len()));
             moved.write(cell);
         }
-        *self = Self::over(bytes);
+        *self = Self { bytes, garbage: 0, longest };
     }
 
     pub fn mark(&self) -> SpillMark {

@@ -64,6 +64,12 @@ impl Core {
         Ok(&mut self.engine)
     }
 
+    #[inline]
+    pub(crate) fn row_cost(&self) -> usize {
+        self.engine.store().largest_row_bytes()
+            + self.file.as_ref().map_or(0, MappedFile::fault_cost)
+    }
+
     pub(crate) fn is_read_only(&self) -> bool {
         self.file.is_some()
     }

@@ -46,9 +46,9 @@ pub trait Table: HasCore + Send + Sync {
         self.core().engine().nbytes()
     }
 
-    /// The bytes of a row on average, with its long strings.
-    fn mean_row_bytes(&self) -> usize {
-        self.core().engine().store().mean_row_bytes()
+    /// About the most that reading or writing one row costs, in bytes that could be copied.
+    fn row_cost(&self) -> usize {
+        self.core().row_cost()
     }
 
     fn is_read_only(&self) -> bool {
