@@ -66,7 +66,7 @@ fuzz: export RUSTC_BOOTSTRAP := 1
 fuzz: tools
 	cargo fuzz --version || cargo install cargo-fuzz
 	mkdir -p fuzz/corpus/load
-	cargo fuzz run load fuzz/corpus/load tests/stored/v1 -- -max_total_time=$(SECONDS)
+	cargo fuzz run load fuzz/corpus/load tests/stored/v1 tests/stored/v2 -- -max_total_time=$(SECONDS)
 	cargo fuzz run parse_tensor -- -max_total_time=$(SECONDS)
 
 build: $(VENV)/.build

@@ -4,7 +4,7 @@
 use std::io::{Cursor, Write};
 
 use ndtable_tables::stored::{self, Input, Verify};
-use ndtable_tables::{AnyTable, Keys, Table};
+use ndtable_tables::{AnyTable, Keys, Optimizer, Unseen};
 use ndtable_tensors::{Elements, MappedFile, Result, Thresholds};
 
 fn read_everything(table: &AnyTable) -> Result<()> {
@@ -12,6 +12,10 @@ fn read_everything(table: &AnyTable) -> Result<()> {
         AnyTable::Index(index) => {
             let keys = index.keys_at(&index.ids()?)?;
             index.lookup(Keys::plain(keys.view()), -1, &mut vec![0i64; keys.len])
+        }
+        AnyTable::EmbeddingTable(table) => {
+            let (keys, _) = table.export()?;
+            table.lookup(Keys::plain(keys.view()), None, Unseen::InitialVector).map(drop)
         }
         AnyTable::HashTable(table) => {
             let (keys, values) = table.export()?;
@@ -27,11 +31,21 @@ fn read_everything(table: &AnyTable) -> Result<()> {
 }
 
 fn load_and_save(bytes: &[u8]) {
-    let Ok(loaded) = stored::load(Input::Memory(bytes), Verify::Header) else { return };
+    let Ok(mut loaded) = stored::load(Input::Memory(bytes), Verify::Header) else { return };
     loaded.table.check_invariants();
+    if let AnyTable::EmbeddingTable(table) = &mut loaded.table {
+        let (keys, vectors) = table.export().expect("a table that was built can be exported");
+        let (keys, gradients) = (Keys::plain(keys.view()), vectors.elements.view().numbers());
+        let adam = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.999], eps: 1e-8 };
+        // The first keeps the file's state, if that is Adam's. Either may pass `max_rows`.
+        for optimizer in [adam, Optimizer::Sgd { lr: 0.1 }] {
+            let _ = table.update(keys, None, gradients, &optimizer);
+        }
+        loaded.table.check_invariants();
+    }
     read_everything(&loaded.table).expect("a table that was built can be read");
     let mut saved = Cursor::new(Vec::new());
-    stored::save(&loaded.table, None, &mut saved).expect("and saved");
+    stored::save(&*loaded.table, None, &mut saved).expect("and saved");
     stored::load(Input::Memory(saved.get_ref()), Verify::Everything).expect("and loaded again");
 }
 
@@ -44,7 +58,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             load_and_save(bytes);
             if let Ok(mapped) = &mapped {
                 let _ = read_everything(&mapped.table);
-                let _ = stored::save(&mapped.table, None, &mut Cursor::new(Vec::new()));
+                let _ = stored::save(&*mapped.table, None, &mut Cursor::new(Vec::new()));
             }
         });
     }

@@ -5,9 +5,10 @@
 array([0, 1, 2, 0])
 """
 
-from . import _core, lookup
+from . import _core, lookup, optim
 from ._constants import ConstantPool, TypeShape
 from ._decoding import decode_raw, parse_tensor, serialize_tensor
+from ._embedding_table import EmbeddingTable
 from ._errors import (
     DataLossError,
     DTypeError,
@@ -22,6 +23,7 @@ from ._hash_table import HashTable
 from ._index import Index
 from ._list_diff import list_diff
 from ._packed import PackedStrings
+from ._ragged import Ragged
 from ._strings import hash_bucket, string_join
 from ._threads import get_num_threads, set_num_threads
 
@@ -31,12 +33,14 @@ __all__ = [
     "ConstantPool",
     "DTypeError",
     "DataLossError",
+    "EmbeddingTable",
     "Error",
     "FailedPreconditionError",
     "HashTable",
     "Index",
     "InvalidArgumentError",
     "PackedStrings",
+    "Ragged",
     "ResourceExhaustedError",
     "TypeShape",
     "UnavailableError",
@@ -46,6 +50,7 @@ __all__ = [
     "list_diff",
     "load",
     "lookup",
+    "optim",
     "parse_tensor",
     "serialize_tensor",
     "set_num_threads",

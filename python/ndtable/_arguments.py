@@ -41,6 +41,18 @@ def size(name: str, value: Any, low: int = 0) -> int:
     return number
 
 
+def real(name: str, value: Any) -> float:
+    """`value` as a float, which is infinite if it is too large for one."""
+    if not hasattr(type(value), "__float__") or isinstance(value, str | bytes):
+        raise DTypeError(f"{name} must be a number, not {type(value).__name__}")
+    try:
+        return float(value)
+    except OverflowError:
+        return float("inf")
+    except (TypeError, ValueError):
+        raise DTypeError(f"{name} must be one real number, not {shown(value)}") from None
+
+
 def shape(name: str, value: Any) -> Shape:
     """`value` as a shape. As in NumPy, one integer is the length of a vector."""
     try:

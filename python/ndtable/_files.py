@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 from . import _arguments, _atomic, _core
 from ._arguments import PathLike
+from ._embedding_table import EmbeddingTable
 from ._errors import DataLossError
 from ._hash_table import HashTable
 from ._index import Index
 from ._table import Table
 from .lookup._interface import restore
+
+_CLASSES: dict[str, type[Table]] = {cls.__name__: cls for cls in (HashTable, Index, EmbeddingTable)}
 
 
 def load(path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> Any:
@@ -44,7 +47,7 @@ class Opened(NamedTuple):
 def open_table(path: str, *, mmap: bool, verify: bool) -> Opened:
     with _reading(path):
         loaded = _core.load(path, mmap=mmap, verify=verify)
-    table = (Index if isinstance(loaded.table, _core.Index) else HashTable)._wrap(loaded.table)
+    table = _CLASSES[loaded.table.schema.kind]._wrap(loaded.table)
     if mmap:
         table._origin = os.path.realpath(path), loaded.checksum
         _send_by_path(type(table))

@@ -1,4 +1,4 @@
-"""What `HashTable` and `Index` have in common.
+"""What the local tables have in common.
 
 Each batch method first offers its arguments to Rust untouched, since converting them here takes
 longer than a whole small call. Only if Rust declines does it convert, or raise, and call again.
@@ -10,7 +10,7 @@ from typing import Any, Self
 from . import _arguments, _atomic, _core
 from ._arguments import PathLike
 from ._errors import DataLossError
-from ._keyed import Keyed, Valued
+from ._keyed import Keyed
 from ._schema import Schema, ValueSchema
 from ._tensor import Flags, TensorLike
 
@@ -22,9 +22,8 @@ class Table(Keyed):
 
     def _adopt(self, core: Any, schema: Schema | None = None) -> None:
         self._core, self._origin = core, None
-        self._table_schema = schema or (ValueSchema if core.schema.has_values else Schema)(
-            core.schema
-        )
+        schema_type = Schema if core.schema.kind == "Index" else ValueSchema
+        self._table_schema = schema or schema_type(core.schema)
 
     @classmethod
     def _wrap(cls, core: Any) -> Self:
@@ -103,7 +102,7 @@ class Table(Keyed):
 
     def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
         core = _core.from_bytes(state[0])
-        if core.schema.has_values != isinstance(self, Valued):
+        if core.schema.kind not in (base.__name__ for base in type(self).__mro__):
             raise DataLossError(f"The pickle is damaged: it holds no {type(self).__name__}")
         self._adopt(core)
         vars(self).update(state[1])

@@ -136,8 +136,8 @@ def test_a_foreign_file(content, path):
 
 def test_a_file_that_is_too_new(path):
     saved("integers", path)
-    edit_header(path, lambda header: header["__metadata__"].update(version="2"))
-    assert_refused(path, "too new: it has format version 2")
+    edit_header(path, lambda header: header["__metadata__"].update(version="3"))
+    assert_refused(path, "too new: it has format version 3")
 
 
 def test_bytes_after_the_end(path):

@@ -63,3 +63,24 @@ def test_an_unknown_index_tag_only_makes_mapping_slow(tmp_path):
     assert (table.read_only, facts(table)) == (True, expected)
     table.save(tmp_path / "again")
     assert facts(nt.load(tmp_path / "again", mmap=True)) == expected  # a warning would be an error
+
+
+@pytest.mark.parametrize("name", stored_samples.RULES)
+def test_embedding_tables_hold_what_training_gives_and_go_on_alike(name):
+    """So the initial vectors and the arithmetic are pinned too."""
+    path, rule = STORED / "v2" / f"{name}.safetensors", stored_samples.RULES[name]
+    pickled = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    for stored in (nt.load(path), nt.load(path, mmap=True, verify=True).copy(), pickled):
+        fresh = stored_samples.embedding_tables()[name]
+        for steps in ([], [3, 2, 4]):
+            ours, theirs = (stored_samples.train(table, steps, rule) for table in (fresh, stored))
+            assert ours.step == theirs.step and len(ours) > 0
+            for got, expected in zip(theirs.export(), ours.export(), strict=True):
+                assert got.tolist() == expected.tolist()
+
+
+def test_optimizers_and_ragged_rows():
+    rules, words, numbers = pickle.loads((STORED / "v2" / "settings.pickle").read_bytes())
+    assert rules == stored_samples.RULES
+    assert words.tolist() == [["a", None], [], [stored_samples.LONG]]
+    assert numbers.tolist() == [[1, None], [2]]

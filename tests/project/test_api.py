@@ -62,7 +62,40 @@ MUTABLE_CLASSES = {
 }
 
 API = {
+    "ndtable.optim": {
+        "SGD": {"__init__": "(lr)", "lr": ATTRIBUTE},
+        "Adagrad": {
+            "__init__": "(lr, eps=1e-10, initial_accumulator_value=0.0, rowwise=False)",
+            **dict.fromkeys(["lr", "eps", "initial_accumulator_value", "rowwise"], ATTRIBUTE),
+        },
+        "Adam": {
+            "__init__": "(lr, betas=(0.9, 0.999), eps=1e-08)",
+            **dict.fromkeys(["lr", "betas", "eps"], ATTRIBUTE),
+        },
+    },
     "ndtable": {
+        "optim": "a module",
+        "EmbeddingTable": {
+            **TABLE,
+            **dict.fromkeys(
+                ["dim", "init_scale", "seed", "min_count", "max_rows", "ttl", "step"], ATTRIBUTE
+            ),
+            "__init__": "(key_dtype, dim, *, key_shape=(), init_scale=0.05, seed=0, min_count=1, "
+            "max_rows=None, ttl=None)",
+            "__setitem__": "(keys, vectors)",
+            "insert": "(keys, vectors)",
+            "lookup": "(keys, *, pool=None, weights=None, training=False)",
+            "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
+        },
+        "Ragged": {
+            "__arrow_c_array__": "(requested_schema=None)",
+            "__init__": "(values, offsets=None)",
+            "__len__": "()",
+            "map": "(fn)",
+            "offsets": ATTRIBUTE,
+            "tolist": "()",
+            "values": ATTRIBUTE,
+        },
         "HashTable": {
             **TABLE,
             **SPECS,
@@ -230,6 +263,7 @@ def test_instances_have_no_other_public_attribute():
     instances = [
         nt.HashTable("int64", "int64"),
         nt.Index("int64"),
+        nt.EmbeddingTable("int64", 1),
         nt.ConstantPool([]),
         initializer,
         nt.lookup.TextFileInitializer("vocab.txt", "str", 0, "int64", 1),
@@ -241,7 +275,9 @@ def test_instances_have_no_other_public_attribute():
     assert [name for instance in instances for name in public(vars(instance))] == []
 
 
-@pytest.mark.parametrize("module", ["ndtable", "ndtable.lookup", "ndtable.distributed"])
+@pytest.mark.parametrize(
+    "module", ["ndtable", "ndtable.optim", "ndtable.lookup", "ndtable.distributed"]
+)
 def test_classes_pickle_under_their_public_names(module):
     classes = inspect.getmembers(importlib.import_module(module), inspect.isclass)
     assert {cls.__module__ for _, cls in classes} == {module}

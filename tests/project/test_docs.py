@@ -116,7 +116,14 @@ def public_objects(module):
 
 
 @pytest.mark.parametrize(
-    "module", ["ndtable", "ndtable.lookup", "ndtable.lookup.experimental", "ndtable.distributed"]
+    "module",
+    [
+        "ndtable",
+        "ndtable.optim",
+        "ndtable.lookup",
+        "ndtable.lookup.experimental",
+        "ndtable.distributed",
+    ],
 )
 def test_every_public_name_has_a_docstring(module):
     objects = public_objects(importlib.import_module(module))

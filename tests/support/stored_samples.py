@@ -54,6 +54,34 @@ def tables():
     }
 
 
+def train(table, steps, rule):
+    """Updates with no random numbers, as those may change between releases of NumPy."""
+    for step in steps:
+        numbers = (np.arange(12) * (step + 1)) % 23 - 5
+        keys = numbers if table.key_dtype.kind == "i" else [f"{n}{LONG * (n % 2)}" for n in numbers]
+        keys = np.reshape(keys, (3, -1, *table.key_shape))
+        table.update(keys, np.arange(3 * table.dim).reshape(3, -1) / 8 - step, rule, pool="mean")
+    return table
+
+
+RULES = {
+    "sgd": nt.optim.SGD(0.5),
+    "adagrad": nt.optim.Adagrad(0.5, initial_accumulator_value=0.25),
+    "rowwise": nt.optim.Adagrad(0.5, rowwise=True),
+    "adam": nt.optim.Adam(0.5),
+}
+
+
+def embedding_tables():
+    tables = {
+        "sgd": nt.EmbeddingTable("int64", 2),
+        "adagrad": nt.EmbeddingTable("str", 3, seed=2**64 - 1, min_count=2, max_rows=14),
+        "rowwise": nt.EmbeddingTable("int8", 17, key_shape=2, init_scale=0.1, ttl=2),
+        "adam": nt.EmbeddingTable("bytes", 2, key_shape=2, seed=7, min_count=2),
+    }
+    return {name: train(table, [0, 1, 0, 2], RULES[name]) for name, table in tables.items()}
+
+
 def facts(table):
     """Everything that a table must keep when it is stored, with numbers as their bits."""
 
@@ -98,5 +126,10 @@ if __name__ == "__main__":
     others = {"pool": pool(), "packed": packed(), "initializers": initializers()}
     for name, thing in (tables() | others).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing, 4))
+    for name, table in embedding_tables().items():
+        table.save(folder / f"{name}.safetensors")
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(table, 4))
+    ragged = nt.Ragged([["a", None], [], [LONG]]), nt.Ragged([[1, None], [2]])
+    (folder / "settings.pickle").write_bytes(pickle.dumps((RULES, *ragged), 4))
     known = (folder / "embeddings.safetensors").read_bytes()
     (folder / "unknown_tag.safetensors").write_bytes(known.replace(b"buckets12", b"buckets99"))

@@ -90,7 +90,7 @@ def _shared_length(lengths: Integers, nulls: Flags | None, inner: Shape, spec: S
     if len(others := present[lengths[present] != length]):
         raise InvalidArgumentError(
             f"The lists of a column must be of one length, but the one at position {others[0]} "
-            f"has {lengths[others[0]]} items, not {length}"
+            f"has {lengths[others[0]]} items, not {length}; ndtable.Ragged holds lists that differ"
         )
     return length
 

@@ -31,7 +31,9 @@ def unwrap(source: Any) -> Any:
         return _from_torch(source)
     if any(is_instance(source, *symbolic) for symbolic in _SYMBOLIC_CLASSES):
         raise _symbolic()
-    if is_instance(source, "tensorflow", "RaggedTensor", "SparseTensor"):
+    if is_instance(source, "tensorflow", "RaggedTensor"):
+        raise InvalidArgumentError(f"{_NOT_DENSE}, or go through ndtable.Ragged")
+    if is_instance(source, "tensorflow", "SparseTensor"):
         raise InvalidArgumentError(_NOT_DENSE)
     if is_instance(source, "jax", "Array"):
         for device in source.devices():

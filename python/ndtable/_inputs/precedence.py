@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import DTypeError
+from .._errors import DTypeError, InvalidArgumentError
 from .._packed import PackedStrings
 from .._tensor import Reader, Spec, Tensor
 from . import arrays, arrow, columns, frameworks, limits, ranges
@@ -25,6 +25,8 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
         return ranges.resolve(source, spec) if isinstance(source, range) else source
     if isinstance(source, PackedStrings):
         return source._tensor
+    if frameworks.is_instance(source, "ndtable", "Ragged"):
+        raise InvalidArgumentError("Only pooling takes a Ragged; give its values, or use its map")
     if (column := columns.resolve(source, spec, read)) is not None:
         return column
     # 3: an Arrow column, which keeps the nulls and the integers that an array may not.

@@ -36,7 +36,7 @@ class ShardFile(NamedTuple):
     def schema(self) -> ValueSchema:
         schema, checksum = _files.describe(self.path)
         _files.require_same_file(self.path, self.checksum, checksum)
-        if not schema.has_values:
+        if schema.kind != "HashTable":
             raise self._not_a_shard()
         return ValueSchema(schema)
 

@@ -3,10 +3,11 @@
 use ndtable_tensors::{DType, Nulls, dictionary};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyCapsule, PyInt, PyType};
+use pyo3::types::{PyBytes, PyInt, PyType};
 
+use crate::argument::Argument;
 use crate::arrays::{self, Array};
-use crate::arrow::{self, Flat, Lengths};
+use crate::arrow::{self, Capsules, Exported, Flat, Lengths};
 use crate::errors::Result;
 use crate::locks::{Effort, compute};
 use crate::results::Output;
@@ -97,8 +98,28 @@ pub fn strings_to_arrow<'py>(
     py: Python<'py>,
     strings: &PyStrings,
     #[pyo3(from_py_with = spec::dtype)] dtype: DType,
-) -> Result<(Bound<'py, PyCapsule>, Bound<'py, PyCapsule>)> {
-    arrow::export(py, strings.to_packed()?, dtype)
+) -> Result<Capsules<'py>> {
+    Exported::of_strings(strings.to_packed()?, dtype, Nulls::NONE)?.into_capsules(py)
+}
+
+/// As [`strings_to_arrow`], for a copy of any tensor, which `offsets` may cut into lists.
+#[pyfunction]
+pub fn to_arrow<'py>(
+    py: Python<'py>,
+    #[pyo3(from_py_with = spec::dtype)] dtype: DType,
+    tensor: &Object<'py>,
+    offsets: Option<Array<'py>>,
+) -> Result<Capsules<'py>> {
+    let tensor = Argument::read(tensor, dtype)?;
+    let offsets =
+        offsets.as_ref().map(|offsets| arrays::elements(offsets, DType::Int64)).transpose()?;
+    let (elements, shape, nulls) = (tensor.elements(), tensor.shape(), tensor.nulls());
+    let effort = Effort::of(offsets.map_or(0, <[i64]>::len), elements.byte_len());
+    let export = || {
+        let column = Exported::of_tensor(elements, dtype, shape, nulls)?;
+        offsets.into_iter().try_fold(column, Exported::cut)
+    };
+    compute(py, effort, export)?.into_capsules(py)
 }
 
 /// An Arrow column, which the Python layer takes apart one level at a time.

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use ndtable_tensors::{DType, FixedStrings, OwnedElements, Spec, Strings};
-use ndtable_tensors::{fingerprint, join, proto, raw, threads};
+use ndtable_tensors::{fingerprint, join, proto, raw, simd, threads};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 
@@ -24,6 +24,13 @@ pub fn get_num_threads() -> usize {
 #[pyfunction]
 pub fn set_num_threads(count: usize) {
     threads::set_count(count);
+}
+
+/// For tests: keeps the kernels to the level of this `rank`, and gives the rank that they then use.
+#[pyfunction]
+pub fn limit_vector_width(rank: usize) -> usize {
+    simd::Level::ALL[rank.min(simd::Level::ALL.len() - 1)].set_as_limit();
+    simd::Level::current() as usize
 }
 
 #[pyfunction]

@@ -52,16 +52,19 @@ mod _core {
         constants::Pool,
         conversions::{
             PyArrowColumn, Read, first_uses, leaf_types, read_objects, read_string_array,
-            string_array, string_parts, strings_to_arrow,
+            string_array, string_parts, strings_to_arrow, to_arrow,
         },
         errors::set_error_types,
         files::{PyLoaded, TextEntries, describe_file, from_bytes, load, read_text_file},
         functions::{
-            decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, list_diff,
-            parse_tensor, serialize_tensor, set_num_threads, string_join,
+            decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, limit_vector_width,
+            list_diff, parse_tensor, serialize_tensor, set_num_threads, string_join,
         },
         strings::PyStrings,
-        tables::{PyHashTable, PyIndex, PySchema, PyTable, copy_table, empty_table},
+        tables::{
+            PyEmbeddingTable, PyHashTable, PyIndex, PyOptimizer, PySchema, PyTable, copy_table,
+            empty_table,
+        },
     };
 
     #[pymodule_init]

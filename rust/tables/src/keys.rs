@@ -1,6 +1,6 @@
 //! A batch of keys.
 
-use ndtable_tensors::{Elements, Items, Nulls, Result, Spec};
+use ndtable_tensors::{Elements, Items, Nulls, OwnedElements, OwnedItems, Result, Spec};
 
 use crate::encoded::Encoded;
 use crate::schema::ColumnSchema;
@@ -34,6 +34,19 @@ impl<'a> Keys<'a> {
             Some(_) => (self.elements.count(spec.dtype()) / spec.count(), Nulls::NONE),
         };
         Ok(Probes { keys: Encoded::new(spec, Items { len, elements: self.elements })?, nulls })
+    }
+
+    /// Copies of the keys at `positions`, none of which is null.
+    pub(crate) fn take(&self, spec: &Spec, positions: &[usize]) -> Result<OwnedItems> {
+        let item =
+            |&position: &usize| self.codes.map_or(position, |codes| codes[position] as usize);
+        let elements = OwnedElements::take(
+            self.elements,
+            spec.dtype(),
+            spec.count(),
+            positions.iter().map(item),
+        )?;
+        Ok(OwnedItems { len: positions.len(), elements })
     }
 
     #[inline]

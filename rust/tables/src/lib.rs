@@ -1,6 +1,6 @@
 //! The hash table engine of ndtable, and what is built on it. `docs/design.md` gives the reasons.
 //!
-//! Each layer uses only those before it: `schema`, `store`, `engine`, `file`, `table`.
+//! Each layer uses only those before it: `schema`, `store`, `engine`, `training`, `file`, `table`.
 #![forbid(unsafe_code)]
 
 mod encoded;
@@ -15,10 +15,12 @@ mod store;
 mod table;
 #[cfg(test)]
 mod tests;
+mod training;
 
 pub use keys::Keys;
 pub use schema::{ColumnSchema, Schema};
-pub use table::{AnyTable, HashTable, Index, Op, Operand, Table, stored};
+pub use table::{AnyTable, EmbeddingTable, HashTable, Index, Op, Operand, Table, stored};
+pub use training::{Bags, Limits, Optimizer, Pool, Settings, Unseen};
 
 /// A row number.
 type Row = u32;

@@ -1,4 +1,4 @@
-//! What a table holds: its kind, its key and its other columns. None of that ever changes.
+//! What a table holds: its kind, its key and its other columns.
 
 use std::ops::Index;
 
@@ -11,6 +11,7 @@ pub const MAX_COLUMNS: usize = 16;
 pub enum Kind {
     HashTable,
     Index,
+    EmbeddingTable,
 }
 
 impl Kind {
@@ -19,11 +20,14 @@ impl Kind {
         match self {
             Self::HashTable => "HashTable",
             Self::Index => "Index",
+            Self::EmbeddingTable => "EmbeddingTable",
         }
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        [Self::HashTable, Self::Index].into_iter().find(|kind| kind.name() == name)
+        [Self::HashTable, Self::Index, Self::EmbeddingTable]
+            .into_iter()
+            .find(|kind| kind.name() == name)
     }
 
     /// Whether a removal leaves a hole, so that every other key keeps its row. If not, the last
@@ -40,8 +44,13 @@ pub struct ColumnId(usize);
 
 impl ColumnId {
     pub const KEY: Self = Self(0);
-    /// The values, in a schema of [`Kind::HashTable`].
+    /// The values, in any schema but that of an `Index`.
     pub const VALUE: Self = Self(1);
+
+    /// The column that has this `rank` by name, among those after the values.
+    pub const fn after_value(rank: usize) -> Self {
+        Self(Self::VALUE.0 + 1 + rank)
+    }
 
     #[inline]
     pub fn position(self) -> usize {
@@ -93,6 +102,10 @@ impl Schema {
         Self::new(Kind::HashTable, key)?.with_column(ColumnSchema::VALUE, value, default)
     }
 
+    pub(crate) fn embedding_table(key: Spec, vector: Spec, zeros: OwnedElements) -> Result<Self> {
+        Self::new(Kind::EmbeddingTable, key)?.with_column(ColumnSchema::VALUE, vector, zeros)
+    }
+
     pub fn index(key: Spec) -> Result<Self> {
         Self::new(Kind::Index, key)
     }
@@ -122,7 +135,7 @@ impl Schema {
         }
         spec.check_storable("Default value", default.view(), Some)?;
         self.columns.push(ColumnSchema { name: name.to_owned(), spec, default: Some(default) });
-        let fixed = if self.kind == Kind::HashTable { ColumnId::VALUE } else { ColumnId::KEY };
+        let fixed = if self.kind == Kind::Index { ColumnId::KEY } else { ColumnId::VALUE };
         self.columns[fixed.0 + 1..].sort_by(|a, b| a.name.cmp(&b.name));
         Ok(self)
     }
@@ -130,6 +143,10 @@ impl Schema {
     #[inline]
     pub(crate) fn kind(&self) -> Kind {
         self.kind
+    }
+
+    pub fn class(&self) -> &'static str {
+        self.kind.name()
     }
 
     #[inline]
@@ -140,7 +157,7 @@ impl Schema {
     /// The column of values, which an `Index` lacks.
     #[inline]
     pub fn value(&self) -> Option<&ColumnSchema> {
-        (self.kind == Kind::HashTable).then(|| &self[ColumnId::VALUE])
+        (self.kind != Kind::Index).then(|| &self[ColumnId::VALUE])
     }
 
     /// Every column, the key first.
@@ -160,6 +177,18 @@ impl Schema {
             (&column.name, &column.spec)
         }
         self.columns.iter().map(outline).eq(other.columns.iter().map(outline))
+    }
+
+    /// Whether the columns are those of `other`, with the same numeric defaults.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let mut pairs = self.other_columns().zip(other.other_columns());
+        self.has_columns_of(other)
+            && pairs.all(|((_, a), (_, b))| a.default().numbers() == b.default().numbers())
+    }
+
+    /// Whether the cells of `column` must lie end to end, for kernels that take the column whole.
+    pub(crate) fn keeps_apart(&self, column: ColumnId) -> bool {
+        self.kind == Kind::EmbeddingTable && self[column].spec.dtype().is_float()
     }
 
     pub(crate) fn column_named(&self, name: &str) -> Option<ColumnId> {

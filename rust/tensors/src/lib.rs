@@ -22,6 +22,7 @@ mod pool;
 mod prefetch;
 pub mod proto;
 pub mod raw;
+pub mod simd;
 mod spec;
 mod strings;
 pub mod text_file;

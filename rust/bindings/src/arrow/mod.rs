@@ -10,7 +10,7 @@ mod strings;
 mod types;
 
 pub use column::Column;
-pub use export::export;
+pub use export::{Capsules, Exported};
 pub use flat::Flat;
 pub use libraries::may_hold_codes;
 pub use nested::Lengths;

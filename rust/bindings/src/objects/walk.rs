@@ -133,7 +133,8 @@ impl<'a, 'py> Walker<'a, 'py> {
                 let position = visitor.position();
                 bail!(
                     InvalidArgument,
-                    "The lists are ragged at position {position}: their rows must be of one shape"
+                    "The lists are ragged at position {position}: their rows must be of one shape; \
+                     ndtable.Ragged holds rows that differ"
                 )
             }
         }

@@ -1,11 +1,13 @@
-//! The classes behind `HashTable` and `Index`.
+//! The classes behind the tables.
 
 mod base;
+mod embedding_table;
 mod hash_table;
 mod index;
 mod schema;
 
 pub use base::PyTable;
+pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
 pub use hash_table::PyHashTable;
 pub use index::PyIndex;
 pub use schema::PySchema;
@@ -21,6 +23,9 @@ use crate::locks::Effort;
 pub fn wrap(py: Python<'_>, table: AnyTable) -> Result<Object<'_>> {
     Ok(match table {
         AnyTable::HashTable(table) => Bound::new(py, PyHashTable::over(table))?.into_any(),
+        AnyTable::EmbeddingTable(table) => {
+            Bound::new(py, PyEmbeddingTable::over(table))?.into_any()
+        }
         AnyTable::Index(table) => Bound::new(py, PyIndex::over(table))?.into_any(),
     })
 }

@@ -58,9 +58,10 @@ impl PySchema {
         self.0.has_columns_of(&other.0)
     }
 
+    /// The name of the class of its tables.
     #[getter]
-    fn has_values(&self) -> bool {
-        self.0.value().is_some()
+    fn kind(&self) -> &'static str {
+        self.0.class()
     }
 
     fn check_accumulate(&self, op: &Object) -> Result<()> {
@@ -85,7 +86,7 @@ impl PySchema {
 
 #[inline]
 pub fn value_of(schema: &Schema) -> &ColumnSchema {
-    schema.value().expect("the schema is that of a HashTable")
+    schema.value().expect("the schema is not that of an Index")
 }
 
 /// The `op` of `accumulate`, if the values of `schema` can be accumulated.

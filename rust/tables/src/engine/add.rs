@@ -36,6 +36,11 @@ impl Placement {
         &self.rows
     }
 
+    pub fn into_rows(mut self) -> Buffer<Row> {
+        self.rows();
+        self.rows
+    }
+
     /// The position where each new key first occurs, and its row.
     pub fn first_occurrences(&mut self) -> impl Iterator<Item = (usize, usize)> {
         self.rows();

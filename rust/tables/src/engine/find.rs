@@ -79,6 +79,13 @@ impl Engine {
         Ok(Finder { engine: self, kernel: self.kernel(), probes, dictionary })
     }
 
+    /// The row of each key, or `MISSING`.
+    pub fn rows_of(&self, keys: Keys) -> Result<Buffer<Row>> {
+        let mut rows = Buffer::<Row>::zeroed(keys.len)?;
+        self.finder(keys)?.map_into(&mut rows, |row| row);
+        Ok(rows)
+    }
+
     #[inline]
     fn kernel(&self) -> Kernel {
         let is_cached = self.store.probed_bytes() <= Thresholds::current().cached_bytes;

@@ -65,6 +65,20 @@ impl Engine {
         self.store.numbers_mut(column)
     }
 
+    /// See [`RowStore::apart_mut`].
+    pub fn apart_mut<const N: usize>(&mut self, columns: [ColumnId; N]) -> [&mut [u8]; N] {
+        self.store.apart_mut(columns)
+    }
+
+    /// See [`RowStore::replace_column`].
+    pub fn replace_column(&mut self, column: ColumnId, schema: Arc<Schema>, cells: Buffer<u8>) {
+        self.store.replace_column(column, schema, cells);
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(self.store.schema().clone());
+    }
+
     pub fn buckets(&self) -> &Buckets {
         &self.buckets
     }

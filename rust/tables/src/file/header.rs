@@ -11,9 +11,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::input::Input;
 use super::{damaged, names};
+use crate::schema::Kind;
 
 const FORMAT: &str = "ndtable";
-const VERSION: u64 = 1;
+/// The newest that is read. A file has the oldest that can hold its table.
+const VERSION: u64 = 2;
 const MAX_HEADER_BYTES: usize = 16 << 20;
 const LENGTH_BYTES: usize = size_of::<u64>();
 
@@ -56,10 +58,11 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new() -> Self {
+    pub fn new(kind: Kind) -> Self {
         let mut header = Self::default();
         header.set("format", FORMAT);
-        header.set("version", VERSION);
+        header.set("version", if kind == Kind::EmbeddingTable { 2 } else { 1 });
+        header.set("class", kind.name());
         header
     }
 
@@ -203,6 +206,9 @@ impl Header {
             keys.extend([names::dtype_key(column), names::shape_key(column)]);
         }
         keys.extend(["entries", "rows", "lookup"].map(String::from));
+        if self.get("version") != Some("1") {
+            keys.push(names::TRAINING.to_owned());
+        }
         keys
     }
 

@@ -9,6 +9,7 @@ mod names;
 mod reader;
 mod save;
 mod sink;
+mod training;
 
 pub use input::Input;
 pub use reader::{Reader, Verify};

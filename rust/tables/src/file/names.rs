@@ -3,6 +3,9 @@
 use crate::schema::ColumnSchema;
 
 pub const LIVE: &str = "live";
+pub const TRAINING: &str = "training";
+/// What the names of the waiting keys' tensors begin with.
+pub const WAITING: &str = "waiting.";
 
 /// The tensor of a column's items. If those are strings, it is the stem of two.
 pub fn items(column: &str) -> String {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use ndtable_tensors::{Buffer, Error, OwnedElements, Result, Spec, Thresholds};
 
@@ -20,6 +21,14 @@ pub enum Verify {
     Data,
     /// The index too, if this release can make sense of it.
     Everything,
+}
+
+/// The rows of one engine within a file.
+pub(super) struct Section {
+    /// What the names of its tensors begin with.
+    pub prefix: &'static str,
+    pub schema: Arc<Schema>,
+    pub row_count: usize,
 }
 
 pub struct Reader<'a> {
@@ -99,6 +108,10 @@ impl<'a> Reader<'a> {
             Kind::HashTable => {
                 let (value, default) = self.spec_and_default(ColumnSchema::VALUE)?;
                 Schema::hash_table(key, value, default)
+            }
+            Kind::EmbeddingTable => {
+                let (vector, zeros) = self.spec_and_default(ColumnSchema::VALUE)?;
+                Schema::embedding_table(key, vector, zeros)
             }
         }
         .map_err(blame_file)?;

@@ -7,20 +7,23 @@ use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 
 use super::header::{Header, TensorInfo};
 use super::sink::Sink;
+use super::training::Note;
 use super::{INDEX_TAG, names, safetensors_dtype};
 use crate::engine::{Bucket, Buckets, Engine};
 use crate::schema::ColumnSchema;
 use crate::store::{Column, RowStore, StringCell};
+use crate::training::Training;
 
 /// Writes the data and the index of `engine`.
 pub fn save(
     engine: &Engine,
+    training: Option<&Training>,
     lookup_note: Option<&str>,
     out: &mut (impl Write + Seek),
 ) -> Result<()> {
     // A table that was reserved large should not make a large file.
     let fitted = engine.fitted_buckets()?;
-    let mut plan = Plan::of_data(engine.store());
+    let mut plan = Plan::of_data(engine.store(), training);
     lookup_note.inspect(|note| plan.header.set("lookup", note));
     plan.add_index(engine, fitted.as_ref().unwrap_or(engine.buckets()));
     plan.lay_out()?;
@@ -28,8 +31,8 @@ pub fn save(
 }
 
 /// The bytes of a file that holds only the data.
-pub fn to_bytes(engine: &Engine) -> Result<Buffer<u8>> {
-    let mut plan = Plan::of_data(engine.store());
+pub fn to_bytes(engine: &Engine, training: Option<&Training>) -> Result<Buffer<u8>> {
+    let mut plan = Plan::of_data(engine.store(), training);
     let mut bytes = Buffer::zeroed(plan.lay_out()?)?;
     plan.write(&mut Cursor::new(&mut bytes[..]))?;
     Ok(bytes)
@@ -75,10 +78,9 @@ impl TensorType {
 }
 
 impl<'a> Plan<'a> {
-    fn of_data(store: &'a RowStore) -> Self {
-        let (schema, mut plan) =
-            (store.schema(), Self { header: Header::new(), parts: Vec::new() });
-        plan.header.set("class", schema.kind().name());
+    fn of_data(store: &'a RowStore, training: Option<&'a Training>) -> Self {
+        let schema = store.schema();
+        let mut plan = Self { header: Header::new(schema.kind()), parts: Vec::new() };
         plan.header.set("entries", store.len());
         plan.header.set("rows", store.row_count());
         schema.columns().for_each(|(id, column)| plan.add_column(&column.name, store.column(id)));
@@ -86,19 +88,36 @@ impl<'a> Plan<'a> {
         if schema.kind().leaves_holes() {
             plan.add_live(store);
         }
+        training.inspect(|training| plan.add_training(training));
         plan
     }
 
+    fn add_training(&mut self, training: &'a Training) {
+        self.header.set(names::TRAINING, serde_json::json!(Note::of(training)));
+        let waiting = training.waiting.0.store();
+        for (id, column) in waiting.schema().columns() {
+            self.add_items(
+                format!("{}{}", names::WAITING, names::items(&column.name)),
+                waiting.column(id),
+            );
+        }
+    }
+
     fn add_column(&mut self, name: &str, column: Column<'a>) {
+        self.header.set(&names::dtype_key(name), column.spec().dtype());
+        self.header.set(&names::shape_key(name), serde_json::json!(column.spec().shape()));
+        self.add_items(names::items(name), column);
+    }
+
+    fn add_items(&mut self, name: String, column: Column<'a>) {
         let (spec, rows) = (column.spec(), column.row_count());
-        self.header.set(&names::dtype_key(name), spec.dtype());
-        self.header.set(&names::shape_key(name), serde_json::json!(spec.shape()));
         if spec.dtype().is_string() {
             let strings = move || (0..rows).flat_map(move |row| column.parts(row));
-            return self.add_strings(&names::items(name), rows * spec.count(), strings);
+            return self.add_strings(&name, rows * spec.count(), strings);
         }
-        let tensor = TensorType::of_items(spec, &[rows]);
-        self.add(names::items(name), tensor, move |sink| write_numbers(column, sink));
+        self.add(name, TensorType::of_items(spec, &[rows]), move |sink| {
+            write_numbers(column, sink)
+        });
     }
 
     fn add_default(&mut self, column: &'a ColumnSchema) {

@@ -100,6 +100,7 @@ impl<'a> Column<'a> {
         self.row_count
     }
 
+    #[inline]
     pub fn cell(&self, row: usize) -> &'a [u8] {
         &self.bytes[self.layout.start(row)..][..self.layout.width]
     }

@@ -66,9 +66,9 @@ impl RowStore {
     pub fn new(schema: Arc<Schema>) -> Self {
         let room = cell_width(schema.key()) + MAX_WIDTH_BESIDE_KEY;
         let (mut columns, mut stride) = (Vec::with_capacity(schema.columns().len()), 0);
-        for (_, column) in schema.columns() {
+        for (id, column) in schema.columns() {
             let (width, offset) = (cell_width(&column.spec), stride);
-            let (location, layout) = if offset + width <= room {
+            let (location, layout) = if offset + width <= room && !schema.keeps_apart(id) {
                 stride += width;
                 (Location::Beside, Layout { offset, stride: 0, width })
             } else {
@@ -162,6 +162,24 @@ impl RowStore {
     pub fn numbers_mut(&mut self, id: ColumnId) -> ColumnMut<'_> {
         assert!(id != ColumnId::KEY && !self.schema[id].spec.dtype().is_string());
         self.columns[id.position()].lend(&mut self.keyed, self.row_count).0
+    }
+
+    /// All the cells of some numeric columns that the schema keeps apart.
+    pub fn apart_mut<const N: usize>(&mut self, ids: [ColumnId; N]) -> [&mut [u8]; N] {
+        let columns = self.columns.get_disjoint_mut(ids.map(ColumnId::position));
+        columns.expect("the columns differ").map(|column| match &mut column.location {
+            Location::Apart(cells) => &mut cells[..],
+            Location::Beside => panic!("the column lies beside the key"),
+        })
+    }
+
+    /// Takes on `schema`, which differs only in a column that it keeps apart, and its `cells`.
+    pub fn replace_column(&mut self, id: ColumnId, schema: Arc<Schema>, cells: Buffer<u8>) {
+        let layout = Layout::packed(cell_width(&schema[id].spec));
+        assert!(self.schema.keeps_apart(id) && cells.len() == self.row_count * layout.stride);
+        self.columns[id.position()] =
+            ColumnStore { location: Location::Apart(cells), layout, spill: Spill::default() };
+        self.schema = schema;
     }
 
     /// Each buffer that holds cells, and the bytes that a row takes in it.

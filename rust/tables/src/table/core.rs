@@ -1,9 +1,10 @@
 //! What lies under every table: an engine that, if it comes from a mapped file, cannot be written.
 
-use ndtable_tensors::{MappedFile, Result, bail};
+use ndtable_tensors::{MappedFile, OwnedItems, Result, bail};
 
 use crate::engine::Engine;
-use crate::file::{Input, Reader, Verify};
+use crate::schema::ColumnId;
+use crate::training::Training;
 
 pub struct Core {
     engine: Engine,
@@ -15,6 +16,10 @@ pub trait HasCore {
     fn core(&self) -> &Core;
 
     fn core_mut(&mut self) -> &mut Core;
+
+    fn training(&self) -> Option<&Training> {
+        None
+    }
 }
 
 impl Core {
@@ -44,14 +49,6 @@ impl Core {
         &self.engine
     }
 
-    /// As [`Self::engine_for_all`], once any file under it is verified.
-    pub(crate) fn verified_engine(&self) -> Result<&Engine> {
-        let engine = self.engine_for_all();
-        let Some(file) = &self.file else { return Ok(engine) };
-        let check_count = |reader: &Reader| reader.check_count(engine.store().live_rows().count());
-        Reader::with(Input::Memory(file), Verify::Everything, check_count).map(|()| engine)
-    }
-
     /// The one way to write.
     #[inline]
     pub(crate) fn engine_mut(&mut self) -> Result<&mut Engine> {
@@ -70,14 +67,13 @@ impl Core {
             + self.file.as_ref().map_or(0, MappedFile::fault_cost)
     }
 
-    pub(crate) fn is_read_only(&self) -> bool {
-        self.file.is_some()
+    pub(crate) fn file(&self) -> Option<&MappedFile> {
+        self.file.as_ref()
     }
 
-    /// A writable copy. That of a mapped table is built from the file's data, once verified.
-    pub(crate) fn try_clone(&self) -> Result<Self> {
-        let Some(file) = &self.file else { return self.engine.try_clone().map(Self::writable) };
-        file.expect_all();
-        Reader::with(Input::Memory(file), Verify::Data, Reader::rebuild).map(Self::writable)
+    pub(crate) fn keys_and_values(&self) -> Result<(OwnedItems, OwnedItems)> {
+        let store = self.engine_for_all().store();
+        let take = |column| store.column(column).take(store.len(), |row| row);
+        Ok((take(ColumnId::KEY)?, take(ColumnId::VALUE)?))
     }
 }

@@ -1,6 +1,6 @@
 //! `HashTable`: keys to values.
 
-use ndtable_tensors::{Buffer, Elements, Out, OwnedItems, PackedStrings, Result, cut, threads};
+use ndtable_tensors::{Elements, Out, OwnedItems, PackedStrings, Result, cut, threads};
 
 use super::core::{Core, HasCore};
 use super::{Op, Operand, Table, arithmetic};
@@ -62,8 +62,7 @@ impl HashTable {
         let column = self.column(ColumnId::VALUE);
         let (default, count) = (default.unwrap_or_else(|| self.default()), column.spec().count());
         column.spec().check_storable("Default value", default.elements(), Some)?;
-        let mut rows = Buffer::<Row>::zeroed(keys.len)?;
-        self.0.engine_for(keys.len).finder(keys)?.map_into(&mut rows, |row| row);
+        let rows = self.0.engine_for(keys.len).rows_of(keys)?;
         if let Some(found) = found {
             mark_found(&rows, found);
         }
@@ -114,9 +113,7 @@ impl HashTable {
 
     /// The keys and their values.
     pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
-        let store = self.0.engine_for_all().store();
-        let take = |column| store.column(column).take(store.len(), |row| row);
-        Ok((take(ColumnId::KEY)?, take(ColumnId::VALUE)?))
+        self.0.keys_and_values()
     }
 
     #[inline]

@@ -5,22 +5,27 @@
 
 mod arithmetic;
 mod core;
+mod embedding_table;
 mod hash_table;
 mod index;
 pub mod stored;
 
 pub use arithmetic::{Op, Operand};
+pub use embedding_table::EmbeddingTable;
 pub use hash_table::HashTable;
 pub use index::Index;
 
 use std::mem::MaybeUninit;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use ndtable_tensors::Result;
 
 use self::core::{Core, HasCore};
 use crate::engine::Engine;
+use crate::file::{Input, Verify};
 use crate::schema::{Kind, Schema};
+use crate::training::Training;
 use crate::{Keys, MISSING};
 
 /// The calls of every table.
@@ -52,7 +57,7 @@ pub trait Table: HasCore + Send + Sync {
     }
 
     fn is_read_only(&self) -> bool {
-        self.core().is_read_only()
+        self.core().file().is_some()
     }
 
     fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
@@ -73,9 +78,7 @@ pub trait Table: HasCore + Send + Sync {
     }
 
     fn clear(&mut self) -> Result<()> {
-        let engine = self.core_mut().engine_mut()?;
-        *engine = Engine::new(engine.store().schema().clone());
-        Ok(())
+        self.core_mut().engine_mut().map(Engine::clear)
     }
 
     /// Whether writes have made [`Self::tidy`] due. Ask after each.
@@ -88,9 +91,14 @@ pub trait Table: HasCore + Send + Sync {
         self.core_mut().engine_mut().into_iter().for_each(Engine::tidy);
     }
 
-    /// A writable copy.
+    /// A writable copy. That of a mapped table is built from the file's data, once verified.
     fn try_clone(&self) -> Result<AnyTable> {
-        self.core().try_clone().map(AnyTable::over)
+        if let Some(file) = self.core().file() {
+            file.expect_all();
+            return Ok(stored::load(Input::Memory(file), Verify::Data)?.table);
+        }
+        let core = Core::writable(self.core().engine().try_clone()?);
+        Ok(AnyTable::over(core, self.training().map(Training::try_clone).transpose()?))
     }
 
     #[cfg(any(test, feature = "testing"))]
@@ -103,31 +111,45 @@ pub trait Table: HasCore + Send + Sync {
 pub enum AnyTable {
     HashTable(HashTable),
     Index(Index),
+    EmbeddingTable(EmbeddingTable),
 }
 
 impl AnyTable {
+    /// An empty `HashTable` or `Index`.
     pub fn empty(schema: Arc<Schema>) -> Self {
-        Self::over(Core::writable(Engine::new(schema)))
+        Self::over(Core::writable(Engine::new(schema)), None)
     }
 
-    fn over(core: Core) -> Self {
+    fn over(core: Core, training: Option<Training>) -> Self {
         match core.engine().store().schema().kind() {
             Kind::HashTable => Self::HashTable(HashTable(core)),
             Kind::Index => Self::Index(Index(core)),
+            Kind::EmbeddingTable => {
+                let training = training.expect("an EmbeddingTable comes with its training").into();
+                Self::EmbeddingTable(EmbeddingTable { core, training })
+            }
         }
     }
 }
 
-impl Table for AnyTable {}
+impl Deref for AnyTable {
+    type Target = dyn Table;
 
-impl HasCore for AnyTable {
-    fn core(&self) -> &Core {
-        let (Self::HashTable(HashTable(core)) | Self::Index(Index(core))) = self;
-        core
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::HashTable(table) => table,
+            Self::Index(table) => table,
+            Self::EmbeddingTable(table) => table,
+        }
     }
+}
 
-    fn core_mut(&mut self) -> &mut Core {
-        let (Self::HashTable(HashTable(core)) | Self::Index(Index(core))) = self;
-        core
+impl DerefMut for AnyTable {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Self::HashTable(table) => table,
+            Self::Index(table) => table,
+            Self::EmbeddingTable(table) => table,
+        }
     }
 }

@@ -6,10 +6,12 @@ use ndtable_tensors::{Buffer, MappedFile, Result};
 
 use super::core::Core;
 use super::{AnyTable, HashTable, Table};
+use crate::engine::Engine;
 use crate::file::{self, Reader};
 pub use crate::file::{Input, Verify};
 use crate::schema::Schema;
 use crate::shards::Shard;
+use crate::training::Training;
 
 pub struct Loaded {
     pub table: AnyTable,
@@ -28,17 +30,21 @@ pub fn save(
     lookup_note: Option<&str>,
     out: &mut (impl Write + Seek),
 ) -> Result<()> {
-    file::save(table.core().verified_engine()?, lookup_note, out)
+    with_contents(table, |engine, training| file::save(engine, training, lookup_note, out))
 }
 
 /// The bytes of a file without an index, as a pickle holds them.
 pub fn to_bytes(table: &(impl Table + ?Sized)) -> Result<Buffer<u8>> {
-    file::to_bytes(table.core().verified_engine()?)
+    with_contents(table, file::to_bytes)
 }
 
 /// A writable table from a file.
 pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
-    Reader::with(file, verify, |reader| loaded(reader, Core::writable(reader.rebuild()?)))
+    Reader::with(file, verify, |reader| {
+        let engine = reader.rebuild()?;
+        let training = reader.whole_training(engine.store().schema())?;
+        loaded(reader, AnyTable::over(Core::writable(engine), training))
+    })
 }
 
 /// The table in `file`, read-only: in place and in constant time if its index is of use.
@@ -47,7 +53,10 @@ pub fn map(file: MappedFile, verify: Verify) -> Result<Loaded> {
         file.expect_all();
     }
     Reader::with(Input::Memory(&file), verify, |reader| {
-        let read_only = |engine| loaded(reader, Core::read_only(engine, file.clone()));
+        let read_only = |engine: Engine| {
+            let training = reader.training(engine.store().schema())?;
+            loaded(reader, AnyTable::over(Core::read_only(engine, file.clone()), training))
+        };
         if let Some(engine) = reader.in_place(&file)? {
             return Ok(Loaded { is_in_place: true, ..read_only(engine)? });
         }
@@ -77,11 +86,25 @@ pub fn insert_share(
     })
 }
 
-fn loaded(reader: &Reader, core: Core) -> Result<Loaded> {
+fn loaded(reader: &Reader, table: AnyTable) -> Result<Loaded> {
     Ok(Loaded {
-        table: AnyTable::over(core),
+        table,
         lookup_note: reader.lookup_note().map(str::to_owned),
         checksum: reader.checksum()?.to_owned(),
         is_in_place: false,
     })
+}
+
+/// Gives `write` all that a file of `table` holds.
+fn with_contents<T>(
+    table: &(impl Table + ?Sized),
+    write: impl FnOnce(&Engine, Option<&Training>) -> Result<T>,
+) -> Result<T> {
+    let engine = table.core().engine_for_all();
+    let Some(file) = table.core().file() else { return write(engine, table.training()) };
+    let training = Reader::with(Input::Memory(file), Verify::Everything, |reader| {
+        reader.check_count(engine.store().live_rows().count())?;
+        reader.whole_training(engine.store().schema())
+    })?;
+    write(engine, training.as_ref())
 }

@@ -75,7 +75,7 @@ fn a_second_column_survives_resharding() {
     let count = NonZeroU32::new(3).unwrap();
     for pair in tables_with_notes() {
         let mut joined = AnyTable::empty(pair.table.schema().clone());
-        let file = stored::to_bytes(&pair.table).unwrap();
+        let file = stored::to_bytes(&*pair.table).unwrap();
         if let (AnyTable::HashTable(table), AnyTable::HashTable(into)) = (&pair.table, &mut joined)
         {
             for shard in (0..count.get()).map(|number| Shard { number, count }) {

@@ -2,7 +2,6 @@ use ndtable_tensors::{Error, Thresholds, faults};
 
 use super::model::{Call, Pair};
 use super::samples::{key_specs, value_specs};
-use crate::Table;
 
 const UNIVERSE: u16 = 5000;
 

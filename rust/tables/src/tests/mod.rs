@@ -5,3 +5,4 @@ mod faults;
 mod histories;
 mod model;
 mod samples;
+mod training;

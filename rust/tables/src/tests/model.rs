@@ -84,6 +84,7 @@ impl Pair {
     pub fn apply(&mut self, Prepared { call, len, keys, values }: &Prepared) -> Result<()> {
         let (keys, values) = (plain(*len, keys), || values.as_ref().unwrap().view());
         match (call, &mut self.table) {
+            (_, AnyTable::EmbeddingTable(_)) => unreachable!(),
             (Call::Reserve(entries), table) => table.reserve(*entries)?,
             (Call::Remove(numbers), table) => {
                 let removed = table.remove(keys)?;
@@ -94,7 +95,7 @@ impl Pair {
                 self.notes.retain(|key, _| self.model.contains_key(key));
             }
             (Call::Note(entries), table) => {
-                let (column, table) = (table.schema().column_named(NOTE), table as &mut dyn Table);
+                let (column, table) = (table.schema().column_named(NOTE), &mut **table);
                 table.core_mut().engine_mut()?.write(keys, &[(column.unwrap(), values())])?;
                 self.notes.extend(entries.iter().copied());
                 match self.table {
@@ -165,24 +166,25 @@ impl Pair {
         let wanted: Vec<_> = numbers.iter().map(|key| self.model.get(key).copied()).collect();
         assert_eq!(table.len(), self.model.len());
         match table {
+            AnyTable::EmbeddingTable(_) => unreachable!(),
             AnyTable::Index(index) => self.check_ids(index, keys, &wanted),
             AnyTable::HashTable(table) => check_values(table, keys, &wanted),
         }
         assert!(table.schema().has_columns_of(self.table.schema()));
-        self.check_notes(table);
+        self.check_notes(&**table);
     }
 
     /// Checks a copy of the table, a pickle, a file read and mapped, and a copy of the mapped one.
     pub fn check_stored_forms(&self, universe: u16) {
         self.check(&self.table.try_clone().unwrap(), universe);
-        let pickle = stored::to_bytes(&self.table).unwrap();
+        let pickle = stored::to_bytes(&*self.table).unwrap();
         self.check(
             &stored::load(Input::Memory(&pickle), Verify::Everything).unwrap().table,
             universe,
         );
 
         let mut file = tempfile::tempfile().unwrap();
-        stored::save(&self.table, None, &mut file).unwrap();
+        stored::save(&*self.table, None, &mut file).unwrap();
         self.check(&stored::load(Input::File(&file), Verify::Everything).unwrap().table, universe);
         let mapped = stored::map(MappedFile::new(&file).unwrap(), Verify::Everything).unwrap();
         assert!(mapped.is_in_place);

@@ -1,0 +1,62 @@
+"""The arguments of pooling: which keys make each bag, and their weights."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from . import _rules
+from ._arguments import Shape, shape_text, shown
+from ._errors import InvalidArgumentError, reports_memory
+from ._ragged import rows_of
+from ._schema import Schema
+from ._tensor import Array, Integers, Spec, Tensor, TensorLike
+
+_WEIGHT = Spec("Weight", "float32")
+
+
+class Bags(NamedTuple):
+    offsets: Integers
+    batch: Shape
+    """The shape in which the bags stand."""
+    weights: Array | None
+    is_mean: bool
+
+
+@reports_memory
+def read(
+    schema: Schema, keys: TensorLike, pool: object, weights: TensorLike
+) -> tuple[Tensor, Bags | None]:
+    """The keys of a call and, if it pools them, their bags."""
+    if pool is not None and not (isinstance(pool, str) and pool in ("sum", "mean")):
+        raise InvalidArgumentError(f"pool must be 'sum', 'mean' or None, not {shown(pool)}")
+    if weights is not None and pool != "sum":
+        raise InvalidArgumentError(f"weights are only for pool='sum', not for pool={pool!r}")
+    if pool is None:
+        return schema.query(keys), None
+
+    values, offsets = rows_of(keys, schema.key)
+    keys = schema.query(values)
+    shape = schema.batch_of(keys)
+    if not shape or (offsets is not None and len(shape) > 1):
+        raise InvalidArgumentError(
+            f"Each bag must be a list of keys of shape {shape_text(schema.key.shape)}, "
+            f"but the keys have the shape {shape_text(keys.shape)}"
+        )
+    batch = shape[:-1] if offsets is None else (len(offsets) - 1,)
+    if offsets is None:
+        offsets = np.arange(math.prod(batch) + 1) * shape[-1]
+    weights = None if weights is None else _read_weights(weights, shape, offsets)
+    return keys, Bags(offsets, batch, weights, is_mean=pool == "mean")
+
+
+def _read_weights(source: TensorLike, key_batch: Shape, bag_offsets: Integers) -> Array:
+    """One weight a key, in the keys' own form or flat."""
+    weights, offsets = rows_of(source, _WEIGHT)
+    if offsets is None and len(weights.shape) == 2 and len(key_batch) == 1:
+        offsets = np.arange(weights.shape[0] + 1) * weights.shape[1]  # rows that happen to be even
+        weights = weights.reshaped((weights.size,))
+    if offsets is not None and weights.size and not np.array_equal(offsets, bag_offsets):
+        raise InvalidArgumentError("The rows of the weights must be as long as those of the keys")
+    shape = (math.prod(key_batch),) if len(weights.shape) == 1 else key_batch
+    return _rules.values(weights, _WEIGHT, shape).numbers

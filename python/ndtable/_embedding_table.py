@@ -1,0 +1,175 @@
+"""`EmbeddingTable`: keys to vectors that are trained."""
+
+from typing import Literal, TypeAlias
+
+from . import _arguments, _bags, _core, _optimizers, _rules
+from ._arguments import ShapeLike
+from ._naming import public
+from ._schema import Schema, ValueSchema
+from ._table import Table
+from ._tensor import Array, DTypeLike, TensorLike
+
+Pool: TypeAlias = Literal["sum", "mean"] | None
+
+
+@public
+class EmbeddingTable(Table):
+    """A float32 vector for each key, trained a batch at a time. Only writes add and forget keys.
+
+    A new row starts from its key's initial vector, which is uniform within ±`init_scale` and
+    depends on `seed` and the key alone. A key gets its row in the `min_count`-th update that holds
+    it. Past `max_rows` the rows written longest ago go, as does any after `ttl` updates unwritten.
+
+    >>> table = EmbeddingTable("str", 2, init_scale=0)
+    >>> table.update(["oak", "elm", "oak"], [[1, 0], [0, 1], [1, 0]], optim.SGD(lr=0.5))
+    >>> table.lookup([["oak", "elm"], ["ash"]], pool="sum")
+    array([[-1. , -0.5],
+           [ 0. ,  0. ]], dtype=float32)
+    """
+
+    _core: _core.EmbeddingTable
+    _table_schema: ValueSchema
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        dim: int,
+        *,
+        key_shape: ShapeLike = (),
+        init_scale: float = 0.05,
+        seed: int = 0,
+        min_count: int = 1,
+        max_rows: int | None = None,
+        ttl: int | None = None,
+    ) -> None:
+        key, dim = Schema.of_keys(key_dtype, key_shape).key, _arguments.size("dim", dim, 1)
+        init_scale = _arguments.real("init_scale", init_scale)
+        seed = _arguments.integer("seed", seed, 0, 2**64 - 1)
+        self._adopt(_core.EmbeddingTable(key, dim, init_scale, seed))
+        self.min_count, self.max_rows, self.ttl = min_count, max_rows, ttl
+
+    @property
+    def dim(self) -> int:
+        """The floats in a vector."""
+        return self._table_schema.value.elements
+
+    @property
+    def init_scale(self) -> float:
+        """The bound of the numbers in an initial vector."""
+        return self._core.init_scale
+
+    @property
+    def seed(self) -> int:
+        """What decides the initial vectors, beside the keys."""
+        return self._core.seed
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far. It is the table's only clock."""
+        return self._core.step
+
+    @property
+    def min_count(self) -> int:
+        """A key gets its row in this update that holds it. A change holds from the next write."""
+        return self._core.min_count
+
+    @min_count.setter
+    def min_count(self, count: int) -> None:
+        self._core.min_count = _arguments.integer("min_count", count, 1, 2**32 - 1)
+
+    @property
+    def max_rows(self) -> int | None:
+        """The most rows that a write leaves. A change holds from the next write."""
+        return self._core.max_rows
+
+    @max_rows.setter
+    def max_rows(self, rows: int | None) -> None:
+        self._core.max_rows = None if rows is None else _arguments.integer("max_rows", rows, 1)
+
+    @property
+    def ttl(self) -> int | None:
+        """The updates that a row outlives unwritten. A change holds from the next write."""
+        return self._core.ttl
+
+    @ttl.setter
+    def ttl(self, steps: int | None) -> None:
+        self._core.ttl = None if steps is None else _arguments.integer("ttl", steps, 0)
+
+    def lookup(
+        self,
+        keys: TensorLike,
+        *,
+        pool: Pool = None,
+        weights: TensorLike = None,
+        training: bool = False,
+    ) -> Array:
+        """The vectors of the keys: `batch + key_shape` to `batch + (dim,)`. It changes nothing.
+
+        A key without a row reads zeros or, with `training`, its initial vector. `pool` gives one
+        vector for each row of ragged keys, or for each run along the last batch axis. `weights`,
+        one a key, is for "sum".
+
+        >>> EmbeddingTable("int64", 3).lookup([[7, 9], [8]], pool="mean").shape
+        (2, 3)
+        """
+        if pool is None and weights is None:
+            vectors = self._core.lookup(keys, None, bool(training))
+            if vectors is not NotImplemented:
+                return vectors
+        keys, bags = _bags.read(self._table_schema, keys, pool, weights)
+        return self._core.lookup(self._table_schema.key_argument(keys), bags, bool(training))
+
+    def __getitem__(self, keys: TensorLike) -> Array:
+        return self.lookup(keys)
+
+    def update(
+        self,
+        keys: TensorLike,
+        grads: TensorLike,
+        optimizer: _optimizers.Optimizer,
+        *,
+        pool: Pool = None,
+        weights: TensorLike = None,
+    ) -> None:
+        """One step of training. `grads` has the shape that `lookup` gives for the same arguments.
+
+        The gradients of equal keys are summed, and each row is updated once. Nulls are skipped.
+
+        >>> table = EmbeddingTable("int64", 2, init_scale=0)
+        >>> table.update([[7, 9]], [[4, 2]], optim.SGD(lr=1), pool="mean")
+        >>> table[7]
+        array([-2., -1.], dtype=float32)
+        """
+        rule, schema = _optimizers.checked(optimizer), self._table_schema
+        is_plain = pool is None and weights is None
+        if is_plain and self._core.update(keys, None, grads, rule) is not NotImplemented:
+            return
+        keys, bags = _bags.read(schema, keys, pool, weights)
+        keys = schema.keys_to_store(keys, allow_nulls=True)
+        batch = schema.batch_of(keys) if bags is None else bags.batch
+        grads = _rules.values(grads, schema.value._replace(name="Gradient"), batch)
+        self._core.update(schema.key_argument(keys), bags, grads.to_argument(), rule)
+
+    def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
+        """Set rows, with fresh optimizer state and no admission: a warm start.
+
+        Within a batch the last duplicate wins. `table[keys] = vectors` does the same.
+
+        >>> table = EmbeddingTable("str", 2, min_count=5)
+        >>> table.insert(["oak"], [[1, 2]])
+        >>> table["oak"]
+        array([1., 2.], dtype=float32)
+        """
+        if self._core.insert(keys, vectors) is NotImplemented:
+            keys, vectors = self._table_schema.entries(keys, vectors)
+            self._core.insert(keys.to_argument(), vectors.to_argument())
+
+    __setitem__ = insert
+
+    def export(self) -> tuple[Array, Array]:
+        """The keys that have rows, `[n] + key_shape`, and their vectors, `[n, dim]`.
+
+        >>> EmbeddingTable("int64", 2).export()[1].shape
+        (0, 2)
+        """
+        return self._core.export()

@@ -1,0 +1,94 @@
+"""Inputs whose rows may differ in length, as their values end to end and their offsets."""
+
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._errors import InvalidArgumentError, reports_memory
+from .._tensor import Integers, Spec, Tensor, TensorLike
+from . import arrow, limits, missing, read, unwrap
+from .frameworks import is_instance
+
+_PLAIN_ROWS = {list, tuple, np.ndarray}
+
+
+class Rows(NamedTuple):
+    values: Tensor
+    offsets: Integers | None
+    """Where each row starts and the last one ends. Without them, the input is rectangular."""
+
+
+@reports_memory
+def read_rows(source: TensorLike, spec: Spec) -> Rows:
+    """`source`, in which a null row is empty. The items of its rows are read as `spec`."""
+    if is_instance(source, "tensorflow", "RaggedTensor"):
+        if source.ragged_rank != 1:
+            raise InvalidArgumentError("A RaggedTensor must have just one ragged axis")
+        return Rows(read(source.values, spec), np.array(source.row_splits, np.int64))
+    if is_instance(source, "pandas", "Series") and source.dtype == object:
+        source = source.to_numpy(na_value=None)
+    source = unwrap(source)
+    if isinstance(source, np.ndarray) and source.dtype.kind == "O" and source.ndim == 1:
+        source = source.tolist()
+    if isinstance(source, list | tuple):
+        return _read_sequence(source, spec)
+    if is_instance(source, "polars", "Series") and source.dtype.is_object():
+        return _read_sequence(source.to_list(), spec)
+    if (
+        not is_instance(source, "ndtable", "PackedStrings")
+        and (column := arrow.column_of(source)) is not None
+    ):
+        return _read_column(column, spec)
+    return Rows(read(source, spec), None)
+
+
+def offsets_of(lengths: Integers) -> Integers:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def _read_sequence(source: list[Any] | tuple[Any, ...], spec: Spec) -> Rows:
+    rows = source if set(map(type, source)) <= {list, tuple} else list(map(_as_row, source))
+    if not set(map(type, rows)) <= _PLAIN_ROWS | {np.ma.MaskedArray}:
+        return Rows(read(source, spec), None)
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    if len(rows) and lengths[0] and (lengths == lengths[0]).all():
+        return Rows(read(rows, spec), None)
+    offsets = offsets_of(lengths)
+    limits.check((int(offsets[-1]),))
+    return Rows(read(_joined([row for row in rows if len(row)]), spec), offsets)
+
+
+def _as_row(item: Any) -> Any:
+    """`item` as a list or an array if it is a row, which a null is too. If not, as a string."""
+    row = unwrap(item)
+    if row is None:
+        return ()
+    if isinstance(row, range) or is_instance(row, "pyarrow", "Array"):
+        return read(row, Spec("Row")).tolist()
+    is_row = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
+    return row if is_row else ""
+
+
+def _joined(rows: list[Any]) -> Any:
+    are_arrays = rows and set(map(type, rows)) == {np.ndarray}
+    # NumPy would join integers of mixed dtypes through float.
+    if are_arrays and len({(row.dtype, row.shape[1:]) for row in rows}) == 1:
+        return np.concatenate(rows)
+    return list(chain.from_iterable(rows))
+
+
+def _read_column(column: _core.ArrowColumn, spec: Spec) -> Rows:
+    if column.kind == "null":
+        return Rows(missing.nulls((0, *spec.shape), spec), np.zeros(len(column) + 1, np.int64))
+    if column.kind != "list" or column.tensor_json() is not None:
+        return Rows(read(arrow.read(column, spec), spec), None)
+    items, each = column.lists()
+    lengths, nulls = np.broadcast_to(each, len(column)), column.nulls()
+    if nulls is not None and lengths[nulls].any():  # a null list may cover items
+        items = items.take(np.flatnonzero(np.repeat(~nulls, lengths)))
+        lengths = np.where(nulls, 0, lengths)
+    return Rows(read(arrow.read(items, spec), spec), offsets_of(lengths))

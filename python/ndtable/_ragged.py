@@ -1,0 +1,168 @@
+"""`Ragged`: rows of different lengths."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _core, _dtypes, _inputs, _rules
+from ._arguments import shape_text
+from ._errors import InvalidArgumentError, reports_memory
+from ._inputs import missing
+from ._inputs.rows import Rows, read_rows
+from ._naming import public
+from ._packed import PackedStrings
+from ._tensor import Integers, Spec, Tensor, TensorLike
+
+_VALUE = Spec("Value")
+
+
+@public
+class Ragged:
+    """Rows of different lengths, held as their `values` end to end and the `offsets` of the rows.
+
+    With `offsets`, n + 1 integers that rise from 0 to the number of values, `values` is any input,
+    cut along its first axis. Without, it is a column of lists, a list of lists or of arrays, or a
+    `tf.RaggedTensor`. A null row is empty.
+
+    >>> tokens = Ragged([["to", "be"], None, ["or", "to"]])
+    >>> tokens.map(Index("str").add).tolist()
+    [[0, 1], [], [2, 0]]
+    """
+
+    __slots__ = ("_offsets", "_values")
+
+    @reports_memory
+    def __init__(self, values: TensorLike, offsets: TensorLike = None) -> None:
+        if offsets is None:
+            tensor, offsets = rows_of(values, _VALUE)
+        else:
+            tensor = _inputs.read(values, _VALUE)
+        if offsets is None:
+            tensor, offsets = _cut_evenly(tensor)
+        if not tensor.shape:
+            raise InvalidArgumentError("The values must have an axis to cut, but are a scalar")
+        _dtypes.supported(tensor.dtype)
+        self._values = _rules.whole(tensor, _VALUE, allow_nulls=True).decoded()
+        self._offsets = _checked_offsets(offsets, tensor.shape[0])
+
+    @property
+    def values(self) -> Any:
+        """The items of all the rows: an array of numbers, or an Arrow column of strings."""
+        values, is_strings = self._values, self._values.dtype in _dtypes.STRINGS
+        if values.nulls is None or not values.nulls.any():
+            return PackedStrings._wrap(values) if is_strings else values.to_array()
+        if is_strings:
+            return _StringsWithNulls(values)
+        return np.ma.MaskedArray(values.to_array(), values.nulls)
+
+    @property
+    def offsets(self) -> Integers:
+        """Where each row starts and the last one ends, as read-only int64."""
+        return self._offsets
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def map(self, fn: Callable[[Any], TensorLike]) -> "Ragged":
+        """The same rows of `fn(values)`, which is called once and must give an item for each.
+
+        >>> Ragged([[1, 2], [3]]).map(lambda numbers: numbers * 10).tolist()
+        [[10, 20], [30]]
+        """
+        mapped, count = _inputs.read(fn(self.values), _VALUE), self._values.shape[0]
+        if mapped.shape[:1] != (count,):
+            raise InvalidArgumentError(
+                f"fn must give an item for each of the {count} values, but gave the shape "
+                f"{shape_text(mapped.shape)}"
+            )
+        return Ragged(mapped, self._offsets)
+
+    @reports_memory
+    def tolist(self) -> list[list[Any]]:
+        """The rows as lists.
+
+        >>> Ragged([7, 8, 9], offsets=[0, 2, 2, 3]).tolist()
+        [[7, 8], [], [9]]
+        """
+        values = self._values.tolist()
+        return [values[start:end] for start, end in itertools.pairwise(self._offsets.tolist())]
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        """A copy of the rows as Arrow's `large_list`."""
+        return _core.to_arrow(self._values.dtype, self._values.to_argument(), self._offsets)
+
+    def __getstate__(self) -> tuple[Any, Any, Integers]:
+        values = self._values
+        plain = (
+            PackedStrings._wrap(values) if values.dtype in _dtypes.STRINGS else values.to_array()
+        )
+        return plain, values.nulls, self._offsets
+
+    def __setstate__(self, state: tuple[Any, Any, Integers]) -> None:
+        values, nulls, offsets = state
+        Ragged.__init__(self, _inputs.read(values, _VALUE).with_nulls(nulls), offsets)
+
+    def __repr__(self) -> str:
+        count, *inner = self._values.shape
+        kind = self._values.dtype + (shape_text(tuple(inner)) if inner else "")
+        return f"<Ragged {kind}, {len(self)} rows, {count} values>"
+
+
+class _StringsWithNulls:
+    """An Arrow column, as neither NumPy nor `PackedStrings` holds these without objects."""
+
+    def __init__(self, strings: Tensor) -> None:
+        self._strings = strings
+
+    def __len__(self) -> int:
+        return self._strings.shape[0]
+
+    def tolist(self) -> Any:
+        return self._strings.tolist()
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        return _core.to_arrow(self._strings.dtype, self._strings.to_argument(), None)
+
+
+def rows_of(source: TensorLike, spec: Spec) -> Rows:
+    """A `Ragged`, or anything that one is made from, or else a rectangular input."""
+    if not isinstance(source, Ragged):
+        return read_rows(source, spec)
+    values = source._values
+    if values.nulls is not None and values.nulls.all():  # they have no dtype of their own
+        values = missing.nulls(values.shape, spec)
+    return Rows(values, source._offsets)
+
+
+def _cut_evenly(tensor: Tensor) -> Rows:
+    if len(tensor.shape) < 2:
+        raise InvalidArgumentError(
+            f"Expected rows of values, but got the shape {shape_text(tensor.shape)}; "
+            "give offsets to cut a vector"
+        )
+    count, length, *inner = tensor.shape
+    return Rows(tensor.reshaped((count * length, *inner)), np.arange(count + 1) * length)
+
+
+def _checked_offsets(source: TensorLike, count: int) -> Integers:
+    tensor = _rules.keys_to_store(source, _rules.key_spec("int64", name="Offset"))
+    if len(tensor.shape) != 1 or tensor.size == 0:
+        shape = shape_text(tensor.shape)
+        raise InvalidArgumentError(
+            f"offsets must be a vector of at least one, not of shape {shape}"
+        )
+    offsets: Integers = tensor.decoded().numbers.copy()
+    if offsets[0] != 0:
+        raise InvalidArgumentError(f"offsets must start at 0, not at {offsets[0]}")
+    if (falls := offsets[1:] < offsets[:-1]).any():
+        raise InvalidArgumentError(
+            f"offsets must never fall, but do at position {falls.argmax() + 1}"
+        )
+    if offsets[-1] != count:
+        raise InvalidArgumentError(
+            f"offsets must end at {count}, the number of values, not at {offsets[-1]}"
+        )
+    offsets.flags.writeable = False
+    return offsets

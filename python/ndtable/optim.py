@@ -1,0 +1,9 @@
+"""The optimizers of `EmbeddingTable.update`. They are only settings: their state lies in the table.
+
+>>> optim.Adagrad(lr=0.05, rowwise=True)
+Adagrad(lr=0.05, eps=1e-10, initial_accumulator_value=0.0, rowwise=True)
+"""
+
+from ._optimizers import SGD, Adagrad, Adam
+
+__all__ = ["SGD", "Adagrad", "Adam"]

@@ -1,0 +1,241 @@
+//! The calls of an `EmbeddingTable`.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use ndtable_tables::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Unseen};
+use ndtable_tensors::{DType, Spec};
+use pyo3::prelude::*;
+
+use super::base::{Handle, PyTable, effort_on, effort_on_all};
+use super::schema::value_of;
+use crate::Object;
+use crate::argument::{Argument, KeyArgument, Sharing, offered};
+use crate::arrays::{self, Array};
+use crate::errors::{Failure, Result};
+use crate::locks::Effort;
+use crate::results;
+use crate::spec::PySpec;
+
+#[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, module = "ndtable._core")]
+pub struct PyEmbeddingTable(Arc<Handle<EmbeddingTable>>);
+
+#[pymethods]
+impl PyEmbeddingTable {
+    #[new]
+    fn new(
+        key: PySpec,
+        dim: usize,
+        init_scale: f64,
+        seed: u64,
+    ) -> Result<PyClassInitializer<Self>> {
+        let limits = Limits { min_count: NonZeroU32::MIN, max_rows: None, ttl: None };
+        Ok(Self::over(EmbeddingTable::new(
+            &key.checked()?,
+            dim,
+            Settings { init_scale, seed, limits },
+        )?))
+    }
+
+    #[getter]
+    fn step(&self, py: Python) -> u64 {
+        self.0.read(py, Effort::Slight, EmbeddingTable::step)
+    }
+
+    #[getter]
+    fn init_scale(&self, py: Python) -> f64 {
+        self.settings(py).init_scale
+    }
+
+    #[getter]
+    fn seed(&self, py: Python) -> u64 {
+        self.settings(py).seed
+    }
+
+    #[getter]
+    fn min_count(&self, py: Python) -> NonZeroU32 {
+        self.settings(py).limits.min_count
+    }
+
+    #[setter]
+    fn set_min_count(&self, py: Python, min_count: NonZeroU32) -> Result<()> {
+        self.limit(py, |limits| limits.min_count = min_count)
+    }
+
+    #[getter]
+    fn max_rows(&self, py: Python) -> Option<usize> {
+        self.settings(py).limits.max_rows
+    }
+
+    #[setter]
+    fn set_max_rows(&self, py: Python, max_rows: Option<usize>) -> Result<()> {
+        self.limit(py, |limits| limits.max_rows = max_rows)
+    }
+
+    #[getter]
+    fn ttl(&self, py: Python) -> Option<u64> {
+        self.settings(py).limits.ttl
+    }
+
+    #[setter]
+    fn set_ttl(&self, py: Python, ttl: Option<u64>) -> Result<()> {
+        self.limit(py, |limits| limits.ttl = ttl)
+    }
+
+    fn lookup<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        bags: Option<PyBags<'py>>,
+        training: bool,
+    ) -> Result<Object<'py>> {
+        offered(keys, || {
+            let argument = KeyArgument::read(keys, self.0.key())?;
+            let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
+            let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
+            let unseen = if training { Unseen::InitialVector } else { Unseen::Zeros };
+            let size = batch.iter().product::<usize>().saturating_mul(self.vector().width());
+            let lookup = |table: &EmbeddingTable| table.lookup(keys, bags.as_ref(), unseen);
+            let vectors = self.0.read_rows(py, keys, size, lookup)?;
+            Ok(results::numbers(py, vectors, DType::Float32, &self.vector().batched(batch))?
+                .into_any())
+        })
+    }
+
+    fn update<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        bags: Option<PyBags<'py>>,
+        gradients: &Object<'py>,
+        optimizer: &PyOptimizer,
+    ) -> Result<Object<'py>> {
+        offered(keys, || {
+            let gradients = Argument::read(gradients, DType::Float32)?;
+            let argument = KeyArgument::read(keys, self.0.key())?;
+            let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
+            let gradients = gradients.into_values(py, self.vector(), batch, Sharing::Nothing)?;
+            let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
+            let gradients = gradients.elements().numbers();
+            self.write(py, keys, gradients.len(), |table| {
+                table.update(keys, bags.as_ref(), gradients, &optimizer.0)
+            })
+        })
+    }
+
+    fn insert<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        vectors: &Object<'py>,
+    ) -> Result<Object<'py>> {
+        offered(keys, || {
+            let vectors = Argument::read(vectors, DType::Float32)?;
+            let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
+            let vectors = vectors.into_values(py, self.vector(), keys.batch(), Sharing::Nothing)?;
+            let (keys, vectors) = (keys.keys(), vectors.elements());
+            self.write(py, keys, vectors.byte_len(), |table| table.insert(keys, vectors))
+        })
+    }
+
+    fn export<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Array<'py>)> {
+        let (keys, vectors) = self.0.read(py, Effort::Great, EmbeddingTable::export)?;
+        Ok((
+            results::stacked(py, keys, self.0.key())?,
+            results::stacked(py, vectors, self.vector())?,
+        ))
+    }
+}
+
+impl PyEmbeddingTable {
+    pub fn over(table: EmbeddingTable) -> PyClassInitializer<Self> {
+        let (base, handle) = PyTable::over(table);
+        base.add_subclass(Self(handle))
+    }
+
+    fn vector(&self) -> &Spec {
+        &value_of(&self.0.schema).spec
+    }
+
+    fn settings(&self, py: Python) -> Settings {
+        self.0.read(py, Effort::Slight, EmbeddingTable::settings)
+    }
+
+    fn limit(&self, py: Python, set: impl FnOnce(&mut Limits) + Send) -> Result<()> {
+        Ok(self.0.write(py, |_| Effort::Slight, |table| table.limits_mut().map(set))?)
+    }
+
+    /// Any write may go over the whole table, to grow it or to evict from it.
+    fn write<'py>(
+        &self,
+        py: Python<'py>,
+        keys: Keys,
+        bytes: usize,
+        work: impl FnOnce(&mut EmbeddingTable) -> ndtable_tensors::Result<()> + Send,
+    ) -> Result<Object<'py>> {
+        let effort =
+            |table: &EmbeddingTable| effort_on(table, keys, bytes).max(effort_on_all(table));
+        self.0.change(py, effort, work).map(|()| py.None().into_bound(py))
+    }
+}
+
+/// The Python layer's `Bags`.
+#[derive(FromPyObject)]
+pub struct PyBags<'py> {
+    offsets: Array<'py>,
+    /// The shape in which the bags stand.
+    batch: Vec<usize>,
+    weights: Option<Array<'py>>,
+    is_mean: bool,
+}
+
+impl PyBags<'_> {
+    fn checked(&self, key_count: usize) -> Result<Bags<'_>> {
+        let pool = match &self.weights {
+            Some(weights) => Pool::WeightedSum(arrays::elements(weights, DType::Float32)?),
+            None if self.is_mean => Pool::Mean,
+            None => Pool::Sum,
+        };
+        let bags = Bags::new(arrays::elements(&self.offsets, DType::Int64)?, key_count, pool)?;
+        if bags.count() == self.batch.iter().product::<usize>() {
+            Ok(bags)
+        } else {
+            Err(Failure::declined())
+        }
+    }
+}
+
+/// The axes of a result or a gradient that come before that of the vector.
+fn batch_of<'a>(keys: &'a KeyArgument, bags: Option<&'a PyBags>) -> &'a [usize] {
+    bags.map_or(keys.batch(), |bags| &bags.batch)
+}
+
+/// An optimizer whose settings have been checked.
+#[pyclass(name = "Optimizer", frozen, module = "ndtable._core")]
+pub struct PyOptimizer(Optimizer);
+
+#[pymethods]
+impl PyOptimizer {
+    #[staticmethod]
+    fn sgd(lr: f64) -> Result<Self> {
+        Self::checked(Optimizer::Sgd { lr })
+    }
+
+    #[staticmethod]
+    #[pyo3(signature = (lr, *, eps, initial_sum, rowwise))]
+    fn adagrad(lr: f64, eps: f64, initial_sum: f64, rowwise: bool) -> Result<Self> {
+        Self::checked(Optimizer::Adagrad { lr, eps, initial_sum, rowwise })
+    }
+
+    #[staticmethod]
+    fn adam(lr: f64, betas: [f64; 2], eps: f64) -> Result<Self> {
+        Self::checked(Optimizer::Adam { lr, betas, eps })
+    }
+}
+
+impl PyOptimizer {
+    fn checked(optimizer: Optimizer) -> Result<Self> {
+        optimizer.check()?;
+        Ok(Self(optimizer))
+    }
+}

@@ -1,0 +1,58 @@
+//! What the file of an `EmbeddingTable` holds beside its rows.
+
+use ndtable_tensors::Result;
+use serde::{Deserialize, Serialize};
+
+use super::reader::{Reader, Section, blame_file};
+use super::{damaged, names};
+use crate::MAX_ENTRIES;
+use crate::schema::{Kind, Schema};
+use crate::training::{Progress, Settings, Training, Waiting};
+
+/// The JSON of the metadata key `training`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Note {
+    #[serde(flatten)]
+    settings: Settings,
+    #[serde(flatten)]
+    progress: Progress,
+    /// The number of waiting keys.
+    waiting: usize,
+}
+
+impl Note {
+    pub fn of(training: &Training) -> Self {
+        let Training { settings, progress, ref waiting } = *training;
+        Self { settings, progress, waiting: waiting.0.store().len() }
+    }
+}
+
+impl Reader<'_> {
+    /// The training of a table of `schema`, if that has any, without the waiting keys.
+    pub fn training(&self, schema: &Schema) -> Result<Option<Training>> {
+        let Some(vectors) = schema.value().filter(|_| schema.kind() == Kind::EmbeddingTable) else {
+            return Ok(None);
+        };
+        let Note { settings, progress, .. } = self.header().json(names::TRAINING)?;
+        let training =
+            Training { progress, ..Training::new(schema.key(), settings).map_err(blame_file)? };
+        let dim = vectors.spec.count();
+        if dim == 0 || !training.schema(schema.key(), dim)?.is_like(schema) {
+            return Err(damaged("its columns are not those of an EmbeddingTable"));
+        }
+        Ok(Some(training))
+    }
+
+    /// As [`Self::training`], with the waiting keys.
+    pub fn whole_training(&self, schema: &Schema) -> Result<Option<Training>> {
+        let Some(training) = self.training(schema)? else { return Ok(None) };
+        let row_count = self.header().json::<Note>(names::TRAINING)?.waiting;
+        if row_count > MAX_ENTRIES {
+            return Err(damaged("its counts are impossible"));
+        }
+        let schema = training.waiting.0.store().schema().clone();
+        let waiting =
+            self.read_section(Section { prefix: names::WAITING, schema, row_count }, None)?;
+        Ok(Some(Training { waiting: Waiting(super::load::linked(waiting)?), ..training }))
+    }
+}

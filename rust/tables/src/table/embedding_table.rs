@@ -1,0 +1,118 @@
+//! `EmbeddingTable`: keys to vectors that are trained.
+
+use ndtable_tensors::{Buffer, Elements, OwnedItems, Result, Spec, bail};
+
+use super::Table;
+use super::core::{Core, HasCore};
+use crate::Keys;
+use crate::engine::Engine;
+use crate::training::{self, Bags, Limits, Optimizer, Settings, Training, Unseen, Waiting};
+
+pub struct EmbeddingTable {
+    pub(super) core: Core,
+    /// A mapped table leaves its waiting keys in the file, and has none here.
+    pub(super) training: Box<Training>,
+}
+
+impl EmbeddingTable {
+    pub fn new(key: &Spec, dim: usize, settings: Settings) -> Result<Self> {
+        if dim == 0 {
+            bail!(InvalidArgument, "dim must be at least 1");
+        }
+        let training = Box::new(Training::new(key, settings)?);
+        Ok(Self { core: Core::writable(Engine::new(training.schema(key, dim)?.into())), training })
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.training.settings
+    }
+
+    /// The limits, which hold from the next write.
+    pub fn limits_mut(&mut self) -> Result<&mut Limits> {
+        self.core.engine_mut().map(|_| &mut self.training.settings.limits)
+    }
+
+    pub fn step(&self) -> u64 {
+        self.training.progress.step
+    }
+
+    /// See [`training::lookup`].
+    pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, unseen: Unseen) -> Result<Buffer<f32>> {
+        training::lookup(
+            self.core.engine_for(keys.len),
+            &self.training.settings,
+            keys,
+            bags,
+            unseen,
+        )
+    }
+
+    /// See [`Training::update`].
+    pub fn update(
+        &mut self,
+        keys: Keys,
+        bags: Option<&Bags>,
+        gradients: &[u8],
+        optimizer: &Optimizer,
+    ) -> Result<()> {
+        self.training.update(self.core.engine_mut()?, keys, bags, gradients, optimizer)
+    }
+
+    /// See [`Training::insert`].
+    pub fn insert(&mut self, keys: Keys, vectors: Elements) -> Result<()> {
+        self.training.insert(self.core.engine_mut()?, keys, vectors)
+    }
+
+    pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
+        self.core.keys_and_values()
+    }
+}
+
+impl Table for EmbeddingTable {
+    fn nbytes(&self) -> usize {
+        self.core.engine().nbytes() + self.training.waiting.0.nbytes()
+    }
+
+    fn remove(&mut self, keys: Keys) -> Result<usize> {
+        self.training.remove(self.core.engine_mut()?, keys)
+    }
+
+    fn clear(&mut self) -> Result<()> {
+        let waiting = Waiting::new(self.schema().key())?;
+        self.core.engine_mut()?.clear();
+        self.training.waiting = waiting;
+        Ok(())
+    }
+
+    fn is_untidy(&self) -> bool {
+        self.core.engine().is_untidy() || self.training.waiting.0.is_untidy()
+    }
+
+    fn tidy(&mut self) {
+        self.core
+            .engine_mut()
+            .into_iter()
+            .chain([&mut self.training.waiting.0])
+            .for_each(Engine::tidy);
+    }
+
+    #[cfg(any(test, feature = "testing"))]
+    fn check_invariants(&self) {
+        self.core.engine().check_invariants();
+        self.training.waiting.0.check_invariants();
+    }
+}
+
+impl HasCore for EmbeddingTable {
+    fn core(&self) -> &Core {
+        &self.core
+    }
+
+    fn core_mut(&mut self) -> &mut Core {
+        &mut self.core
+    }
+
+    fn training(&self) -> Option<&Training> {
+        Some(&self.training)
+    }
+}

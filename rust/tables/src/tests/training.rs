@@ -1,0 +1,98 @@
+//! The writes of an `EmbeddingTable` are whole, and do not depend on the path that they take.
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use ndtable_tensors::{Error, Items, Result, Spec, Thresholds, faults, threads};
+
+use super::samples::{items, key_specs};
+use crate::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Table, stored};
+
+const DIM: usize = 5;
+const ADAM: Optimizer = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8 };
+const ADAGRAD: Optimizer =
+    Optimizer::Adagrad { lr: 0.1, eps: 0.1, initial_sum: 0.0, rowwise: true };
+
+enum Write {
+    Update(Range<u16>, Optimizer),
+    /// In bags of four.
+    Pooled(Range<u16>, Optimizer),
+    Insert(Range<u16>),
+    Remove(Range<u16>),
+}
+
+/// It admits, evicts from both the rows and the waiting keys, expires, and changes optimizer.
+const HISTORY: [Write; 11] = [
+    Write::Update(0..200, ADAM),
+    Write::Pooled(100..400, ADAM),
+    Write::Update(50..350, ADAGRAD),
+    Write::Insert(380..600),
+    Write::Remove(300..420),
+    Write::Update(1000..1900, ADAGRAD),
+    Write::Pooled(1700..2000, ADAM),
+    Write::Update(1600..1900, ADAM),
+    Write::Update(0..0, ADAM),
+    Write::Update(0..0, ADAM),
+    Write::Update(0..0, ADAM),
+];
+
+fn table_of(key: &Spec) -> EmbeddingTable {
+    let limits =
+        Limits { min_count: NonZeroU32::new(2).unwrap(), max_rows: Some(330), ttl: Some(2) };
+    EmbeddingTable::new(key, DIM, Settings { init_scale: 1.0, seed: 7, limits }).unwrap()
+}
+
+/// Makes `write`, in which each key stands twice, with the `nth` allocation refused.
+fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()> {
+    let (Write::Update(keys, _)
+    | Write::Pooled(keys, _)
+    | Write::Insert(keys)
+    | Write::Remove(keys)) = write;
+    let numbers: Vec<u16> = keys.clone().chain(keys.clone().rev()).collect();
+    let keys = items(table.schema().key(), &numbers);
+    let keys = Keys::plain(Items { len: numbers.len(), elements: keys.view() });
+    let floats: Vec<f32> = (0..keys.len * DIM).map(|number| (number % 11) as f32 - 5.0).collect();
+    let floats: &[u8] = bytemuck::cast_slice(&floats);
+    let offsets: Vec<i64> = (0..=keys.len as i64).step_by(4).collect();
+    faults::with_refusal(nth, || match write {
+        Write::Update(_, optimizer) => table.update(keys, None, floats, optimizer),
+        Write::Pooled(_, optimizer) => {
+            let bags = Bags::new(&offsets, keys.len, Pool::Mean)?;
+            table.update(keys, Some(&bags), &floats[..floats.len() / 4], optimizer)
+        }
+        Write::Insert(_) => table.insert(keys, ndtable_tensors::Elements::Numbers(floats)),
+        Write::Remove(_) => table.remove(keys).map(drop),
+    })
+}
+
+fn whole_state(table: &EmbeddingTable) -> Vec<u8> {
+    table.check_invariants();
+    stored::to_bytes(table).unwrap().to_vec()
+}
+
+#[test]
+fn a_write_changes_no_row_count_or_step_whichever_allocation_is_refused() {
+    threads::set_count(3);
+    let mut refusals = 0;
+    for key in key_specs() {
+        for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {
+            let (mut table, mut undisturbed) = (table_of(&key), table_of(&key));
+            for write in &HISTORY {
+                let before = whole_state(&table);
+                for nth in 0.. {
+                    match thresholds.apply(|| apply(&mut table, write, nth)) {
+                        Ok(()) => break,
+                        Err(Error::ResourceExhausted(_)) => assert!(whole_state(&table) == before),
+                        Err(other) => panic!("{other}"),
+                    }
+                    refusals += 1;
+                }
+                thresholds.apply(|| table.tidy());
+                apply(&mut undisturbed, write, usize::MAX).unwrap();
+                assert!(whole_state(&table) == whole_state(&undisturbed));
+            }
+            assert_eq!((table.len(), table.step()), (0, 9));
+        }
+    }
+    assert!(refusals > 1000, "only {refusals} allocations were refused");
+}

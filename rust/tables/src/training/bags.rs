@@ -1,0 +1,73 @@
+//! Runs of keys whose vectors are pooled into one.
+
+use std::ops::Range;
+
+use ndtable_tensors::{Buffer, Result, bail};
+
+use super::floats::{Float, floats};
+use crate::Keys;
+
+#[derive(Clone, Copy)]
+pub enum Pool<'a> {
+    Sum,
+    /// With a float32 for each key.
+    WeightedSum(&'a [u8]),
+    Mean,
+}
+
+pub struct Bags<'a> {
+    /// A copy, so that it stays as it was checked.
+    offsets: Buffer<usize>,
+    pool: Pool<'a>,
+}
+
+impl<'a> Bags<'a> {
+    /// The bags into which `offsets` cut `key_count` keys.
+    pub fn new(offsets: &[i64], key_count: usize, pool: Pool<'a>) -> Result<Self> {
+        let offsets = Buffer::<usize>::copy_of(bytemuck::cast_slice(offsets))?;
+        if offsets.first() != Some(&0) || offsets.last() != Some(&key_count) || !offsets.is_sorted()
+        {
+            bail!(
+                InvalidArgument,
+                "The offsets must rise from 0 to {key_count}, the number of keys"
+            );
+        }
+        if let Pool::WeightedSum(weights) = pool
+            && weights.len() != key_count * size_of::<Float>()
+        {
+            bail!(InvalidArgument, "There must be a weight for each of the {key_count} keys");
+        }
+        Ok(Self { offsets, pool })
+    }
+
+    pub fn count(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    #[inline(always)]
+    pub(super) fn positions(&self, bag: usize) -> Range<usize> {
+        self.offsets[bag]..self.offsets[bag + 1]
+    }
+
+    #[inline(always)]
+    pub(super) fn weight(&self, position: usize) -> f32 {
+        if let Pool::WeightedSum(weights) = self.pool {
+            floats(weights)[position].get()
+        } else {
+            1.0
+        }
+    }
+
+    /// What the sum of `bag` is divided by. A mean counts keys without a row, but not nulls.
+    #[inline(always)]
+    pub(super) fn divisor(&self, bag: usize, keys: &Keys) -> f32 {
+        let count = match self.pool {
+            Pool::Mean if keys.nulls.may_hold_any() => {
+                self.positions(bag).filter(|&position| !keys.nulls.at(position)).count()
+            }
+            Pool::Mean => self.positions(bag).len(),
+            Pool::Sum | Pool::WeightedSum(_) => 1,
+        };
+        count.max(1) as f32
+    }
+}

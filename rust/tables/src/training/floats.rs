@@ -1,0 +1,46 @@
+//! Floats as bytes, since neither a caller's array nor a mapped file need be aligned.
+
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Float([u8; 4]);
+
+impl Float {
+    #[inline(always)]
+    pub fn get(self) -> f32 {
+        f32::from_le_bytes(self.0)
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, number: f32) {
+        self.0 = number.to_le_bytes();
+    }
+}
+
+#[inline(always)]
+pub fn floats(bytes: &[u8]) -> &[Float] {
+    bytemuck::cast_slice(bytes)
+}
+
+#[inline(always)]
+pub fn floats_mut(bytes: &mut [u8]) -> &mut [Float] {
+    bytemuck::cast_slice_mut(bytes)
+}
+
+/// `sum += scale * terms`
+#[inline(always)]
+pub fn add_scaled(sum: &mut [f32], scale: f32, terms: impl Iterator<Item = f32>) {
+    sum.iter_mut().zip(terms).for_each(|(sum, term)| *sum += scale * term);
+}
+
+/// Starts loading the first few cache lines of `vector`. The CPU follows on by itself.
+#[inline(always)]
+pub fn prefetch(vector: &[Float]) {
+    const FLOATS_IN_A_LINE: usize = 16;
+    vector
+        .iter()
+        .step_by(FLOATS_IN_A_LINE)
+        .take(8)
+        .for_each(|line| ndtable_tensors::prefetch(line));
+}

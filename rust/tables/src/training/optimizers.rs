@@ -1,0 +1,152 @@
+//! One step of one row. Fresh state is all zeros, for every optimizer.
+
+use ndtable_tensors::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::floats::Float;
+use super::settings::check_setting;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Optimizer {
+    Sgd { lr: f64 },
+    Adagrad { lr: f64, eps: f64, initial_sum: f64, rowwise: bool },
+    Adam { lr: f64, betas: [f64; 2], eps: f64 },
+}
+
+/// Optimizers of one kind can go on from each other's state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum OptimizerKind {
+    #[default]
+    Sgd,
+    Adagrad,
+    RowwiseAdagrad,
+    Adam,
+}
+
+impl OptimizerKind {
+    /// The floats of state in a row whose vector has `dim`.
+    pub fn state_len(self, dim: usize) -> usize {
+        match self {
+            Self::Sgd => 0,
+            Self::Adagrad => dim,
+            Self::RowwiseAdagrad => 1,
+            Self::Adam => dim.saturating_mul(2).saturating_add(1),
+        }
+    }
+}
+
+impl Optimizer {
+    pub fn check(&self) -> Result<()> {
+        let (Self::Sgd { lr } | Self::Adagrad { lr, .. } | Self::Adam { lr, .. }) = *self;
+        check_setting("lr", lr)?;
+        match *self {
+            Self::Sgd { .. } => Ok(()),
+            Self::Adagrad { eps, initial_sum, .. } => {
+                check_setting("eps", eps)?;
+                check_setting("initial_accumulator_value", initial_sum)
+            }
+            Self::Adam { betas, eps, .. } => {
+                if let Some(beta) = betas.iter().find(|beta| !(0.0..1.0).contains(*beta)) {
+                    bail!(InvalidArgument, "Each of betas must be from 0 to below 1, not {beta:?}");
+                }
+                check_setting("eps", eps)
+            }
+        }
+    }
+
+    pub(super) fn kind(&self) -> OptimizerKind {
+        match self {
+            Self::Sgd { .. } => OptimizerKind::Sgd,
+            Self::Adagrad { rowwise: false, .. } => OptimizerKind::Adagrad,
+            Self::Adagrad { rowwise: true, .. } => OptimizerKind::RowwiseAdagrad,
+            Self::Adam { .. } => OptimizerKind::Adam,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn step(&self, vector: &mut [Float], state: &mut [Float], gradient: &[f32]) {
+        match *self {
+            Self::Sgd { lr } => descend(vector, lr as f32, gradient),
+            Self::Adagrad { lr, eps, initial_sum, rowwise } => {
+                let (lr, eps, initial) = (lr as f32, eps as f32, initial_sum as f32);
+                // A sum never falls below its start, so one of zero has yet to be started.
+                let add = |sum: &mut Float, square: f32| {
+                    sum.set(if sum.get() == 0.0 { initial } else { sum.get() } + square);
+                    sum.get().sqrt() + eps
+                };
+                if rowwise {
+                    return descend(
+                        vector,
+                        lr / add(&mut state[0], mean_square(gradient)),
+                        gradient,
+                    );
+                }
+                for ((number, sum), &slope) in vector.iter_mut().zip(state).zip(gradient) {
+                    number.set(number.get() - lr * (slope / add(sum, slope * slope)));
+                }
+            }
+            Self::Adam { lr, betas, eps } => adam(lr, betas, eps as f32, vector, state, gradient),
+        }
+    }
+}
+
+#[inline(always)]
+fn descend(vector: &mut [Float], rate: f32, gradient: &[f32]) {
+    for (number, &slope) in vector.iter_mut().zip(gradient) {
+        number.set(number.get() - rate * slope);
+    }
+}
+
+/// The state is the means, the mean squares, and the row's number of steps. As a float that stops
+/// at 2^24, long after the corrections have faded.
+#[inline(always)]
+fn adam(
+    lr: f64,
+    betas: [f64; 2],
+    eps: f32,
+    vector: &mut [Float],
+    state: &mut [Float],
+    gradient: &[f32],
+) {
+    let (means, state) = state.split_at_mut(vector.len());
+    let (squares, steps) = state.split_at_mut(vector.len());
+    steps[0].set(steps[0].get() + 1.0);
+    let [mean_bias, square_bias] = betas.map(|beta| 1.0 - power(beta, steps[0].get() as u32));
+    let (rate, root_bias) = ((lr / mean_bias) as f32, square_bias.sqrt() as f32);
+    let ([mean_share, square_share], decay) =
+        (betas.map(|beta| (1.0 - beta) as f32), betas[1] as f32);
+    for (((number, mean), square), &slope) in
+        vector.iter_mut().zip(means).zip(squares).zip(gradient)
+    {
+        mean.set(mean.get() + mean_share * (slope - mean.get()));
+        square.set(square.get() * decay + square_share * slope * slope);
+        number.set(number.get() - rate * (mean.get() / (square.get().sqrt() / root_bias + eps)));
+    }
+}
+
+/// Summed in a fixed number of lanes, which any width of vector can follow.
+#[inline(always)]
+fn mean_square(gradient: &[f32]) -> f32 {
+    let mut lanes = [0.0; 16];
+    let (whole, rest) = gradient.as_chunks::<16>();
+    let mut add = |slopes: &[f32]| {
+        lanes.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += slope * slope)
+    };
+    whole.iter().for_each(|slopes| add(slopes));
+    add(rest);
+    lanes.iter().sum::<f32>() / gradient.len() as f32
+}
+
+/// Unlike `powi`, this is the same on every platform.
+#[inline(always)]
+fn power(mut base: f64, mut exponent: u32) -> f64 {
+    let mut result = 1.0;
+    while exponent > 0 {
+        if exponent & 1 == 1 {
+            result *= base;
+        }
+        (base, exponent) = (base * base, exponent >> 1);
+    }
+    result
+}

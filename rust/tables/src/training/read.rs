@@ -1,0 +1,115 @@
+//! Looking up vectors, and pooling them. It changes nothing.
+
+use std::ops::Range;
+
+use ndtable_tensors::simd::vectorized;
+use ndtable_tensors::{Buffer, Result, cut, threads};
+
+use super::floats::{Float, add_scaled, floats, prefetch};
+use super::{Bags, Settings, initial};
+use crate::engine::Engine;
+use crate::schema::ColumnId;
+use crate::store::Column;
+use crate::{Keys, Row};
+
+/// The vectors that are fetched ahead of the one in hand.
+const VECTORS_AHEAD: usize = 12;
+
+/// What a key without a row reads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unseen {
+    Zeros,
+    InitialVector,
+}
+
+/// A vector for each key or, if there are `bags`, for each of those.
+pub fn lookup(
+    engine: &Engine,
+    settings: &Settings,
+    keys: Keys,
+    bags: Option<&Bags>,
+    unseen: Unseen,
+) -> Result<Buffer<f32>> {
+    let column = engine.store().column(ColumnId::VALUE);
+    let (dim, count) = (column.spec().count(), bags.map_or(keys.len, Bags::count));
+    let mut out = Buffer::zeroed(count.saturating_mul(dim))?;
+    let reader = Reader { engine, settings, keys, unseen, column, rows: &engine.rows_of(keys)? };
+
+    let keys_in_a_task = threads::task_len(keys.len, column.spec().width());
+    let step = count.div_ceil(keys.len.div_ceil(keys_in_a_task).max(1)).max(1);
+    threads::for_each(cut::parts(count, step, &mut out, dim), |(span, out)| {
+        vectorized(
+            #[inline(always)]
+            || match bags {
+                Some(bags) => reader.pool(bags, span, out.chunks_exact_mut(dim)),
+                None => reader.copy(span, out.chunks_exact_mut(dim)),
+            },
+        );
+    });
+    Ok(out)
+}
+
+struct Reader<'a> {
+    engine: &'a Engine,
+    settings: &'a Settings,
+    keys: Keys<'a>,
+    unseen: Unseen,
+    column: Column<'a>,
+    rows: &'a [Row],
+}
+
+impl Reader<'_> {
+    #[inline(always)]
+    fn copy<'o>(&self, positions: Range<usize>, outs: impl Iterator<Item = &'o mut [f32]>) {
+        for (position, out) in positions.zip(outs) {
+            if let Some(vector) = self.fetch(position) {
+                out.iter_mut().zip(vector).for_each(|(out, number)| *out = number.get());
+            } else if let Some(vector) = self.initial(position) {
+                out.iter_mut().zip(vector).for_each(|(out, number)| *out = number);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn pool<'o>(&self, bags: &Bags, span: Range<usize>, outs: impl Iterator<Item = &'o mut [f32]>) {
+        for (bag, out) in span.zip(outs) {
+            for position in bags.positions(bag) {
+                if let Some(vector) = self.fetch(position) {
+                    add_scaled(
+                        out,
+                        bags.weight(position),
+                        vector.iter().map(|number| number.get()),
+                    );
+                } else if let Some(vector) = self.initial(position) {
+                    add_scaled(out, bags.weight(position), vector);
+                }
+            }
+            let divisor = bags.divisor(bag, &self.keys);
+            if divisor != 1.0 {
+                out.iter_mut().for_each(|sum| *sum /= divisor);
+            }
+        }
+    }
+
+    /// The vector of the key at `position`, if it has a row. It starts loading a later one.
+    #[inline(always)]
+    fn fetch(&self, position: usize) -> Option<&[Float]> {
+        if let Some(later) = self.stored(position + VECTORS_AHEAD) {
+            prefetch(later);
+        }
+        self.stored(position)
+    }
+
+    #[inline(always)]
+    fn stored(&self, position: usize) -> Option<&[Float]> {
+        let row = *self.rows.get(position)? as usize;
+        (row < self.column.row_count()).then(|| floats(self.column.cell(row)))
+    }
+
+    #[inline(always)]
+    fn initial(&self, position: usize) -> Option<impl Iterator<Item = f32>> {
+        let is_wanted = self.unseen == Unseen::InitialVector && !self.keys.nulls.at(position);
+        let spec = self.engine.store().schema().key();
+        is_wanted.then(|| initial::vector(self.settings, spec, &self.keys, position))
+    }
+}
