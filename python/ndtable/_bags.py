@@ -7,7 +7,8 @@ import numpy as np
 
 from . import _rules
 from ._arguments import Shape, shape_text, shown
-from ._errors import InvalidArgumentError, reports_memory
+from ._errors import InvalidArgumentError
+from ._guards import uses_numpy
 from ._ragged import rows_of
 from ._schema import Schema
 from ._tensor import Array, Integers, Spec, Tensor, TensorLike
@@ -23,7 +24,7 @@ class Bags(NamedTuple):
     is_mean: bool
 
 
-@reports_memory
+@uses_numpy
 def read(
     schema: Schema, keys: TensorLike, pool: object, weights: TensorLike
 ) -> tuple[Tensor, Bags | None]:

@@ -25,7 +25,7 @@ def wrong_dtype(spec: Spec, got: Tensor) -> DTypeError:
 
 def advice_on_floats(tensor: Tensor) -> str:
     """What to add to a refusal, if `tensor` looks like integers that a missing one made floats."""
-    if tensor.dtype not in _dtypes.FLOATS or not tensor.missing().any():
+    if tensor.dtype not in _dtypes.FLOATS or not tensor.nan_or_null().any():
         return ""
     return " with missing values; in pandas, use the dtype Int64 so that integers stay integers"
 

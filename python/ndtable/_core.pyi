@@ -2,7 +2,7 @@
 converting, which the stubs leave out as Python's own do."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Final, Self, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ _Integers: TypeAlias = NDArray[np.int64]
 _Flat: TypeAlias = _Array | Strings
 
 __all__ = [
+    "MAX_ELEMENTS",
     "Argument",
     "ArrowColumn",
     "EmbeddingTable",
@@ -60,8 +61,10 @@ __all__ = [
     "string_parts",
     "strings_to_arrow",
     "to_arrow",
+    "too_many_elements",
 ]
 
+MAX_ELEMENTS: Final[int]
 __version__: str
 is_debug_build: bool
 
@@ -221,6 +224,7 @@ def copy_table(table: Table) -> Table: ...
 def read_objects(object: object, spec: Spec, simplify: Callable[[Any], Any]) -> Read: ...
 def leaf_types(object: object, simplify: Callable[[Any], Any]) -> list[type]: ...
 def read_string_array(array: _Array) -> tuple[Strings, _Flags | None]: ...
+def too_many_elements(input: str) -> Exception: ...
 def may_hold_codes(series: object) -> bool: ...
 def first_uses(
     codes: _Integers, nulls: _Flags | None, entries: int

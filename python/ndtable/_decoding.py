@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _arguments, _core, _dtypes, _inputs, _rules
-from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._errors import DTypeError, InvalidArgumentError
+from ._guards import uses_numpy
 from ._inputs import arrays
 from ._tensor import Array, DTypeLike, Spec, TensorLike
 
@@ -18,7 +19,7 @@ class RawFormat(NamedTuple):
     fixed_length: int | None
 
 
-@reports_memory
+@uses_numpy
 def decode_raw(
     data: TensorLike,
     dtype: DTypeLike,
@@ -58,7 +59,7 @@ def decode_raw(
     return _core.decode_raw(records, shape, form)
 
 
-@reports_memory
+@uses_numpy
 def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: int = 2**31) -> Any:
     """The tensor in a serialized `TensorProto`, in its own shape, with strings as bytes.
 
@@ -79,7 +80,7 @@ def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: 
     return _core.parse_tensor(_as_bytes(serialized), expected, limit)
 
 
-@reports_memory
+@uses_numpy
 def serialize_tensor(tensor: TensorLike) -> bytes:
     """A tensor of any shape as the `TensorProto` that `tf.io.serialize_tensor` writes.
 

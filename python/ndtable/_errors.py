@@ -1,15 +1,9 @@
 """The exceptions. A call that raises one leaves a local table as it was."""
 
-import functools
 import sys
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 from . import _core
 from ._naming import public
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 @public
@@ -53,28 +47,6 @@ class ResourceExhaustedError(Error, MemoryError):
 @public
 class UnavailableError(Error, RuntimeError):
     """A lost shard, as in `sharded.lookup(keys)` after a node has died."""
-
-
-def reports_memory(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Make NumPy's failures to allocate within `function` a `ResourceExhaustedError`.
-
-    It also keeps `torch.compile` out, which would run an imitation of NumPy that lacks dtypes.
-    """
-    untraced: Callable[Parameters, Result] | None = None
-
-    @functools.wraps(function)
-    def guarded(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        nonlocal untraced
-        if untraced is None and "torch._dynamo" in sys.modules:
-            untraced = sys.modules["torch"].compiler.disable(function)
-        try:
-            return (untraced or function)(*args, **kwargs)
-        except Error:
-            raise
-        except MemoryError as error:
-            raise ResourceExhaustedError(f"Out of memory: {error}") from None
-
-    return guarded
 
 
 _core.set_error_types(sys.modules[__name__])

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from . import _core, _dtypes, _inputs, _rules
 from ._arguments import shape_text
 from ._casts import cast, wrong_dtype
-from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._errors import DTypeError, InvalidArgumentError
+from ._guards import uses_numpy
 from ._inputs import missing
 from ._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 
 
-@reports_memory
+@uses_numpy
 def list_diff(
     x: TensorLike, y: TensorLike, out_idx: DTypeLike = "int64"
 ) -> tuple[Array, NDArray[np.signedinteger[Any]]]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from . import _core, _dtypes
 from ._arguments import Shape, clipped, shape_text
-from ._errors import DataLossError, InvalidArgumentError, reports_memory
+from ._errors import DataLossError, InvalidArgumentError
+from ._guards import uses_numpy
 from ._naming import public
 from ._tensor import Array, DTypeLike, Tensor
 
@@ -59,7 +60,7 @@ class PackedStrings:
         rows: list[Any] = self.tolist()
         return iter(rows)
 
-    @reports_memory
+    @uses_numpy
     def tolist(self) -> Any:
         """The strings as lists, nested as the shape says.
 
@@ -73,7 +74,7 @@ class PackedStrings:
             raise ValueError("PackedStrings cannot become an array without a copy")
         return np.asarray(self._tensor.to_array(), dtype)
 
-    @reports_memory
+    @uses_numpy
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         """The strings, flattened, as Arrow's `large_string` or `large_binary`, with no copy.
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from . import _core, _dtypes, _inputs, _rules
 from ._arguments import shape_text
-from ._errors import InvalidArgumentError, reports_memory
+from ._errors import InvalidArgumentError
+from ._guards import uses_numpy
 from ._inputs import missing
 from ._inputs.rows import Rows, read_rows
 from ._naming import public
@@ -33,7 +34,7 @@ class Ragged:
 
     __slots__ = ("_offsets", "_values")
 
-    @reports_memory
+    @uses_numpy
     def __init__(self, values: TensorLike, offsets: TensorLike = None) -> None:
         if offsets is None:
             tensor, offsets = rows_of(values, _VALUE)
@@ -79,7 +80,7 @@ class Ragged:
             )
         return Ragged(mapped, self._offsets)
 
-    @reports_memory
+    @uses_numpy
     def tolist(self) -> list[list[Any]]:
         """The rows as lists.
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from . import _dtypes, _inputs
 from ._arguments import Shape, shape_text
 from ._casts import advice_on_floats, cast, wrong_dtype
-from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._errors import DTypeError, InvalidArgumentError
+from ._guards import uses_numpy
 from ._inputs import missing
 from ._tensor import Integers, Spec, Tensor, TensorLike
 
@@ -14,7 +15,7 @@ def key_spec(dtype: str | None, shape: Shape = (), name: str = "Key") -> Spec:
     return Spec(name, dtype, shape, takes_bools=False)
 
 
-@reports_memory
+@uses_numpy
 def query_keys(source: TensorLike, spec: Spec) -> Tensor:
     """Keys to read or remove. Those that the table cannot hold count as null, and so miss."""
     keys = cast(_inputs.read(source, spec), spec)
@@ -30,7 +31,7 @@ def query_keys(source: TensorLike, spec: Spec) -> Tensor:
     return missing.nulls(keys.shape + spec.shape, spec)
 
 
-@reports_memory
+@uses_numpy
 def inferred_keys(source: TensorLike) -> Tensor:
     """The keys of a table that is yet to be made, and is to have their dtype."""
     keys = _inputs.read(source, key_spec(None))
@@ -45,7 +46,7 @@ def keys_to_store(source: TensorLike, spec: Spec, *, allow_nulls: bool = False) 
     return whole(query_keys(source, spec), spec, allow_nulls=allow_nulls)
 
 
-@reports_memory
+@uses_numpy
 def values(source: TensorLike, spec: Spec, batch: Shape, *, also: tuple[Shape, ...] = ()) -> Tensor:
     """A value for each key of `batch` or, if it has one of the shapes in `also`, one for all."""
     tensor = whole(cast(_inputs.read(source, spec), spec), spec).decoded()
@@ -72,14 +73,14 @@ def strings(source: TensorLike, name: str, *, allow_nulls: bool = False) -> Tens
     return whole(tensor, spec, allow_nulls=allow_nulls)
 
 
-@reports_memory
+@uses_numpy
 def ids(source: TensorLike) -> tuple[Integers, Shape]:
     """Ids as a vector, and their shape."""
     tensor = keys_to_store(source, key_spec("int64", name="Id"))
     return tensor.decoded().numbers, tensor.shape
 
 
-@reports_memory
+@uses_numpy
 def inferred(source: TensorLike, spec: Spec) -> Tensor:
     """A tensor in its own dtype, with no nulls and no codes."""
     tensor = whole(_inputs.read(source, spec), spec)

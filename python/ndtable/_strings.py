@@ -8,7 +8,8 @@ import numpy as np
 
 from . import _arguments, _core, _rules
 from ._arguments import Shape, shape_text
-from ._errors import DTypeError, InvalidArgumentError, reports_memory
+from ._errors import DTypeError, InvalidArgumentError
+from ._guards import uses_numpy
 from ._inputs import limits
 from ._packed import PackedStrings
 from ._tensor import Array, Integers, Tensor, TensorLike
@@ -34,7 +35,7 @@ def string_join(
 ) -> PackedStrings: ...
 
 
-@reports_memory
+@uses_numpy
 def string_join(
     inputs: Sequence[TensorLike],
     separator: str | bytes = "",
@@ -76,7 +77,7 @@ def string_join(
     return joined.to_array() if shape else joined.to_array()[()]
 
 
-@reports_memory
+@uses_numpy
 def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
     """The int64 bucket of each string, in the same shape, as `tf.strings.to_hash_bucket_fast`.
 

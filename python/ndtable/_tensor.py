@@ -128,7 +128,7 @@ class Tensor:
         nulls = None if self.nulls is None else move(self.nulls)
         return replace(self, data=data, shape=tuple(self.shape[axis] for axis in axes), nulls=nulls)
 
-    def missing(self) -> Flags:
+    def nan_or_null(self) -> Flags:
         """Which of these floats are null or NaN."""
         is_nan: Flags = np.isnan(self.decoded().numbers)
         return is_nan if self.nulls is None else is_nan | self.nulls

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from .. import _dtypes
-from .._errors import InvalidArgumentError, reports_memory
+from .._errors import InvalidArgumentError
+from .._guards import uses_numpy
 from .._tensor import Spec, Tensor, TensorLike
 from . import arrays, limits, missing, objects, precedence
 
-unwrap = reports_memory(precedence.unwrap)
+unwrap = uses_numpy(precedence.unwrap)
 
 
-@reports_memory
+@uses_numpy
 def read(source: TensorLike, spec: Spec) -> Tensor:
     """`source` in its own dtype or, if it is made of Python objects, in that of `spec`."""
     if not isinstance(source, Tensor):
@@ -20,7 +21,7 @@ def read(source: TensorLike, spec: Spec) -> Tensor:
     tensor = _read_typed(source)
     if tensor is None:
         return objects.read(source, spec, _simplify)
-    return missing.untyped(tensor, spec)
+    return missing.retyped_if_blank(tensor, spec)
 
 
 def resolve(source: Any, spec: Spec) -> Any:

@@ -40,7 +40,7 @@ def read_rows(rows: Sequence[Any]) -> Tensor | None:
 
 def contiguous(array: Array) -> Array:
     """The elements as a plain, aligned vector in native byte order: a view if they already are."""
-    if array.size > limits.MAX_ELEMENTS:
+    if array.size > _core.MAX_ELEMENTS:
         low, high = np.lib.array_utils.byte_bounds(array)
         if high - low < array.size:  # it is broadcast, or its elements are of no size
             limits.check(array.shape)

@@ -20,20 +20,25 @@ def column_of(source: Any) -> _core.ArrowColumn | None:
     # The arrays that pyarrow and polars make of their structs are not what those hold.
     is_arrow_itself = type(source).__module__.startswith(("pyarrow.", "polars."))
     if is_arrow_itself or _is_table(source) or not hasattr(source, "__array__"):
-        return known_column(source)
+        return require_column(source)
     try:
         return _core.ArrowColumn.of(source)
     except ImportError:  # many export through pyarrow, which they do not require
         return None
 
 
-def known_column(source: Any) -> _core.ArrowColumn:
+def require_column(source: Any) -> _core.ArrowColumn:
     """The column that `source` exports, which it must."""
     if (column := _core.ArrowColumn.of(source)) is not None:
         return column
     if _is_table(source):
-        raise DTypeError(f"A {type(source).__name__} is not one array; give one of its columns")
+        raise not_one_array(source)
     raise DTypeError("The Arrow type struct is not supported; give one of its fields")
+
+
+def not_one_array(table: Any) -> DTypeError:
+    whole = ", or frame.to_numpy()" if hasattr(table, "to_numpy") else ""
+    return DTypeError(f"A {type(table).__name__} is not one array; give one column{whole}")
 
 
 def _is_table(source: Any) -> bool:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _dtypes
-from .._errors import DTypeError
 from .._tensor import Integers, Reader, Spec, Tensor
 from . import arrow, dictionaries
 from .frameworks import is_instance
 
 _MOST_ROWS_TO_DECODE = 4096
-_MANY_TIMES = 16
+_CATEGORIES_PER_ROW_IF_SPARSE = 16
 
 
 def unwrap(source: Any) -> Any:
@@ -34,7 +33,7 @@ def unwrap(source: Any) -> Any:
     if is_instance(source, "pyarrow", "Scalar"):
         return _from_arrow_scalar(source)
     if is_instance(source, "pandas", "DataFrame") or is_instance(source, "polars", "DataFrame"):
-        raise DTypeError("A DataFrame is not one array; give one column, or frame.to_numpy()")
+        raise arrow.not_one_array(source)
     return source
 
 
@@ -58,7 +57,7 @@ def _from_arrow_scalar(scalar: Any) -> Any:
     if isinstance(scalar, pyarrow.DictionaryScalar):
         return _from_arrow_scalar(scalar.value)
     is_list = isinstance(scalar, pyarrow.ListScalar)
-    column = arrow.known_column(scalar.values if is_list else pyarrow.repeat(scalar, 1))
+    column = arrow.require_column(scalar.values if is_list else pyarrow.repeat(scalar, 1))
     rows = arrow.read(column, Spec("Row")).tolist()
     return rows if is_list else rows[0]
 
@@ -74,9 +73,9 @@ def _read_categorical(column: Any, spec: Spec, read: Reader) -> Tensor:
 
     def take(rows: Integers) -> Tensor:
         # To take even a few rows, pyarrow would join all the chunks.
-        is_sparse = len(rows) * _MANY_TIMES < len(categories)
+        is_sparse = len(rows) * _CATEGORIES_PER_ROW_IF_SPARSE < len(categories)
         if is_sparse and getattr(categories.dtype, "storage", None) == "pyarrow":
-            return arrow.read(arrow.known_column(unwrap(categories)).take(codes[rows]), spec)
+            return arrow.read(arrow.require_column(unwrap(categories)).take(codes[rows]), spec)
         return read(categories.take(codes[rows]), spec)
 
     return dictionaries.read(codes, column.isna(), len(categories), take, spec)
@@ -100,12 +99,12 @@ def _starts_with_text(series: Any) -> bool:
 def _read_polars_text(series: Any, spec: Spec) -> Tensor:
     text = sys.modules["polars"].String
     if len(series) <= _MOST_ROWS_TO_DECODE or not series.to_physical().dtype.is_integer():
-        return arrow.read(arrow.known_column(series.cast(text)), spec)
-    physical = arrow.read(arrow.known_column(series.to_physical()), Spec("Code"))
+        return arrow.read(arrow.require_column(series.cast(text)), spec)
+    physical = arrow.read(arrow.require_column(series.to_physical()), Spec("Code"))
     return dictionaries.read(
         physical.numbers.astype(np.int64),
         physical.nulls,
         int(physical.numbers.max()) + 1,
-        lambda rows: arrow.read(arrow.known_column(series.gather(rows).cast(text)), spec),
+        lambda rows: arrow.read(arrow.require_column(series.gather(rows).cast(text)), spec),
         spec,
     )

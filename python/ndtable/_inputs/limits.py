@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sized
 
+from .. import _core
 from .._arguments import MAX_RANK, Shape, shape_text
-from .._errors import InvalidArgumentError, ResourceExhaustedError
-
-MAX_ELEMENTS = 2**33
+from .._errors import InvalidArgumentError
 
 
 def check_rank(shape: Shape) -> None:
@@ -16,8 +15,8 @@ def check_rank(shape: Shape) -> None:
 
 def check(shape: Shape) -> None:
     check_rank(shape)
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise _too_many(f"of shape {shape_text(shape)}")
+    if math.prod(shape) > _core.MAX_ELEMENTS:
+        raise _core.too_many_elements(f"An input of shape {shape_text(shape)}")
 
 
 def check_walk(shape: Shape) -> None:
@@ -30,10 +29,6 @@ def length_of(sequence: Sized) -> int:
     try:
         length = len(sequence)
     except OverflowError:
-        raise _too_many("too long for len()") from None
+        raise _core.too_many_elements("An input too long for len()") from None
     check((length,))
     return length
-
-
-def _too_many(description: str) -> ResourceExhaustedError:
-    return ResourceExhaustedError(f"An input {description} passes the limit of 2^33 elements")

@@ -26,14 +26,14 @@ def nulls(shape: Shape, spec: Spec) -> Tensor:
     return Tensor(data, dtype, shape, np.ones(size, bool) if size else None, from_lists=True)
 
 
-def untyped(tensor: Tensor, spec: Spec) -> Tensor:
+def retyped_if_blank(tensor: Tensor, spec: Spec) -> Tensor:
     """`tensor`, or nulls of the wanted dtype if it is floats only for lack of any value."""
     if tensor.dtype not in _dtypes.FLOATS:
         return tensor
     if tensor.size == 0:
         is_wanted = spec.dtype in (None, tensor.dtype)
         return replace(tensor, from_lists=True) if is_wanted else nulls(tensor.shape, spec)
-    if spec.dtype in _dtypes.STRINGS and tensor.missing().all():
+    if spec.dtype in _dtypes.STRINGS and tensor.nan_or_null().all():
         return nulls(tensor.shape, spec)
     return tensor
 

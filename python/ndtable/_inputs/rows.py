@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _core
-from .._errors import InvalidArgumentError, reports_memory
+from .._errors import InvalidArgumentError
+from .._guards import uses_numpy
 from .._tensor import Integers, Spec, Tensor, TensorLike
 from . import arrow, limits, missing, read, unwrap
 from .frameworks import is_instance
@@ -20,7 +21,7 @@ class Rows(NamedTuple):
     """Where each row starts and the last one ends. Without them, the input is rectangular."""
 
 
-@reports_memory
+@uses_numpy
 def read_rows(source: TensorLike, spec: Spec) -> Rows:
     """`source`, in which a null row is empty. The items of its rows are read as `spec`."""
     if is_instance(source, "tensorflow", "RaggedTensor"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _arguments, _rules
 from .._arguments import PathLike, ShapeLike
-from .._errors import reports_memory
+from .._guards import uses_numpy
 from .._keyed import Valued
 from .._naming import public_in
 from .._schema import ValueSchema
@@ -86,7 +86,7 @@ class ShardedTable(Valued):
     def __len__(self) -> int:
         return sum(self._actors.call_all("size"))
 
-    @reports_memory
+    @uses_numpy
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
         """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape`.
 
@@ -101,7 +101,7 @@ class ShardedTable(Valued):
 
     __setitem__ = insert
 
-    @reports_memory
+    @uses_numpy
     def accumulate(
         self, keys: TensorLike, values: TensorLike, op: Literal["add", "min", "max"] = "add"
     ) -> None:
@@ -140,7 +140,7 @@ class ShardedTable(Valued):
         return_found: Literal[True],
     ) -> tuple[Array, Flags]: ...
 
-    @reports_memory
+    @uses_numpy
     def lookup(
         self,
         keys: TensorLike,
@@ -182,7 +182,7 @@ class ShardedTable(Valued):
     def __getitem__(self, keys: TensorLike) -> Array:
         return self.lookup(keys)
 
-    @reports_memory
+    @uses_numpy
     def contains(self, keys: TensorLike) -> Flags:
         """Whether each key is present: `batch + key_shape` to `batch`.
 
@@ -197,7 +197,7 @@ class ShardedTable(Valued):
         result: Flags = _unboxed(found)
         return result
 
-    @reports_memory
+    @uses_numpy
     def remove(self, keys: TensorLike) -> int:
         """Remove those of the keys, `batch + key_shape`, that are present, and count them.
 
@@ -208,7 +208,7 @@ class ShardedTable(Valued):
         routes = Routes(self._table_schema, self._query(keys), self._actors.count)
         return sum(self._send("remove", routes).values())
 
-    @reports_memory
+    @uses_numpy
     def export(self) -> tuple[Array, Array]:
         """The keys, `[n] + key_shape`, and their values, `[n] + value_shape`, in no set order.
 

@@ -8,7 +8,8 @@ from typing import Final, NamedTuple
 
 from .. import _arguments, _core, _dtypes, _rules
 from .._arguments import PathLike, shown
-from .._errors import DTypeError, InvalidArgumentError, reports_memory
+from .._errors import DTypeError, InvalidArgumentError
+from .._guards import uses_numpy
 from .._tensor import DTypeLike, Spec, Tensor, TensorLike
 from ._policy import exact, public
 
@@ -133,7 +134,7 @@ class TextFileInitializer(Initializer):
         )
 
 
-@reports_memory
+@uses_numpy
 def _snapshot(tensor: Tensor) -> Tensor:
     """`tensor`, safe from later changes to the array that it was read from."""
     tensor = tensor.decoded()

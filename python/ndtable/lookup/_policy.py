@@ -8,7 +8,8 @@ import numpy as np
 from .. import _dtypes, _inputs
 from .._arguments import shown
 from .._casts import wrong_dtype
-from .._errors import FailedPreconditionError, reports_memory
+from .._errors import FailedPreconditionError
+from .._guards import uses_numpy
 from .._hash_table import HashTable, schema_of
 from .._index import Index
 from .._naming import public_in
@@ -25,7 +26,7 @@ def exact(source: TensorLike, spec: Spec) -> Tensor:
     return tensor
 
 
-@reports_memory
+@uses_numpy
 def fill_agreeing(
     table: HashTable, keys: Tensor, values: Tensor, locate: Callable[[int], str], advice: str = ""
 ) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .. import _arguments, _dtypes, _rules
-from .._errors import DTypeError, InvalidArgumentError, reports_memory
+from .._errors import DTypeError, InvalidArgumentError
+from .._guards import uses_numpy
 from .._hash_table import HashTable
 from .._strings import buckets_of
 from .._tensor import Array, DTypeLike, Integers, TensorLike
@@ -105,7 +106,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         """
         return np.int64(len(self._table) + self._buckets)
 
-    @reports_memory
+    @uses_numpy
     def lookup(self, keys: TensorLike, name: str | None = None) -> Integers:
         """The id or the bucket of each key, in the shape of `keys`.
 

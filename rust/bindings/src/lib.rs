@@ -14,6 +14,7 @@ mod fork;
 mod functions;
 mod imports;
 mod interpreter;
+mod limits;
 mod locks;
 mod objects;
 mod results;
@@ -60,6 +61,7 @@ mod _core {
             decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, limit_vector_width,
             list_diff, parse_tensor, serialize_tensor, set_num_threads, string_join,
         },
+        limits::too_many_elements,
         strings::PyStrings,
         tables::{
             PyEmbeddingTable, PyHashTable, PyIndex, PyOptimizer, PySchema, PyTable, copy_table,
@@ -72,6 +74,7 @@ mod _core {
         fork::install_handlers(module)?;
         interpreter::set_up(module.py())?;
         warm_up(module.py())?;
+        module.add("MAX_ELEMENTS", limits::MAX_ELEMENTS)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("is_debug_build", cfg!(debug_assertions))
     }

@@ -6,13 +6,11 @@ use std::sync::Arc;
 
 use arrow_buffer::bit_chunk_iterator::BitChunks;
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::{Buffer, DType, Error, Result, bail, error};
+use ndtable_tensors::{Buffer, DType, Error, Result, bail};
 
 use super::ffi::{Bits, Chunks, Node};
 use super::types::{Layout, Level};
-
-/// Nulls, empty strings and repeated chunks can claim more rows than any memory holds.
-const MAX_ROWS: usize = 1 << 33;
+use crate::limits::{MAX_ELEMENTS, too_many};
 
 /// Rows that lie together in one chunk.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -119,7 +117,7 @@ impl Column {
     /// Numbers are exempt: they lie in memory, or are refused when they are copied.
     pub(super) fn within_limit(self) -> Result<Self> {
         let is_exempt = matches!(self.layout(), Layout::Numbers(_));
-        if self.len() > MAX_ROWS && !is_exempt { Err(too_long(self.len())) } else { Ok(self) }
+        if self.len() > MAX_ELEMENTS && !is_exempt { Err(too_long(self.len())) } else { Ok(self) }
     }
 
     #[inline]
@@ -139,7 +137,7 @@ impl Column {
 
     /// Whether two chunks have the same rows at this level, in the same memory.
     pub(super) fn is_shared(&self, first: usize, second: usize) -> bool {
-        self.chunks.share(first, second, self.depth)
+        self.chunks.are_in_same_memory(first, second, self.depth)
     }
 
     pub(super) fn spans(&self) -> impl ExactSizeIterator<Item = (&Span, &Node<'_>)> {
@@ -184,5 +182,5 @@ impl Column {
 }
 
 fn too_long(rows: usize) -> Error {
-    error!(ResourceExhausted, "An Arrow column of {rows} elements passes the limit of 2^33")
+    too_many(&format!("An Arrow column of {rows} rows"))
 }

@@ -14,6 +14,9 @@ use super::types::Layout;
 use crate::interpreter::guard;
 use crate::{Object, imports};
 
+/// The widest code of polars, and its bit of validity.
+const MAX_CODE_BYTES: usize = 5;
+
 pub struct Library {
     module: &'static str,
     class: &'static str,
@@ -47,7 +50,7 @@ impl Library {
 
     /// False for what may be a polars `Enum` of strings, whose export copies every category.
     pub fn exports_quickly(&self, column: &Object, dtype: DType) -> bool {
-        self.module != "polars" || !dtype.is_string() || !may_hold_codes(column)
+        self.module != "polars" || !dtype.is_string() || matches!(may_hold_codes(column), Ok(false))
     }
 
     /// The class, if its module has been imported.
@@ -62,18 +65,18 @@ impl Library {
 
 /// Whether a polars `series` may be an `Enum` or a `Categorical`.
 ///
-/// Asking for the dtype of an `Enum` copies its categories too, so this goes by other signs: plain
-/// text is handed out as it is, and a code with its validity takes under 5 bytes.
+/// Asking for the dtype of an `Enum` copies its categories too, so this goes by the size of a row.
 #[pyfunction]
-pub fn may_hold_codes(series: &Object) -> bool {
+pub fn may_hold_codes(series: &Object) -> PyResult<bool> {
     guard(series.py());
-    let signs = || -> PyResult<bool> {
-        let inner = series.getattr("_s")?;
-        let count = |method| inner.call_method0(method)?.extract::<usize>();
-        let len = count("len")?;
-        Ok(len > 0
-            && inner.call_method1("get_str", (0,))?.is_none()
-            && count("estimated_size")? <= 5 * len)
-    };
-    signs().unwrap_or(false)
+    let rows = series.len()?;
+    Ok(rows > 0
+        && !is_surely_text(series)
+        && series.call_method0("estimated_size")?.extract::<usize>()? <= MAX_CODE_BYTES * rows)
+}
+
+/// A shortcut for text as short as codes. Polars has no public one, and only speed depends on it.
+fn is_surely_text(series: &Object) -> bool {
+    let first = series.getattr("_s").and_then(|inner| inner.call_method1("get_str", (0,)));
+    first.is_ok_and(|first| !first.is_none())
 }

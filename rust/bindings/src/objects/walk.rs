@@ -6,10 +6,9 @@ use pyo3::prelude::*;
 use super::node::{Leaf, Sequence, has_custom_type, is_leaf_or_sequence};
 use crate::errors::{Failure, Result};
 use crate::interpreter::{Turns, give_a_turn, guard};
+use crate::limits::{MAX_ELEMENTS, too_many};
 use crate::{Object, Shape, stack};
 
-/// Lists that share rows can claim more items than any memory holds, or any walk could visit.
-const MAX_ITEMS: usize = 1 << 33;
 /// These take no memory at all, so nothing else would stop a walk of many minutes.
 const MAX_EMPTY_LISTS: usize = 1 << 26;
 
@@ -51,8 +50,8 @@ impl<'a, 'py> Walker<'a, 'py> {
             items = items.saturating_mul(sequence.len().max(1));
             next = self.first_present(root.py(), &sequence)?;
         }
-        if items > MAX_ITEMS {
-            bail!(ResourceExhausted, "The nested lists pass the limit of 2^33 items");
+        if items > MAX_ELEMENTS {
+            return Err(too_many("A list of lists").into());
         }
         if shape.contains(&0) && items > MAX_EMPTY_LISTS {
             bail!(ResourceExhausted, "The nested lists pass the limit of 2^26 empty ones");

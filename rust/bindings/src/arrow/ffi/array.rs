@@ -180,7 +180,7 @@ pub struct Node<'a> {
 
 impl Node<'_> {
     /// Whether both show the same rows of the same memory.
-    fn is(&self, other: &Self) -> bool {
+    fn has_memory_of(&self, other: &Self) -> bool {
         let rows = |node: &Self| {
             let place = |bits: Bits| (bits.bytes.as_ptr(), bits.offset);
             let buffers = [node.values, node.strings].map(ptr::from_ref);
@@ -244,9 +244,9 @@ impl Chunks {
     }
 
     /// Whether two chunks lie in the same memory, from `depth` down.
-    pub fn share(&self, first: usize, second: usize, depth: usize) -> bool {
+    pub fn are_in_same_memory(&self, first: usize, second: usize, depth: usize) -> bool {
         (depth..self.column_type.levels().len())
-            .all(|depth| self.node(first, depth).is(self.node(second, depth)))
+            .all(|depth| self.node(first, depth).has_memory_of(self.node(second, depth)))
     }
 }
 
