@@ -186,6 +186,12 @@ def test_quoted_fields_are_kept_with_a_warning(read):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.parametrize("line", [b'"oak" ,0', b' "oak",0', b'"oak, red"\t,0'])
+def test_white_space_round_the_quotes_does_not_hide_them(read, line):
+    with pytest.warns(UserWarning, match="CSV reader"):
+        read(line, ("str", 0, "int64", NUMBER), delimiter=",")
+
+
 def test_an_error_on_a_line_with_quotes_points_to_them(read):
     with pytest.raises(nt.InvalidArgumentError, match=r"line 2: .* not a valid int64.*CSV reader"):
         read(b'"oak",0\n"elm, red",1\n', COLUMNS, delimiter=",")
@@ -197,7 +203,7 @@ def test_quotes_that_enclose_no_used_field_give_no_warning(read):
 
 
 def test_uneven_columns_are_cut_with_a_warning(read):
-    with pytest.warns(UserWarning, match="line 2: the number of columns varies") as caught:
+    with pytest.warns(UserWarning, match="line 2: .* columns varies.* set delimiter") as caught:
         table = read(b"9 oak\n4 red maple\n2 a b c\n", ("str", 1, "int64", 0), delimiter=" ")
     assert (table, len(caught)) == ({"oak": 9, "red": 4, "a": 2}, 1)
 
@@ -214,6 +220,9 @@ def test_white_space_is_an_entry_wherever_it_can_be_one(read):
     assert read(b" \t1\n\t\n", COLUMNS) == {" ": 1}
     assert read(b" \t \n", ("str", 0, "str", 1)) == {" ": " "}
     assert read(b"a\n \n", ("str", 0, "int64", NUMBER)) == {"a": 0, " ": 1}
+    assert read(b"a b\n \n", ("str", 1, "int64", NUMBER), delimiter=" ") == {"b": 0, "": 1}
+    with pytest.warns(UserWarning, match="columns varies"):
+        assert read(b"a\t9\n \nb\t8\n", ("str", 0, "int64", NUMBER)) == {"a": 0, " ": 1, "b": 2}
 
 
 @pytest.mark.parametrize("content", [b"\n[UNK]\noak\n", b"oak\nelm\noak\n"])
@@ -222,3 +231,8 @@ def test_blank_or_repeated_lines_point_to_the_recipe(read, content):
         read(content)
     heading, page = re.search(r'see "(.*)" in the manual, (.*)', str(caught.value)).groups()
     assert f"# {heading}\n" in (ROOT / page).read_text(encoding="utf-8")
+
+
+def test_the_recipe_is_only_for_line_numbers(read):
+    with pytest.raises(nt.FailedPreconditionError, match=r"line 2$"):
+        read(b"oak\t1\noak\t2\n", COLUMNS)

@@ -126,11 +126,12 @@ class TextFileInitializer(Initializer):
         for warning in read.warnings:
             warnings.warn(warning, stacklevel=4)  # the line that makes the table
         lines = read.lines
+        is_numbered = TextFileIndex.LINE_NUMBER in (self._key_index, self._value_index)
         return Entries(
             Tensor(read.keys, self._key_dtype, lines.shape),
             Tensor(read.values, self._value_dtype, lines.shape),
             lambda position: f"{self._path}, line {lines[position]}",
-            f"; {_RECIPE}",
+            f"; {_RECIPE}" if is_numbered else "",
         )
 
 

@@ -10,6 +10,7 @@ pub struct Columns {
     delimiter: u8,
     /// How many columns the fields reach into.
     used: usize,
+    skips_spaces: bool,
     parses_numbers: bool,
     /// The number of the first line, and of its columns.
     first: Option<(u64, usize)>,
@@ -18,10 +19,15 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn new(Format { key, value, delimiter, .. }: &Format) -> Self {
+    pub fn new(format: &Format) -> Self {
+        let Format { key, value, delimiter, .. } = *format;
+        let used = key.columns().max(value.columns());
+        // Split at spaces, such a line has empty fields, and to skip it would shift line numbers.
+        let numbers_spaces = delimiter == b' ' && format.uses_line_numbers();
         Self {
-            delimiter: *delimiter,
-            used: key.columns().max(value.columns()),
+            delimiter,
+            used,
+            skips_spaces: used > 1 && !numbers_spaces,
             parses_numbers: key.parses_a_column() || value.parses_a_column(),
             first: None,
             quoted: None,
@@ -31,9 +37,8 @@ impl Columns {
 
     /// Whether `line` is empty, or is white space that cannot be an entry.
     pub fn is_blank(&self, line: &[u8]) -> bool {
-        let has_several = self.used > 1 || self.first.is_some_and(|(_, count)| count > 1);
         line.is_empty()
-            || has_several && line.iter().all(|&byte| byte == b' ')
+            || self.skips_spaces && line.iter().all(|&byte| byte == b' ')
             || self.parses_numbers && line.trim_ascii().is_empty()
     }
 
@@ -50,7 +55,8 @@ impl Columns {
             if count != expected {
                 let doubt = format!(
                     "the number of columns varies: it is {count} here and {expected} on line \
-                     {first}, so a field that holds {:?} may have been cut there",
+                     {first}, so a field that holds {:?} may have been cut there; set \
+                     delimiter if the columns are split by something else",
                     char::from(self.delimiter)
                 );
                 self.uneven = Some((number, doubt));
@@ -66,7 +72,7 @@ impl Columns {
         let Some(rest) = openings.find_map(|column| column.strip_prefix(b"\"")) else {
             return false;
         };
-        std::iter::once(rest).chain(columns).any(|column| column.ends_with(b"\""))
+        std::iter::once(rest).chain(columns).any(|column| column.trim_ascii_end().ends_with(b"\""))
     }
 
     pub fn doubts(self) -> impl Iterator<Item = (u64, String)> {

@@ -21,6 +21,12 @@ pub struct Format {
     pub advice: String,
 }
 
+impl Format {
+    fn uses_line_numbers(&self) -> bool {
+        [self.key.pick, self.value.pick].contains(&Pick::LineNumber)
+    }
+}
+
 pub struct Entries {
     pub keys: OwnedElements,
     pub values: OwnedElements,
@@ -38,7 +44,6 @@ pub fn read(mut file: impl BufRead, name: &str, format: &Format) -> Result<Entri
         lines: Buffer::default(),
         warnings: Vec::new(),
     };
-    let numbered = [format.key.pick, format.value.pick].contains(&Pick::LineNumber);
     let mut columns = Columns::new(format);
     let (mut buffer, mut piece, mut number) = (Buffer::default(), Vec::new(), 0);
     while Some(entries.lines.len()) != format.size
@@ -51,7 +56,7 @@ pub fn read(mut file: impl BufRead, name: &str, format: &Format) -> Result<Entri
             continue;
         }
         let first_blank = entries.lines.len() as u64 + 1;
-        if numbered && number != first_blank {
+        if format.uses_line_numbers() && number != first_blank {
             let cause =
                 error!(InvalidArgument, "a blank line would shift the line numbers after it");
             return Err(at_line(cause, name, first_blank, Some(&format.advice)));
