@@ -10,6 +10,7 @@ import numpy as np
 from . import _arguments, _core, _dtypes, _inputs, _rules, _tensor
 from ._arguments import Shape, ShapeLike, shape_text
 from ._errors import DTypeError, InvalidArgumentError
+from ._guards import uses_numpy
 from ._tensor import Array, DTypeLike, Integers, Spec, Tensor, TensorLike
 
 
@@ -113,6 +114,7 @@ class ValueSchema(Schema):
             self._check_out(out, batch, inputs)
         return query, default
 
+    @uses_numpy
     def _check_out(self, out: Any, batch: Shape, inputs: list[Any]) -> None:
         """Refuse an `out` that `lookup` cannot fill while it reads `inputs`."""
         dtype, shape = self.value.numpy_dtype, batch + self.value.shape

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _core, _dtypes
 from ._arguments import Shape
+from ._guards import uses_numpy
 
 Array: TypeAlias = NDArray[Any]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -163,6 +164,7 @@ Reader: TypeAlias = Callable[[TensorLike, Spec], Tensor]
 copyreg.pickle(_core.Strings, lambda strings: (_core.Strings, _core.string_parts(strings)))
 
 
+@uses_numpy
 def zeros(dtype: str) -> Tensor:
     """A scalar zero, or an empty string."""
     if dtype in _dtypes.STRINGS:

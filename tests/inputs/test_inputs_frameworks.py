@@ -1,9 +1,12 @@
 """What is special to the tensors and dtypes of PyTorch, JAX and TensorFlow."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import ndtable as nt
+from ndtable import lookup, optim
 from support.table_checks import NUMBERS, array, entries
 
 
@@ -129,12 +132,46 @@ def test_inside_a_tensorflow_function(autograph):
 @pytest.mark.heavy
 @pytest.mark.parametrize("transform", ["vmap", "grad", "functionalize"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_inside_a_torch_transform(transform, dtype):
+@pytest.mark.parametrize("start", [0, 1])
+def test_inside_a_torch_transform(transform, dtype, start):
     import torch
 
-    transformed = getattr(torch.func, transform)(lambda values: nt.serialize_tensor(values + 1))
+    transformed = getattr(torch.func, transform)(lambda values: nt.serialize_tensor(values[start:]))
     with pytest.raises(nt.InvalidArgumentError, match="eagerly"):
         transformed(torch.ones(2, 2, dtype=getattr(torch, dtype)))
+
+
+@pytest.mark.heavy
+def test_a_real_tensor_inside_a_torch_transform():
+    import torch
+
+    table, keys, one = nt.HashTable.from_arrays([7], [3.0]), torch.tensor([7]), torch.ones(1)
+
+    def scaled(by):
+        return lambda values: (values * table[by].item()).sum()
+
+    assert torch.func.vmap(scaled(keys))(one) == torch.func.functionalize(scaled(keys))(one) == 3
+    assert torch.func.grad(scaled(keys.numpy()))(one) == 3
+    with pytest.raises(nt.InvalidArgumentError, match="NumPy array beforehand"):
+        torch.func.grad(scaled(keys))(one)
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore:.*MaskedTensor")
+def test_a_masked_torch_tensor_has_nulls():
+    import torch
+
+    keys = torch.masked.masked_tensor(torch.tensor([7, 8, 9]), torch.tensor([True, False, True]))
+    assert nt.Index("int64").add(keys, null_id=-1).tolist() == [0, -1, 1]
+
+
+@pytest.mark.heavy
+def test_a_torch_subclass_without_memory_is_named():
+    import torch
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    with pytest.raises(nt.InvalidArgumentError, match="A TwoTensor has no values"):
+        nt.Index("int64").add(TwoTensor(torch.arange(3), torch.arange(3))[1:])
 
 
 @pytest.mark.heavy
@@ -158,3 +195,99 @@ def test_under_torch_compile(stored, given):
         table.clear()
         compiled(torch.arange(size), torch.full((size,), 1.5, dtype=getattr(torch, given)))
         assert entries(table) == [(key, 6 if key < size else 1.5) for key in range(100)]
+
+
+def use_from_arrays(keys, values):
+    return nt.HashTable.from_arrays(keys, values).export()
+
+
+def use_strings(keys, _):
+    table, words = nt.HashTable("int64", "str"), nt.string_join([["a", "b"], "x"], packed=True)
+    table.insert(keys, words)
+    return table[keys], nt.hash_bucket(words, 9), nt.Index(str).add(words)
+
+
+def use_a_hash_table(keys, values):
+    table = nt.HashTable("int64", values.dtype, value_shape=2)
+    table.import_values(keys, values)
+    table.insert(keys, values)
+    table.accumulate(keys, values)
+    table.remove(keys[:1])
+    out = table.lookup(keys.int(), values, out=table[keys])
+    return out, table.contains(keys), keys[1] in table, table.value_dtype, table.default
+
+
+def use_an_index(keys, _):
+    index = nt.Index(keys.dtype, key_shape=2)
+    ids = index.add(keys)
+    return index[keys], index.keys_at(ids), index.remove(keys)
+
+
+def use_an_embedding_table(keys, values):
+    table, bags = nt.EmbeddingTable("int64", 2), nt.Ragged(keys, keys.new_tensor([0, 1, 2]))
+    table.insert(keys, values)
+    table.update(keys, values, optim.SGD(lr=1))
+    table.update(bags, values, optim.SGD(lr=1), pool="sum", weights=values[0])
+    return table[keys], table.lookup(bags, pool="sum", weights=values[0])
+
+
+def use_a_ragged(_, values):
+    rows = nt.Ragged(values).map(lambda _: values.ravel() * 2)
+    return rows.values, rows.offsets, pickle.loads(pickle.dumps(rows)).tolist()
+
+
+def use_a_pool(keys, values):
+    kinds = [nt.TypeShape(values.dtype, [2], batch_input=mode) for mode in (False, True)]
+    pool = nt.ConstantPool(kinds)
+    ids = pool.make_constant(0, values[0]), pool.make_constant_serialized(0, bytes(4))
+    return pool.gather(keys.new_tensor(ids)), pool.gather([pool.batch_input(1, 1)], values)
+
+
+def use_the_functions(keys, values):
+    return (
+        nt.list_diff(values[0], values[1]),
+        nt.list_diff([], values[1]),
+        nt.parse_tensor(nt.serialize_tensor(values), values.dtype),
+        nt.decode_raw(bytes(4), values.dtype),
+    )
+
+
+def use_the_static_tables(keys, values):
+    table = lookup.StaticHashTable(lookup.KeyValueTensorInitializer(keys, values), values[0])
+    vocabulary = lookup.StaticVocabularyTable(lookup.KeyValueTensorInitializer(keys, keys), 1)
+    return table.lookup(keys + 1, values), table.default_value, vocabulary[keys + 1]
+
+
+def use_the_writable_tables(keys, values):
+    mutable = lookup.MutableHashTable(keys.dtype, values.dtype, values[0])
+    dense = lookup.DenseHashTable(keys.dtype, values.dtype, values[0], keys[0] - 1, keys[0] - 2)
+    for table in (mutable, dense):
+        table.insert(keys, values)
+        table.import_values(*table.export())
+        table.remove(keys[:1])
+    return mutable.lookup(keys, values), dense.lookup(keys, values), dense.export()
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore:::torch")
+@pytest.mark.parametrize(
+    "use",
+    [
+        use_from_arrays,
+        use_strings,
+        use_a_hash_table,
+        use_an_index,
+        use_an_embedding_table,
+        use_a_ragged,
+        use_a_pool,
+        use_the_functions,
+        use_the_static_tables,
+        use_the_writable_tables,
+    ],
+)
+def test_every_call_gives_the_same_under_torch_compile(use):
+    import torch
+
+    keys, values = torch.tensor([7, 8]), torch.tensor([[1, 2], [2, 4]], dtype=torch.bfloat16)
+    torch.compiler.reset()
+    assert repr(torch.compile(use, backend="eager")(keys, values)) == repr(use(keys, values))

@@ -52,9 +52,21 @@ def _from_torch(tensor: Any) -> Any:
     _require_cpu(tensor.device.type == "cpu", tensor.device, "tensor.cpu()")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise InvalidArgumentError(_NOT_DENSE)
+    if is_instance(tensor, "torch.masked", "MaskedTensor"):
+        return np.ma.MaskedArray(_from_torch(tensor.get_data()), ~_from_torch(tensor.get_mask()))
     if not _has_memory(tensor):
-        raise _symbolic()
+        if type(tensor) is torch.Tensor:
+            raise _symbolic()
+        raise InvalidArgumentError(
+            f"A {type(tensor).__name__} has no values of its own; "
+            "call ndtable eagerly, with a plain tensor"
+        )
     tensor = tensor.detach().resolve_conj().resolve_neg()
+    if not _has_memory(tensor):
+        raise InvalidArgumentError(
+            "No tensor can be read inside a transform such as grad or export; "
+            "call ndtable eagerly, or make the tensor a NumPy array beforehand"
+        )
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(_dtypes.to_numpy("bfloat16"))
     try:
@@ -66,7 +78,8 @@ def _from_torch(tensor: Any) -> Any:
 def _has_memory(tensor: Any) -> bool:
     """False for what stands in for a tensor under `vmap`, `grad`, `functionalize` or `export`."""
     try:
-        return bool(tensor.data_ptr() or not tensor.numel())
+        # The tensor's own pointer adds its offset, even to no memory.
+        return bool(tensor.untyped_storage().data_ptr() or not tensor.numel())
     except RuntimeError:
         return False
 
