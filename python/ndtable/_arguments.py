@@ -77,9 +77,19 @@ def path(value: Any) -> str:
         raise DTypeError(f"A path must be a str or PathLike, not {type(value).__name__}") from None
     if "\0" in text:
         raise InvalidArgumentError(f"The path {shown(text)} holds a NUL")
-    if len(text) > _LONGEST_PATH:  # as the system would say, but without repeating it all
+    if _is_too_long(text):  # as the system would say, but without repeating it all
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), clipped(text))
     return text
+
+
+def _is_too_long(path: str) -> bool:
+    if len(path) > _LONGEST_PATH:
+        return True
+    try:
+        os.lstat(path)  # only the file system knows how long a name may be
+    except OSError as error:
+        return error.errno == errno.ENAMETOOLONG
+    return False
 
 
 def shown(value: object) -> str:

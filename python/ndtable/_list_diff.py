@@ -13,6 +13,8 @@ from ._guards import uses_numpy
 from ._inputs import missing
 from ._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 
+_ALL_NAN = "x is all NaN, as pandas reads a column with no values, so drop its missing rows"
+
 
 @uses_numpy
 def list_diff(
@@ -34,16 +36,18 @@ def list_diff(
     x = _vector(_rules.inferred(x, _rules.key_spec(None, name="x")), "x")
     if x.size == 0 and x.dtype in _dtypes.FLOATS:  # `[]` and `np.array([])` suit any dtype
         y = _inputs.read(y, _rules.key_spec(None, name="y"))
-        reads_as_floats = y.dtype in _dtypes.FLOATS or (
-            y.from_lists and y.dtype in _dtypes.INTEGERS
-        )
-        if is_list or not reads_as_floats:
+        if is_list or not _suits_floats(y):
             x = missing.nulls(x.shape, Spec("x", _dtypes.supported(y.dtype)))
-        y = cast(y, Spec("y", x.dtype))
+        y = missing.nulls(y.shape, Spec("y", x.dtype))  # only its shape matters now
     if x.dtype in _dtypes.COMPLEX:
         raise DTypeError(f"ListDiff does not support {x.dtype}")
     spec = _rules.key_spec(x.dtype, name="y")
-    y = _comparable(_vector(_inputs.read(y, spec), "y"), spec)
+    try:
+        y = _comparable(_vector(_inputs.read(y, spec), "y"), spec)
+    except DTypeError as error:
+        if x.dtype in _dtypes.FLOATS and x.nan_or_null().all():
+            raise DTypeError(f"{error}; {_ALL_NAN}") from None
+        raise
     return _core.list_diff(x.dtype, x.to_argument(), y.to_argument(), out_idx)
 
 
@@ -53,6 +57,12 @@ def _vector(tensor: Tensor, name: str) -> Tensor:
             f"ListDiff expects {name} as a vector, not {shape_text(tensor.shape)}"
         )
     return tensor
+
+
+def _suits_floats(y: Tensor) -> bool:
+    has_values = y.size > 0 and (y.nulls is None or not y.nulls.all())
+    is_python_integers = y.from_lists and y.dtype in _dtypes.INTEGERS
+    return not has_values or is_python_integers or y.dtype in _dtypes.FLOATS
 
 
 def _comparable(y: Tensor, spec: Spec) -> Tensor:

@@ -1,5 +1,6 @@
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -76,6 +77,20 @@ def test_a_long_vector():
 def test_an_empty_x_keeps_its_dtype():
     out, idx = nt.list_diff(np.array([], "uint16"), [1])
     assert (out.dtype, out.shape, idx.dtype, idx.shape) == ("uint16", (0,), "int64", (0,))
+
+
+@pytest.mark.parametrize(
+    "y",
+    [[], [None], np.array([], object), np.array([None]), pa.nulls(1), pa.nulls(1, pa.int8())],
+    ids=range(6),
+)
+def test_empty_floats_keep_their_dtype_if_y_has_no_values(y):
+    assert nt.list_diff(np.array([], "float32"), y)[0].dtype == np.float32
+
+
+def test_a_text_column_that_is_all_missing_is_explained():
+    with pytest.raises(nt.DTypeError, match="x is all NaN"):
+        nt.list_diff(pd.Series([np.nan]), ["a"])
 
 
 def test_the_result_is_fresh():

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import gc
+import types
 
 import numpy as np
 import pandas as pd
@@ -138,6 +139,18 @@ def test_a_null_list_may_cover_items(pairs):
     assert pairs[column].tolist() == [56, -1, 78]
 
 
+@pytest.mark.parametrize("encode", [False, True])
+def test_the_lists_that_a_null_list_covers_may_differ(encode):
+    inner, mask = pa.array([[5, 6], [], [7, 8]]), pa.array([False, True, False])
+    if encode:
+        inner = pa.DictionaryArray.from_arrays(range(3), inner)
+    for column in (
+        pa.ListArray.from_arrays(range(4), inner, mask=mask),
+        pa.FixedSizeListArray.from_arrays(inner, 1, mask=mask),
+    ):
+        assert nt.Index("int64", key_shape=(1, 2)).add(column, null_id=-1).tolist() == [0, -1, 1]
+
+
 def test_lists_must_be_of_one_length(pairs):
     with pytest.raises(nt.InvalidArgumentError, match="position 2 has 3 items, not 2"):
         pairs.lookup(pa.array([None, [5, 6], [7, 8, 9], [1]]))
@@ -207,6 +220,14 @@ def test_a_string_column_that_is_not_utf8_is_not_stored_as_text():
 
 def test_capsules_can_be_read_only_once(table):
     column = Exported(pa.array([7]))
+    assert table[column].tolist() == [70]
+    with pytest.raises(nt.InvalidArgumentError, match="already used"):
+        table.lookup(column)
+
+
+def test_a_stream_can_be_read_only_once(table):
+    capsule = pa.chunked_array([[7]]).__arrow_c_stream__()
+    column = types.SimpleNamespace(__arrow_c_stream__=lambda: capsule)
     assert table[column].tolist() == [70]
     with pytest.raises(nt.InvalidArgumentError, match="already used"):
         table.lookup(column)

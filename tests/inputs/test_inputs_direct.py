@@ -61,6 +61,14 @@ def test_the_nulls_of_a_flat_column_miss_and_are_never_stored(build):
             call()
 
 
+@pytest.mark.parametrize("words", [["a", None, "b"], [None, "a"], ["sixteen bytes ok"]])
+def test_polars_codes_are_told_from_text_without_their_dtype(words):
+    categories = pl.Enum([*filter(None, words), *map(str, range(2**16))])
+    assert _core.may_hold_codes(pl.Series(words, dtype=categories))
+    assert _core.may_hold_codes(pl.Series(words, dtype=pl.Categorical))
+    assert not _core.may_hold_codes(pl.Series(filter(None, words)))
+
+
 def test_a_stream_is_not_used_up_when_another_argument_is_declined():
     class Once:
         def __init__(self):

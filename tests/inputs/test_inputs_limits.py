@@ -281,11 +281,14 @@ def static(keys, values):
         lambda: nt.HashTable("int64", "int64", value_shape=range(10_000)),
         lambda: nt.load("\0" + TEXT),
         lambda: nt.load(TEXT),
+        lambda: nt.load(TEXT[:1000]),
+        lambda: nt.Index("str").save(TEXT[:1000]),
+        lambda: lookup.TextFileInitializer(TEXT[:1000], "str", 0, "str", 1),
         lambda: lookup.TextFileInitializer("vocab.txt", "str", 0, "str", 1, delimiter=WORDS),
         lambda: static([TEXT, TEXT], [TEXT, TEXT + "!"]),
         lambda: static([1, 1], [[0] * 10_000, [1] * 10_000]),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_no_message_repeats_more_than_a_line(call):
     with pytest.raises((nt.Error, OSError)) as caught:

@@ -4,6 +4,7 @@ import collections
 import itertools
 import json
 import math
+import types
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,16 @@ class Exporting(Variable):
         return self.export().__arrow_c_stream__()
 
 
+class Image:
+    """As Pillow's: an array interface, and an Arrow export that is flat."""
+
+    def __init__(self, pixels):
+        self.pixels, self.__array_interface__ = pixels, pixels.__array_interface__
+
+    def __arrow_c_array__(self, requested_schema=None):
+        return pa.array(self.pixels.ravel()).__arrow_c_array__()
+
+
 def as_read(source):
     return nt.parse_tensor(nt.serialize_tensor(source))
 
@@ -60,8 +71,25 @@ class TestProtocols:
         for name in {"add", "values", "default", "list_diff x", "batch", "decode_raw"} & {*found}:
             assert "position 1 is null" in found[name]
 
-    def test_an_array_protocol_gives_whole_records(self):
-        assert nt.decode_raw(Variable(np.array([b"\1\0"])), "uint8").tolist() == [[1, 0]]
+    @pytest.mark.parametrize("wrap", [Variable, Image, pd.Series, list])
+    def test_only_a_bare_array_gives_its_padding_as_records(self, wrap):
+        records = np.array([b"a", b"b"], "S4")
+        assert nt.decode_raw(records, "uint8").shape == (2, 4)
+        assert nt.decode_raw(wrap(records), "uint8").tolist() == [[97], [98]]
+
+    @pytest.mark.parametrize("shape", [(2, 3), (2, 1, 3)])
+    def test_an_image_keeps_its_axes(self, shape):
+        pixels = np.arange(6, dtype="uint8").reshape(shape)
+        assert_same(as_read(Image(pixels)), pixels)
+        assert_same(as_read([Image(pixels)]), pixels[None])
+        assert nt.Ragged(Image(pixels)).tolist() == pixels.tolist()
+
+    def test_an_array_interface_alone(self):
+        numbers = np.arange(3)
+        offered = types.SimpleNamespace(__array_interface__=numbers.__array_interface__)
+        assert_same(as_read(offered), numbers)
+        found = outcomes(types.SimpleNamespace(__array_interface__={}), "int64")
+        assert_all_start(found, "DTypeError: SimpleNamespace.__array_interface__")
 
     def test_an_arrow_column_comes_before_an_array(self):
         both = Exporting(np.array([7, np.nan]), lambda: pa.chunked_array([[7, None]]))
@@ -84,8 +112,9 @@ class TestProtocols:
             (pa.array([[1]], pa.list_(pa.timestamp("s"))), "timestamp"),
             (Exporting(np.arange(1), lambda: pa.chunked_array([[1]], pa.date32())), "date"),
             (np.ndarray, "type"),
+            (collections.UserString("oak"), "UserString"),
         ],
-        ids=range(6),
+        ids=range(7),
     )
     def test_what_is_not_understood_is_named(self, source, name):
         with pytest.raises(nt.DTypeError, match=name):

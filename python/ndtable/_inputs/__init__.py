@@ -17,14 +17,14 @@ unwrap = uses_numpy(precedence.unwrap)
 def read(source: TensorLike, spec: Spec) -> Tensor:
     """`source` in its own dtype or, if it is made of Python objects, in that of `spec`."""
     if not isinstance(source, Tensor):
-        source = resolve(source, spec)
+        source = _resolve(source, spec)
     tensor = _read_typed(source)
     if tensor is None:
         return objects.read(source, spec, _simplify)
     return missing.retyped_if_blank(tensor, spec)
 
 
-def resolve(source: Any, spec: Spec) -> Any:
+def _resolve(source: Any, spec: Spec) -> Any:
     """`source` as plain Python, a NumPy array or a `Tensor`, unless it is none of those."""
     try:
         return precedence.resolve(missing.mask_rows(source, spec), spec, read)
@@ -45,7 +45,7 @@ def _read_typed(source: Any) -> Tensor | None:
 
 def _simplify(item: Any) -> tuple[Any, str | None]:
     """An item of a list as plain Python, and its dtype. What is no tensor stays as it is."""
-    resolved = resolve(item, Spec("Row"))
+    resolved = _resolve(item, Spec("Row"))
     if isinstance(resolved, np.ndarray) and resolved.dtype.kind == "O":
         limits.check_walk(resolved.shape)
         return resolved.tolist(), None

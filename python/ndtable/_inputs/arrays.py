@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _dtypes
-from .._arguments import MAX_RANK
+from .._arguments import MAX_RANK, clipped
+from .._errors import DTypeError
 from .._tensor import Array, Flags, Tensor
 from . import limits
 
@@ -48,6 +49,31 @@ def contiguous(array: Array) -> Array:
     if flat.dtype.isnative and flat.flags.aligned:
         return flat
     return flat.astype(flat.dtype.newbyteorder("="))
+
+
+def is_offered_by(source: Any) -> bool:
+    return hasattr(source, "__array__") or hasattr(source, "__array_interface__")
+
+
+def offered_by(source: Any) -> Array:
+    name = type(source).__name__
+    if not hasattr(source, "__array__"):
+        try:
+            return np.asarray(source)
+        except (TypeError, ValueError) as error:
+            cause = clipped(str(error), 160)
+            raise DTypeError(f"{name}.__array_interface__ is not understood: {cause}") from None
+    array = source.__array__()  # NumPy would drop a mask, or prefer a protocol that has none
+    if not isinstance(array, np.ndarray):
+        raise DTypeError(f"{name}.__array__ must give an array, not {type(array).__name__}")
+    return array
+
+
+def declares_several_axes(source: Any) -> bool:
+    match getattr(source, "__array_interface__", None):
+        case {"shape": [_, _, *_]}:
+            return True
+    return False
 
 
 def is_masked_element(source: Any) -> bool:

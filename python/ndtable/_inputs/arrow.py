@@ -10,16 +10,18 @@ from .. import _core
 from .._arguments import Shape, shown
 from .._errors import DTypeError, InvalidArgumentError
 from .._tensor import Flags, Integers, Spec, Tensor
-from . import dictionaries, limits, missing
+from . import arrays, dictionaries, limits, missing
 
 
 def column_of(source: Any) -> _core.ArrowColumn | None:
     """The column that `source` exports, or None if it is to be asked for something else."""
     if not (hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")):
         return None
+    if arrays.declares_several_axes(source):  # as an image does, whose export has lost them
+        return None
     # The arrays that pyarrow and polars make of their structs are not what those hold.
     is_arrow_itself = type(source).__module__.startswith(("pyarrow.", "polars."))
-    if is_arrow_itself or _is_table(source) or not hasattr(source, "__array__"):
+    if is_arrow_itself or _is_table(source) or not arrays.is_offered_by(source):
         return require_column(source)
     try:
         return _core.ArrowColumn.of(source)
@@ -71,11 +73,23 @@ def _read_level(column: _core.ArrowColumn, spec: Spec) -> Tensor:
             return Tensor(column.elements(), dtype, (len(column),), column.nulls())
 
 
+def without_hidden_items(
+    items: _core.ArrowColumn, lengths: Integers | int, nulls: Flags | None
+) -> tuple[_core.ArrowColumn, Integers | int]:
+    """The items and lengths of lists, less the items that null lists cover."""
+    if nulls is None or not np.any(nulls & (lengths != 0)):
+        return items, lengths
+    return items.take(np.flatnonzero(np.repeat(~nulls, lengths))), np.where(nulls, 0, lengths)
+
+
 def _read_lists(column: _core.ArrowColumn, spec: Spec) -> Tensor:
-    child, lengths = column.lists()
-    items, nulls, rows = _read_level(child, spec).decoded(), column.nulls(), len(column)
+    (child, stored), nulls, rows = column.lists(), column.nulls(), len(column)
+    lengths = stored
+    if child.kind in ("list", "dictionary"):  # hidden lists need not be as long as the others
+        child, lengths = without_hidden_items(child, stored, nulls)
+    items = _read_level(child, spec).decoded()
     inner = items.shape[1:]
-    width = lengths if isinstance(lengths, int) else _shared_length(lengths, nulls, inner, spec)
+    width = stored if isinstance(stored, int) else _shared_length(stored, nulls, inner, spec)
     if nulls is not None and nulls.all():
         return missing.nulls((rows, width, *inner), spec)
     if nulls is not None and np.any(lengths != width):  # null lists may be of any length

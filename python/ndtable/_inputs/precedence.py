@@ -1,12 +1,14 @@
 """What an object is taken for, when it could be several things. docs/inputs.md has this order."""
 
+import array
+from collections import UserString
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from .._errors import DTypeError, InvalidArgumentError
+from .._errors import InvalidArgumentError
 from .._packed import PackedStrings
 from .._tensor import Reader, Spec, Tensor
 from . import arrays, arrow, columns, frameworks, limits, ranges
@@ -33,12 +35,12 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
     if (exported := arrow.column_of(source)) is not None:
         return arrow.read(exported, spec)
     # 4: an array, with its mask.
-    if hasattr(source, "__array__"):
-        return unwrap(_array_of(source))
-    if hasattr(source, "buffer_info"):
+    if arrays.is_offered_by(source):
+        return unwrap(arrays.offered_by(source))
+    if isinstance(source, array.array):
         return np.asarray(source)
-    # 5: any other sequence, as a list.
-    if isinstance(source, Sequence):
+    # 5: any other sequence, as a list. The items of a `UserString` are more of those, for ever.
+    if isinstance(source, Sequence) and not isinstance(source, UserString):
         return list(islice(source, limits.length_of(source)))
     return source
 
@@ -54,13 +56,3 @@ def unwrap(source: Any) -> Any:
     if isinstance(source, bytearray | memoryview):
         return bytes(source)
     return frameworks.unwrap(columns.unwrap(source))
-
-
-def _array_of(source: Any) -> Any:
-    # NumPy would drop a mask, or prefer another protocol that has none.
-    array = source.__array__()
-    if not isinstance(array, np.ndarray):
-        raise DTypeError(
-            f"{type(source).__name__}.__array__ must give an array, not {type(array).__name__}"
-        )
-    return array

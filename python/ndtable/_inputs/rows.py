@@ -87,9 +87,6 @@ def _read_column(column: _core.ArrowColumn, spec: Spec) -> Rows:
         return Rows(missing.nulls((0, *spec.shape), spec), np.zeros(len(column) + 1, np.int64))
     if column.kind != "list" or column.tensor_json() is not None:
         return Rows(read(arrow.read(column, spec), spec), None)
-    items, each = column.lists()
-    lengths, nulls = np.broadcast_to(each, len(column)), column.nulls()
-    if nulls is not None and lengths[nulls].any():  # a null list may cover items
-        items = items.take(np.flatnonzero(np.repeat(~nulls, lengths)))
-        lengths = np.where(nulls, 0, lengths)
-    return Rows(read(arrow.read(items, spec), spec), offsets_of(lengths))
+    items, lengths = arrow.without_hidden_items(*column.lists(), column.nulls())
+    offsets = offsets_of(np.broadcast_to(lengths, len(column)))
+    return Rows(read(arrow.read(items, spec), spec), offsets)

@@ -31,37 +31,42 @@ pub enum Protocol {
 /// What an object has exported, of which only the type has been read yet.
 pub struct Export<'py> {
     pub column_type: Type,
-    protocol: Protocol,
-    capsule: Object<'py>,
+    source: Source<'py>,
+}
+
+enum Source<'py> {
+    ArrayCapsule(Object<'py>),
+    Stream(Stream<'py>),
 }
 
 impl<'py> Export<'py> {
     /// The column that `exporter` exports, or `None` if that is a table.
     pub fn of(exporter: &Object<'py>, protocol: Protocol) -> Result<Option<Self>> {
-        let (column_type, capsule) = match protocol {
+        let (column_type, source) = match protocol {
             Protocol::Stream => {
-                let capsule = exporter.call_method0("__arrow_c_stream__")?;
-                (Type::of(&Stream::within(&capsule)?.schema()?)?, capsule)
+                let mut stream = Stream::take(exporter.call_method0("__arrow_c_stream__")?)?;
+                (Type::of(&stream.schema()?)?, Source::Stream(stream))
             }
             Protocol::Array => {
                 let (schema, capsule): (Object, Object) =
                     exporter.call_method0("__arrow_c_array__")?.extract()?;
                 // SAFETY: a capsule of this name holds this struct, for as long as it lives.
-                (Type::of(unsafe { &*contents(&schema, c"arrow_schema")? })?, capsule)
+                let schema = unsafe { &*contents(&schema, c"arrow_schema")? };
+                (Type::of(schema)?, Source::ArrayCapsule(capsule))
             }
         };
-        Ok(column_type.map(|column_type| Self { column_type, protocol, capsule }))
+        Ok(column_type.map(|column_type| Self { column_type, source }))
     }
 
     pub fn chunks(self) -> Result<Chunks> {
         let mut chunks = Chunks::new(self.column_type);
-        match self.protocol {
-            Protocol::Array => {
+        match self.source {
+            Source::ArrayCapsule(capsule) => {
                 // SAFETY: a capsule of this name holds this struct, which the protocol lets us move.
-                let array = unsafe { &mut *contents::<Array>(&self.capsule, c"arrow_array")? };
+                let array = unsafe { &mut *contents::<Array>(&capsule, c"arrow_array")? };
                 chunks.push(std::mem::replace(array, Array::RELEASED))?;
             }
-            Protocol::Stream => Stream::within(&self.capsule)?.drain(&mut chunks)?,
+            Source::Stream(stream) => stream.drain(&mut chunks)?,
         }
         Ok(chunks)
     }

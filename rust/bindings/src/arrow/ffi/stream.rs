@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use ndtable_tensors::{Buffer, error};
+use pyo3::Python;
 use pyo3::exceptions::PyOSError;
 
 use super::{Array, Chunks, Schema, contents};
@@ -29,34 +30,47 @@ struct RawStream {
 
 type Getter<T> = unsafe extern "C" fn(*mut RawStream, *mut T) -> c_int;
 
-/// A stream that has not been released, within its capsule.
-pub struct Stream<'a, 'py> {
-    raw: *mut RawStream,
-    get_schema: Getter<Schema>,
-    get_next: Getter<Array>,
-    capsule: &'a Object<'py>,
+impl RawStream {
+    // SAFETY: each field may be zero.
+    const RELEASED: Self = unsafe { std::mem::zeroed() };
 }
 
-impl<'a, 'py> Stream<'a, 'py> {
-    pub fn within(capsule: &'a Object<'py>) -> Result<Self> {
-        let raw: *mut RawStream = contents(capsule, c"arrow_array_stream")?;
-        // SAFETY: a capsule of this name holds this struct, and releases it when it is dropped.
-        match unsafe { raw.read() } {
-            RawStream {
-                get_schema: Some(get_schema),
-                get_next: Some(get_next),
-                release: Some(_),
-                ..
-            } => Ok(Self { raw, get_schema, get_next, capsule }),
+impl Drop for RawStream {
+    fn drop(&mut self) {
+        if let Some(release) = self.release {
+            // SAFETY: it is live, and this is its only owner.
+            unsafe { release(self) }
+        }
+    }
+}
+
+/// A stream that has not been released.
+pub struct Stream<'py> {
+    raw: RawStream,
+    get_schema: Getter<Schema>,
+    get_next: Getter<Array>,
+    py: Python<'py>,
+}
+
+impl<'py> Stream<'py> {
+    /// Moves the stream out of `capsule`, where a second reader would take it for an empty one.
+    pub fn take(capsule: Object<'py>) -> Result<Self> {
+        let place = contents::<RawStream>(&capsule, c"arrow_array_stream")?;
+        // SAFETY: a capsule of this name holds this struct, which the protocol lets us move.
+        let raw = unsafe { place.replace(RawStream::RELEASED) };
+        match (raw.get_schema, raw.get_next, raw.release) {
+            (Some(get_schema), Some(get_next), Some(_)) => {
+                Ok(Self { raw, get_schema, get_next, py: capsule.py() })
+            }
             _ => Err(malformed("its stream was already used").into()),
         }
     }
 
-    pub fn schema(&self) -> Result<Schema> {
+    pub fn schema(&mut self) -> Result<Schema> {
         self.get(self.get_schema, Schema::RELEASED)
     }
 
-    pub fn drain(&self, chunks: &mut Chunks) -> Result<()> {
+    pub fn drain(mut self, chunks: &mut Chunks) -> Result<()> {
         loop {
             for _ in 0..CHUNKS_BETWEEN_CHECKS {
                 let array = self.get(self.get_next, Array::RELEASED)?;
@@ -65,21 +79,21 @@ impl<'a, 'py> Stream<'a, 'py> {
                 }
                 chunks.push(array)?;
             }
-            self.capsule.py().check_signals()?;
+            self.py.check_signals()?;
             // Producers allocate for each chunk and abort if they cannot, so be refused first.
             Buffer::<u8>::with_capacity(HEADROOM_BYTES)?;
         }
     }
 
-    fn get<T>(&self, getter: Getter<T>, mut empty: T) -> Result<T> {
+    fn get<T>(&mut self, getter: Getter<T>, mut empty: T) -> Result<T> {
         // SAFETY: the stream is live, and its getters fill an empty struct.
-        match unsafe { getter(self.raw, &mut empty) } {
+        match unsafe { getter(&mut self.raw, &mut empty) } {
             0 => Ok(empty),
             code => Err(self.failure(code)),
         }
     }
 
-    fn failure(&self, code: c_int) -> Failure {
+    fn failure(&mut self, code: c_int) -> Failure {
         let cause = self.last_error().unwrap_or_else(|| format!("error code {code}"));
         let message = format!("The Arrow stream failed: {cause}");
         match code {
@@ -89,10 +103,10 @@ impl<'a, 'py> Stream<'a, 'py> {
         }
     }
 
-    fn last_error(&self) -> Option<String> {
+    fn last_error(&mut self) -> Option<String> {
         // SAFETY: the stream is live. It gives null, or a C string that lasts until its next call.
         unsafe {
-            let text = (*self.raw).get_last_error?(self.raw);
+            let text = self.raw.get_last_error?(&mut self.raw);
             (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
         }
     }
