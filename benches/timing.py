@@ -1,5 +1,6 @@
 """Timing calls in turns, and the data that the benchmarks share."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -49,6 +50,17 @@ def distinct_words(count: int) -> NDArray[np.bytes_]:
     letters[:, :5] = 97 + rng.permutation(count)[:, None] // 26 ** np.arange(5) % 26
     letters[np.arange(22) >= rng.integers(6, 23, (count, 1))] = 0
     return letters.view("S22").ravel()
+
+
+def zipf_ranks(rng: np.random.Generator, distinct: int, count: int) -> NDArray[np.int64]:
+    """Draws from `range(distinct)` in which the n-th is drawn in proportion to 1/n."""
+    shares = _zipf_shares(distinct)
+    return shares.searchsorted(rng.random(count) * shares[-1])
+
+
+@functools.cache
+def _zipf_shares(distinct: int) -> NDArray[np.float64]:
+    return np.cumsum(1 / np.arange(1, distinct + 1))
 
 
 def keys_and_queries(

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from . import _arguments, _bags, _core, _optimizers, _rules
 from ._arguments import ShapeLike
+from ._errors import DTypeError
 from ._naming import public
 from ._schema import Schema, ValueSchema
 from ._table import Table
@@ -173,3 +174,15 @@ class EmbeddingTable(Table):
         (0, 2)
         """
         return self._core.export()
+
+
+def take_over(table: EmbeddingTable, file: Array) -> None:
+    """Make `table` the one in the bytes of a `file`, but with its own limits."""
+    core = _core.from_array(file)
+    if not isinstance(core, _core.EmbeddingTable):
+        raise DTypeError(f"Expected an EmbeddingTable, but got a {core.schema.kind}")
+    ours, theirs = table._table_schema, ValueSchema(core.schema)
+    if (theirs.key, theirs.value) != (ours.key, ours.value):
+        raise DTypeError(f"Expected a table of {ours}, but got one of {theirs}")
+    core.min_count, core.max_rows, core.ttl = table.min_count, table.max_rows, table.ttl
+    table._adopt(core)

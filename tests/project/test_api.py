@@ -206,6 +206,8 @@ API = {
     },
 }
 
+MODULES = {*API, "ndtable.torch"}  # whose own tests pin it, as it needs torch
+
 PROTOCOLS = {
     "__init__",
     "__array__",
@@ -249,13 +251,18 @@ def test_a_public_name_is_as_pinned(module, name):
 def test_a_module_has_no_other_public_name(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(API[name])
-    submodules = {other for other in public(dir(module)) if f"{name}.{other}" in API}
+    submodules = {other for other in public(dir(module)) if f"{name}.{other}" in MODULES}
     assert public(dir(module)) == set(API[name]) | submodules
 
 
 def test_there_is_no_other_public_module():
-    names = [module.name for module in pkgutil.walk_packages(nt.__path__, "ndtable.")]
-    assert {"ndtable", *(name for name in names if "._" not in name)} == set(API)
+    def modules_in(folder, package):
+        yield package
+        for module in pkgutil.iter_modules([folder]):
+            if not module.name.startswith("_"):
+                yield from modules_in(f"{folder}/{module.name}", f"{package}.{module.name}")
+
+    assert set(modules_in(nt.__path__[0], "ndtable")) == MODULES
 
 
 def test_instances_have_no_other_public_attribute():

@@ -92,8 +92,20 @@ def doctests_in(path):
 DOCTESTS = [test for path in source_files() for test in doctests_in(path)]
 
 
-@pytest.mark.parametrize("test", DOCTESTS, ids=lambda test: test.name)
+def needs_torch(test):
+    return test.name.startswith("torch/")
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        pytest.param(test, id=test.name, marks=[pytest.mark.heavy] * needs_torch(test))
+        for test in DOCTESTS
+    ],
+)
 def test_the_examples_of_a_docstring_hold(test):
+    if needs_torch(test):
+        exec("import torch, ndtable.torch as ntt", test.globs)
     report = []
     results = doctest.DocTestRunner(verbose=False).run(test, out=report.append, clear_globs=False)
     assert results.failed == 0, "".join(report)

@@ -82,6 +82,33 @@ def embedding_tables():
     return {name: train(table, [0, 1, 0, 2], RULES[name]) for name, table in tables.items()}
 
 
+def model_and_optimizer(steps=2):
+    import torch
+
+    import ndtable.torch as ntt
+
+    words = ntt.Embedding("str", 2, seed=1, min_count=2)
+    model = torch.nn.ModuleList([words, ntt.EmbeddingBag.from_table(words.table, mode="sum")])
+    return train_model(model, ntt.Adam(model, 0.5), steps)
+
+
+def train_model(model, optimizer, steps):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (model[0](["oak", LONG]) * model[1]([["oak", "elm"], ["elm"]])).sum().backward()
+        optimizer.step()
+    return model, optimizer
+
+
+def save_model(folder):
+    import torch
+
+    model, optimizer = model_and_optimizer()
+    torch.save((model, optimizer), folder / "model.pt")
+    states = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+    torch.save(states, folder / "state_dicts.pt")
+
+
 def facts(table):
     """Everything that a table must keep when it is stored, with numbers as their bits."""
 
@@ -131,5 +158,6 @@ if __name__ == "__main__":
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(table, 4))
     ragged = nt.Ragged([["a", None], [], [LONG]]), nt.Ragged([[1, None], [2]])
     (folder / "settings.pickle").write_bytes(pickle.dumps((RULES, *ragged), 4))
+    save_model(folder)
     known = (folder / "embeddings.safetensors").read_bytes()
     (folder / "unknown_tag.safetensors").write_bytes(known.replace(b"buckets12", b"buckets99"))

@@ -10,6 +10,7 @@ use ndtable_tensors::{DType, MappedFile};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 
+use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::{Effort, compute};
 use crate::tables::{self, PySchema};
@@ -53,6 +54,11 @@ pub fn describe_file(py: Python, path: PathBuf) -> Result<(PySchema, String)> {
 pub fn from_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> Result<Object<'py>> {
     let load = || stored::load(Input::Memory(bytes), Verify::Everything);
     tables::wrap(py, compute(py, Effort::of(0, bytes.len()), load)?.table)
+}
+
+#[pyfunction]
+pub fn from_array<'py>(py: Python<'py>, bytes: &Array<'py>) -> Result<Object<'py>> {
+    from_bytes(py, arrays::elements(bytes, DType::UInt8)?)
 }
 
 #[derive(FromPyObject)]

@@ -56,7 +56,9 @@ mod _core {
             string_array, string_parts, strings_to_arrow, to_arrow,
         },
         errors::set_error_types,
-        files::{PyLoaded, TextEntries, describe_file, from_bytes, load, read_text_file},
+        files::{
+            PyLoaded, TextEntries, describe_file, from_array, from_bytes, load, read_text_file,
+        },
         functions::{
             decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, limit_vector_width,
             list_diff, parse_tensor, serialize_tensor, set_num_threads, string_join,
@@ -64,8 +66,8 @@ mod _core {
         limits::too_many_elements,
         strings::PyStrings,
         tables::{
-            PyEmbeddingTable, PyHashTable, PyIndex, PyOptimizer, PySchema, PyTable, copy_table,
-            empty_table,
+            PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PySchema, PyTable,
+            copy_table, empty_table,
         },
     };
 

@@ -12,6 +12,7 @@ use pyo3::types::{PyBytes, PyInt};
 use super::schema::PySchema;
 use crate::Object;
 use crate::argument::{KeyArgument, offered};
+use crate::arrays::Array;
 use crate::errors::{Failure, Result};
 use crate::locks::{Effort, Shared};
 use crate::results::{self, Output};
@@ -171,5 +172,10 @@ impl PyTable {
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
         let bytes = self.handle.read(py, Effort::Great, stored::to_bytes)?;
         Ok(results::bytes(py, &bytes)?)
+    }
+
+    /// As `to_bytes`, but in a writable vector.
+    fn to_array<'py>(&self, py: Python<'py>) -> Result<Array<'py>> {
+        results::vector(py, self.handle.read(py, Effort::Great, stored::to_bytes)?, DType::UInt8)
     }
 }

@@ -3,16 +3,17 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use ndtable_tables::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Unseen};
+use ndtable_tables::{EmbeddingTable, Keys, Limits, Optimizer, Settings, Unseen};
 use ndtable_tensors::{DType, Spec};
 use pyo3::prelude::*;
 
 use super::base::{Handle, PyTable, effort_on, effort_on_all};
+use super::pooling::{PyBags, batch_of};
 use super::schema::value_of;
 use crate::Object;
 use crate::argument::{Argument, KeyArgument, Sharing, offered};
-use crate::arrays::{self, Array};
-use crate::errors::{Failure, Result};
+use crate::arrays::Array;
+use crate::errors::Result;
 use crate::locks::Effort;
 use crate::results;
 use crate::spec::PySpec;
@@ -177,37 +178,6 @@ impl PyEmbeddingTable {
             |table: &EmbeddingTable| effort_on(table, keys, bytes).max(effort_on_all(table));
         self.0.change(py, effort, work).map(|()| py.None().into_bound(py))
     }
-}
-
-/// The Python layer's `Bags`.
-#[derive(FromPyObject)]
-pub struct PyBags<'py> {
-    offsets: Array<'py>,
-    /// The shape in which the bags stand.
-    batch: Vec<usize>,
-    weights: Option<Array<'py>>,
-    is_mean: bool,
-}
-
-impl PyBags<'_> {
-    fn checked(&self, key_count: usize) -> Result<Bags<'_>> {
-        let pool = match &self.weights {
-            Some(weights) => Pool::WeightedSum(arrays::elements(weights, DType::Float32)?),
-            None if self.is_mean => Pool::Mean,
-            None => Pool::Sum,
-        };
-        let bags = Bags::new(arrays::elements(&self.offsets, DType::Int64)?, key_count, pool)?;
-        if bags.count() == self.batch.iter().product::<usize>() {
-            Ok(bags)
-        } else {
-            Err(Failure::declined())
-        }
-    }
-}
-
-/// The axes of a result or a gradient that come before that of the vector.
-fn batch_of<'a>(keys: &'a KeyArgument, bags: Option<&'a PyBags>) -> &'a [usize] {
-    bags.map_or(keys.batch(), |bags| &bags.batch)
 }
 
 /// An optimizer whose settings have been checked.

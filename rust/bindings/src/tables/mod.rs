@@ -4,12 +4,14 @@ mod base;
 mod embedding_table;
 mod hash_table;
 mod index;
+mod pooling;
 mod schema;
 
 pub use base::PyTable;
 pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
 pub use hash_table::PyHashTable;
 pub use index::PyIndex;
+pub use pooling::PyGrouping;
 pub use schema::PySchema;
 
 use ndtable_tables::AnyTable;

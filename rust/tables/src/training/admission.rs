@@ -2,9 +2,10 @@
 
 use std::num::NonZeroU32;
 
-use ndtable_tensors::{Buffer, DType, Items, OwnedItems, Result, Spec};
+use ndtable_tensors::{Buffer, DType, OwnedItems, Result, Spec};
 
 use super::forgetting::Stamp;
+use super::grouping::distinct;
 use super::{with_stamps, zeroed_column};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
@@ -53,7 +54,7 @@ impl Waiting {
         if positions.is_empty() {
             return Ok(None);
         }
-        let (distinct, ranks) = distinct(spec, keys.take(spec, &positions)?.view())?;
+        let (distinct, ranks) = distinct(spec, Keys::plain(keys.take(spec, &positions)?.view()))?;
         let distinct = Keys::plain(distinct.view());
 
         let (mut admitted, mut deferred) = (Buffer::default(), Buffer::default());
@@ -102,13 +103,4 @@ impl Waiting {
         let counts = self.0.store().column(ColumnId::VALUE);
         if row == MISSING { 0 } else { bytemuck::pod_read_unaligned(counts.cell(row as usize)) }
     }
-}
-
-/// Each of `keys` once, in order of first appearance, and the rank among those of every key.
-pub fn distinct(spec: &Spec, keys: Items) -> Result<(OwnedItems, Buffer<Row>)> {
-    // As bytes, since text that is not UTF-8 is for the table to refuse, by its real position.
-    let dtype = if spec.dtype().is_string() { DType::Bytes } else { spec.dtype() };
-    let mut seen = Engine::new(Schema::index(Spec::new(dtype, spec.shape().to_vec())?)?.into());
-    let ranks = seen.write(Keys::plain(keys), &[])?.into_rows();
-    Ok((seen.store().column(ColumnId::KEY).take(seen.store().len(), |row| row)?, ranks))
 }

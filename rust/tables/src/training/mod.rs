@@ -4,15 +4,17 @@ mod admission;
 mod bags;
 mod floats;
 mod forgetting;
-mod gradients;
+mod grouping;
 mod initial;
 mod optimizers;
 mod read;
 mod settings;
+mod terms;
 mod write;
 
 pub use admission::Waiting;
 pub use bags::{Bags, Pool};
+pub use grouping::Grouping;
 pub use optimizers::Optimizer;
 pub use read::{Unseen, lookup};
 pub use settings::{Limits, Progress, Settings};

@@ -1,10 +1,11 @@
 //! One step of one row. Fresh state is all zeros, for every optimizer.
 
-use ndtable_tensors::{Result, bail};
+use ndtable_tensors::{Result, bail, cut};
 use serde::{Deserialize, Serialize};
 
-use super::floats::Float;
+use super::floats::{Float, prefetch};
 use super::settings::check_setting;
+use super::terms::Sink;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Optimizer {
@@ -65,7 +66,7 @@ impl Optimizer {
     }
 
     #[inline(always)]
-    pub(super) fn step(&self, vector: &mut [Float], state: &mut [Float], gradient: &[f32]) {
+    fn step(&self, vector: &mut [Float], state: &mut [Float], gradient: &[f32]) {
         match *self {
             Self::Sgd { lr } => descend(vector, lr as f32, gradient),
             Self::Adagrad { lr, eps, initial_sum, rowwise } => {
@@ -88,6 +89,46 @@ impl Optimizer {
             }
             Self::Adam { lr, betas, eps } => adam(lr, betas, eps as f32, vector, state, gradient),
         }
+    }
+}
+
+/// Some consecutive rows, each of which takes a step when it is given its gradient.
+pub(super) struct Steps<'a> {
+    optimizer: Optimizer,
+    dim: usize,
+    state_len: usize,
+    vectors: &'a mut [Float],
+    states: &'a mut [Float],
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(
+        &optimizer: &Optimizer,
+        dim: usize,
+        vectors: &'a mut [Float],
+        states: &'a mut [Float],
+    ) -> Self {
+        Self { optimizer, dim, state_len: optimizer.kind().state_len(dim), vectors, states }
+    }
+}
+
+impl Sink for Steps<'_> {
+    fn front(&mut self, count: usize) -> Self {
+        let vectors = cut::front(&mut self.vectors, count * self.dim);
+        Self { vectors, states: cut::front(&mut self.states, count * self.state_len), ..*self }
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, row: usize) {
+        prefetch(&self.vectors[row * self.dim..][..self.dim]);
+        prefetch(&self.states[row * self.state_len..][..self.state_len]);
+    }
+
+    #[inline(always)]
+    fn take(&mut self, row: usize, gradient: &[f32]) {
+        let vector = &mut self.vectors[row * self.dim..][..self.dim];
+        let state = &mut self.states[row * self.state_len..][..self.state_len];
+        self.optimizer.step(vector, state, gradient);
     }
 }
 

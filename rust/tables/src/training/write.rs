@@ -7,11 +7,13 @@ use ndtable_tensors::{Buffer, Elements, Result, bail, threads};
 
 use super::floats::floats_mut;
 use super::forgetting::{self, Stamp};
-use super::gradients::Gradients;
+use super::grouping::distinct;
+use super::optimizers::Steps;
+use super::terms::Terms;
 use super::{Bags, Limits, Optimizer, STATE, Training, initial, schema_of};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
-use crate::{Keys, MAX_ENTRIES, Row};
+use crate::{Keys, Row};
 
 /// How many keys may wait, for each row that the table may have.
 const WAITING_FOR_EACH_ROW: usize = 2;
@@ -29,17 +31,15 @@ impl Training {
         optimizer: &Optimizer,
     ) -> Result<()> {
         optimizer.check()?;
-        if keys.len.max(bags.map_or(0, Bags::count)) > MAX_ENTRIES {
-            bail!(ResourceExhausted, "An update passes the limit of {MAX_ENTRIES} keys or bags");
-        }
         let schema = engine.store().schema().clone();
         keys.check_storable(&schema[ColumnId::KEY])?;
         let (dim, old_len) = (schema[ColumnId::VALUE].spec.count(), engine.store().len());
         let mut rows = engine.rows_of(keys)?;
         let newcomers =
             self.waiting.judge(&keys, &mut rows, old_len as Row, self.settings.limits.min_count)?;
-        let mut gradients = Gradients::new(given, dim, &keys, &rows, bags)?;
-        self.check_fits(gradients.rows().len())?;
+        let terms = Terms::new(&keys, &rows, bags)?;
+        let (written, summation) = (terms.rows()?, terms.summation(dim)?);
+        self.check_fits(written.len())?;
         let len = old_len + newcomers.as_ref().map_or(0, |newcomers| newcomers.admitted.len);
         let fresh_state = self.fresh_state(&schema, optimizer, len)?;
 
@@ -53,19 +53,16 @@ impl Training {
             engine.replace_column(STATE, schema, cells);
             self.progress.optimizer = optimizer.kind();
         }
-        let [vectors, states] = engine.apart_mut([ColumnId::VALUE, STATE]);
-        gradients.apply(optimizer, vectors, states);
-        self.finish_write(engine, gradients.rows(), now);
+        let [vectors, states] = engine.apart_mut([ColumnId::VALUE, STATE]).map(floats_mut);
+        summation.run(given, Steps::new(optimizer, dim, vectors, states));
+        self.finish_write(engine, &written, now);
         Ok(())
     }
 
     /// Sets rows, with fresh state and no admission.
     pub fn insert(&mut self, engine: &mut Engine, keys: Keys, vectors: Elements) -> Result<()> {
         if self.check_fits(keys.len).is_err() {
-            let mut distinct =
-                Engine::new(Schema::index(engine.store().schema().key().clone())?.into());
-            distinct.write(keys, &[])?;
-            self.check_fits(distinct.store().len())?;
+            self.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
         }
         let mut served = self.waiting.0.rows_of(keys)?;
         let mut placement = engine.write(keys, &[(ColumnId::VALUE, vectors)])?;

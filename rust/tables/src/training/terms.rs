@@ -1,15 +1,15 @@
-//! Summing the gradients of equal keys, and giving each row its one step.
+//! Summing the gradients of equal keys.
 //!
 //! The terms of the sums are sorted by row. So each sum is taken in batch order by one thread, and
-//! threads can divide the table between them.
+//! threads can divide the rows between them.
 
 use bytemuck::{Pod, Zeroable};
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, Result, cut, threads};
+use ndtable_tensors::{Buffer, Result, bail, threads};
 
-use super::floats::{Float, add_scaled, floats, floats_mut, prefetch};
-use super::{Bags, Optimizer};
-use crate::{Keys, MISSING, Row};
+use super::Bags;
+use super::floats::{Float, add_scaled, floats, prefetch};
+use crate::{Keys, MAX_ENTRIES, MISSING, Row};
 
 /// The terms for which memory is fetched ahead of the one in hand.
 const TERMS_AHEAD: usize = 12;
@@ -23,30 +23,37 @@ struct Term {
     scale: f32,
 }
 
-pub struct Gradients<'a> {
-    given: &'a [Float],
+pub struct Terms(Buffer<Term>);
+
+/// Where the sums of some consecutive rows go. They are numbered from the first of them.
+pub trait Sink: Send {
+    /// Takes off the first `count` rows, for another thread.
+    fn front(&mut self, count: usize) -> Self;
+
+    fn prefetch(&self, _row: usize) {}
+
+    fn take(&mut self, row: usize, sum: &[f32]);
+}
+
+/// Terms with all the memory that summing them takes, so that it cannot fail.
+pub struct Summation<'a> {
+    terms: &'a [Term],
     dim: usize,
-    terms: Buffer<Term>,
-    /// The distinct rows of the terms, rising.
-    rows: Buffer<Row>,
     terms_in_a_task: usize,
     /// Room for each task to sum in.
     sums: Buffer<f32>,
 }
 
-impl<'a> Gradients<'a> {
-    /// `given` has a gradient for each key or bag. Keys whose row is `MISSING` are skipped.
-    pub fn new(
-        given: &'a [u8],
-        dim: usize,
-        keys: &Keys,
-        rows: &[Row],
-        bags: Option<&Bags>,
-    ) -> Result<Self> {
+impl Terms {
+    /// For a gradient of each key or, with `bags`, of each bag. `MISSING` rows are skipped.
+    pub fn new(keys: &Keys, rows: &[Row], bags: Option<&Bags>) -> Result<Self> {
+        if keys.len.max(bags.map_or(0, Bags::count)) > MAX_ENTRIES {
+            bail!(ResourceExhausted, "An update passes the limit of {MAX_ENTRIES} keys or bags");
+        }
         let mut terms = Buffer::zeroed(rows.len())?;
-        let mut len = 0;
+        let (room, mut len) = (&mut terms[..], 0);
         let mut add = |position: usize, gradient: usize, scale: f32| {
-            terms[len] = Term { row: rows[position], gradient: gradient as u32, scale };
+            room[len] = Term { row: rows[position], gradient: gradient as u32, scale };
             len += usize::from(rows[position] != MISSING);
         };
         match bags {
@@ -58,81 +65,82 @@ impl<'a> Gradients<'a> {
             }),
         }
         terms.truncate(len);
-        let terms = sorted_by_row(terms)?;
-
-        let mut rows = Buffer::with_capacity(len)?;
-        terms.chunk_by(|a, b| a.row == b.row).try_for_each(|terms| rows.push(terms[0].row))?;
-        let terms_in_a_task = threads::task_len(len, dim * size_of::<f32>());
-        let sums = Buffer::zeroed(len.div_ceil(terms_in_a_task) * padded(dim))?;
-        Ok(Self { given: floats(given), dim, terms, rows, terms_in_a_task, sums })
+        sorted_by_row(terms).map(Self)
     }
 
-    pub fn rows(&self) -> &[Row] {
-        &self.rows
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
-    /// Steps each of the rows. `vectors` and `states` are whole columns.
-    pub fn apply(&mut self, optimizer: &Optimizer, vectors: &mut [u8], states: &mut [u8]) {
-        let (dim, state_len) = (self.dim, optimizer.kind().state_len(self.dim));
-        let (mut vectors, mut states) = (floats_mut(vectors), floats_mut(states));
-        let (mut terms, mut first) = (&self.terms[..], 0);
-        let tasks = self.sums.chunks_exact_mut(padded(dim)).map(|sum| {
+    /// The distinct rows, rising.
+    pub fn rows(&self) -> Result<Buffer<Row>> {
+        let mut rows = Buffer::zeroed(self.0.len())?;
+        let (room, mut len, mut last) = (&mut rows[..], 0, MISSING);
+        for term in self.0.iter() {
+            room[len] = term.row;
+            len += usize::from(std::mem::replace(&mut last, term.row) != term.row);
+        }
+        rows.truncate(len);
+        Ok(rows)
+    }
+
+    /// Gets ready to sum gradients of `dim` floats.
+    pub fn summation(&self, dim: usize) -> Result<Summation<'_>> {
+        let terms_in_a_task = threads::task_len(self.0.len(), dim * size_of::<f32>());
+        let sums = Buffer::zeroed(self.0.len().div_ceil(terms_in_a_task) * padded(dim))?;
+        Ok(Summation { terms: &self.0, dim, terms_in_a_task, sums })
+    }
+}
+
+impl Summation<'_> {
+    /// Hands `sink` the sum of the `given` gradients for each row that has any.
+    pub fn run(self, given: &[u8], mut sink: impl Sink) {
+        let Self { mut terms, dim, terms_in_a_task, mut sums } = self;
+        let mut first = 0;
+        let tasks = sums.chunks_exact_mut(padded(dim)).map(|sum| {
             // A task takes its share of the terms, and the rest of the last row that it touches.
-            let share = &terms[..terms.len().min(self.terms_in_a_task)];
+            let share = &terms[..terms.len().min(terms_in_a_task)];
             let end = share.last().map_or(first, |term| term.row as usize + 1);
             let own;
             (own, terms) = terms.split_at(terms.partition_point(|term| (term.row as usize) < end));
-            let task = Task {
-                terms: own,
-                first,
-                vectors: cut::front(&mut vectors, (end - first) * dim),
-                states: cut::front(&mut states, (end - first) * state_len),
-                sum: &mut sum[..dim],
-            };
+            let task =
+                Task { terms: own, first, sink: sink.front(end - first), sum: &mut sum[..dim] };
             first = end;
             task
         });
         threads::for_each(tasks, |task| {
             vectorized(
                 #[inline(always)]
-                || task.run(optimizer, self.given),
+                || task.run(floats(given)),
             )
         });
     }
 }
 
-/// The terms of some consecutive rows, and those rows.
-struct Task<'a> {
+/// The terms of some consecutive rows.
+struct Task<'a, S> {
     terms: &'a [Term],
     first: usize,
-    vectors: &'a mut [Float],
-    states: &'a mut [Float],
+    sink: S,
     sum: &'a mut [f32],
 }
 
-impl Task<'_> {
+impl<S: Sink> Task<'_, S> {
     #[inline(always)]
-    fn run(self, optimizer: &Optimizer, given: &[Float]) {
-        let Self { terms, first, vectors, states, sum } = self;
-        let (dim, state_len) = (sum.len(), optimizer.kind().state_len(sum.len()));
-        let span = |number: usize, len: usize| number * len..(number + 1) * len;
+    fn run(self, given: &[Float]) {
+        let Self { terms, first, mut sink, sum } = self;
+        let dim = sum.len();
+        let gradient = |term: &Term| &given[term.gradient as usize * dim..][..dim];
         for (at, term) in terms.iter().enumerate() {
             if let Some([before, later]) = terms.get(at + TERMS_AHEAD - 1..=at + TERMS_AHEAD) {
-                prefetch(&given[span(later.gradient as usize, dim)]);
+                prefetch(gradient(later));
                 if later.row != before.row {
-                    prefetch(&vectors[span(later.row as usize - first, dim)]);
-                    prefetch(&states[span(later.row as usize - first, state_len)]);
+                    sink.prefetch(later.row as usize - first);
                 }
             }
-            let gradient = &given[span(term.gradient as usize, dim)];
-            add_scaled(sum, term.scale, gradient.iter().map(|slope| slope.get()));
+            add_scaled(sum, term.scale, gradient(term).iter().map(|slope| slope.get()));
             if terms.get(at + 1).is_none_or(|next| next.row != term.row) {
-                let row = term.row as usize - first;
-                optimizer.step(
-                    &mut vectors[span(row, dim)],
-                    &mut states[span(row, state_len)],
-                    sum,
-                );
+                sink.take(term.row as usize - first, sum);
                 sum.fill(0.0);
             }
         }

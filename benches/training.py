@@ -1,0 +1,159 @@
+"""A training step through `ndtable.torch` beside torch's sparse embedding and FBGEMM's.
+
+The peers get ready row numbers, and ndtable gets raw keys. All start from the same vectors, take
+the same batches in turns, and must end with the same vectors.
+"""
+
+import argparse
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+import ndtable.torch as ntt
+from timing import distinct_integers, distinct_words, in_turns, zipf_ranks
+
+ROWS, DIM, LR, EPS = 1_000_000, 64, 0.05, 0.1
+ROUNDS = 9
+
+
+class Workload(NamedTuple):
+    title: str
+    is_zipf: bool
+    targets: dict[str, float]
+    is_text: bool = False
+    bags: int = 4096
+    lengths: range = range(10, 31)
+    steps: int = 8
+    """In each turn. No batch is used twice, or the caches would learn it."""
+
+
+LARGE = {"torch": 4, "FBGEMM": 2.5}
+SMALL: dict[str, Any] = {"bags": 256, "lengths": range(1, 2), "steps": 200}
+WORKLOADS = [
+    Workload("4,096 bags of Zipf int64", True, LARGE),
+    Workload("4,096 bags of uniform int64", False, LARGE),
+    Workload("4,096 bags of Zipf Arrow strings", True, {}, is_text=True),
+    Workload("4,096 bags of uniform Arrow strings", False, {}, is_text=True),
+    Workload("256 single Zipf int64", True, {"torch": 1}, **SMALL),
+    Workload("256 single uniform int64", False, {"torch": 1}, **SMALL),
+]
+
+
+class Batch(NamedTuple):
+    rows: torch.Tensor
+    keys: Any
+    offsets: torch.Tensor
+
+
+class Side(NamedTuple):
+    step: Callable[[Batch], None]
+    vectors: Callable[[], torch.Tensor]
+
+
+def with_optimizer(
+    forward: Callable[[Batch], torch.Tensor], optimizer: torch.optim.Optimizer, grads: torch.Tensor
+) -> Callable[[Batch], None]:
+    def step(batch: Batch) -> None:
+        optimizer.zero_grad()
+        forward(batch).backward(grads)
+        optimizer.step()
+
+    return step
+
+
+def ours(keys: Any, start: torch.Tensor, grads: torch.Tensor) -> Side:
+    dtype = "int64" if isinstance(keys, np.ndarray) else "str"
+    module = ntt.EmbeddingBag(dtype, DIM, mode="sum", include_last_offset=True)
+    module.table.insert(keys, start)
+    optimizer = ntt.Adagrad(module, LR, EPS)
+    step = with_optimizer(lambda batch: module(batch.keys, batch.offsets), optimizer, grads)
+    return Side(step, lambda: torch.from_numpy(module.table[keys]))
+
+
+def of_torch(start: torch.Tensor, grads: torch.Tensor) -> Side:
+    module = torch.nn.EmbeddingBag.from_pretrained(
+        start.clone(), freeze=False, mode="sum", sparse=True, include_last_offset=True
+    )
+    optimizer = torch.optim.Adagrad(module.parameters(), LR, eps=EPS)
+    step = with_optimizer(lambda batch: module(batch.rows, batch.offsets), optimizer, grads)
+    return Side(step, module.weight.detach)
+
+
+def of_fbgemm(start: torch.Tensor, grads: torch.Tensor) -> Side:
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
+
+    module = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
+        [(ROWS, DIM, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)],
+        optimizer=fbgemm.OptimType.EXACT_ADAGRAD,
+        learning_rate=LR,
+        eps=EPS,
+        bounds_check_mode=fbgemm.BoundsCheckMode.NONE,
+    )
+    (vectors,) = module.split_embedding_weights()
+    vectors.copy_(start)
+    return Side(lambda batch: module(batch.rows, batch.offsets).backward(grads), lambda: vectors)
+
+
+def batch_of(workload: Workload, keys: Any, order: NDArray[np.int64], rng: Any) -> Batch:
+    offsets = np.append(0, rng.choice(workload.lengths, workload.bags).cumsum())
+    count = offsets[-1]
+    ranks = zipf_ranks(rng, ROWS, count) if workload.is_zipf else rng.integers(ROWS, size=count)
+    rows = order[ranks]
+    raw = keys.take(rows) if workload.is_text else torch.from_numpy(keys[rows])
+    return Batch(torch.from_numpy(rows), raw, torch.from_numpy(offsets))
+
+
+def turn(side: Side, batches: Sequence[Batch], steps: int) -> Callable[[], None]:
+    remaining = iter(batches)
+
+    def take_steps() -> None:
+        for batch in itertools.islice(remaining, steps):
+            side.step(batch)
+
+    return take_steps
+
+
+def measure(workload: Workload) -> None:
+    rng = np.random.default_rng(0)
+    keys = (
+        pa.array(distinct_words(ROWS).tolist(), pa.string())
+        if workload.is_text
+        else distinct_integers(ROWS)
+    )
+    start, grads = torch.randn(ROWS, DIM) / 20, torch.randn(workload.bags, DIM) / 20
+    sides = {"ndtable": ours(keys, start, grads), "torch": of_torch(start, grads)}
+    sides["FBGEMM"] = of_fbgemm(start, grads)
+    order, steps = rng.permutation(ROWS), workload.steps
+    batches = [batch_of(workload, keys, order, rng) for _ in range(ROUNDS * steps)]
+    times = in_turns({name: turn(side, batches, steps) for name, side in sides.items()}, ROUNDS)
+
+    trained, own_time = sides.pop("ndtable").vectors(), times["ndtable"]
+    cells = [workload.title, f"{own_time / steps * 1e3:.2f}"]
+    for name, side in sides.items():
+        torch.testing.assert_close(trained, side.vectors(), atol=1e-4, rtol=1e-4)
+        ratio, target = times[name] / own_time, workload.targets.get(name, 0)
+        verdict = "" if ratio >= target else f", MISSED {target:g}"
+        cells += [f"{times[name] / steps * 1e3:.2f}", f"{ratio:.1f}{verdict}"]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run the workloads whose titles hold one of these")
+    words = parser.parse_args().words
+    warnings.filterwarnings("ignore", "Sparse invariant checks")
+    print(f"torch {torch.__version__} on {torch.get_num_threads()} threads; times in ms a step\n")
+    print("| Batch | ndtable | torch | Ratio | FBGEMM | Ratio |\n|---|--:|--:|--:|--:|--:|")
+    for workload in WORKLOADS:
+        if not words or any(word in workload.title for word in words):
+            measure(workload)
+
+
+if __name__ == "__main__":
+    main()

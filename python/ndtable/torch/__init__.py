@@ -1,0 +1,14 @@
+"""PyTorch modules and optimizers over `EmbeddingTable`. Using it needs the extra `torch`.
+
+>>> model = torch.nn.Sequential(ntt.Embedding("str", 8), torch.nn.Linear(8, 1))
+>>> sparse, dense = ntt.Adagrad(model, lr=0.05), torch.optim.AdamW(ntt.dense_parameters(model))
+>>> model(["oak", "elm", "oak"]).sum().backward()
+>>> _ = sparse.step(), dense.step()
+>>> len(model[0].table)
+2
+"""
+
+from ._modules import Embedding, EmbeddingBag
+from ._optimizers import SGD, Adagrad, Adam, dense_parameters
+
+__all__ = ["SGD", "Adagrad", "Adam", "Embedding", "EmbeddingBag", "dense_parameters"]

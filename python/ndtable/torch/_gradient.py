@@ -1,0 +1,155 @@
+"""A table's gradient between `backward` and `step`, held where torch can see it."""
+
+import math
+import threading
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+import torch
+
+from .._embedding_table import EmbeddingTable
+from .._errors import FailedPreconditionError
+from .._index import Index
+from .._optimizers import Optimizer
+from .._tensor import Array, TensorLike
+
+BY_TABLE: "WeakValueDictionary[int, Gradient]" = WeakValueDictionary()
+"""Every gradient, by the `id` of its table, which it keeps alive."""
+
+_ADDING = threading.Lock()
+
+
+class Gradient(torch.nn.Module):
+    """The submodule that all the modules over one table share.
+
+    The `.grad` of one of its parameters has a row for each distinct key, so that torch's own
+    `zero_grad`, clipping and scaling act on it. The parameter itself holds no memory.
+
+    Pickles of modules name this class, and its table and parameters.
+    """
+
+    def __init__(self, table: EmbeddingTable) -> None:
+        super().__init__()
+        self.table = table
+        # This one joins the graph, and tells the dtype, the device and whether it is frozen.
+        self.anchor = torch.nn.Parameter(torch.empty(0, table.dim))
+        self.spare = torch.nn.Parameter(torch.empty(0, table.dim), requires_grad=False)
+        self._start()
+
+    def _start(self) -> None:
+        BY_TABLE[id(self.table)] = self
+        self._sums: _Sums | None = None
+        self._is_watching = False
+        self.last_saved_as: str | None = None
+
+    @classmethod
+    def of(cls, table: EmbeddingTable) -> "Gradient":
+        return BY_TABLE.get(id(table)) or cls(table)
+
+    @property
+    def carrier(self) -> torch.nn.Parameter:
+        """The parameter that has the gradient. `DistributedDataParallel` would try to average
+        the anchor's, but passes over the spare."""
+        return self.spare if in_process_group() else self.anchor
+
+    def watched_anchor(self) -> torch.nn.Parameter:
+        """The anchor of a table that is being trained."""
+        anchor = self.anchor
+        if not isinstance(anchor, torch.nn.Parameter):
+            raise FailedPreconditionError("The parameters of a table cannot be replaced")
+        if not self._is_watching:
+            anchor.register_hook(_refuse_other_gradients)  # type: ignore[no-untyped-call]
+            self._is_watching = True
+        return anchor
+
+    def add(self, keys: TensorLike, grads: Array) -> None:
+        """Add the gradients of some distinct keys."""
+        carrier = self.carrier
+        rows = torch.from_numpy(grads).to(carrier)
+        with _ADDING:
+            if (sums := self._pending()) is None:
+                self._sums = sums = _Sums(keys, rows)
+            else:
+                sums.add(self.table, keys, rows)
+            # With no keys it still needs a number, to tell whether it has been zeroed.
+            grad = sums.rows if len(sums.rows) else rows.new_zeros(1, self.table.dim)
+            if grad[0, 0].item() == 0:
+                grad[0, 0] = -0.0  # `zero_grad` changes even this
+            carrier.grad, carrier.data = None, grad.new_zeros(()).expand_as(grad)
+            carrier.grad = grad
+
+    def apply_with(self, optimizer: Optimizer) -> None:
+        """Update the table, if it has a gradient."""
+        if (sums := self._pending()) is not None:
+            self.table.update(sums.keys(), to_floats(sums.rows), optimizer)
+
+    def _pending(self) -> "_Sums | None":
+        """The sums as torch has left them, unless `zero_grad` has been by."""
+        grad = self.carrier.grad
+        if grad is None or _is_zeroed(grad):
+            self._sums = None
+        elif self._sums is None or len(grad) != max(len(self._sums.rows), 1):
+            raise FailedPreconditionError("The gradient of a table must come from its lookups")
+        else:
+            self._sums.rows = grad[: len(self._sums.rows)]
+        return self._sums
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sums": None}  # as torch copies no gradient
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._start()
+
+    # The parameters hold nothing to save, and the modules save the table.
+    def _save_to_state_dict(self, *arguments: Any) -> None:
+        pass
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        pass
+
+    def _replicate_for_data_parallel(self) -> NoReturn:
+        raise FailedPreconditionError("DataParallel cannot replicate a table")
+
+
+class _Sums:
+    """Distinct keys, and a row for each."""
+
+    def __init__(self, keys: TensorLike, rows: torch.Tensor) -> None:
+        self.rows = self._room = rows
+        self._keys: TensorLike | Index = keys
+
+    def keys(self) -> TensorLike:
+        return self._keys.export()[0] if isinstance(self._keys, Index) else self._keys
+
+    def add(self, table: EmbeddingTable, keys: TensorLike, rows: torch.Tensor) -> None:
+        """It takes time in proportion to the new rows, however many calls a step has."""
+        if not isinstance(index := self._keys, Index):
+            index = Index(table.key_dtype, key_shape=table.key_shape)
+            index.add(self._keys)
+        most = len(self.rows) + len(rows)
+        if self._room.data_ptr() != self.rows.data_ptr() or len(self._room) < most:
+            self._room = torch.cat([self.rows, rows.new_zeros(most, table.dim)])
+        ids = torch.from_numpy(index.add(keys)).to(rows.device)
+        self._keys, self.rows = index, self._room[: len(index)].index_add_(0, ids, rows)
+
+
+def to_floats(tensor: torch.Tensor) -> Array:
+    return tensor.detach().to("cpu", torch.float32).contiguous().numpy()
+
+
+def in_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def _is_zeroed(grad: torch.Tensor) -> bool:
+    first = grad[0, 0].item() if len(grad) else 0.0
+    return first == 0 and math.copysign(1, first) > 0 and not grad.any()
+
+
+def _refuse_other_gradients(grad: torch.Tensor | None) -> None:
+    if grad is not None and not in_process_group():
+        raise FailedPreconditionError(
+            "The parameters of a table only stand in for its rows, so a loss cannot use them. "
+            "Take the others from ndtable.torch.dense_parameters(model)"
+        )

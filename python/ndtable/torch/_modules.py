@@ -1,0 +1,228 @@
+"""The modules of `ndtable.torch`."""
+
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+import torch
+
+from .. import _bags, _inputs, _rules
+from .._arguments import ShapeLike, shown
+from .._embedding_table import EmbeddingTable, take_over
+from .._errors import DTypeError, InvalidArgumentError
+from .._naming import public_in
+from .._ragged import Ragged
+from .._schema import Schema
+from .._tensor import DTypeLike, TensorLike
+from ._gradient import Gradient
+from ._lookup import look_up
+
+public = public_in("ndtable.torch")
+
+Mode: TypeAlias = Literal["sum", "mean"]
+
+
+class TableModule(torch.nn.Module):
+    _gradient: Gradient
+
+    def __init__(self, table: EmbeddingTable) -> None:
+        if not isinstance(table, EmbeddingTable):
+            raise DTypeError(f"table must be an EmbeddingTable, not {type(table).__name__}")
+        super().__init__()
+        self._gradient = Gradient.of(table)
+
+    @property
+    def table(self) -> EmbeddingTable:
+        """The table that holds the vectors and the optimizer's state."""
+        return self._gradient.table
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.extra_repr()})"
+
+    def extra_repr(self) -> str:
+        """What the module is made of."""
+        return repr(self.table)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        saved = torch.from_numpy(self.table._core.to_array())
+        # Modules that share a table share its tensor too, so that a file holds it once.
+        earlier = destination.get(self._gradient.last_saved_as)
+        is_shared = earlier is not None and earlier.dtype == saved.dtype and earlier.equal(saved)
+        destination[prefix + "table"] = earlier if is_shared else saved
+        self._gradient.last_saved_as = prefix + "table"
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        others = dict(state_dict)
+        if (saved := others.pop(prefix + "table", None)) is None:
+            missing_keys.append(prefix + "table")
+        elif not isinstance(saved, torch.Tensor) or saved.dtype != torch.uint8:
+            error_msgs.append(f"{prefix}table must be the uint8 tensor that state_dict gave")
+        else:
+            try:
+                take_over(self.table, saved.cpu().contiguous().numpy())
+            except DTypeError as error:
+                error_msgs.append(f"mismatch for {prefix}table: {error}")
+        super()._load_from_state_dict(
+            others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+
+
+@public
+class Embedding(TableModule):
+    """`nn.Embedding` for raw keys, over a new `EmbeddingTable` of the same arguments.
+
+    With no `seed`, one is drawn from torch's generator.
+
+    >>> ntt.Embedding("int64", 8)(torch.tensor([[7, 2**40, -1]])).shape
+    torch.Size([1, 3, 8])
+    """
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        dim: int,
+        *,
+        key_shape: ShapeLike = (),
+        init_scale: float = 0.05,
+        seed: int | None = None,
+        min_count: int = 1,
+        max_rows: int | None = None,
+        ttl: int | None = None,
+    ) -> None:
+        table = EmbeddingTable(
+            key_dtype,
+            dim,
+            key_shape=key_shape,
+            init_scale=init_scale,
+            seed=_drawn_seed() if seed is None else seed,
+            min_count=min_count,
+            max_rows=max_rows,
+            ttl=ttl,
+        )
+        super().__init__(table)
+
+    @classmethod
+    def from_table(cls, table: EmbeddingTable) -> Self:
+        """A module over `table`. Those that share one share its gradient, as tied weights do."""
+        module = cls.__new__(cls)
+        TableModule.__init__(module, table)
+        return module
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(self, keys: TensorLike) -> torch.Tensor:
+        """The vectors of the keys: `batch + key_shape` to `batch + (dim,)`."""
+        keys = self.table._table_schema.query(_on_cpu(keys))
+        return look_up(self._gradient, keys, None, self.training)
+
+
+@public
+class EmbeddingBag(TableModule):
+    """`nn.EmbeddingBag` for raw keys, over a new `EmbeddingTable` of the same arguments.
+
+    >>> ntt.EmbeddingBag("str", 8, mode="sum")([["oak", "elm"], [], ["fir"]]).shape
+    torch.Size([3, 8])
+    """
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        dim: int,
+        *,
+        mode: Mode = "mean",
+        include_last_offset: bool = False,
+        key_shape: ShapeLike = (),
+        init_scale: float = 0.05,
+        seed: int | None = None,
+        min_count: int = 1,
+        max_rows: int | None = None,
+        ttl: int | None = None,
+    ) -> None:
+        table = EmbeddingTable(
+            key_dtype,
+            dim,
+            key_shape=key_shape,
+            init_scale=init_scale,
+            seed=_drawn_seed() if seed is None else seed,
+            min_count=min_count,
+            max_rows=max_rows,
+            ttl=ttl,
+        )
+        self._start(table, mode, include_last_offset)
+
+    @classmethod
+    def from_table(
+        cls, table: EmbeddingTable, *, mode: Mode = "mean", include_last_offset: bool = False
+    ) -> Self:
+        """A module over `table`. Those that share one share its gradient, as tied weights do."""
+        module = cls.__new__(cls)
+        module._start(table, mode, include_last_offset)
+        return module
+
+    def _start(self, table: EmbeddingTable, mode: Mode, include_last_offset: bool) -> None:
+        if not isinstance(mode, str) or mode not in ("sum", "mean"):
+            raise InvalidArgumentError(f"mode must be 'sum' or 'mean', not {shown(mode)}")
+        super().__init__(table)
+        self.mode, self.include_last_offset = mode, bool(include_last_offset)
+
+    def extra_repr(self) -> str:
+        """What the module is made of."""
+        return f"{self.table!r}, mode={self.mode!r}"
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(
+        self, keys: TensorLike, offsets: TensorLike = None, per_sample_weights: TensorLike = None
+    ) -> torch.Tensor:
+        """One vector for each bag: a row of `keys`, which may be ragged, or a run of flat keys
+        that begins at one of `offsets`."""
+        schema, weights = self.table._table_schema, per_sample_weights
+        if weights is not None and self.mode != "sum":
+            raise InvalidArgumentError("per_sample_weights are only for mode='sum'")
+        keys = _on_cpu(keys) if offsets is None else self._cut(schema, keys, offsets)
+        keys, bags = _bags.read(schema, keys, self.mode, _on_cpu(weights))
+        assert bags is not None
+        if not bags.batch:
+            raise InvalidArgumentError("Flat keys need offsets, which say where each bag begins")
+        if not _is_learned(weights):
+            return look_up(self._gradient, keys, bags, self.training)
+
+        # The gradient of a weight needs its key's own vector, so torch does the pooling.
+        dim = self.table.dim
+        vectors = look_up(self._gradient, keys, None, self.training).reshape(-1, dim)
+        pooled = torch.nn.functional.embedding_bag(
+            torch.arange(len(vectors), device=vectors.device),
+            vectors,
+            torch.tensor(bags.offsets[:-1], device=vectors.device),
+            mode="sum",
+            per_sample_weights=weights.reshape(-1).to(vectors),
+        )
+        return pooled.view(*bags.batch, dim)
+
+    def _cut(self, schema: Schema, keys: TensorLike, offsets: TensorLike) -> Ragged:
+        keys = _inputs.read(_on_cpu(keys), schema.key)
+        offsets = _rules.keys_to_store(_on_cpu(offsets), _rules.key_spec("int64", name="Offset"))
+        if not self.include_last_offset and len(offsets.shape) == 1:
+            offsets = np.append(offsets.to_array(), keys.shape[:1])
+        return Ragged(keys, offsets)
+
+
+def _drawn_seed() -> int:
+    return int(torch.randint(2**63 - 1, (), device="cpu"))
+
+
+def _on_cpu(source: TensorLike) -> TensorLike:
+    return source.cpu() if isinstance(source, torch.Tensor) else source
+
+
+def _is_learned(weights: TensorLike) -> bool:
+    if isinstance(weights, list | tuple) and any(map(_is_learned, weights)):
+        raise InvalidArgumentError("per_sample_weights that are learned must be one tensor")
+    return isinstance(weights, torch.Tensor) and weights.requires_grad and torch.is_grad_enabled()

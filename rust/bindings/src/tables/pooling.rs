@@ -1,0 +1,87 @@
+//! Bags of keys, and the gradients of a lookup for those who hold them before an update.
+
+use ndtable_tables::{Bags, Grouping, Pool};
+use ndtable_tensors::{DType, Spec};
+use pyo3::prelude::*;
+
+use super::schema::{PySchema, value_of};
+use crate::argument::{Argument, KeyArgument, Sharing};
+use crate::arrays::{self, Array};
+use crate::errors::{Failure, Result};
+use crate::locks::{Effort, compute};
+use crate::results::{self, Output};
+use crate::{Object, Shape};
+
+/// The Python layer's `Bags`.
+#[derive(FromPyObject)]
+pub struct PyBags<'py> {
+    offsets: Array<'py>,
+    /// The shape in which the bags stand.
+    batch: Vec<usize>,
+    weights: Option<Array<'py>>,
+    is_mean: bool,
+}
+
+impl PyBags<'_> {
+    pub fn checked(&self, key_count: usize) -> Result<Bags<'_>> {
+        let pool = match &self.weights {
+            Some(weights) => Pool::WeightedSum(arrays::elements(weights, DType::Float32)?),
+            None if self.is_mean => Pool::Mean,
+            None => Pool::Sum,
+        };
+        let bags = Bags::new(arrays::elements(&self.offsets, DType::Int64)?, key_count, pool)?;
+        if bags.count() == self.batch.iter().product::<usize>() {
+            Ok(bags)
+        } else {
+            Err(Failure::declined())
+        }
+    }
+}
+
+/// The axes of a result or a gradient that come before that of the vector.
+pub fn batch_of<'a>(keys: &'a KeyArgument, bags: Option<&'a PyBags>) -> &'a [usize] {
+    bags.map_or(keys.batch(), |bags| &bags.batch)
+}
+
+/// See [`Grouping`].
+#[pyclass(name = "Grouping", frozen, module = "ndtable._core")]
+pub struct PyGrouping {
+    grouping: Grouping,
+    vector: Spec,
+    batch: Shape,
+    /// The distinct keys, flattened.
+    #[pyo3(get)]
+    keys: Py<PyAny>,
+}
+
+#[pymethods]
+impl PyGrouping {
+    #[new]
+    fn new(py: Python, schema: &PySchema, keys: &Object, bags: Option<PyBags>) -> Result<Self> {
+        let (schema, argument) = (&schema.0, KeyArgument::read(keys, schema.0.key())?);
+        let keys = argument.keys();
+        let checked = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
+        let items = keys.len.max(checked.as_ref().map_or(0, Bags::count));
+        let group = || Grouping::new(schema, keys, checked.as_ref());
+        let (grouping, distinct) = compute(py, Effort::of(items, keys.elements.byte_len()), group)?;
+        Ok(Self {
+            grouping,
+            vector: value_of(schema).spec.clone(),
+            batch: batch_of(&argument, bags.as_ref()).into(),
+            keys: results::flat(py, distinct.elements, schema.key().dtype())?.unbind(),
+        })
+    }
+
+    /// The gradient of each distinct key, given that of the lookup's result.
+    fn sum<'py>(&self, py: Python<'py>, gradients: &Object<'py>) -> Result<Object<'py>> {
+        let Self { grouping, vector, batch, .. } = self;
+        let mut sums = Output::new(py, DType::Float32, &vector.batched(&[grouping.key_count()]))?;
+        let gradients = Argument::read(gradients, DType::Float32)?;
+        let gradients = gradients.into_values(py, vector, batch, Sharing::Nothing)?;
+        let (given, out, terms) =
+            (gradients.elements().numbers(), sums.elements(), grouping.term_count());
+        let effort = Effort::of(terms, terms.saturating_mul(vector.width()));
+        compute(py, effort, || grouping.sum(given, vector.count(), out))?;
+        sums.finish()
+    }
+}
