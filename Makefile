@@ -5,6 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip -q
 OLDEST := $(VENV)-oldest
+FBGEMM := $(VENV)-fbgemm
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 HOST = $(shell rustc --print host-tuple)
 
@@ -53,13 +54,16 @@ package: $(VENV)/.build
 	$(PIP) wheel --no-deps --no-cache-dir -w dist dist/*.tar.gz
 	$(BIN)/python tests/project/check_wheel.py dist/*.whl
 
-bench: build $(VENV)/.bench
+bench: build $(VENV)/.bench $(FBGEMM)/.peers
 	cargo build --locked --release --bin random_reads
 	$(BIN)/python benches/compare.py --limit --chart docs/performance.png
 	$(BIN)/python benches/patterns.py
 	$(BIN)/python benches/inputs.py
 	$(BIN)/python benches/files.py
 	$(BIN)/python benches/footprint.py
+	$(BIN)/python benches/streaming.py
+	$(FBGEMM)/bin/python -m pip -q install --force-reinstall --no-deps target/wheels/*.whl
+	$(FBGEMM)/bin/python benches/training.py
 
 SECONDS ?= 600
 fuzz: export RUSTC_BOOTSTRAP := 1
@@ -86,6 +90,13 @@ $(OLDEST)/.test: pyproject.toml .ci/oldest.py | tools
 	$(OLDEST)/bin/python -m pip -q install "pip>=25.1"
 	$(OLDEST)/bin/python -m pip -q install --only-binary :all: -r $(OLDEST)/pins.txt --group test \
 		|| { echo "If this Python is too new for those releases, name an older one with PYTHON=."; exit 1; }
+	touch $@
+
+# FBGEMM loads only beside the torch that it was built for.
+$(FBGEMM)/.peers: | tools
+	$(PYTHON) -m venv --clear $(FBGEMM)
+	$(FBGEMM)/bin/python -m pip -q install torch==2.13.0 numpy ml_dtypes pyarrow
+	$(FBGEMM)/bin/python -m pip -q install --no-deps fbgemm-gpu-cpu==1.8.0
 	touch $@
 
 $(BIN)/python: | tools

@@ -1,6 +1,5 @@
 """Memory, import time, and what changes at 100M entries. It needs Linux and 8 GB."""
 
-import multiprocessing
 import statistics
 import subprocess
 import sys
@@ -11,19 +10,9 @@ from typing import Any
 import numpy as np
 
 import ndtable as nt
-from timing import distinct_integers, in_turns, report
+from timing import distinct_integers, in_new_process, in_turns, report, status_bytes
 
 M = 1_000_000
-
-
-def status_bytes(field: str) -> int:
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status[field].split()[0]) * 1024
-
-
-def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, args)
 
 
 def final_and_peak_bytes(entries: int, batches: int) -> tuple[int, int]:

@@ -1,9 +1,11 @@
 """Timing calls in turns, and the data that the benchmarks share."""
 
 import functools
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,16 @@ def in_turns(calls: Mapping[str, Call], rounds: int = ROUNDS) -> dict[str, float
 def report(label: str, value: float, limit: float, unit: str = "x") -> None:
     verdict = "ok" if value <= limit else "MISSED"
     print(f"{label:<66}{value:9.3f}{unit:<4} at most {limit:g}: {verdict}", flush=True)
+
+
+def status_bytes(field: str) -> int:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status[field].split()[0]) * 1024
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)
 
 
 def distinct_integers(count: int) -> NDArray[np.int64]:

@@ -15,7 +15,7 @@ fn read_everything(table: &AnyTable) -> Result<()> {
         }
         AnyTable::EmbeddingTable(table) => {
             let (keys, _) = table.export()?;
-            table.lookup(Keys::plain(keys.view()), None, Unseen::InitialVector).map(drop)
+            table.lookup_grouped(Keys::plain(keys.view()), None, Unseen::InitialVector).map(drop)
         }
         AnyTable::HashTable(table) => {
             let (keys, values) = table.export()?;

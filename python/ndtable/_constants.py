@@ -144,7 +144,7 @@ class ConstantPool:
         >>> pool.gather(pool.make_constant(0, [1, 2]))
         array([1, 2])
         """
-        flat, shape = _rules.ids(ids)
+        flat, shape = _rules.integers(ids, "Id")
         position = self._core.type_of_first(flat)
         if position is None:
             if not self._type_shapes:
@@ -181,7 +181,7 @@ class ConstantPool:
         type_shapes, entries, stacks = state
         ConstantPool.__init__(self, type_shapes)
         rows = [self._rows(position, stack) for position, stack in enumerate(stacks)]
-        self._core.restore(_rules.ids(entries)[0], rows)
+        self._core.restore(_rules.integers(entries, "Id")[0], rows)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # The state is a copy already, and early NumPy 2 crashes on a deep copy of text.

@@ -87,7 +87,7 @@ class Index(Table):
         >>> index.keys_at(index.add([50, 30]))
         array([50, 30])
         """
-        return self._core.keys_at(*_rules.ids(ids))
+        return self._core.keys_at(*_rules.integers(ids, "Id"))
 
     def export(self) -> tuple[Array, Integers]:
         """The keys, `[n] + key_shape`, and their ids, `[n]`, by rising id.

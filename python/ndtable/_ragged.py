@@ -130,7 +130,7 @@ class _StringsWithNulls:
 def rows_of(source: TensorLike, spec: Spec) -> Rows:
     """A `Ragged`, or anything that one is made from, or else a rectangular input."""
     if not isinstance(source, Ragged):
-        return read_rows(source, spec)
+        return source if isinstance(source, Rows) else read_rows(source, spec)
     values = source._values
     if values.nulls is not None and values.nulls.all():  # they have no dtype of their own
         values = missing.nulls(values.shape, spec)
@@ -148,22 +148,14 @@ def _cut_evenly(tensor: Tensor) -> Rows:
 
 
 def _checked_offsets(source: TensorLike, count: int) -> Integers:
-    tensor = _rules.keys_to_store(source, _rules.key_spec("int64", name="Offset"))
-    if len(tensor.shape) != 1 or tensor.size == 0:
-        shape = shape_text(tensor.shape)
-        raise InvalidArgumentError(
-            f"offsets must be a vector of at least one, not of shape {shape}"
-        )
-    offsets: Integers = tensor.decoded().numbers.copy()
-    if offsets[0] != 0:
-        raise InvalidArgumentError(f"offsets must start at 0, not at {offsets[0]}")
-    if (falls := offsets[1:] < offsets[:-1]).any():
-        raise InvalidArgumentError(
-            f"offsets must never fall, but do at position {falls.argmax() + 1}"
-        )
-    if offsets[-1] != count:
-        raise InvalidArgumentError(
-            f"offsets must end at {count}, the number of values, not at {offsets[-1]}"
-        )
+    offsets = read_offsets(source).copy()
+    _core.check_offsets(offsets, count)
     offsets.flags.writeable = False
+    return offsets
+
+
+def read_offsets(source: TensorLike) -> Integers:
+    offsets, shape = _rules.integers(source, "Offset")
+    if len(shape) != 1:
+        raise InvalidArgumentError(f"offsets must be a vector, not of shape {shape_text(shape)}")
     return offsets

@@ -74,9 +74,9 @@ def strings(source: TensorLike, name: str, *, allow_nulls: bool = False) -> Tens
 
 
 @uses_numpy
-def ids(source: TensorLike) -> tuple[Integers, Shape]:
-    """Ids as a vector, and their shape."""
-    tensor = keys_to_store(source, key_spec("int64", name="Id"))
+def integers(source: TensorLike, name: str) -> tuple[Integers, Shape]:
+    """Ids or offsets as a vector, and their shape."""
+    tensor = keys_to_store(source, key_spec("int64", name=name))
     return tensor.decoded().numbers, tensor.shape
 
 

@@ -77,7 +77,7 @@ def test_map_calls_once_and_keeps_the_rows():
         ([0, 2, 1, 3], "never fall, but do at position 2"),
         ([0, 4], "end at 3"),
         ([0, 2], "end at 3"),
-        ([], "at least one"),
+        ([], "there are none"),
         ([[0, 3]], "a vector"),
         ([0, None, 3], "is null"),
         ([0.0, 3.0], "type int64"),

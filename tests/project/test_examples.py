@@ -146,31 +146,33 @@ def test_voxels_counts_the_neighbours_in_a_given_cube(name):
     assert Path("cube.png").read_bytes().startswith(PNG_START)
 
 
-def assert_learned_and_resumed(output):
-    assert numbers(r"log loss: (\S+)", output)[0] < 0.9 * numbers(r"alone: (\S+)", output)[0]
-    assert "The resumed model gives the same predictions" in output
-
-
 @pytest.mark.heavy
-def test_click_model_learns_from_a_generated_log():
-    output = output_of("click_model")
-    assert "a generated log" in output
-    assert_learned_and_resumed(output)
+def test_click_model_beats_the_hashing_trick_within_its_rows_and_resumes_exactly():
+    import torch
+
+    output = output_of("click_model", "--checkpoint", "whole.pt")
+    assert "500,000 rows from a generated log" in output
+    assert numbers(r"log loss (\S+),", output)[-1] < numbers(r"hashed (\S+);", output)[-1] - 0.01
+    assert 9000 < max(numbers(r"([\d,]+) (?:ids|items)", output)) <= 10_000
+    assert Path("click_model.png").read_bytes().startswith(PNG_START)
+
+    output_of("click_model", "--checkpoint", "parts.pt", "--batches", "333")
+    assert "Resuming after batch 333" in output_of("click_model", "--checkpoint", "parts.pt")
+    assert torch.load("parts.pt")["losses"] == torch.load("whole.pt")["losses"]
+    assert "another run" in complaint_of("click_model", "--checkpoint", "parts.pt", "--rows", "9")
 
 
 @pytest.mark.heavy
 def test_click_model_reads_a_given_log_with_nulls():
     log = {
-        "visitor": ["a", "b", None] * 1000,
-        "page": pa.array(["home", "home", None, None] * 750).dictionary_encode(),
-        "banner": ["red", "blue"] * 1500,
-        "hit": [1, 0, 0, 1] * 750,
+        "visitor": pa.array(["a", "b", None] * 40_000).dictionary_encode(),
+        "seen": pa.array([[7, None], [], None, [7, 8]] * 30_000, pa.large_list(pa.uint16())),
+        "hit": [1, 0, 0, 1] * 30_000,
     }
-    pq.write_table(pa.table(log), "log.parquet", row_group_size=700)
-    columns = ["--id", "visitor", "--cross", "page", "banner", "--label", "hit"]
+    pq.write_table(pa.table(log), "log.parquet", row_group_size=7000)
+    columns = ["--id", "visitor", "--list", "seen", "--label", "hit"]
     output = output_of("click_model", "log.parquet", *columns)
-    assert "2 ids and 4 crosses" in output
-    assert_learned_and_resumed(output)
+    assert "Batch   118: log loss 0.0" in output and "2 ids and 2 items" in output
 
 
 @pytest.mark.heavy
@@ -178,11 +180,11 @@ def test_click_model_reads_a_given_log_with_nulls():
     ("change", "message"),
     [
         ({}, "no column 'clicked'"),
-        ({"clicked": [2] * 5}, "must be 0 or 1"),
-        ({"clicked": [1] * 5, "user": [0.5] * 5}, "--id takes integers or strings"),
+        ({"clicked": [2]}, "must be 0 or 1"),
+        ({"clicked": [1], "user": [0.5]}, "ids must be integers or strings"),
+        ({"clicked": [1], "tags": ["a"]}, "--list takes a column of lists"),
     ],
 )
 def test_click_model_says_which_column_is_wrong(change, message):
-    log = {"user": [1] * 5, "site": ["a"] * 5, "ad": ["b"] * 5} | change
-    pq.write_table(pa.table(log), "log.parquet")
+    pq.write_table(pa.table({"user": [1], "tags": [["a"]]} | change), "log.parquet")
     assert message in complaint_of("click_model", "log.parquet")

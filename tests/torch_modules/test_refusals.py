@@ -53,11 +53,9 @@ def test_autograd_grad_of_a_table(model):
 
 
 def test_a_gradient_from_elsewhere(model):
-    model(KEYS).sum().backward()
     anchor = next(model.parameters())
-    anchor.grad = None
-    ntt.SGD(model, 1).step()
-    anchor.grad = torch.ones_like(anchor)
+    anchor.data = torch.zeros(3, 2)
+    anchor.grad = torch.ones(3, 2)
     with pytest.raises(nt.FailedPreconditionError, match="from its lookups"):
         ntt.SGD(model, 1).step()
 
@@ -79,7 +77,7 @@ def functional_call(model):
     ("use", "message"),
     [
         pytest.param(lambda model: torch.jit.trace(model, KEYS), "trace", marks=NEEDS_TRACE),
-        (lambda model: torch.export.export(model, (KEYS,)), "symbolic"),
+        (lambda model: torch.export.export(model, (KEYS,)), "no values"),
         (lambda model: torch.fx.symbolic_trace(model), "symbolic"),
         (lambda model: torch.vmap(model)(KEYS[None]), "symbolic"),
         (lambda model: [one._replicate_for_data_parallel() for one in model.modules()], "Parallel"),
@@ -113,7 +111,7 @@ def test_a_graph_without_breaks(model):
         (lambda model: model[0](KEYS[0], [0, 3]), "offsets"),
         (lambda model: model[0](KEYS[0], [[0]]), "a vector"),
         (lambda model: model[0](KEYS[0], [0.0]), "Offset"),
-        (lambda model: model[0](7, [0]), "axis"),
+        (lambda model: model[0](7, [0]), "Each bag"),
         (lambda model: model[0](KEYS, None, torch.ones(2, 2)), "only for mode='sum'"),
         (lambda model: ntt.SGD(model.parameters(), 1), "must be a module"),
         (lambda model: ntt.dense_parameters(None), "must be a module"),

@@ -72,7 +72,7 @@ class Gradient(torch.nn.Module):
             else:
                 sums.add(self.table, keys, rows)
             # With no keys it still needs a number, to tell whether it has been zeroed.
-            grad = sums.rows if len(sums.rows) else rows.new_zeros(1, self.table.dim)
+            grad = sums.rows if sums.rows.numel() else rows.new_zeros(1, self.table.dim)
             if grad[0, 0].item() == 0:
                 grad[0, 0] = -0.0  # `zero_grad` changes even this
             carrier.grad, carrier.data = None, grad.new_zeros(()).expand_as(grad)
@@ -87,12 +87,12 @@ class Gradient(torch.nn.Module):
         """The sums as torch has left them, unless `zero_grad` has been by."""
         grad = self.carrier.grad
         if grad is None or _is_zeroed(grad):
-            self._sums = None
-        elif self._sums is None or len(grad) != max(len(self._sums.rows), 1):
+            return None
+        if (sums := self._sums) is None or grad.shape[0] != max(sums.rows.shape[0], 1):
             raise FailedPreconditionError("The gradient of a table must come from its lookups")
-        else:
-            self._sums.rows = grad[: len(self._sums.rows)]
-        return self._sums
+        if sums.rows.numel():
+            sums.rows = grad
+        return sums
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_sums": None}  # as torch copies no gradient
@@ -135,7 +135,7 @@ class _Sums:
 
 
 def to_floats(tensor: torch.Tensor) -> Array:
-    return tensor.detach().to("cpu", torch.float32).contiguous().numpy()
+    return tensor.float().contiguous().numpy(force=True)
 
 
 def in_process_group() -> bool:
@@ -143,7 +143,7 @@ def in_process_group() -> bool:
 
 
 def _is_zeroed(grad: torch.Tensor) -> bool:
-    first = grad[0, 0].item() if len(grad) else 0.0
+    first = grad[0, 0].item() if grad.numel() else 0.0
     return first == 0 and math.copysign(1, first) > 0 and not grad.any()
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from .. import _core
+from .. import _core, _rules
 from .._bags import Bags
 from .._errors import FailedPreconditionError
-from .._tensor import Array, Tensor
+from .._tensor import Array, Spec, Tensor
 from ._gradient import Gradient, in_process_group, to_floats
 
 
@@ -16,19 +16,17 @@ def look_up(gradient: Gradient, keys: Tensor, bags: Bags | None, is_training: bo
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise FailedPreconditionError("A trace would keep the vectors of these keys as constants")
     table, anchor = gradient.table, gradient.anchor
-    schema, is_learning = table._table_schema, anchor.requires_grad and torch.is_grad_enabled()
-    argument = schema.key_argument(
-        schema.keys_to_store(keys, allow_nulls=True) if is_learning else keys
-    )
-    vectors = table._core.lookup(argument, bags, is_training and anchor.requires_grad)
-    if not is_learning:
+    schema, is_training = table._table_schema, is_training and anchor.requires_grad
+    if not (anchor.requires_grad and torch.is_grad_enabled()):
+        vectors = table._core.lookup(schema.key_argument(keys), bags, is_training)
         return torch.from_numpy(vectors).to(anchor)
     if in_process_group() and torch.distributed.get_world_size() > 1:
         raise FailedPreconditionError(
             "A local table cannot be trained in a process group of several ranks: "
             "each rank's copy would drift from the others. Freeze it, or train on one rank"
         )
-    grouping = _core.Grouping(schema.core, argument, bags)
+    argument = schema.key_argument(_rules.whole(keys, schema.key, allow_nulls=True))
+    vectors, grouping = table._core.lookup_grouped(argument, bags, is_training)
     output: torch.Tensor = _Lookup.apply(gradient.watched_anchor(), gradient, grouping, vectors)
     return output
 
@@ -45,11 +43,16 @@ class _Lookup(torch.autograd.Function):
     def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor | None, None, None, None]:
         gradient, grouping = ctx.gradient, ctx.grouping
         if _is_accumulating(ctx.next_functions[0][0]) and gradient.anchor.requires_grad:
-            sums, key = grouping.sum(to_floats(grads)), gradient.table._table_schema.key
-            keys = Tensor(grouping.keys, key.dtype, (len(sums), *key.shape))
-            gradient.add(keys, sums)
+            sums = grouping.sum(to_floats(grads))
+            gradient.add(_shaped(grouping.keys, len(sums), gradient.table._table_schema.key), sums)
         # DistributedDataParallel waits for a gradient of the anchor.
         return torch.zeros_like(gradient.anchor) if in_process_group() else None, None, None, None
+
+
+def _shaped(flat: Array | _core.Strings, count: int, key: Spec) -> Array | Tensor:
+    if isinstance(flat, _core.Strings):
+        return Tensor(flat, str(key.dtype), (count, *key.shape))
+    return flat.reshape(count, *key.shape)
 
 
 def _is_accumulating(anchor_node: Any) -> bool:

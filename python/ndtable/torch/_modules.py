@@ -5,12 +5,13 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import torch
 
-from .. import _bags, _inputs, _rules
+from .. import _bags, _inputs
 from .._arguments import ShapeLike, shown
 from .._embedding_table import EmbeddingTable, take_over
 from .._errors import DTypeError, InvalidArgumentError
+from .._inputs.rows import Rows
 from .._naming import public_in
-from .._ragged import Ragged
+from .._ragged import read_offsets
 from .._schema import Schema
 from .._tensor import DTypeLike, TensorLike
 from ._gradient import Gradient
@@ -206,12 +207,11 @@ class EmbeddingBag(TableModule):
         )
         return pooled.view(*bags.batch, dim)
 
-    def _cut(self, schema: Schema, keys: TensorLike, offsets: TensorLike) -> Ragged:
-        keys = _inputs.read(_on_cpu(keys), schema.key)
-        offsets = _rules.keys_to_store(_on_cpu(offsets), _rules.key_spec("int64", name="Offset"))
-        if not self.include_last_offset and len(offsets.shape) == 1:
-            offsets = np.append(offsets.to_array(), keys.shape[:1])
-        return Ragged(keys, offsets)
+    def _cut(self, schema: Schema, keys: TensorLike, offsets: TensorLike) -> Rows:
+        values, starts = _inputs.read(_on_cpu(keys), schema.key), read_offsets(_on_cpu(offsets))
+        if self.include_last_offset:
+            return Rows(values, starts)
+        return Rows(values, np.concatenate([starts, values.shape[:1] or [0]]))
 
 
 def _drawn_seed() -> int:

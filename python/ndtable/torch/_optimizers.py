@@ -1,7 +1,7 @@
 """The optimizers of `ndtable.torch`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict
 from typing import Any, TypeAlias
 
 import torch
@@ -54,9 +54,7 @@ class TableOptimizer(torch.optim.Optimizer):
     def _rule_of(self, group: dict[str, Any]) -> optim.Optimizer:
         for option in filter(group.get, _UNSUPPORTED_OPTIONS):
             raise InvalidArgumentError(f"The optimizers of tables have no {option}")
-        return replace(
-            self._rule, **{field.name: group[field.name] for field in fields(self._rule)}
-        )
+        return type(self._rule)(*(group[name] for name in vars(self._rule)))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_rule": self._rule, "_gradients": self._gradients}

@@ -67,7 +67,7 @@ mod _core {
         strings::PyStrings,
         tables::{
             PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PySchema, PyTable,
-            copy_table, empty_table,
+            check_offsets, copy_table, empty_table,
         },
     };
 

@@ -20,7 +20,7 @@ mod training;
 pub use keys::Keys;
 pub use schema::{ColumnSchema, Schema};
 pub use table::{AnyTable, EmbeddingTable, HashTable, Index, Op, Operand, Table, stored};
-pub use training::{Bags, Grouping, Limits, Optimizer, Pool, Settings, Unseen};
+pub use training::{Bags, Grouping, Limits, Optimizer, Pool, Settings, Unseen, check_offsets};
 
 /// A row number.
 type Row = u32;

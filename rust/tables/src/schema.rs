@@ -186,9 +186,10 @@ impl Schema {
             && pairs.all(|((_, a), (_, b))| a.default().numbers() == b.default().numbers())
     }
 
-    /// Whether the cells of `column` must lie end to end, for kernels that take the column whole.
+    /// Whether the cells of `column` must lie end to end. The kernels of training take columns
+    /// whole, and its probes are faster among keys alone.
     pub(crate) fn keeps_apart(&self, column: ColumnId) -> bool {
-        self.kind == Kind::EmbeddingTable && self[column].spec.dtype().is_float()
+        self.kind == Kind::EmbeddingTable && column != ColumnId::KEY
     }
 
     pub(crate) fn column_named(&self, name: &str) -> Option<ColumnId> {

@@ -36,7 +36,7 @@ pub use error::{Error, Result};
 pub use excerpt::excerpt;
 pub use mapped_file::MappedFile;
 pub use out::Out;
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_in_bulk};
 pub use spec::{MAX_RANK, Spec, element_count};
 pub use strings::{FixedStrings, OffsetStrings, PackedStrings, Str, Strings};
 pub use thresholds::Thresholds;

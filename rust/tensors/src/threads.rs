@@ -36,6 +36,25 @@ pub fn for_each<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn
     pool.run(task_count - 1, &|| std::iter::from_fn(next).for_each(&work));
 }
 
+/// Runs two jobs on `len` items, side by side if that pays. If the first is made of tasks, the
+/// thread that runs the second goes on to help with those.
+pub fn join<A: Send, B: Send>(
+    len: usize,
+    first: impl FnOnce() -> A + Send,
+    second: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    if len <= grain(1) {
+        return (first(), second());
+    }
+    let (mut first, mut second, mut results) = (Some(first), Some(second), (None, None));
+    let jobs: [&mut (dyn FnMut() + Send); 2] =
+        [&mut || results.0 = first.take().map(|job| job()), &mut || {
+            results.1 = second.take().map(|job| job())
+        }];
+    for_each(jobs.into_iter(), |job| job());
+    results.0.zip(results.1).expect("both jobs have run")
+}
+
 /// How many items of `width` bytes are worth a thread.
 #[inline]
 fn grain(width: usize) -> usize {

@@ -8,7 +8,7 @@ use ndtable_tensors::{DType, Spec};
 use pyo3::prelude::*;
 
 use super::base::{Handle, PyTable, effort_on, effort_on_all};
-use super::pooling::{PyBags, batch_of};
+use super::pooling::{PyBags, PyGrouping, batch_of};
 use super::schema::value_of;
 use crate::Object;
 use crate::argument::{Argument, KeyArgument, Sharing, offered};
@@ -88,19 +88,35 @@ impl PyEmbeddingTable {
         py: Python<'py>,
         keys: &Object<'py>,
         bags: Option<PyBags<'py>>,
-        training: bool,
+        #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
     ) -> Result<Object<'py>> {
         offered(keys, || {
             let argument = KeyArgument::read(keys, self.0.key())?;
             let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
             let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
-            let unseen = if training { Unseen::InitialVector } else { Unseen::Zeros };
-            let size = batch.iter().product::<usize>().saturating_mul(self.vector().width());
             let lookup = |table: &EmbeddingTable| table.lookup(keys, bags.as_ref(), unseen);
-            let vectors = self.0.read_rows(py, keys, size, lookup)?;
+            let vectors = self.0.read_rows(py, keys, self.bytes_of(batch), lookup)?;
             Ok(results::numbers(py, vectors, DType::Float32, &self.vector().batched(batch))?
                 .into_any())
         })
+    }
+
+    fn lookup_grouped<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        bags: Option<PyBags<'py>>,
+        #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
+    ) -> Result<(Array<'py>, PyGrouping)> {
+        let argument = KeyArgument::read(keys, self.0.key())?;
+        let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
+        let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
+        let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags.as_ref(), unseen);
+        let (vectors, grouping, distinct) =
+            self.0.read_rows(py, keys, self.bytes_of(batch), lookup)?;
+        let distinct = results::flat(py, distinct.elements, self.0.key().dtype())?;
+        let vectors = results::numbers(py, vectors, DType::Float32, &self.vector().batched(batch))?;
+        Ok((vectors, PyGrouping::new(grouping, self.vector(), batch, distinct)))
     }
 
     fn update<'py>(
@@ -158,6 +174,11 @@ impl PyEmbeddingTable {
         &value_of(&self.0.schema).spec
     }
 
+    /// The bytes of a vector for each place in `batch`.
+    fn bytes_of(&self, batch: &[usize]) -> usize {
+        batch.iter().product::<usize>().saturating_mul(self.vector().width())
+    }
+
     fn settings(&self, py: Python) -> Settings {
         self.0.read(py, Effort::Slight, EmbeddingTable::settings)
     }
@@ -178,6 +199,10 @@ impl PyEmbeddingTable {
             |table: &EmbeddingTable| effort_on(table, keys, bytes).max(effort_on_all(table));
         self.0.change(py, effort, work).map(|()| py.None().into_bound(py))
     }
+}
+
+fn unseen_if_training(is_training: &Object) -> PyResult<Unseen> {
+    Ok(if is_training.extract()? { Unseen::InitialVector } else { Unseen::Zeros })
 }
 
 /// An optimizer whose settings have been checked.

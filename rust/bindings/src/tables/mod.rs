@@ -11,7 +11,7 @@ pub use base::PyTable;
 pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
 pub use hash_table::PyHashTable;
 pub use index::PyIndex;
-pub use pooling::PyGrouping;
+pub use pooling::{PyGrouping, check_offsets};
 pub use schema::PySchema;
 
 use ndtable_tables::AnyTable;

@@ -4,12 +4,11 @@ use ndtable_tables::{Bags, Grouping, Pool};
 use ndtable_tensors::{DType, Spec};
 use pyo3::prelude::*;
 
-use super::schema::{PySchema, value_of};
 use crate::argument::{Argument, KeyArgument, Sharing};
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::{Effort, compute};
-use crate::results::{self, Output};
+use crate::results::Output;
 use crate::{Object, Shape};
 
 /// The Python layer's `Bags`.
@@ -54,24 +53,14 @@ pub struct PyGrouping {
     keys: Py<PyAny>,
 }
 
+impl PyGrouping {
+    pub fn new(grouping: Grouping, vector: &Spec, batch: &[usize], keys: Object) -> Self {
+        Self { grouping, vector: vector.clone(), batch: batch.into(), keys: keys.unbind() }
+    }
+}
+
 #[pymethods]
 impl PyGrouping {
-    #[new]
-    fn new(py: Python, schema: &PySchema, keys: &Object, bags: Option<PyBags>) -> Result<Self> {
-        let (schema, argument) = (&schema.0, KeyArgument::read(keys, schema.0.key())?);
-        let keys = argument.keys();
-        let checked = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
-        let items = keys.len.max(checked.as_ref().map_or(0, Bags::count));
-        let group = || Grouping::new(schema, keys, checked.as_ref());
-        let (grouping, distinct) = compute(py, Effort::of(items, keys.elements.byte_len()), group)?;
-        Ok(Self {
-            grouping,
-            vector: value_of(schema).spec.clone(),
-            batch: batch_of(&argument, bags.as_ref()).into(),
-            keys: results::flat(py, distinct.elements, schema.key().dtype())?.unbind(),
-        })
-    }
-
     /// The gradient of each distinct key, given that of the lookup's result.
     fn sum<'py>(&self, py: Python<'py>, gradients: &Object<'py>) -> Result<Object<'py>> {
         let Self { grouping, vector, batch, .. } = self;
@@ -84,4 +73,11 @@ impl PyGrouping {
         compute(py, effort, || grouping.sum(given, vector.count(), out))?;
         sums.finish()
     }
+}
+
+#[pyfunction]
+pub fn check_offsets(py: Python, offsets: &Array, count: usize) -> Result<()> {
+    let offsets = arrays::elements(offsets, DType::Int64)?;
+    let check = || ndtable_tables::check_offsets(offsets, count);
+    Ok(compute(py, Effort::of(0, size_of_val(offsets)), check)?)
 }

@@ -15,6 +15,7 @@ mod tidy;
 pub use buckets::{Bucket, Buckets};
 #[cfg(test)]
 pub use hash::HASH_MASK;
+pub use resize::check_entries;
 
 use std::sync::Arc;
 

@@ -98,7 +98,7 @@ impl Engine {
     }
 }
 
-fn check_entries(entries: usize) -> Result<()> {
+pub fn check_entries(entries: usize) -> Result<()> {
     if entries > MAX_ENTRIES {
         bail!(ResourceExhausted, "{entries} entries pass the limit of {MAX_ENTRIES} for one table");
     }

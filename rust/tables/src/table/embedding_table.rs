@@ -1,12 +1,14 @@
 //! `EmbeddingTable`: keys to vectors that are trained.
 
-use ndtable_tensors::{Buffer, Elements, OwnedItems, Result, Spec, bail};
+use ndtable_tensors::{Buffer, Elements, OwnedItems, Result, Spec, bail, threads};
 
 use super::Table;
 use super::core::{Core, HasCore};
 use crate::Keys;
 use crate::engine::Engine;
-use crate::training::{self, Bags, Limits, Optimizer, Settings, Training, Unseen, Waiting};
+use crate::training::{
+    self, Bags, Grouping, Limits, Optimizer, Settings, Training, Unseen, Waiting,
+};
 
 pub struct EmbeddingTable {
     pub(super) core: Core,
@@ -38,13 +40,33 @@ impl EmbeddingTable {
 
     /// See [`training::lookup`].
     pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, unseen: Unseen) -> Result<Buffer<f32>> {
+        let engine = self.core.engine_for(keys.len);
         training::lookup(
-            self.core.engine_for(keys.len),
+            engine,
             &self.training.settings,
             keys,
+            &engine.rows_of(keys)?,
             bags,
             unseen,
         )
+    }
+
+    /// A lookup, with what its gradients will need: its [`Grouping`] and its distinct keys.
+    pub fn lookup_grouped(
+        &self,
+        keys: Keys,
+        bags: Option<&Bags>,
+        unseen: Unseen,
+    ) -> Result<(Buffer<f32>, Grouping, OwnedItems)> {
+        let engine = self.core.engine_for(keys.len);
+        let rows = engine.rows_of(keys)?;
+        let (vectors, grouped) = threads::join(
+            keys.len,
+            || training::lookup(engine, &self.training.settings, keys, &rows, bags, unseen),
+            || Grouping::new(engine, keys, &rows, bags),
+        );
+        let (grouping, distinct) = grouped?;
+        Ok((vectors?, grouping, distinct))
     }
 
     /// See [`Training::update`].

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ndtable_tensors::{Error, Items, Result, Spec, Thresholds, faults, threads};
 
 use super::samples::{items, key_specs};
-use crate::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Table, stored};
+use crate::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Table, Unseen, stored};
 
 const DIM: usize = 5;
 const ADAM: Optimizer = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8 };
@@ -95,4 +95,31 @@ fn a_write_changes_no_row_count_or_step_whichever_allocation_is_refused() {
         }
     }
     assert!(refusals > 1000, "only {refusals} allocations were refused");
+}
+
+#[test]
+fn summing_first_and_updating_later_is_one_update() {
+    threads::set_count(3);
+    for key in key_specs() {
+        for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {
+            let (mut table, mut direct) = (table_of(&key), table_of(&key));
+            for start in [0, 100, 50, 150] {
+                let numbers: Vec<u16> = (0..600).map(|at| start + at * 7 % 230).collect();
+                let keys = items(&key, &numbers);
+                let keys = Keys::plain(Items { len: numbers.len(), elements: keys.view() });
+                let bags = Bags::new(&[0, 0, 1, 250, 600], keys.len, Pool::Mean).unwrap();
+                let given: Vec<f32> = (0..4 * DIM).map(|number| number as f32 - 5.0).collect();
+                let given = bytemuck::cast_slice(&given);
+                direct.update(keys, Some(&bags), given, &ADAM).unwrap();
+                thresholds.apply(|| {
+                    let (_, grouping, distinct) =
+                        table.lookup_grouped(keys, Some(&bags), Unseen::Zeros).unwrap();
+                    let mut sums = vec![0u8; distinct.len * DIM * size_of::<f32>()];
+                    grouping.sum(given, DIM, &mut sums).unwrap();
+                    table.update(Keys::plain(distinct.view()), None, &sums, &ADAM).unwrap();
+                });
+                assert!(whole_state(&table) == whole_state(&direct));
+            }
+        }
+    }
 }

@@ -5,11 +5,10 @@ use std::num::NonZeroU32;
 use ndtable_tensors::{Buffer, DType, OwnedItems, Result, Spec};
 
 use super::forgetting::Stamp;
-use super::grouping::distinct;
+use super::grouping::Rowless;
 use super::{with_stamps, zeroed_column};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
-use crate::sieve::positions_where;
 use crate::{Keys, MISSING, Row};
 
 /// A table whose value for each key is the number of updates that have held it.
@@ -46,16 +45,11 @@ impl Waiting {
         min_count: NonZeroU32,
     ) -> Result<Option<Newcomers>> {
         let spec = self.0.store().schema().key();
-        let mut positions = Buffer::default();
-        let missing = positions_where(rows, |row| row == MISSING);
-        missing
-            .filter(|&position| !keys.nulls.at(position))
-            .try_for_each(|position| positions.push(position))?;
-        if positions.is_empty() {
+        let rowless = Rowless::among(spec, keys, rows)?;
+        if rowless.keys.len == 0 {
             return Ok(None);
         }
-        let (distinct, ranks) = distinct(spec, Keys::plain(keys.take(spec, &positions)?.view()))?;
-        let distinct = Keys::plain(distinct.view());
+        let distinct = Keys::plain(rowless.keys.view());
 
         let (mut admitted, mut deferred) = (Buffer::default(), Buffer::default());
         let (mut served, mut counts) = (Buffer::default(), Buffer::default());
@@ -72,10 +66,7 @@ impl Waiting {
                 *fate = MISSING;
             }
         }
-        positions
-            .iter()
-            .zip(ranks.iter())
-            .for_each(|(&position, &rank)| rows[position] = fates[rank as usize]);
+        rowless.assign(rows, |rank| fates[rank]);
         let (admitted, deferred) =
             (distinct.take(spec, &admitted)?, distinct.take(spec, &deferred)?);
         Ok(Some(Newcomers { admitted, served, deferred, counts }))

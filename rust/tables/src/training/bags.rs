@@ -25,13 +25,7 @@ impl<'a> Bags<'a> {
     /// The bags into which `offsets` cut `key_count` keys.
     pub fn new(offsets: &[i64], key_count: usize, pool: Pool<'a>) -> Result<Self> {
         let offsets = Buffer::<usize>::copy_of(bytemuck::cast_slice(offsets))?;
-        if offsets.first() != Some(&0) || offsets.last() != Some(&key_count) || !offsets.is_sorted()
-        {
-            bail!(
-                InvalidArgument,
-                "The offsets must rise from 0 to {key_count}, the number of keys"
-            );
-        }
+        check_offsets(bytemuck::cast_slice(&offsets), key_count)?;
         if let Pool::WeightedSum(weights) = pool
             && weights.len() != key_count * size_of::<Float>()
         {
@@ -70,4 +64,28 @@ impl<'a> Bags<'a> {
         };
         count.max(1) as f32
     }
+}
+
+/// Refuses `offsets` that do not cut `count` values into runs.
+pub fn check_offsets(offsets: &[i64], count: usize) -> Result<()> {
+    let (Some(&first), Some(&last)) = (offsets.first(), offsets.last()) else {
+        bail!(InvalidArgument, "offsets must start at 0, but there are none");
+    };
+    if first != 0 {
+        bail!(InvalidArgument, "offsets must start at 0, not at {first}");
+    }
+    if let Some(at) = offsets.iter().position(|&offset| offset > count as i64) {
+        let offset = offsets[at];
+        bail!(
+            InvalidArgument,
+            "offsets must end at {count}, the number of values, but reach {offset}"
+        );
+    }
+    if let Some(at) = offsets.windows(2).position(|pair| pair[1] < pair[0]) {
+        bail!(InvalidArgument, "offsets must never fall, but do at position {}", at + 1);
+    }
+    if last != count as i64 {
+        bail!(InvalidArgument, "offsets must end at {count}, the number of values, not at {last}");
+    }
+    Ok(())
 }

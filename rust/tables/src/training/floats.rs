@@ -1,6 +1,7 @@
 //! Floats as bytes, since neither a caller's array nor a mapped file need be aligned.
 
 use bytemuck::{Pod, Zeroable};
+use ndtable_tensors::prefetch_in_bulk;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
@@ -36,11 +37,7 @@ pub fn add_scaled(sum: &mut [f32], scale: f32, terms: impl Iterator<Item = f32>)
 
 /// Starts loading the first few cache lines of `vector`. The CPU follows on by itself.
 #[inline(always)]
-pub fn prefetch(vector: &[Float]) {
-    const FLOATS_IN_A_LINE: usize = 16;
-    vector
-        .iter()
-        .step_by(FLOATS_IN_A_LINE)
-        .take(8)
-        .for_each(|line| ndtable_tensors::prefetch(line));
+pub fn prefetch<T>(vector: &[T]) {
+    const LINE: usize = 64;
+    vector.iter().step_by(LINE / size_of::<T>()).take(8).for_each(|line| prefetch_in_bulk(line));
 }

@@ -1,25 +1,47 @@
-//! The first half of an update, which needs no table: the distinct keys, and their gradients.
+//! The first half of an update, for those who hold gradients a while: distinct keys, and sums.
 
 use ndtable_tensors::{Buffer, DType, Out, OwnedItems, Result, Spec, cut};
 
 use super::Bags;
+use super::floats::prefetch;
 use super::terms::{Sink, Terms};
-use crate::engine::Engine;
+use crate::engine::{Engine, check_entries};
 use crate::schema::{ColumnId, Schema};
-use crate::{Keys, Row};
+use crate::sieve::positions_where;
+use crate::{Keys, MISSING, Row};
 
-/// Which of a lookup's results each distinct key went into. It borrows nothing from the lookup.
+/// Which of a lookup's results each distinct key went into. It borrows nothing and holds no row
+/// number, so the table may change meanwhile.
 pub struct Grouping {
     terms: Terms,
     key_count: usize,
 }
 
 impl Grouping {
-    /// The grouping of a lookup in a table of `schema`, and its distinct keys.
-    pub fn new(schema: &Schema, keys: Keys, bags: Option<&Bags>) -> Result<(Self, OwnedItems)> {
-        keys.check_storable(&schema[ColumnId::KEY])?;
-        let (distinct, ranks) = distinct(schema.key(), keys)?;
-        Ok((Self { terms: Terms::new(&keys, &ranks, bags)?, key_count: distinct.len }, distinct))
+    /// The grouping of keys that have these `rows` in `engine`, and the distinct keys.
+    ///
+    /// Those come in the order of their rows, in which an update of them will be fastest.
+    pub(crate) fn new(
+        engine: &Engine,
+        keys: Keys,
+        rows: &[Row],
+        bags: Option<&Bags>,
+    ) -> Result<(Self, OwnedItems)> {
+        let (store, mut rows) = (engine.store(), Buffer::copy_of(rows)?);
+        keys.check_storable(&store.schema()[ColumnId::KEY])?;
+        let rowless = Rowless::among(store.schema().key(), &keys, &rows)?;
+        check_entries(store.len() + rowless.keys.len)?;
+        rowless.assign(&mut rows, |rank| (store.len() + rank) as Row);
+        let mut terms = Terms::new(&keys, &rows, bags)?;
+        let rows = terms.rows()?;
+        terms.renumber();
+
+        let known = &rows[..rows.len() - rowless.keys.len];
+        let mut distinct =
+            store.column(ColumnId::KEY).take(known.len(), |at| known[at] as usize)?;
+        distinct.elements.append(rowless.keys.elements.view())?;
+        distinct.len = rows.len();
+        Ok((Self { terms, key_count: distinct.len }, distinct))
     }
 
     pub fn key_count(&self) -> usize {
@@ -49,8 +71,44 @@ impl<O: Out<u8>> Sink for Sums<'_, O> {
     }
 
     #[inline(always)]
+    fn prefetch(&self, row: usize) {
+        prefetch(&self.out[row * self.width..][..self.width]);
+    }
+
+    #[inline(always)]
     fn take(&mut self, row: usize, sum: &[f32]) {
         Out::set_all(&mut self.out[row * self.width..][..self.width], bytemuck::cast_slice(sum));
+    }
+}
+
+/// The keys of a batch that have no row, and are not null.
+pub struct Rowless {
+    /// Each once, in order of first appearance.
+    pub keys: OwnedItems,
+    positions: Buffer<usize>,
+    /// For each of the positions, the place of its key among the distinct ones.
+    ranks: Buffer<Row>,
+}
+
+impl Rowless {
+    pub fn among(spec: &Spec, keys: &Keys, rows: &[Row]) -> Result<Self> {
+        let mut positions = Buffer::default();
+        positions_where(rows, |row| row == MISSING)
+            .filter(|&position| !keys.nulls.at(position))
+            .try_for_each(|position| positions.push(position))?;
+        let taken = keys.take(spec, &positions)?;
+        let (keys, ranks) = match positions.len() {
+            0 => (taken, Buffer::default()),
+            _ => distinct(spec, Keys::plain(taken.view()))?,
+        };
+        Ok(Self { keys, positions, ranks })
+    }
+
+    /// Sets the row at each of their positions to `row_of` the key's rank.
+    pub fn assign(&self, rows: &mut [Row], row_of: impl Fn(usize) -> Row) {
+        for (&position, &rank) in self.positions.iter().zip(self.ranks.iter()) {
+            rows[position] = row_of(rank as usize);
+        }
     }
 }
 

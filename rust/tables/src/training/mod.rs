@@ -13,7 +13,7 @@ mod terms;
 mod write;
 
 pub use admission::Waiting;
-pub use bags::{Bags, Pool};
+pub use bags::{Bags, Pool, check_offsets};
 pub use grouping::Grouping;
 pub use optimizers::Optimizer;
 pub use read::{Unseen, lookup};

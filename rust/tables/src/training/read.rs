@@ -13,7 +13,7 @@ use crate::store::Column;
 use crate::{Keys, Row};
 
 /// The vectors that are fetched ahead of the one in hand.
-const VECTORS_AHEAD: usize = 12;
+const VECTORS_AHEAD: usize = 24;
 
 /// What a key without a row reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,18 +22,19 @@ pub enum Unseen {
     InitialVector,
 }
 
-/// A vector for each key or, if there are `bags`, for each of those.
+/// A vector for each of the keys, which have these `rows`, or for each of the `bags`.
 pub fn lookup(
     engine: &Engine,
     settings: &Settings,
     keys: Keys,
+    rows: &[Row],
     bags: Option<&Bags>,
     unseen: Unseen,
 ) -> Result<Buffer<f32>> {
     let column = engine.store().column(ColumnId::VALUE);
     let (dim, count) = (column.spec().count(), bags.map_or(keys.len, Bags::count));
     let mut out = Buffer::zeroed(count.saturating_mul(dim))?;
-    let reader = Reader { engine, settings, keys, unseen, column, rows: &engine.rows_of(keys)? };
+    let reader = Reader { engine, settings, keys, unseen, column, rows };
 
     let keys_in_a_task = threads::task_len(keys.len, column.spec().width());
     let step = count.div_ceil(keys.len.div_ceil(keys_in_a_task).max(1)).max(1);

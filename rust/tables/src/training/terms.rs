@@ -12,7 +12,7 @@ use super::floats::{Float, add_scaled, floats, prefetch};
 use crate::{Keys, MAX_ENTRIES, MISSING, Row};
 
 /// The terms for which memory is fetched ahead of the one in hand.
-const TERMS_AHEAD: usize = 12;
+const TERMS_AHEAD: usize = 24;
 
 /// What one key adds to the gradient of its row: a multiple of one of the caller's gradients.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -30,7 +30,7 @@ pub trait Sink: Send {
     /// Takes off the first `count` rows, for another thread.
     fn front(&mut self, count: usize) -> Self;
 
-    fn prefetch(&self, _row: usize) {}
+    fn prefetch(&self, row: usize);
 
     fn take(&mut self, row: usize, sum: &[f32]);
 }
@@ -82,6 +82,15 @@ impl Terms {
         }
         rows.truncate(len);
         Ok(rows)
+    }
+
+    /// Numbers the distinct rows 0, 1, 2 and so on.
+    pub fn renumber(&mut self) {
+        let (mut last, mut count) = (MISSING, 0);
+        for term in self.0.iter_mut() {
+            count += Row::from(std::mem::replace(&mut last, term.row) != term.row);
+            term.row = count - 1;
+        }
     }
 
     /// Gets ready to sum gradients of `dim` floats.
@@ -155,6 +164,9 @@ fn padded(dim: usize) -> usize {
 /// A stable radix sort, with only as many passes as the highest row needs.
 fn sorted_by_row(mut terms: Buffer<Term>) -> Result<Buffer<Term>> {
     const MAX_DIGIT_BITS: u32 = 11;
+    if terms.is_sorted_by_key(|term| term.row) {
+        return Ok(terms);
+    }
     let bits = Row::BITS - terms.iter().fold(0, |all, term| all | term.row).leading_zeros();
     let passes = bits.div_ceil(MAX_DIGIT_BITS.min(terms.len().max(2).ilog2()));
     let digit_bits = bits.div_ceil(passes.max(1));
