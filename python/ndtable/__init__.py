@@ -24,6 +24,7 @@ from ._index import Index
 from ._list_diff import list_diff
 from ._packed import PackedStrings
 from ._ragged import Ragged
+from ._replica import Replica
 from ._strings import hash_bucket, string_join
 from ._threads import get_num_threads, set_num_threads
 
@@ -41,6 +42,7 @@ __all__ = [
     "InvalidArgumentError",
     "PackedStrings",
     "Ragged",
+    "Replica",
     "ResourceExhaustedError",
     "TypeShape",
     "UnavailableError",

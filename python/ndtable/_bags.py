@@ -1,7 +1,7 @@
 """The arguments of pooling: which keys make each bag, and their weights."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from ._guards import uses_numpy
 from ._ragged import rows_of
 from ._schema import Schema
 from ._tensor import Array, Integers, Spec, Tensor, TensorLike
+
+Pool: TypeAlias = Literal["sum", "mean"] | None
 
 _WEIGHT = Spec("Weight", "float32")
 

@@ -1,16 +1,13 @@
 """`EmbeddingTable`: keys to vectors that are trained."""
 
-from typing import Literal, TypeAlias
-
-from . import _arguments, _bags, _core, _optimizers, _rules
-from ._arguments import ShapeLike
+from . import _arguments, _bags, _core, _optimizers, _publishing, _rules
+from ._arguments import PathLike, ShapeLike
+from ._bags import Pool
 from ._errors import DTypeError
 from ._naming import public
 from ._schema import Schema, ValueSchema
 from ._table import Table
 from ._tensor import Array, DTypeLike, TensorLike
-
-Pool: TypeAlias = Literal["sum", "mean"] | None
 
 
 @public
@@ -174,6 +171,18 @@ class EmbeddingTable(Table):
         (0, 2)
         """
         return self._core.export()
+
+    def publish(self, path: PathLike, *, full: bool = False) -> int:
+        """Write a file for a `Replica`, atomically, and return its place in its chain.
+
+        0 is a full file, of all keys and vectors. 1, 2 and so on are deltas, of what has changed
+        since the last publish. The first file of a new, loaded, copied or cleared table is full.
+
+        >>> table = EmbeddingTable("int64", 2)
+        >>> [table.publish(f"v{number}.safetensors") for number in range(3)]
+        [0, 1, 2]
+        """
+        return _publishing.publish(self._core, _arguments.path(path), full=bool(full))
 
 
 def take_over(table: EmbeddingTable, file: Array) -> None:

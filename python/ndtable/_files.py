@@ -45,19 +45,23 @@ class Opened(NamedTuple):
 
 
 def open_table(path: str, *, mmap: bool, verify: bool) -> Opened:
-    with _reading(path):
+    with reading(path):
         loaded = _core.load(path, mmap=mmap, verify=verify)
     table = _CLASSES[loaded.table.schema.kind]._wrap(loaded.table)
     if mmap:
         table._origin = os.path.realpath(path), loaded.checksum
         _send_by_path(type(table))
         if not loaded.is_in_place:
-            warnings.warn(
-                f"{path} has no index that this ndtable can map, so one was built in memory. "
-                "Saving the table again will make mapping it fast.",
-                stacklevel=3,
-            )
+            warn_of_slow_mapping(path, stacklevel=3)
     return Opened(table, loaded.lookup_note, loaded.checksum)
+
+
+def warn_of_slow_mapping(path: str, *, stacklevel: int) -> None:
+    warnings.warn(
+        f"{path} has no index that this ndtable can map, so one was built in memory. "
+        "Saving the table again will make mapping it fast.",
+        stacklevel=stacklevel + 1,
+    )
 
 
 def reopen(path: str, checksum: str, *, mmap: bool, verify: bool) -> Table:
@@ -69,7 +73,7 @@ def reopen(path: str, checksum: str, *, mmap: bool, verify: bool) -> Table:
 
 def describe(path: str) -> tuple[_core.Schema, str]:
     """The schema and the checksum of a file, for which none of its entries are read."""
-    with _reading(path):
+    with reading(path):
         return _core.describe_file(path)
 
 
@@ -78,7 +82,7 @@ def insert_share(table: HashTable, path: str, *, shard: int, shard_count: int, b
 
     It reads about `budget` bytes at a time. If it raises, only some of them are in the table.
     """
-    with _reading(path):
+    with reading(path):
         return table._core.insert_share(path, shard=shard, shard_count=shard_count, budget=budget)
 
 
@@ -88,7 +92,7 @@ def require_same_file(path: str, expected_checksum: str, checksum: str) -> None:
 
 
 @contextlib.contextmanager
-def _reading(path: str) -> Iterator[None]:
+def reading(path: str) -> Iterator[None]:
     _atomic.require_regular_file(path)  # opening a pipe could block for ever
     with _naming_the_file(path):
         yield

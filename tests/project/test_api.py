@@ -85,7 +85,18 @@ API = {
             "__setitem__": "(keys, vectors)",
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
+            "publish": "(path, *, full=False)",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
+        },
+        "Replica": {
+            **dict.fromkeys(["dim", "key_dtype", "key_shape", "version"], ATTRIBUTE),
+            "__contains__": "(key)",
+            "__getitem__": "(keys)",
+            "__init__": "(path, *, verify=False)",
+            "__len__": "()",
+            "apply": "(path, *, verify=False)",
+            "contains": "(keys)",
+            "lookup": "(keys, *, pool=None, weights=None)",
         },
         "Ragged": {
             "__arrow_c_array__": "(requested_schema=None)",

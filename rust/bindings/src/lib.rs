@@ -66,8 +66,8 @@ mod _core {
         limits::too_many_elements,
         strings::PyStrings,
         tables::{
-            PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PySchema, PyTable,
-            check_offsets, copy_table, empty_table,
+            PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PyReplica, PySchema,
+            PyTable, check_offsets, copy_table, empty_table,
         },
     };
 

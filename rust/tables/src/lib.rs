@@ -8,6 +8,7 @@ mod engine;
 mod file;
 mod keys;
 pub mod list_diff;
+mod row_set;
 mod schema;
 pub mod shards;
 mod sieve;
@@ -19,7 +20,9 @@ mod training;
 
 pub use keys::Keys;
 pub use schema::{ColumnSchema, Schema};
-pub use table::{AnyTable, EmbeddingTable, HashTable, Index, Op, Operand, Table, stored};
+pub use table::{
+    AnyTable, EmbeddingTable, HashTable, Index, Op, Operand, Replica, Table, published, stored,
+};
 pub use training::{Bags, Grouping, Limits, Optimizer, Pool, Settings, Unseen, check_offsets};
 
 /// A row number.

@@ -118,6 +118,13 @@ impl OwnedElements {
         }
     }
 
+    pub fn nbytes(&self) -> usize {
+        match self {
+            Self::Numbers(bytes) => bytes.nbytes(),
+            Self::Strings(strings) => strings.byte_len() + strings.len() * size_of::<usize>(),
+        }
+    }
+
     pub fn view(&self) -> Elements<'_> {
         match self {
             Self::Numbers(bytes) => Elements::Numbers(bytes),

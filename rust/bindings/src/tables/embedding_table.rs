@@ -1,24 +1,28 @@
 //! The calls of an `EmbeddingTable`.
 
+use std::fs::File;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use ndtable_tables::published::{self, Extent};
 use ndtable_tables::{EmbeddingTable, Keys, Limits, Optimizer, Settings, Unseen};
 use ndtable_tensors::{DType, Spec};
+use numpy::PyUntypedArrayMethods;
 use pyo3::prelude::*;
 
 use super::base::{Handle, PyTable, effort_on, effort_on_all};
-use super::pooling::{PyBags, PyGrouping, batch_of};
+use super::pooling::{PyBags, PyGrouping, batch_of, look_up};
 use super::schema::value_of;
 use crate::Object;
 use crate::argument::{Argument, KeyArgument, Sharing, offered};
 use crate::arrays::Array;
-use crate::errors::Result;
+use crate::errors::{Failure, Result};
 use crate::locks::Effort;
 use crate::results;
 use crate::spec::PySpec;
 
-#[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, module = "ndtable._core")]
+#[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, weakref, module = "ndtable._core")]
 pub struct PyEmbeddingTable(Arc<Handle<EmbeddingTable>>);
 
 #[pymethods]
@@ -91,13 +95,10 @@ impl PyEmbeddingTable {
         #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
     ) -> Result<Object<'py>> {
         offered(keys, || {
-            let argument = KeyArgument::read(keys, self.0.key())?;
-            let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
-            let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
-            let lookup = |table: &EmbeddingTable| table.lookup(keys, bags.as_ref(), unseen);
-            let vectors = self.0.read_rows(py, keys, self.bytes_of(batch), lookup)?;
-            Ok(results::numbers(py, vectors, DType::Float32, &self.vector().batched(batch))?
-                .into_any())
+            look_up(&self.0.schema, keys, bags, |keys, bags, bytes| {
+                self.0.read_rows(py, keys, bytes, |table| table.lookup(keys, bags, unseen))
+            })
+            .map(Bound::into_any)
         })
     }
 
@@ -108,15 +109,18 @@ impl PyEmbeddingTable {
         bags: Option<PyBags<'py>>,
         #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
     ) -> Result<(Array<'py>, PyGrouping)> {
-        let argument = KeyArgument::read(keys, self.0.key())?;
-        let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
-        let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
-        let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags.as_ref(), unseen);
-        let (vectors, grouping, distinct) =
-            self.0.read_rows(py, keys, self.bytes_of(batch), lookup)?;
+        let mut grouped = None;
+        let vectors = look_up(&self.0.schema, keys, bags, |keys, bags, bytes| {
+            let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags, unseen);
+            let (vectors, grouping, distinct) = self.0.read_rows(py, keys, bytes, lookup)?;
+            grouped = Some((grouping, distinct));
+            Ok(vectors)
+        })?;
+        let (grouping, distinct) = grouped.expect("the lookup has run");
         let distinct = results::flat(py, distinct.elements, self.0.key().dtype())?;
-        let vectors = results::numbers(py, vectors, DType::Float32, &self.vector().batched(batch))?;
-        Ok((vectors, PyGrouping::new(grouping, self.vector(), batch, distinct)))
+        let (_, batch) = vectors.shape().split_last().expect("a vector has an axis");
+        let grouping = PyGrouping::new(grouping, self.vector(), batch, distinct);
+        Ok((vectors, grouping))
     }
 
     fn update<'py>(
@@ -155,6 +159,35 @@ impl PyEmbeddingTable {
         })
     }
 
+    /// Writes the next file into the empty one at `path`. See [`published::write`].
+    #[pyo3(signature = (path, new_chain, *, full))]
+    fn write_published(
+        &self,
+        py: Python,
+        path: PathBuf,
+        new_chain: &str,
+        full: bool,
+    ) -> Result<u64> {
+        let extent = if full { Extent::Full } else { Extent::Changes };
+        let place = self.0.read(py, Effort::Great, |table| {
+            published::write(
+                table,
+                extent,
+                new_chain,
+                &mut File::options().write(true).open(&path)?,
+            )
+        });
+        place.map_err(|error| Failure::at(&path, error))
+    }
+
+    fn settle_published(&self, py: Python) {
+        self.0.read(py, Effort::Slight, published::settle);
+    }
+
+    fn abandon_published(&self, py: Python) {
+        self.0.read(py, Effort::Slight, published::abandon);
+    }
+
     fn export<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Array<'py>)> {
         let (keys, vectors) = self.0.read(py, Effort::Great, EmbeddingTable::export)?;
         Ok((
@@ -172,11 +205,6 @@ impl PyEmbeddingTable {
 
     fn vector(&self) -> &Spec {
         &value_of(&self.0.schema).spec
-    }
-
-    /// The bytes of a vector for each place in `batch`.
-    fn bytes_of(&self, batch: &[usize]) -> usize {
-        batch.iter().product::<usize>().saturating_mul(self.vector().width())
     }
 
     fn settings(&self, py: Python) -> Settings {

@@ -5,6 +5,7 @@ mod embedding_table;
 mod hash_table;
 mod index;
 mod pooling;
+mod replica;
 mod schema;
 
 pub use base::PyTable;
@@ -12,6 +13,7 @@ pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
 pub use hash_table::PyHashTable;
 pub use index::PyIndex;
 pub use pooling::{PyGrouping, check_offsets};
+pub use replica::PyReplica;
 pub use schema::PySchema;
 
 use ndtable_tables::AnyTable;

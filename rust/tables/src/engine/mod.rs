@@ -23,6 +23,7 @@ use ndtable_tensors::{Buffer, Result, Spec};
 
 use self::hash::Hasher;
 use self::tidy::Wear;
+use crate::Row;
 use crate::schema::{ColumnId, Schema};
 use crate::store::{ColumnMut, RowStore};
 
@@ -74,6 +75,11 @@ impl Engine {
     /// See [`RowStore::replace_column`].
     pub fn replace_column(&mut self, column: ColumnId, schema: Arc<Schema>, cells: Buffer<u8>) {
         self.store.replace_column(column, schema, cells);
+    }
+
+    /// See [`RowStore::note_write`].
+    pub fn note_write(&mut self, rows: &[Row], first_new: usize) {
+        self.store.note_write(rows, first_new);
     }
 
     pub fn clear(&mut self) {

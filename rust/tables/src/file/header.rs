@@ -16,6 +16,7 @@ use crate::schema::Kind;
 const FORMAT: &str = "ndtable";
 /// The newest that is read. A file has the oldest that can hold its table.
 const VERSION: u64 = 2;
+const DELTA_CLASS: &str = "Delta";
 const MAX_HEADER_BYTES: usize = 16 << 20;
 const LENGTH_BYTES: usize = size_of::<u64>();
 
@@ -59,11 +60,23 @@ pub struct Header {
 
 impl Header {
     pub fn new(kind: Kind) -> Self {
+        Self::of_class(kind.name(), if kind == Kind::EmbeddingTable { 2 } else { 1 })
+    }
+
+    pub fn of_delta() -> Self {
+        Self::of_class(DELTA_CLASS, 2)
+    }
+
+    fn of_class(class: &str, version: u64) -> Self {
         let mut header = Self::default();
         header.set("format", FORMAT);
-        header.set("version", if kind == Kind::EmbeddingTable { 2 } else { 1 });
-        header.set("class", kind.name());
+        header.set("version", version);
+        header.set("class", class);
         header
+    }
+
+    pub fn is_delta(&self) -> bool {
+        self.get("class") == Some(DELTA_CLASS)
     }
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
@@ -132,6 +145,11 @@ impl Header {
         header.check_half(Half::Data)?;
         header.check_extents(data_size)?;
         Ok(header)
+    }
+
+    /// Differs between files with different contents.
+    pub fn checksum(&self) -> Result<&str> {
+        self.text(Half::Data.checksum_key())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -207,7 +225,7 @@ impl Header {
         }
         keys.extend(["entries", "rows", "lookup"].map(String::from));
         if self.get("version") != Some("1") {
-            keys.push(names::TRAINING.to_owned());
+            keys.extend([names::TRAINING, names::DELTA].map(String::from));
         }
         keys
     }

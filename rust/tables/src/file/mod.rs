@@ -1,18 +1,21 @@
 //! Table files, in the safetensors layout. `docs/file-format.md` is their specification.
 
+mod delta;
 mod header;
 mod input;
 mod items;
 mod load;
 mod map;
 mod names;
+mod plan;
 mod reader;
 mod save;
 mod sink;
 mod training;
 
+pub use delta::{Delta, save_delta, save_full};
 pub use input::Input;
-pub use reader::{Reader, Verify};
+pub use reader::{Reader, Verify, blame_file};
 pub use save::{save, to_bytes};
 
 use ndtable_tensors::{DType, Error, error};

@@ -6,6 +6,9 @@ pub const LIVE: &str = "live";
 pub const TRAINING: &str = "training";
 /// What the names of the waiting keys' tensors begin with.
 pub const WAITING: &str = "waiting.";
+pub const CHAIN: &str = "chain";
+pub const DELTA: &str = "delta";
+pub const REMOVED: &str = "removed.keys";
 
 /// The tensor of a column's items. If those are strings, it is the stem of two.
 pub fn items(column: &str) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndtable_tensors::{Buffer, Error, OwnedElements, Result, Spec, Thresholds};
+use ndtable_tensors::{Buffer, Error, OwnedElements, OwnedItems, Result, Spec, Thresholds, bail};
 
 use super::header::{Half, Header};
 use super::input::{Input, TensorStream};
@@ -70,7 +70,7 @@ impl<'a> Reader<'a> {
 
     /// Differs between files with different contents.
     pub fn checksum(&self) -> Result<&str> {
-        self.header.text("header_checksum")
+        self.header.checksum()
     }
 
     /// Refuses a file whose header does not count its `live_rows`.
@@ -99,6 +99,9 @@ impl<'a> Reader<'a> {
 
     /// The columns that the file's class has, and then any others that the file holds.
     pub fn schema(&self) -> Result<Schema> {
+        if self.is_delta() {
+            bail!(DataLoss, "This is a delta, not a whole table: apply it to an ndtable.Replica");
+        }
         let key = self.spec(ColumnSchema::KEY)?;
         let kind = Kind::named(self.header.text("class")?)
             .filter(|kind| kind.leaves_holes() || self.entries == self.row_count)
@@ -158,6 +161,18 @@ impl<'a> Reader<'a> {
         ItemStream::of_strings(spec, offsets, open(names::bytes(name), "U8", None)?)
     }
 
+    /// All of [`Self::items`] at once.
+    pub(super) fn read_items(&self, name: &str, spec: &Spec, len: usize) -> Result<OwnedItems> {
+        let mut stream = self.items(name, spec, len)?;
+        let mut read = OwnedItems { len: 0, elements: OwnedElements::empty(spec.dtype())? };
+        while read.len < len {
+            let count = stream.fit(len - read.len, Thresholds::current().read_bytes)?;
+            read.elements.append(stream.read(count)?.elements())?;
+            read.len += count;
+        }
+        self.finish_items(stream).map(|()| read)
+    }
+
     pub(super) fn finish_items(&self, items: ItemStream) -> Result<()> {
         items.finish()?.iter().try_for_each(|tensor| self.check(tensor))
     }
@@ -194,21 +209,19 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn spec(&self, column: &str) -> Result<Spec> {
+    pub(super) fn spec(&self, column: &str) -> Result<Spec> {
         let dtype = self.header.text(&names::dtype_key(column))?.parse().map_err(damaged)?;
         Spec::new(dtype, self.header.json(&names::shape_key(column))?).map_err(damaged)
     }
 
     fn spec_and_default(&self, column: &str) -> Result<(Spec, OwnedElements)> {
         let spec = self.spec(column)?;
-        let mut items = self.items(&names::default(column), &spec, 1)?;
-        let default = OwnedElements::copy_of(items.read(1)?.elements())?;
-        self.finish_items(items).map(|()| (spec, default))
+        self.read_items(&names::default(column), &spec, 1).map(|default| (spec, default.elements))
     }
 }
 
 /// What would be a caller's mistake is damage when it comes from a file.
-pub(super) fn blame_file(error: Error) -> Error {
+pub fn blame_file(error: Error) -> Error {
     match error {
         Error::InvalidArgument(cause) | Error::DType(cause) => damaged(cause),
         other => other,

@@ -3,7 +3,8 @@
 use ndtable_tensors::Result;
 
 use super::holes::ROWS_IN_A_WORD;
-use super::{RowStore, StringCell};
+use super::{Column, ColumnStore, RowStore, StringCell};
+use crate::schema::ColumnId;
 
 impl RowStore {
     /// Takes all the memory that [`Self::free`] can need.
@@ -21,6 +22,10 @@ impl RowStore {
     /// Drops the key in `row`, and all that goes with it. Every removal ends here.
     #[inline]
     pub fn free(&mut self, row: usize) {
+        self.journal.note_removal(row, || {
+            let ColumnStore { layout, spill, .. } = &self.columns[ColumnId::KEY.position()];
+            Column::new(self.schema.key(), self.row_count, *layout, &self.keyed, spill)
+        });
         for column in self.columns.iter_mut().filter(|column| !column.spill.is_empty()) {
             let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
             spill.release(StringCell::read(cells.cell(row)));

@@ -6,6 +6,7 @@ mod free;
 mod holes;
 #[cfg(any(test, feature = "testing"))]
 mod invariants;
+mod journal;
 mod restore;
 mod strings;
 mod write;
@@ -13,6 +14,7 @@ mod write;
 pub(crate) use column::with_width;
 pub use column::{Column, ColumnMut};
 pub use holes::bit;
+pub use journal::{Changes, Journal, Version};
 pub use restore::{MappedColumn, Restoration};
 pub use strings::{Spill, StringCell};
 pub use write::{Content, Mark, NewRows};
@@ -40,6 +42,7 @@ pub struct RowStore {
     /// In the order of the schema.
     columns: Vec<ColumnStore>,
     holes: Holes,
+    journal: Journal,
     /// The rows, and those of them that are not holes.
     row_count: usize,
     len: usize,
@@ -79,8 +82,8 @@ impl RowStore {
         for column in columns.iter_mut().filter(|column| column.apart().is_none()) {
             column.layout.stride = stride;
         }
-        let (keyed, holes) = (Buffer::default(), Holes::default());
-        Self { schema, keyed, stride, columns, holes, row_count: 0, len: 0 }
+        let (keyed, holes, journal) = Default::default();
+        Self { schema, keyed, stride, columns, holes, journal, row_count: 0, len: 0 }
     }
 
     pub fn try_clone(&self) -> Result<Self> {
@@ -89,6 +92,7 @@ impl RowStore {
             keyed: Buffer::copy_of(&self.keyed)?,
             columns: self.columns.iter().map(ColumnStore::try_clone).collect::<Result<_>>()?,
             holes: self.holes.try_clone()?,
+            journal: Journal::default(),
             ..*self
         };
         copy.discard_holes();
@@ -149,6 +153,15 @@ impl RowStore {
     pub fn nbytes(&self) -> usize {
         let columns: usize = self.columns.iter().map(ColumnStore::nbytes).sum();
         self.keyed.nbytes() + columns + self.holes.nbytes()
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// See [`Journal::note_write`].
+    pub fn note_write(&mut self, rows: &[Row], first_new: usize) {
+        self.journal.note_write(rows, first_new);
     }
 
     #[inline]

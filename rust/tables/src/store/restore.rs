@@ -7,7 +7,7 @@ use ndtable_tensors::{Buffer, Elements, Items, Result};
 
 use super::column::Layout;
 use super::holes::Holes;
-use super::{ColumnStore, Location, RowStore, Spill, bit, cell_width};
+use super::{ColumnStore, Journal, Location, RowStore, Spill, bit, cell_width};
 use crate::encoded::Encoded;
 use crate::schema::{ColumnId, Schema};
 
@@ -81,6 +81,7 @@ impl RowStore {
             spill: mapped.spill,
         });
         let (columns, holes) = (columns.collect(), live.map_or_else(Holes::default, Holes::mapped));
-        Self { schema, row_count: keyed.len() / stride, keyed, stride, columns, holes, len }
+        let (row_count, journal) = (keyed.len() / stride, Journal::default());
+        Self { schema, row_count, keyed, stride, columns, holes, journal, len }
     }
 }

@@ -6,8 +6,9 @@ use super::Table;
 use super::core::{Core, HasCore};
 use crate::Keys;
 use crate::engine::Engine;
+use crate::schema::ColumnId;
 use crate::training::{
-    self, Bags, Grouping, Limits, Optimizer, Settings, Training, Unseen, Waiting,
+    Bags, Grouping, Limits, Optimizer, Settings, Training, Unseen, Vectors, Waiting,
 };
 
 pub struct EmbeddingTable {
@@ -38,17 +39,9 @@ impl EmbeddingTable {
         self.training.progress.step
     }
 
-    /// See [`training::lookup`].
+    /// A vector for each key or, if there are `bags`, for each of those.
     pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, unseen: Unseen) -> Result<Buffer<f32>> {
-        let engine = self.core.engine_for(keys.len);
-        training::lookup(
-            engine,
-            &self.training.settings,
-            keys,
-            &engine.rows_of(keys)?,
-            bags,
-            unseen,
-        )
+        self.vectors(unseen).read(keys, &self.core.engine_for(keys.len).rows_of(keys)?, bags)
     }
 
     /// A lookup, with what its gradients will need: its [`Grouping`] and its distinct keys.
@@ -62,7 +55,7 @@ impl EmbeddingTable {
         let rows = engine.rows_of(keys)?;
         let (vectors, grouped) = threads::join(
             keys.len,
-            || training::lookup(engine, &self.training.settings, keys, &rows, bags, unseen),
+            || self.vectors(unseen).read(keys, &rows, bags),
             || Grouping::new(engine, keys, &rows, bags),
         );
         let (grouping, distinct) = grouped?;
@@ -88,11 +81,21 @@ impl EmbeddingTable {
     pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
         self.core.keys_and_values()
     }
+
+    fn vectors(&self, unseen: Unseen) -> Vectors<'_> {
+        let initial = (&self.training.settings, self.schema().key());
+        Vectors {
+            first: self.core.engine().store().column(ColumnId::VALUE),
+            more: None,
+            initial: (unseen == Unseen::InitialVector).then_some(initial),
+        }
+    }
 }
 
 impl Table for EmbeddingTable {
     fn nbytes(&self) -> usize {
-        self.core.engine().nbytes() + self.training.waiting.0.nbytes()
+        let engine = self.core.engine();
+        engine.nbytes() + engine.store().journal().nbytes() + self.training.waiting.0.nbytes()
     }
 
     fn remove(&mut self, keys: Keys) -> Result<usize> {

@@ -8,12 +8,15 @@ mod core;
 mod embedding_table;
 mod hash_table;
 mod index;
+pub mod published;
+mod replica;
 pub mod stored;
 
 pub use arithmetic::{Op, Operand};
 pub use embedding_table::EmbeddingTable;
 pub use hash_table::HashTable;
 pub use index::Index;
+pub use replica::Replica;
 
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};

@@ -49,19 +49,27 @@ pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
 
 /// The table in `file`, read-only: in place and in constant time if its index is of use.
 pub fn map(file: MappedFile, verify: Verify) -> Result<Loaded> {
+    with_mapped(file, verify, |reader, core, is_in_place| {
+        let training = reader.training(core.engine().store().schema())?;
+        Ok(Loaded { is_in_place, ..loaded(reader, AnyTable::over(core, training))? })
+    })
+}
+
+/// Gives `finish` the rows of `file`, and whether they are read in place.
+pub(super) fn with_mapped<T>(
+    file: MappedFile,
+    verify: Verify,
+    finish: impl FnOnce(&Reader, Core, bool) -> Result<T>,
+) -> Result<T> {
     if verify != Verify::Header {
         file.expect_all();
     }
     Reader::with(Input::Memory(&file), verify, |reader| {
-        let read_only = |engine: Engine| {
-            let training = reader.training(engine.store().schema())?;
-            loaded(reader, AnyTable::over(Core::read_only(engine, file.clone()), training))
-        };
         if let Some(engine) = reader.in_place(&file)? {
-            return Ok(Loaded { is_in_place: true, ..read_only(engine)? });
+            return finish(reader, Core::read_only(engine, file.clone()), true);
         }
         file.expect_all();
-        read_only(reader.rebuild()?)
+        finish(reader, Core::read_only(reader.rebuild()?, file.clone()), false)
     })
 }
 
@@ -96,7 +104,7 @@ fn loaded(reader: &Reader, table: AnyTable) -> Result<Loaded> {
 }
 
 /// Gives `write` all that a file of `table` holds.
-fn with_contents<T>(
+pub(super) fn with_contents<T>(
     table: &(impl Table + ?Sized),
     write: impl FnOnce(&Engine, Option<&Training>) -> Result<T>,
 ) -> Result<T> {

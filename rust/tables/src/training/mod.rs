@@ -16,7 +16,7 @@ pub use admission::Waiting;
 pub use bags::{Bags, Pool, check_offsets};
 pub use grouping::Grouping;
 pub use optimizers::Optimizer;
-pub use read::{Unseen, lookup};
+pub use read::{Unseen, Vectors};
 pub use settings::{Limits, Progress, Settings};
 
 use ndtable_tensors::{Buffer, DType, OwnedElements, Result, Spec};

@@ -3,12 +3,10 @@
 use std::ops::Range;
 
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, Result, cut, threads};
+use ndtable_tensors::{Buffer, Result, Spec, cut, threads};
 
 use super::floats::{Float, add_scaled, floats, prefetch};
 use super::{Bags, Settings, initial};
-use crate::engine::Engine;
-use crate::schema::ColumnId;
 use crate::store::Column;
 use crate::{Keys, Row};
 
@@ -22,40 +20,41 @@ pub enum Unseen {
     InitialVector,
 }
 
-/// A vector for each of the keys, which have these `rows`, or for each of the `bags`.
-pub fn lookup(
-    engine: &Engine,
-    settings: &Settings,
-    keys: Keys,
-    rows: &[Row],
-    bags: Option<&Bags>,
-    unseen: Unseen,
-) -> Result<Buffer<f32>> {
-    let column = engine.store().column(ColumnId::VALUE);
-    let (dim, count) = (column.spec().count(), bags.map_or(keys.len, Bags::count));
-    let mut out = Buffer::zeroed(count.saturating_mul(dim))?;
-    let reader = Reader { engine, settings, keys, unseen, column, rows };
+/// Where the vectors of a lookup come from.
+pub struct Vectors<'a> {
+    pub first: Column<'a>,
+    /// Rows that are numbered after those of the first column.
+    pub more: Option<Column<'a>>,
+    /// The settings and the key's spec, if a key without a row is to read its initial vector.
+    pub initial: Option<(&'a Settings, &'a Spec)>,
+}
 
-    let keys_in_a_task = threads::task_len(keys.len, column.spec().width());
-    let step = count.div_ceil(keys.len.div_ceil(keys_in_a_task).max(1)).max(1);
-    threads::for_each(cut::parts(count, step, &mut out, dim), |(span, out)| {
-        vectorized(
-            #[inline(always)]
-            || match bags {
-                Some(bags) => reader.pool(bags, span, out.chunks_exact_mut(dim)),
-                None => reader.copy(span, out.chunks_exact_mut(dim)),
-            },
-        );
-    });
-    Ok(out)
+impl Vectors<'_> {
+    /// One for each of the keys, which have these `rows`, or for each of the `bags`.
+    pub fn read(self, keys: Keys, rows: &[Row], bags: Option<&Bags>) -> Result<Buffer<f32>> {
+        let (vector, count) = (self.first.spec(), bags.map_or(keys.len, Bags::count));
+        let dim = vector.count();
+        let mut out = Buffer::zeroed(count.saturating_mul(dim))?;
+        let reader = Reader { vectors: self, keys, rows };
+
+        let keys_in_a_task = threads::task_len(keys.len, vector.width());
+        let step = count.div_ceil(keys.len.div_ceil(keys_in_a_task).max(1)).max(1);
+        threads::for_each(cut::parts(count, step, &mut out, dim), |(span, out)| {
+            vectorized(
+                #[inline(always)]
+                || match bags {
+                    Some(bags) => reader.pool(bags, span, out.chunks_exact_mut(dim)),
+                    None => reader.copy(span, out.chunks_exact_mut(dim)),
+                },
+            );
+        });
+        Ok(out)
+    }
 }
 
 struct Reader<'a> {
-    engine: &'a Engine,
-    settings: &'a Settings,
+    vectors: Vectors<'a>,
     keys: Keys<'a>,
-    unseen: Unseen,
-    column: Column<'a>,
     rows: &'a [Row],
 }
 
@@ -103,14 +102,18 @@ impl Reader<'_> {
 
     #[inline(always)]
     fn stored(&self, position: usize) -> Option<&[Float]> {
-        let row = *self.rows.get(position)? as usize;
-        (row < self.column.row_count()).then(|| floats(self.column.cell(row)))
+        let (row, Vectors { first, more, .. }) =
+            (*self.rows.get(position)? as usize, &self.vectors);
+        let (column, row) = match row.checked_sub(first.row_count()) {
+            None => (first, row),
+            Some(row) => (more.as_ref().filter(|more| row < more.row_count())?, row),
+        };
+        Some(floats(column.cell(row)))
     }
 
     #[inline(always)]
     fn initial(&self, position: usize) -> Option<impl Iterator<Item = f32>> {
-        let is_wanted = self.unseen == Unseen::InitialVector && !self.keys.nulls.at(position);
-        let spec = self.engine.store().schema().key();
-        is_wanted.then(|| initial::vector(self.settings, spec, &self.keys, position))
+        let (settings, spec) = self.vectors.initial.filter(|_| !self.keys.nulls.at(position))?;
+        Some(initial::vector(settings, spec, &self.keys, position))
     }
 }

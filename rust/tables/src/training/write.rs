@@ -55,7 +55,7 @@ impl Training {
         }
         let [vectors, states] = engine.apart_mut([ColumnId::VALUE, STATE]).map(floats_mut);
         summation.run(given, Steps::new(optimizer, dim, vectors, states));
-        self.finish_write(engine, &written, now);
+        self.finish_write(engine, &written, old_len, now);
         Ok(())
     }
 
@@ -64,11 +64,11 @@ impl Training {
         if self.check_fits(keys.len).is_err() {
             self.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
         }
-        let mut served = self.waiting.0.rows_of(keys)?;
+        let (old_len, mut served) = (engine.store().len(), self.waiting.0.rows_of(keys)?);
         let mut placement = engine.write(keys, &[(ColumnId::VALUE, vectors)])?;
         engine.numbers_mut(STATE).scatter(placement.rows(), |state, _| state.fill(0));
         self.waiting.0.remove_rows(&mut served);
-        self.finish_write(engine, placement.rows(), self.next_stamp(0));
+        self.finish_write(engine, placement.rows(), old_len, self.next_stamp(0));
         Ok(())
     }
 
@@ -142,8 +142,9 @@ impl Training {
     }
 
     /// Stamps the `rows` that were written, and forgets what the limits no longer allow.
-    fn finish_write(&mut self, engine: &mut Engine, rows: &[Row], now: Stamp) {
+    fn finish_write(&mut self, engine: &mut Engine, rows: &[Row], old_len: usize, now: Stamp) {
         now.put(engine, rows);
+        engine.note_write(rows, old_len);
         let (Limits { max_rows, ttl, .. }, progress) = (self.settings.limits, &mut self.progress);
         let is_time =
             |ttl| now.step > progress.step && now.step.is_multiple_of(ttl / SWEEPS_IN_A_TTL + 1);

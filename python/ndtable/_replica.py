@@ -1,0 +1,89 @@
+"""`Replica`: what a server reads."""
+
+from typing import NoReturn
+
+from . import _arguments, _bags, _core, _files
+from ._arguments import PathLike
+from ._bags import Pool
+from ._keyed import Keyed
+from ._naming import public
+from ._schema import ValueSchema
+from ._tensor import Array, Flags, TensorLike
+
+
+@public
+class Replica(Keyed):
+    """The vectors that an `EmbeddingTable` has published. It maps a full file, and holds only the
+    deltas in memory. `verify` checks the full file against its checksums.
+
+    >>> table = EmbeddingTable("str", 2)
+    >>> table.publish("v0.safetensors")
+    0
+    >>> replica = Replica("v0.safetensors")
+    >>> table["oak"] = [1, 2]
+    >>> table.publish("v1.safetensors")
+    1
+    >>> replica.apply("v1.safetensors")
+    >>> replica["oak"]
+    array([1., 2.], dtype=float32)
+    """
+
+    _table_schema: ValueSchema
+
+    def __init__(self, path: PathLike, *, verify: bool = False) -> None:
+        path = _arguments.path(path)
+        with _files.reading(path):
+            self._core, is_in_place = _core.Replica.open(path, verify=bool(verify))
+        self._table_schema = ValueSchema(self._core.schema)
+        if not is_in_place:
+            _files.warn_of_slow_mapping(path, stacklevel=2)
+
+    def apply(self, path: PathLike, *, verify: bool = False) -> None:
+        """Take the next delta, or any full file of the same key type and `dim`.
+
+        Other threads see one version or the next. A delta is always verified, and one that is
+        repeated, early or of another chain is a `FailedPreconditionError`.
+        """
+        path = _arguments.path(path)
+        with _files.reading(path):
+            is_in_place = self._core.apply(path, verify=bool(verify))
+        if not is_in_place:
+            _files.warn_of_slow_mapping(path, stacklevel=2)
+
+    @property
+    def version(self) -> int:
+        """The place in its chain of the last file taken: 0 for a full file."""
+        return self._core.version
+
+    @property
+    def dim(self) -> int:
+        """The floats in a vector."""
+        return self._table_schema.value.elements
+
+    def __len__(self) -> int:
+        return len(self._core)
+
+    def lookup(self, keys: TensorLike, *, pool: Pool = None, weights: TensorLike = None) -> Array:
+        """What `EmbeddingTable.lookup` gave when the table published, bit for bit."""
+        if pool is None and weights is None:
+            vectors = self._core.lookup(keys, None)
+            if vectors is not NotImplemented:
+                return vectors
+        keys, bags = _bags.read(self._table_schema, keys, pool, weights)
+        return self._core.lookup(self._table_schema.key_argument(keys), bags)
+
+    def __getitem__(self, keys: TensorLike) -> Array:
+        return self.lookup(keys)
+
+    def contains(self, keys: TensorLike) -> Flags:
+        """Whether each key has a vector: `batch + key_shape` to `batch`."""
+        found = self._core.contains(keys)
+        if found is NotImplemented:
+            return self._core.contains(self._table_schema.query_argument(keys))
+        return found
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Replica cannot be copied or pickled; make another from the same files")
+
+    def __repr__(self) -> str:
+        return f"<Replica {self._table_schema}, {len(self)} entries, version {self.version}>"

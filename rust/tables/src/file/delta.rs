@@ -1,0 +1,116 @@
+//! Published files: a full one, which any release can load, and the deltas that follow it.
+
+use std::io::{Seek, Write};
+
+use ndtable_tensors::{Buffer, OwnedItems, Result, Spec};
+use serde::{Deserialize, Serialize};
+
+use super::header::Header;
+use super::plan::Plan;
+use super::reader::Reader;
+use super::{damaged, names};
+use crate::engine::Engine;
+use crate::schema::{ColumnId, ColumnSchema, Kind};
+use crate::sieve::positions_where;
+use crate::store::{Changes, Version};
+use crate::{Keys, MAX_ENTRIES, MISSING, Row};
+
+/// The JSON of the metadata key `delta`.
+#[derive(Serialize, Deserialize)]
+struct Note {
+    chain: String,
+    place: u64,
+    /// The checksum of the file before.
+    follows: String,
+    /// The number of removed keys.
+    removed: usize,
+}
+
+/// A delta that has been read and verified.
+pub struct Delta {
+    pub version: Version,
+    /// The checksum of the file before.
+    pub follows: String,
+    pub key: Spec,
+    pub vector: Spec,
+    pub keys: OwnedItems,
+    pub vectors: OwnedItems,
+    pub removed: OwnedItems,
+}
+
+/// Writes the keys and the vectors of `engine` as a `HashTable` that begins `chain`.
+pub fn save_full(engine: &Engine, chain: &str, out: &mut (impl Write + Seek)) -> Result<Version> {
+    let (store, fitted) = (engine.store(), engine.fitted_buckets()?);
+    let mut plan = Plan::new(Header::new(Kind::HashTable), store.len(), store.len());
+    plan.set(names::CHAIN, chain);
+    for id in [ColumnId::KEY, ColumnId::VALUE] {
+        plan.add_column(&store.schema()[id].name, store.column(id), None);
+    }
+    plan.add_default(&store.schema()[ColumnId::VALUE]);
+    plan.add_index(engine, fitted.as_ref());
+    Ok(Version { chain: Some(chain.to_owned()), place: 0, checksum: plan.write(out)? })
+}
+
+/// Writes the `changes` of `engine`, in time that follows their number.
+pub fn save_delta(
+    engine: &Engine,
+    changes: &Changes,
+    out: &mut (impl Write + Seek),
+) -> Result<Version> {
+    let (store, Version { chain, place, checksum }) = (engine.store(), changes.since.clone());
+    let mut rows = Buffer::with_capacity(changes.written.len())?;
+    changes.written.iter().try_for_each(|row| rows.push(row as Row))?;
+    let removed = still_absent(engine, Keys::plain(changes.removed.view()))?;
+    let chain = chain.expect("a published file has a chain");
+    let note = Note { chain, place: place + 1, follows: checksum, removed: removed.len };
+
+    let mut plan = Plan::new(Header::of_delta(), rows.len(), rows.len());
+    plan.set(names::DELTA, serde_json::json!(note));
+    for id in [ColumnId::KEY, ColumnId::VALUE] {
+        plan.add_column(&store.schema()[id].name, store.column(id), Some(&rows));
+    }
+    plan.add_elements(
+        names::REMOVED,
+        store.schema().key(),
+        &[removed.len],
+        removed.elements.view(),
+    );
+    Ok(Version { chain: Some(note.chain), place: note.place, checksum: plan.write(out)? })
+}
+
+fn still_absent(engine: &Engine, keys: Keys) -> Result<OwnedItems> {
+    let mut positions = Buffer::with_capacity(keys.len)?;
+    positions_where(&engine.rows_of(keys)?, |row| row == MISSING)
+        .try_for_each(|position| positions.push(position))?;
+    keys.take(engine.store().schema().key(), &positions)
+}
+
+impl Reader<'_> {
+    pub fn is_delta(&self) -> bool {
+        self.header().is_delta()
+    }
+
+    /// The version of a file that is no delta.
+    pub fn full_version(&self) -> Result<Version> {
+        let chain = self.header().get(names::CHAIN).map(str::to_owned);
+        Ok(Version { chain, place: 0, checksum: self.checksum()?.to_owned() })
+    }
+
+    pub fn delta(&self) -> Result<Delta> {
+        let Note { chain, place, follows, removed } = self.header().json(names::DELTA)?;
+        if place == 0 || removed > MAX_ENTRIES || self.entries() != self.row_count() {
+            return Err(damaged("its counts are impossible"));
+        }
+        let (key, vector) = (self.spec(ColumnSchema::KEY)?, self.spec(ColumnSchema::VALUE)?);
+        let written = |column, spec| self.read_items(&names::items(column), spec, self.row_count());
+        Ok(Delta {
+            version: Version { chain: Some(chain), place, checksum: self.checksum()?.to_owned() },
+            follows,
+            keys: written(ColumnSchema::KEY, &key)?,
+            vectors: written(ColumnSchema::VALUE, &vector)?,
+            removed: self.read_items(names::REMOVED, &key, removed)?,
+            key,
+            vector,
+        })
+    }
+}

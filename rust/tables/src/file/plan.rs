@@ -1,0 +1,240 @@
+//! Writing a file as a stream, with no second copy of its table in memory.
+
+use std::cmp::Reverse;
+use std::io::{Cursor, Seek, Write};
+
+use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
+
+use super::header::{Header, TensorInfo};
+use super::sink::Sink;
+use super::{INDEX_TAG, names, safetensors_dtype};
+use crate::Row;
+use crate::engine::{Bucket, Buckets, Engine};
+use crate::schema::ColumnSchema;
+use crate::store::{Column, RowStore, StringCell};
+
+type Writer<'a> = Box<dyn Fn(&mut Sink) -> Result<()> + 'a>;
+
+/// A file whose tensors are known but not yet written.
+pub struct Plan<'a> {
+    header: Header,
+    parts: Vec<Part<'a>>,
+}
+
+struct Part<'a> {
+    name: String,
+    tensor: TensorType,
+    write: Writer<'a>,
+}
+
+/// The safetensors dtype and shape of a tensor, and its bytes.
+struct TensorType {
+    dtype: &'static str,
+    shape: Vec<usize>,
+    size: usize,
+}
+
+impl TensorType {
+    fn of(dtype: DType, mut shape: Vec<usize>) -> Self {
+        let size = shape.iter().product::<usize>() * dtype.size();
+        if dtype == DType::Complex128 {
+            shape.push(2); // safetensors has no such dtype
+        }
+        Self { dtype: safetensors_dtype(dtype), shape, size }
+    }
+
+    fn of_items(spec: &Spec, batch: &[usize]) -> Self {
+        Self::of(spec.dtype(), spec.batched(batch))
+    }
+
+    fn of_bytes(shape: &[usize]) -> Self {
+        Self::of(DType::UInt8, shape.to_vec())
+    }
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(mut header: Header, entries: usize, rows: usize) -> Self {
+        header.set("entries", entries);
+        header.set("rows", rows);
+        Self { header, parts: Vec::new() }
+    }
+
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.header.set(key, value);
+    }
+
+    /// The spec of a column, and its items in the `chosen` rows, or else in all.
+    pub fn add_column(&mut self, name: &str, column: Column<'a>, chosen: Option<&'a [Row]>) {
+        self.header.set(&names::dtype_key(name), column.spec().dtype());
+        self.header.set(&names::shape_key(name), serde_json::json!(column.spec().shape()));
+        self.add_items(names::items(name), column, chosen);
+    }
+
+    pub fn add_items(&mut self, name: String, column: Column<'a>, chosen: Option<&'a [Row]>) {
+        let (spec, len) = (column.spec(), chosen.map_or(column.row_count(), <[Row]>::len));
+        let row_at = move |at: usize| chosen.map_or(at, |rows| rows[at] as usize);
+        if spec.dtype().is_string() {
+            let strings = move || (0..len).flat_map(move |at| column.parts(row_at(at)));
+            return self.add_strings(&name, len * spec.count(), strings);
+        }
+        self.add(name, TensorType::of_items(spec, &[len]), move |sink| {
+            match column.packed().filter(|_| chosen.is_none()) {
+                Some(cells) => sink.write(cells),
+                None => write_numbers(column, len, row_at, sink),
+            }
+        });
+    }
+
+    pub fn add_default(&mut self, column: &'a ColumnSchema) {
+        self.add_elements(&names::default(&column.name), &column.spec, &[], column.default());
+    }
+
+    pub fn add_elements(&mut self, name: &str, spec: &Spec, batch: &[usize], items: Elements<'a>) {
+        match items {
+            Elements::Numbers(bytes) => {
+                self.add(name.to_owned(), TensorType::of_items(spec, batch), |sink| {
+                    sink.write(bytes)
+                });
+            }
+            Elements::Strings(strings) => {
+                self.add_strings(name, strings.len(), || strings.iter().map(Str::bytes));
+            }
+        }
+    }
+
+    fn add_strings<I>(&mut self, stem: &str, count: usize, strings: impl Fn() -> I + Copy + 'a)
+    where
+        I: Iterator<Item = &'a [u8]>,
+    {
+        self.add(
+            names::offsets(stem),
+            TensorType::of(DType::Int64, vec![count + 1]),
+            move |sink| {
+                let mut end = 0usize;
+                sink.write(&end.to_le_bytes())?;
+                strings().try_for_each(|string| {
+                    end += string.len();
+                    sink.write(&end.to_le_bytes())
+                })
+            },
+        );
+        self.add_bytes(names::bytes(stem), strings);
+    }
+
+    fn add_bytes<I>(&mut self, name: String, strings: impl Fn() -> I + 'a)
+    where
+        I: Iterator<Item = &'a [u8]>,
+    {
+        let tensor = TensorType::of_bytes(&[strings().map(<[u8]>::len).sum()]);
+        self.add(name, tensor, move |sink| strings().try_for_each(|string| sink.write(string)));
+    }
+
+    pub fn add_live(&mut self, store: &'a RowStore) {
+        let size = store.row_count().div_ceil(8);
+        let byte = |at: usize| (0..8).map(|bit| u8::from(store.is_live(8 * at + bit)) << bit).sum();
+        self.add(names::LIVE.to_owned(), TensorType::of_bytes(&[size]), move |sink| {
+            (0..size).try_for_each(|at| sink.write(&[byte(at)]))
+        });
+    }
+
+    /// The index of `engine`, with any `fitted` buckets in place of its own.
+    pub fn add_index(&mut self, engine: &'a Engine, fitted: Option<&'a Buckets>) {
+        let buckets = fitted.unwrap_or(engine.buckets());
+        self.header.set("index_tag", INDEX_TAG);
+        self.header.set("index_seed", engine.seed());
+        self.header.set("index_reach", buckets.reach());
+        let tensor = TensorType::of_bytes(&[buckets.count(), size_of::<Bucket>()]);
+        self.add("index.buckets".to_owned(), tensor, |sink| sink.write(buckets.bytes()));
+        for (id, column) in engine.store().schema().columns() {
+            if column.spec.dtype().is_string() {
+                self.add_cells(column, engine.store().column(id));
+            }
+        }
+    }
+
+    /// The cells of a string column and, unless its data can serve as that, their spill area.
+    fn add_cells(&mut self, schema: &ColumnSchema, column: Column<'a>) {
+        let is_framed = schema.spec.count() != 1;
+        let strings = move || (0..column.row_count()).map(move |row| column.string(row));
+        let takes_room = move |string: &Str| !is_framed || StringCell::spills(string.len());
+        let tensor = TensorType::of_bytes(&[column.row_count(), StringCell::WIDTH]);
+        self.add(names::cells(&schema.name), tensor, move |sink| {
+            let mut start = 0;
+            strings().try_for_each(|string| {
+                let cell = StringCell::new(string, start);
+                start += if takes_room(&string) { string.len() } else { 0 };
+                sink.write(bytemuck::bytes_of(&cell))
+            })
+        });
+        if is_framed {
+            self.add_bytes(names::spill(schema), move || {
+                strings().filter(takes_room).map(Str::bytes)
+            });
+        }
+    }
+
+    fn add(
+        &mut self,
+        name: String,
+        tensor: TensorType,
+        write: impl Fn(&mut Sink) -> Result<()> + 'a,
+    ) {
+        self.header.set_checksum(&name, 0);
+        self.parts.push(Part { name, tensor, write: Box::new(write) });
+    }
+
+    /// Gives each tensor its place, and returns the size of the file.
+    fn lay_out(&mut self) -> Result<usize> {
+        // In this order each tensor starts as well aligned as its size is, with no padding.
+        self.parts.sort_by_key(|part| Reverse(part.tensor.size.trailing_zeros().min(6)));
+        let mut end = 0;
+        for Part { name, tensor, .. } in &self.parts {
+            let (dtype, shape) = (tensor.dtype.to_owned(), tensor.shape.clone());
+            self.header.describe(
+                name,
+                TensorInfo { dtype, shape, data_offsets: [end, end + tensor.size] },
+            );
+            end += tensor.size;
+        }
+        Ok(self.header.seal()?.len() + end)
+    }
+
+    pub fn into_bytes(mut self) -> Result<Buffer<u8>> {
+        let mut bytes = Buffer::zeroed(self.lay_out()?)?;
+        self.write(&mut Cursor::new(&mut bytes[..])).map(|_| bytes)
+    }
+
+    /// Returns the file's checksum. The header is written twice, as that is known only at the end.
+    pub fn write(mut self, out: &mut (impl Write + Seek)) -> Result<String> {
+        let mut sink = Sink::new(out, self.lay_out()?)?;
+        let draft = self.header.seal()?;
+        sink.write(&draft)?;
+        sink.take_checksum();
+        for part in &self.parts {
+            (part.write)(&mut sink)?;
+            self.header.set_checksum(&part.name, sink.take_checksum());
+        }
+        sink.flush()?;
+        out.rewind()?;
+        out.write_all(&self.header.seal()?)?;
+        Ok(self.header.checksum()?.to_owned())
+    }
+}
+
+/// Writes the cells of `len` rows, which `row_at` numbers.
+fn write_numbers(
+    column: Column,
+    len: usize,
+    row_at: impl Fn(usize) -> usize,
+    sink: &mut Sink,
+) -> Result<()> {
+    const RUN_BYTES: usize = 1 << 16;
+    let width = column.spec().width();
+    let step = RUN_BYTES.div_ceil(width);
+    let mut run = Buffer::zeroed(step.min(len) * width)?;
+    cut::spans(0..len, step).try_for_each(|span| {
+        let run = &mut run[..span.len() * width];
+        column.copy(span.map(&row_at), run);
+        sink.write(run)
+    })
+}

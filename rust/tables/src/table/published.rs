@@ -1,0 +1,72 @@
+//! From an `EmbeddingTable` to files, and from those to a `Replica`.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+
+use ndtable_tensors::{MappedFile, Result};
+
+use super::core::HasCore;
+use super::{EmbeddingTable, Replica, stored};
+use crate::file::{self, Input, Reader, Verify};
+use crate::store::Changes;
+
+pub use crate::file::Delta;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Full,
+    /// A delta, if the table knows what has changed since its last file.
+    Changes,
+}
+
+pub enum Published {
+    /// With whether the replica reads the file in place.
+    Full(Box<Replica>, bool),
+    Delta(Box<Delta>),
+}
+
+/// Writes the next file of `table`, and gives its place. A full one begins `new_chain`.
+///
+/// The table's next file follows this one only after [`settle`]. Writes may come in between.
+pub fn write(
+    table: &EmbeddingTable,
+    extent: Extent,
+    new_chain: &str,
+    out: &mut (impl Write + Seek),
+) -> Result<u64> {
+    let engine = table.core().engine();
+    let journal = engine.store().journal();
+    let delta = match (&journal.records().settled, extent) {
+        (Some(changes), Extent::Changes) => Some(file::save_delta(engine, changes, out)?),
+        _ => None,
+    };
+    let full = || stored::with_contents(table, |engine, _| file::save_full(engine, new_chain, out));
+    let version = delta.map_or_else(full, Ok)?;
+    let place = version.place;
+    journal.records_mut().pending = Some(Changes::new(version, engine.store().schema().key())?);
+    Ok(place)
+}
+
+/// Says that the file which was written last has reached its place.
+pub fn settle(table: &EmbeddingTable) {
+    let records = &mut *table.core().engine().store().journal().records_mut();
+    records.settled = records.pending.take();
+}
+
+/// Says that it never will, so the next must hold its changes too.
+pub fn abandon(table: &EmbeddingTable) {
+    table.core().engine().store().journal().records_mut().pending = None;
+}
+
+/// Maps a full file, or reads and verifies a delta.
+pub fn read(file: &File, verify: Verify) -> Result<Published> {
+    let input = Input::File(file);
+    if Reader::with(input, Verify::Header, |reader| Ok(reader.is_delta()))? {
+        return Ok(Published::Delta(
+            Reader::with(input, Verify::Everything, Reader::delta)?.into(),
+        ));
+    }
+    stored::with_mapped(MappedFile::new(file)?, verify, |reader, core, is_in_place| {
+        Ok(Published::Full(Replica::over(core, reader.full_version()?)?.into(), is_in_place))
+    })
+}
