@@ -51,15 +51,18 @@ def main() -> None:
     growth = max(resident[-third:]) / max(resident[third:-third])
     report("The most in the last third of the stream, over the middle third", growth, 1.02)
 
-    bounded, unbounded = tables = new_table(MAX_ROWS), new_table(None)
-    times = 1e3 * np.array(
-        [[seconds(functools.partial(train, table, keys)) for table in tables] for keys in batches()]
-    )
-    means, longest = times.mean(axis=0), times.max(axis=0)
-    for table, mean, most in zip(tables, means, longest, strict=True):
+    bounded, unbounded, settled = new_table(MAX_ROWS), new_table(None), new_table(None)
+    settled.insert(np.arange(MAX_ROWS), np.zeros((MAX_ROWS, DIM), np.float32))
+    times = []
+    for keys in batches():
+        turns = (bounded, keys), (unbounded, keys), (settled, keys % MAX_ROWS)
+        times.append([1e3 * seconds(functools.partial(train, *turn)) for turn in turns])
+    means, longest = np.mean(times, axis=0), np.max(times, axis=0)
+    for table, mean, most in zip((bounded, unbounded, settled), means, longest, strict=True):
         print(f"{len(table):>10,} rows at the end: {mean:.1f} ms a step, and {most:.0f} at most")
     assert len(bounded) <= MAX_ROWS < len(unbounded) / 2
     report("The mean step, over that of a table that evicts nothing", means[0] / means[1], 1.5)
+    print(f"Over that of a table that never meets a new key: {means[0] / means[2]:.2f}x")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
+import ndtable as nt
 import ndtable.torch as ntt
 from timing import distinct_integers, distinct_words, in_turns, zipf_ranks
 
@@ -29,6 +30,8 @@ class Workload(NamedTuple):
     is_text: bool = False
     bags: int = 4096
     lengths: range = range(10, 31)
+    is_pooled: bool = True
+    """If not, the modules are the two `Embedding`s."""
     steps: int = 8
     """In each turn. No batch is used twice, or the caches would learn it."""
 
@@ -40,8 +43,10 @@ WORKLOADS = [
     Workload("4,096 bags of uniform int64", False, LARGE),
     Workload("4,096 bags of Zipf Arrow strings", True, {}, is_text=True),
     Workload("4,096 bags of uniform Arrow strings", False, {}, is_text=True),
-    Workload("256 single Zipf int64", True, {"torch": 1}, **SMALL),
-    Workload("256 single uniform int64", False, {"torch": 1}, **SMALL),
+    Workload("256 bags of one Zipf int64", True, {"torch": 1}, **SMALL),
+    Workload("256 bags of one uniform int64", False, {"torch": 1}, **SMALL),
+    Workload("256 Zipf int64, not pooled", True, {"torch": 1}, is_pooled=False, **SMALL),
+    Workload("256 uniform int64, not pooled", False, {"torch": 1}, is_pooled=False, **SMALL),
 ]
 
 
@@ -67,22 +72,31 @@ def with_optimizer(
     return step
 
 
-def ours(keys: Any, start: torch.Tensor, grads: torch.Tensor) -> Side:
-    dtype = "int64" if isinstance(keys, np.ndarray) else "str"
-    module = ntt.EmbeddingBag(dtype, DIM, mode="sum", include_last_offset=True)
-    module.table.insert(keys, start)
-    optimizer = ntt.Adagrad(module, LR, EPS)
-    step = with_optimizer(lambda batch: module(batch.keys, batch.offsets), optimizer, grads)
-    return Side(step, lambda: torch.from_numpy(module.table[keys]))
+def ours(workload: Workload, keys: Any, start: torch.Tensor, grads: torch.Tensor) -> Side:
+    table = nt.EmbeddingTable("str" if workload.is_text else "int64", DIM)
+    table.insert(keys, start)
+    bags = ntt.EmbeddingBag.from_table(table, mode="sum", include_last_offset=True)
+    singles = ntt.Embedding.from_table(table)
+
+    def forward(batch: Batch) -> torch.Tensor:
+        return bags(batch.keys, batch.offsets) if workload.is_pooled else singles(batch.keys)
+
+    step = with_optimizer(forward, ntt.Adagrad(bags, LR, EPS), grads)
+    return Side(step, lambda: torch.from_numpy(table[keys]))
 
 
-def of_torch(start: torch.Tensor, grads: torch.Tensor) -> Side:
-    module = torch.nn.EmbeddingBag.from_pretrained(
+def of_torch(workload: Workload, start: torch.Tensor, grads: torch.Tensor) -> Side:
+    bags = torch.nn.EmbeddingBag.from_pretrained(
         start.clone(), freeze=False, mode="sum", sparse=True, include_last_offset=True
     )
-    optimizer = torch.optim.Adagrad(module.parameters(), LR, eps=EPS)
-    step = with_optimizer(lambda batch: module(batch.rows, batch.offsets), optimizer, grads)
-    return Side(step, module.weight.detach)
+    singles = torch.nn.Embedding(1, DIM, sparse=True)
+    singles.weight = bags.weight
+
+    def forward(batch: Batch) -> torch.Tensor:
+        return bags(batch.rows, batch.offsets) if workload.is_pooled else singles(batch.rows)
+
+    step = with_optimizer(forward, torch.optim.Adagrad(bags.parameters(), LR, eps=EPS), grads)
+    return Side(step, bags.weight.detach)
 
 
 def of_fbgemm(start: torch.Tensor, grads: torch.Tensor) -> Side:
@@ -127,7 +141,10 @@ def measure(workload: Workload) -> None:
         else distinct_integers(ROWS)
     )
     start, grads = torch.randn(ROWS, DIM) / 20, torch.randn(workload.bags, DIM) / 20
-    sides = {"ndtable": ours(keys, start, grads), "torch": of_torch(start, grads)}
+    sides = {
+        "ndtable": ours(workload, keys, start, grads),
+        "torch": of_torch(workload, start, grads),
+    }
     sides["FBGEMM"] = of_fbgemm(start, grads)
     order, steps = rng.permutation(ROWS), workload.steps
     batches = [batch_of(workload, keys, order, rng) for _ in range(ROUNDS * steps)]

@@ -1,6 +1,7 @@
 """The arguments of pooling: which keys make each bag, and their weights."""
 
 import math
+from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,9 +10,10 @@ from . import _rules
 from ._arguments import Shape, shape_text, shown
 from ._errors import InvalidArgumentError
 from ._guards import uses_numpy
+from ._inputs.rows import even_offsets
 from ._ragged import rows_of
 from ._schema import Schema
-from ._tensor import Array, Integers, Spec, Tensor, TensorLike
+from ._tensor import Array, Flags, Integers, Spec, Tensor, TensorLike
 
 Pool: TypeAlias = Literal["sum", "mean"] | None
 
@@ -24,6 +26,8 @@ class Bags(NamedTuple):
     """The shape in which the bags stand."""
     weights: Array | None
     is_mean: bool
+    uncounted: Flags | None
+    """The keys that a mean leaves out."""
 
 
 @uses_numpy
@@ -48,18 +52,23 @@ def read(
         )
     batch = shape[:-1] if offsets is None else (len(offsets) - 1,)
     if offsets is None:
-        offsets = np.arange(math.prod(batch) + 1) * shape[-1]
-    weights = None if weights is None else _read_weights(weights, shape, offsets)
-    return keys, Bags(offsets, batch, weights, is_mean=pool == "mean")
+        offsets = even_offsets(math.prod(batch), shape[-1])
+    nulls = keys.own_nulls(schema.key.elements)
+    weights = None if weights is None else _read_weights(weights, shape, offsets, nulls)
+    return keys, Bags(offsets, batch, weights, is_mean=pool == "mean", uncounted=nulls)
 
 
-def _read_weights(source: TensorLike, key_batch: Shape, bag_offsets: Integers) -> Array:
-    """One weight a key, in the keys' own form or flat."""
+def _read_weights(
+    source: TensorLike, key_batch: Shape, bag_offsets: Integers, null_keys: Flags | None
+) -> Array:
+    """One weight a key, in the keys' own form or flat. That of a null key may be null."""
     weights, offsets = rows_of(source, _WEIGHT)
     if offsets is None and len(weights.shape) == 2 and len(key_batch) == 1:
-        offsets = np.arange(weights.shape[0] + 1) * weights.shape[1]  # rows that happen to be even
+        offsets = even_offsets(*weights.shape)  # rows that happen to be even
         weights = weights.reshaped((weights.size,))
     if offsets is not None and weights.size and not np.array_equal(offsets, bag_offsets):
         raise InvalidArgumentError("The rows of the weights must be as long as those of the keys")
     shape = (math.prod(key_batch),) if len(weights.shape) == 1 else key_batch
+    if null_keys is not None and weights.nulls is not None and weights.size == null_keys.size:
+        weights = replace(weights, nulls=weights.nulls & ~null_keys)
     return _rules.values(weights, _WEIGHT, shape).numbers

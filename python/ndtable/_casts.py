@@ -6,7 +6,7 @@ import numpy as np
 
 from . import _dtypes
 from ._errors import DTypeError
-from ._tensor import Array, Flags, Spec, Tensor
+from ._tensor import Array, Flags, Spec, Tensor, if_any
 
 # A number may go to its own kind or to a higher one, as under NumPy's `same_kind`.
 _KINDS = (
@@ -50,8 +50,7 @@ def cast(tensor: Tensor, spec: Spec) -> Tensor:
         return cast(tensor.decoded(), spec)
     if tensor.nulls is not None:
         lost &= ~tensor.nulls
-    misfits = [int(lost.argmax())] if lost.any() else []
-    misfit = min(misfits if tensor.misfit is None else [*misfits, tensor.misfit], default=None)
+    misfit = if_any(lost if tensor.misfit is None else lost | tensor.misfit)
     return replace(tensor, data=data, dtype=target, misfit=misfit).with_nulls(lost)
 
 

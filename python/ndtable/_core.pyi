@@ -95,7 +95,7 @@ class Read:
     dtype: str
     shape: list[int]
     nulls: _Flags | None
-    misfit: int | None
+    misfit: _Flags | None
 
 @final
 class Loaded:

@@ -1,6 +1,7 @@
 """`Ragged`: rows of different lengths."""
 
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,10 +12,11 @@ from ._arguments import shape_text
 from ._errors import InvalidArgumentError
 from ._guards import uses_numpy
 from ._inputs import missing
-from ._inputs.rows import Rows, read_rows
+from ._inputs.frameworks import is_instance
+from ._inputs.rows import Rows, even_offsets, read_rows
 from ._naming import public
 from ._packed import PackedStrings
-from ._tensor import Integers, Spec, Tensor, TensorLike
+from ._tensor import Array, DTypeLike, Integers, Spec, Tensor, TensorLike
 
 _VALUE = Spec("Value")
 
@@ -32,7 +34,7 @@ class Ragged:
     [[0, 1], [], [2, 0]]
     """
 
-    __slots__ = ("_offsets", "_values")
+    __slots__ = ("_had_gradient", "_offsets", "_values")
 
     @uses_numpy
     def __init__(self, values: TensorLike, offsets: TensorLike = None) -> None:
@@ -47,6 +49,7 @@ class Ragged:
         _dtypes.supported(tensor.dtype)
         self._values = _rules.whole(tensor, _VALUE, allow_nulls=True).decoded()
         self._offsets = _checked_offsets(offsets, tensor.shape[0])
+        self._had_gradient = "torch" in sys.modules and has_gradient(values)
 
     @property
     def values(self) -> Any:
@@ -72,13 +75,15 @@ class Ragged:
         >>> Ragged([[1, 2], [3]]).map(lambda numbers: numbers * 10).tolist()
         [[10, 20], [30]]
         """
-        mapped, count = _inputs.read(fn(self.values), _VALUE), self._values.shape[0]
+        mapped, count = _inputs.read(given := fn(self.values), _VALUE), self._values.shape[0]
         if mapped.shape[:1] != (count,):
             raise InvalidArgumentError(
                 f"fn must give an item for each of the {count} values, but gave the shape "
                 f"{shape_text(mapped.shape)}"
             )
-        return Ragged(mapped, self._offsets)
+        rows = Ragged(mapped, self._offsets)
+        rows._had_gradient = self._had_gradient or getattr(given, "requires_grad", None) is True
+        return rows
 
     @uses_numpy
     def tolist(self) -> list[list[Any]]:
@@ -123,8 +128,22 @@ class _StringsWithNulls:
     def tolist(self) -> Any:
         return self._strings.tolist()
 
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
+        return np.array(self.tolist(), dtype or object, copy=copy)
+
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         return _core.to_arrow(self._strings.dtype, self._strings.to_argument(), None)
+
+
+def has_gradient(source: TensorLike) -> bool:
+    """Whether torch tracks any part of an input that has been read, which drops the tracking."""
+    if isinstance(source, Ragged):
+        return source._had_gradient
+    if isinstance(source, list | tuple):
+        # Going by types, lists of plain numbers or strings need no call for each.
+        is_plain = set(map(type, source)) <= {int, float, str, bytes, np.ndarray, type(None)}
+        return not is_plain and any(map(has_gradient, source))
+    return is_instance(source, "torch", "Tensor") and bool(source.requires_grad)
 
 
 def rows_of(source: TensorLike, spec: Spec) -> Rows:
@@ -132,7 +151,9 @@ def rows_of(source: TensorLike, spec: Spec) -> Rows:
     if not isinstance(source, Ragged):
         return source if isinstance(source, Rows) else read_rows(source, spec)
     values = source._values
-    if values.nulls is not None and values.nulls.all():  # they have no dtype of their own
+    if values.shape[0] == 0 and 0 in values.shape[1:]:  # nothing tells the shape of a key
+        values = missing.nulls((values.shape[0], *spec.shape), spec)
+    elif values.nulls is not None and values.nulls.all():  # they have no dtype of their own
         values = missing.nulls(values.shape, spec)
     return Rows(values, source._offsets)
 
@@ -144,7 +165,7 @@ def _cut_evenly(tensor: Tensor) -> Rows:
             "give offsets to cut a vector"
         )
     count, length, *inner = tensor.shape
-    return Rows(tensor.reshaped((count * length, *inner)), np.arange(count + 1) * length)
+    return Rows(tensor.reshaped((count * length, *inner)), even_offsets(count, length))
 
 
 def _checked_offsets(source: TensorLike, count: int) -> Integers:

@@ -91,7 +91,7 @@ def inferred(source: TensorLike, spec: Spec) -> Tensor:
 def whole(tensor: Tensor, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
     """`tensor`, unless it has an element that does not fit its dtype, or a null."""
     if tensor.misfit is not None:
-        element = tensor.misfit
+        element = int(tensor.misfit.argmax())
         fault = f"does not fit {tensor.dtype}"
         if tensor.dtype in _dtypes.STRINGS:
             fault = "cannot be encoded as UTF-8: it holds a lone surrogate"

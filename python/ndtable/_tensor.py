@@ -57,8 +57,8 @@ class Tensor:
     shape: Shape
     nulls: Flags | None = None
     """The elements that are null, or that the dtype cannot hold."""
-    misfit: int | None = None
-    """The first element that the dtype cannot hold."""
+    misfit: Flags | None = None
+    """The elements that the dtype cannot hold, if there is one."""
     codes: NDArray[np.uint32] | None = None
     """If given, each element is the entry of `data` that its code numbers."""
     from_lists: bool = False
@@ -98,14 +98,11 @@ class Tensor:
 
         data = pick(self.data) if isinstance(self.data, np.ndarray) else self.data.take(rows, count)
         nulls = None if self.nulls is None else pick(self.nulls)
-        misfit = None
-        if self.misfit is not None:
-            is_misfit = rows == self.misfit // count
-            if skipped is not None:
-                is_misfit &= ~skipped
-            misfit = int(is_misfit.argmax()) * count if is_misfit.any() else None
+        misfit = None if self.misfit is None else pick(self.misfit)
+        if misfit is not None and skipped is not None:
+            misfit &= ~np.repeat(skipped, count)
         shape = (len(rows), *self.shape[1:])
-        return Tensor(data, self.dtype, shape, nulls, misfit).with_nulls(skipped)
+        return Tensor(data, self.dtype, shape, nulls, if_any(misfit)).with_nulls(skipped)
 
     def decoded(self) -> "Tensor":
         """This tensor without codes."""
@@ -153,6 +150,12 @@ class Tensor:
             return self.nulls
         return np.asarray(self.nulls.reshape(-1, count).any(axis=1))
 
+    def own_nulls(self, count: int) -> Flags | None:
+        """As `item_nulls`, but without those that only stand for misfits."""
+        if self.misfit is None or self.nulls is None:
+            return self.item_nulls(count)
+        return replace(self, nulls=self.nulls & ~self.misfit).item_nulls(count)
+
     def to_argument(self, count: int = 1) -> _core.Argument:
         """This tensor for Rust, as items of `count` elements each."""
         return _core.Argument(self.data, self.shape, self.item_nulls(count), self.codes)
@@ -170,3 +173,7 @@ def zeros(dtype: str) -> Tensor:
     if dtype in _dtypes.STRINGS:
         return Tensor(_core.Strings(bytes(16), b""), dtype, ())
     return Tensor(np.zeros(1, _dtypes.to_numpy(dtype)), dtype, ())
+
+
+def if_any(flags: Flags | None) -> Flags | None:
+    return flags if flags is not None and flags.any() else None

@@ -274,3 +274,27 @@ def test_a_mapped_table_reads_and_pools_but_is_not_written(table, tmp_path):
 def test_only_what_is_new_writes_format_2(table):
     assert b'"version":"2"' in whole_state(table)
     assert b'"version":"1"' in whole_state(nt.HashTable("int64", "float32", value_shape=2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bag"),
+    [
+        ("int32", [[2, 2**40, None, 2**70]]),
+        ("uint64", np.ma.masked_equal([[2, -1, 7, -2]], 7)),
+        ("str", [["2", "\ud800", None, "\udfff"]]),
+        ("str", np.ma.masked_equal(np.array([["2", "\ud800", "", "\udfff"]]), "")),
+    ],
+)
+def test_a_mean_counts_keys_that_the_table_could_never_hold(dtype, bag):
+    table = nt.EmbeddingTable(dtype, 1)
+    table[bag[0][0]] = [12]
+    assert table.lookup(bag, pool="mean").tolist() == [[4]]
+
+
+def test_the_weight_of_a_null_key_may_be_null():
+    table = nt.EmbeddingTable("int64", 1)
+    table.insert([1, 2], [[1], [10]])
+    sums = table.lookup([[1, None], [2]], pool="sum", weights=[[2.0, None], [3.0]])
+    assert sums.tolist() == [[2], [30]]
+    with pytest.raises(nt.InvalidArgumentError, match="position 0 is null"):
+        table.lookup([[1, None], [2]], pool="sum", weights=[[None, None], [3.0]])

@@ -111,3 +111,26 @@ def test_a_tensorflow_ragged_tensor():
         nt.Ragged(tf.ragged.constant([[[1], [2, 3]]]))
     with pytest.raises(nt.InvalidArgumentError, match="Ragged"):
         nt.Index("int64").add(tf.ragged.constant([[1], [2, 3]]))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda series: series.to_numpy(),
+        lambda series: series.array,
+        lambda series: series.tolist(),
+        lambda series: [pl.Series(series[0]), None, pl.Series(series[2])],
+    ],
+)
+def test_split_text_with_a_missing_row(form):
+    series = pd.Series(["to be", None, "or"]).str.split()
+    assert nt.Ragged(form(series)).tolist() == [["to", "be"], [], ["or"]]
+
+
+def test_empty_rows_are_bags_of_vector_keys_too():
+    rows = nt.Ragged(pa.array([[], []], pa.list_(pa.list_(pa.int64()))))
+    assert nt.EmbeddingTable("int64", 1, key_shape=2).lookup(rows, pool="sum").shape == (2, 1)
+
+
+def test_values_with_null_strings_become_an_array():
+    assert np.asarray(nt.Ragged([["a", None]]).values).tolist() == ["a", None]

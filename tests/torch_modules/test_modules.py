@@ -344,3 +344,29 @@ def test_stored_models_open_and_go_on_alike():
         stored_samples.train_model(*pair, steps=1)
         results.append([part.tolist() for part in pair[0][0].table.export()])
     assert results[0] == results[1] == results[2]
+
+
+def test_a_schedule_may_end_a_rounding_error_below_zero():
+    module = ntt.Embedding("int64", 1)
+    optimizer = ntt.SGD(module, 0.1)
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1 / 3, 0.0, 10)
+    for _ in range(12):
+        train(module, [1], optimizer)
+        scheduler.step()
+    assert module.table.step == 12
+
+
+def test_jagged_tensors_are_bags():
+    module, flat = ntt.EmbeddingBag("int64", 2, mode="sum"), torch.tensor([4, 5, 4])
+    weights, offsets = torch.rand(3, requires_grad=True), torch.tensor([0, 2, 2, 3])
+    keys, shares = (torch.nested.nested_tensor_from_jagged(one, offsets) for one in (flat, weights))
+    (vectors := module(keys, per_sample_weights=shares)).sum().backward()
+    assert torch.equal(vectors, module(flat, offsets[:-1], weights)) and weights.grad.all()
+
+
+def test_a_model_on_the_meta_device_can_be_assigned_a_state():
+    train(saved := ntt.Embedding("int64", 2), [1])
+    with torch.device("meta"):
+        module = ntt.Embedding("int64", 2)
+    module.load_state_dict(saved.state_dict(), assign=True)
+    assert torch.equal(module([1]), saved([1])) and ntt.dense_parameters(module) == []

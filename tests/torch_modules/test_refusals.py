@@ -60,12 +60,64 @@ def test_a_gradient_from_elsewhere(model):
         ntt.SGD(model, 1).step()
 
 
-def test_an_average_of_models(model):
+def test_a_moving_average_of_the_model(model):
+    model(KEYS).sum().backward()
     averaged = torch.optim.swa_utils.AveragedModel(model)
-    for _ in range(2):
-        model(KEYS).sum().backward()
-    with pytest.raises(RuntimeError):
-        averaged.update_parameters(model)
+    ntt.SGD(model, 1).step()
+    averaged.update_parameters(model)
+    with pytest.raises(nt.FailedPreconditionError, match="load_state_dict"):
+        averaged(KEYS)
+    averaged.module.load_state_dict(model.state_dict())
+    assert torch.equal(averaged(KEYS), model(KEYS))
+
+
+def test_initializing_all_parameters_is_harmless(model):
+    for parameter in model.parameters():
+        parameter.detach().normal_()
+    model(KEYS).sum().backward()
+    ntt.SGD(model, 1).step()
+    assert len(model[0].table) == 3
+
+
+@pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
+def test_a_hook_on_a_table(model, register):
+    getattr(next(model.parameters()), register)(print)
+    with pytest.raises(nt.FailedPreconditionError, match="hook never sees"):
+        model(KEYS)
+
+
+def test_training_in_shared_memory(model):
+    with pytest.raises(nt.FailedPreconditionError, match="shared memory"):
+        model.share_memory()(KEYS)
+
+
+@pytest.mark.filterwarnings("ignore:::torch")
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_fused_optimizer_whose_closure_makes_the_gradient(model, is_compiled):
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def step():
+        optimizer.step(lambda: model(KEYS).sum().backward())
+
+    with pytest.raises(nt.FailedPreconditionError, match="cannot train a table"):
+        (torch.compile(step, backend="eager") if is_compiled else step)()
+
+
+@pytest.mark.parametrize(
+    ("offsets", "has_last"), [([0, 2, 1], False), ([1], False), ([0, 2], True), ([], True)]
+)
+def test_bad_offsets_beside_learned_weights(offsets, has_last):
+    module = ntt.EmbeddingBag("int64", 2, mode="sum", include_last_offset=has_last)
+    with pytest.raises(nt.InvalidArgumentError, match="offsets must"):
+        module([1, 2, 3], offsets, torch.ones(3, requires_grad=True))
+
+
+def test_a_table_that_is_too_small_refuses_before_another_has_changed():
+    modules = ntt.Embedding("int64", 2), ntt.Embedding("int64", 2, max_rows=2)
+    sum(module(KEYS).sum() for module in modules).backward()
+    with pytest.raises(nt.ResourceExhaustedError, match="The table is <Embedding"):
+        ntt.SGD(modules, 1).step()
+    assert [module.table.step for module in modules] == [0, 0]
 
 
 def functional_call(model):
@@ -105,13 +157,13 @@ def test_a_graph_without_breaks(model):
         (lambda _: ntt.Embedding("int64", 2)([[1], [2, 3]]), "Ragged"),
         (lambda model: model[0](KEYS.float()), "float32"),
         (lambda model: model[0](KEYS[0]), "need offsets"),
-        (lambda model: model[0](KEYS, [0, 1]), "Each bag"),
+        (lambda model: model[0](KEYS, [0, 1]), "must be flat"),
         (lambda model: model[0](KEYS[0], [1]), "start at 0"),
         (lambda model: model[0](KEYS[0], [0, 2, 1]), "never fall"),
         (lambda model: model[0](KEYS[0], [0, 3]), "offsets"),
         (lambda model: model[0](KEYS[0], [[0]]), "a vector"),
         (lambda model: model[0](KEYS[0], [0.0]), "Offset"),
-        (lambda model: model[0](7, [0]), "Each bag"),
+        (lambda model: model[0](7, [0]), "must be flat"),
         (lambda model: model[0](KEYS, None, torch.ones(2, 2)), "only for mode='sum'"),
         (lambda model: ntt.SGD(model.parameters(), 1), "must be a module"),
         (lambda model: ntt.dense_parameters(None), "must be a module"),
@@ -125,8 +177,17 @@ def test_bad_arguments(model, call, message):
         call(model)
 
 
-def test_learned_weights_in_a_list():
-    weights = [torch.ones(2, requires_grad=True), torch.ones(1)]
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda flat: [flat[:2], flat[2:]],
+        lambda flat: nt.Ragged([flat[:2], flat[2:]]),
+        lambda flat: nt.Ragged(flat, [0, 2, 3]),
+        lambda flat: nt.Ragged([[1, 2], [3]]).map(lambda _: flat),
+    ],
+)
+def test_learned_weights_that_are_not_one_tensor(wrap):
+    weights = wrap(torch.ones(3, requires_grad=True))
     with pytest.raises(nt.InvalidArgumentError, match="one tensor"):
         ntt.EmbeddingBag("int64", 2, mode="sum")([[1, 2], [3]], None, weights)
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _core, _dtypes
 from .._arguments import MAX_RANK, clipped
 from .._errors import DTypeError
-from .._tensor import Array, Flags, Tensor
+from .._tensor import Array, Flags, Tensor, if_any
 from . import limits
 
 
@@ -21,8 +21,7 @@ def read(array: Array) -> Tensor:
     strings, absent = _core.read_string_array(flat)
     misfit = None
     if absent is not None and flat.dtype.kind == "U":
-        unencodable = absent if mask is None else absent & ~mask
-        misfit = int(unencodable.argmax()) if unencodable.any() else None
+        misfit = if_any(absent if mask is None else absent & ~mask)
     return Tensor(strings, dtype, array.shape, absent, misfit).with_nulls(mask)
 
 

@@ -29,6 +29,11 @@ def read_rows(source: TensorLike, spec: Spec) -> Rows:
             raise InvalidArgumentError("A RaggedTensor must have just one ragged axis")
         return Rows(read(source.values, spec), np.array(source.row_splits, np.int64))
     if is_instance(source, "pandas", "Series") and source.dtype == object:
+        source = source.array
+    if (
+        is_instance(source, "pandas.arrays", "NumpyExtensionArray")
+        and source.dtype.name == "object"
+    ):
         source = source.to_numpy(na_value=None)
     source = unwrap(source)
     if isinstance(source, np.ndarray) and source.dtype.kind == "O" and source.ndim == 1:
@@ -51,8 +56,12 @@ def offsets_of(lengths: Integers) -> Integers:
     return offsets
 
 
+def even_offsets(count: int, length: int) -> Integers:
+    return np.arange(count + 1) * length
+
+
 def _read_sequence(source: list[Any] | tuple[Any, ...], spec: Spec) -> Rows:
-    rows = source if set(map(type, source)) <= {list, tuple} else list(map(_as_row, source))
+    rows = source if set(map(type, source)) <= {list, tuple} else _as_rows(source)
     if not set(map(type, rows)) <= _PLAIN_ROWS | {np.ma.MaskedArray}:
         return Rows(read(source, spec), None)
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
@@ -63,12 +72,31 @@ def _read_sequence(source: list[Any] | tuple[Any, ...], spec: Spec) -> Rows:
     return Rows(read(_joined([row for row in rows if len(row)]), spec), offsets)
 
 
+def _as_rows(items: list[Any] | tuple[Any, ...]) -> list[Any]:
+    rows = [
+        item
+        if (kind := type(item)) is list or (kind is np.ndarray and item.ndim)
+        else _as_row(item)
+        for item in items
+    ]
+    if set(map(type, rows)) > {str}:  # among rows, NaN is how pandas writes a null one
+        return [
+            () if isinstance(item, float) and item != item else row
+            for item, row in zip(items, rows, strict=True)
+        ]
+    return rows
+
+
 def _as_row(item: Any) -> Any:
     """`item` as a list or an array if it is a row, which a null is too. If not, as a string."""
     row = unwrap(item)
     if row is None:
         return ()
-    if isinstance(row, range) or is_instance(row, "pyarrow", "Array"):
+    if (
+        isinstance(row, range)
+        or is_instance(row, "pyarrow", "Array")
+        or is_instance(row, "polars", "Series")
+    ):
         return read(row, Spec("Row")).tolist()
     is_row = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
     return row if is_row else ""

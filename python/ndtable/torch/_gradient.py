@@ -2,7 +2,7 @@
 
 import math
 import threading
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 from weakref import WeakValueDictionary
 
 import torch
@@ -12,6 +12,7 @@ from .._errors import FailedPreconditionError
 from .._index import Index
 from .._optimizers import Optimizer
 from .._tensor import Array, TensorLike
+from . import _refusals
 
 BY_TABLE: "WeakValueDictionary[int, Gradient]" = WeakValueDictionary()
 """Every gradient, by the `id` of its table, which it keeps alive."""
@@ -34,13 +35,17 @@ class Gradient(torch.nn.Module):
         # This one joins the graph, and tells the dtype, the device and whether it is frozen.
         self.anchor = torch.nn.Parameter(torch.empty(0, table.dim))
         self.spare = torch.nn.Parameter(torch.empty(0, table.dim), requires_grad=False)
-        self._start()
+        self._start(is_copy=False)
 
-    def _start(self) -> None:
+    def _start(self, *, is_copy: bool) -> None:
         BY_TABLE[id(self.table)] = self
         self._sums: _Sums | None = None
-        self._is_watching = False
         self.last_saved_as: str | None = None
+        self.mark(is_sealed=is_copy)
+
+    def mark(self, *, is_sealed: bool) -> None:
+        for parameter in self.parameters():
+            _refusals.mark(parameter, is_sealed=is_sealed)
 
     @classmethod
     def of(cls, table: EmbeddingTable) -> "Gradient":
@@ -50,17 +55,7 @@ class Gradient(torch.nn.Module):
     def carrier(self) -> torch.nn.Parameter:
         """The parameter that has the gradient. `DistributedDataParallel` would try to average
         the anchor's, but passes over the spare."""
-        return self.spare if in_process_group() else self.anchor
-
-    def watched_anchor(self) -> torch.nn.Parameter:
-        """The anchor of a table that is being trained."""
-        anchor = self.anchor
-        if not isinstance(anchor, torch.nn.Parameter):
-            raise FailedPreconditionError("The parameters of a table cannot be replaced")
-        if not self._is_watching:
-            anchor.register_hook(_refuse_other_gradients)  # type: ignore[no-untyped-call]
-            self._is_watching = True
-        return anchor
+        return self.spare if _refusals.in_process_group() else self.anchor
 
     def add(self, keys: TensorLike, grads: Array) -> None:
         """Add the gradients of some distinct keys."""
@@ -77,6 +72,13 @@ class Gradient(torch.nn.Module):
                 grad[0, 0] = -0.0  # `zero_grad` changes even this
             carrier.grad, carrier.data = None, grad.new_zeros(()).expand_as(grad)
             carrier.grad = grad
+
+    def may_be_refused(self) -> bool:
+        """Whether an update could fail for any cause but memory."""
+        table, grad = self.table, self.carrier.grad
+        return grad is not None and (
+            table.read_only or grad.shape[0] > (table.max_rows or math.inf)
+        )
 
     def apply_with(self, optimizer: Optimizer) -> None:
         """Update the table, if it has a gradient."""
@@ -99,7 +101,12 @@ class Gradient(torch.nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._start()
+        self._start(is_copy=True)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
+        self.mark(is_sealed=vars(self.anchor).get("sealed_at") is not None)  # they may be new ones
+        return self
 
     # The parameters hold nothing to save, and the modules save the table.
     def _save_to_state_dict(self, *arguments: Any) -> None:
@@ -138,18 +145,6 @@ def to_floats(tensor: torch.Tensor) -> Array:
     return tensor.float().contiguous().numpy(force=True)
 
 
-def in_process_group() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
-
-
 def _is_zeroed(grad: torch.Tensor) -> bool:
     first = grad[0, 0].item() if grad.numel() else 0.0
     return first == 0 and math.copysign(1, first) > 0 and not grad.any()
-
-
-def _refuse_other_gradients(grad: torch.Tensor | None) -> None:
-    if grad is not None and not in_process_group():
-        raise FailedPreconditionError(
-            "The parameters of a table only stand in for its rows, so a loss cannot use them. "
-            "Take the others from ndtable.torch.dense_parameters(model)"
-        )

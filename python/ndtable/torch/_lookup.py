@@ -8,7 +8,8 @@ from .. import _core, _rules
 from .._bags import Bags
 from .._errors import FailedPreconditionError
 from .._tensor import Array, Spec, Tensor
-from ._gradient import Gradient, in_process_group, to_floats
+from . import _refusals
+from ._gradient import Gradient, to_floats
 
 
 def look_up(gradient: Gradient, keys: Tensor, bags: Bags | None, is_training: bool) -> torch.Tensor:
@@ -16,18 +17,15 @@ def look_up(gradient: Gradient, keys: Tensor, bags: Bags | None, is_training: bo
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise FailedPreconditionError("A trace would keep the vectors of these keys as constants")
     table, anchor = gradient.table, gradient.anchor
+    _refusals.check_unwritten(anchor)
     schema, is_training = table._table_schema, is_training and anchor.requires_grad
     if not (anchor.requires_grad and torch.is_grad_enabled()):
         vectors = table._core.lookup(schema.key_argument(keys), bags, is_training)
         return torch.from_numpy(vectors).to(anchor)
-    if in_process_group() and torch.distributed.get_world_size() > 1:
-        raise FailedPreconditionError(
-            "A local table cannot be trained in a process group of several ranks: "
-            "each rank's copy would drift from the others. Freeze it, or train on one rank"
-        )
+    _refusals.check_trainable(anchor)
     argument = schema.key_argument(_rules.whole(keys, schema.key, allow_nulls=True))
     vectors, grouping = table._core.lookup_grouped(argument, bags, is_training)
-    output: torch.Tensor = _Lookup.apply(gradient.watched_anchor(), gradient, grouping, vectors)
+    output: torch.Tensor = _Lookup.apply(anchor, gradient, grouping, vectors)
     return output
 
 
@@ -46,7 +44,8 @@ class _Lookup(torch.autograd.Function):
             sums = grouping.sum(to_floats(grads))
             gradient.add(_shaped(grouping.keys, len(sums), gradient.table._table_schema.key), sums)
         # DistributedDataParallel waits for a gradient of the anchor.
-        return torch.zeros_like(gradient.anchor) if in_process_group() else None, None, None, None
+        blank = torch.zeros_like(gradient.anchor) if _refusals.in_process_group() else None
+        return blank, None, None, None
 
 
 def _shaped(flat: Array | _core.Strings, count: int, key: Spec) -> Array | Tensor:

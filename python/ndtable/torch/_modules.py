@@ -5,13 +5,13 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import torch
 
-from .. import _bags, _inputs
-from .._arguments import ShapeLike, shown
+from .. import _bags, _core, _inputs
+from .._arguments import ShapeLike, shape_text, shown
 from .._embedding_table import EmbeddingTable, take_over
 from .._errors import DTypeError, InvalidArgumentError
 from .._inputs.rows import Rows
 from .._naming import public_in
-from .._ragged import read_offsets
+from .._ragged import Ragged, has_gradient, read_offsets
 from .._schema import Schema
 from .._tensor import DTypeLike, TensorLike
 from ._gradient import Gradient
@@ -70,8 +70,11 @@ class TableModule(torch.nn.Module):
         else:
             try:
                 take_over(self.table, saved.cpu().contiguous().numpy())
+                self._gradient.mark(is_sealed=True)
             except DTypeError as error:
                 error_msgs.append(f"mismatch for {prefix}table: {error}")
+            if self._gradient.anchor.is_meta and local_metadata.get("assign_to_params_buffers"):
+                self._gradient.to_empty(device=saved.device)
         super()._load_from_state_dict(
             others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
@@ -187,6 +190,10 @@ class EmbeddingBag(TableModule):
         schema, weights = self.table._table_schema, per_sample_weights
         if weights is not None and self.mode != "sum":
             raise InvalidArgumentError("per_sample_weights are only for mode='sum'")
+        if _is_jagged(keys) and offsets is None:
+            keys = keys.contiguous()
+            keys = Ragged(keys.values().cpu(), keys.offsets().cpu())
+            weights = weights.contiguous().values() if _is_jagged(weights) else weights
         keys = _on_cpu(keys) if offsets is None else self._cut(schema, keys, offsets)
         keys, bags = _bags.read(schema, keys, self.mode, _on_cpu(weights))
         assert bags is not None
@@ -209,9 +216,12 @@ class EmbeddingBag(TableModule):
 
     def _cut(self, schema: Schema, keys: TensorLike, offsets: TensorLike) -> Rows:
         values, starts = _inputs.read(_on_cpu(keys), schema.key), read_offsets(_on_cpu(offsets))
-        if self.include_last_offset:
-            return Rows(values, starts)
-        return Rows(values, np.concatenate([starts, values.shape[:1] or [0]]))
+        if len(values.shape) != 1 + len(schema.key.shape) and values.size:
+            shape = shape_text(values.shape)
+            raise InvalidArgumentError(f"Keys with offsets must be flat, not of shape {shape}")
+        offsets = starts if self.include_last_offset else np.append(starts, values.shape[0])
+        _core.check_offsets(offsets, values.shape[0])
+        return Rows(values, offsets)
 
 
 def _drawn_seed() -> int:
@@ -222,7 +232,12 @@ def _on_cpu(source: TensorLike) -> TensorLike:
     return source.cpu() if isinstance(source, torch.Tensor) else source
 
 
+def _is_jagged(source: TensorLike) -> bool:
+    return isinstance(source, torch.Tensor) and source.layout == torch.jagged
+
+
 def _is_learned(weights: TensorLike) -> bool:
-    if isinstance(weights, list | tuple) and any(map(_is_learned, weights)):
+    is_learned = torch.is_grad_enabled() and has_gradient(weights)
+    if is_learned and not isinstance(weights, torch.Tensor):
         raise InvalidArgumentError("per_sample_weights that are learned must be one tensor")
-    return isinstance(weights, torch.Tensor) and weights.requires_grad and torch.is_grad_enabled()
+    return is_learned

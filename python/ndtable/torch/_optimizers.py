@@ -5,20 +5,25 @@ from dataclasses import asdict
 from typing import Any, TypeAlias
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from .. import _arguments
 from .. import _optimizers as optim
-from .._errors import DTypeError, FailedPreconditionError, InvalidArgumentError
+from .._errors import DTypeError, Error, InvalidArgumentError
 from ._gradient import BY_TABLE, Gradient
 from ._modules import public
+from ._refusals import is_stand_in
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
 
 _UNSUPPORTED_OPTIONS = ("weight_decay", "momentum", "lr_decay", "amsgrad", "maximize")
+_ROUNDING = 1e-9
+"""How far below zero a schedule may end that was meant to end at zero."""
 
 
 class TableOptimizer(torch.optim.Optimizer):
     """It has a parameter group for each table, and no state: that lies in the tables."""
+
+    _trains_tables = True
 
     def __init__(self, model: Model, rule: optim.SGD | optim.Adagrad | optim.Adam) -> None:
         gradients = [
@@ -47,14 +52,24 @@ class TableOptimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         rules = [self._rule_of(group) for group in self.param_groups]
-        for gradient, rule in zip(self._gradients, rules, strict=True):
-            gradient.apply_with(rule)
+        steps = list(zip(self._gradients, rules, strict=True))
+        # A table that refuses its update should do so before the others have changed.
+        steps.sort(key=lambda step: not step[0].may_be_refused())
+        for gradient, rule in steps:
+            try:
+                gradient.apply_with(rule)
+            except Error as error:
+                error.add_note(f"The table is {gradient.table!r}")
+                raise
         return loss
 
     def _rule_of(self, group: dict[str, Any]) -> optim.Optimizer:
         for option in filter(group.get, _UNSUPPORTED_OPTIONS):
             raise InvalidArgumentError(f"The optimizers of tables have no {option}")
-        return type(self._rule)(*(group[name] for name in vars(self._rule)))
+        settings = {name: group.get(name, own) for name, own in vars(self._rule).items()}
+        if -_ROUNDING < _arguments.real("lr", settings["lr"]) < 0:
+            settings["lr"] = 0
+        return type(self._rule)(**settings)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_rule": self._rule, "_gradients": self._gradients}
@@ -99,8 +114,7 @@ def dense_parameters(model: Model) -> list[torch.nn.Parameter]:
     >>> ntt.dense_parameters(ntt.Embedding("int64", 8))
     []
     """
-    of_tables = _table_parameter_ids()
-    return [one for one in _modules_of(model).parameters() if id(one) not in of_tables]
+    return [one for one in _modules_of(model).parameters() if not is_stand_in(one)]
 
 
 def _modules_of(model: Model) -> torch.nn.ModuleList:
@@ -112,23 +126,3 @@ def _modules_of(model: Model) -> torch.nn.ModuleList:
                 f"model must be a module or a list of modules, not a {type(module).__name__}"
             )
     return torch.nn.ModuleList(modules)
-
-
-def _table_parameter_ids() -> set[int]:
-    return {id(one) for gradient in list(BY_TABLE.values()) for one in gradient.parameters()}
-
-
-def _refuse_dense_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """Torch calls this before each step of any optimizer. Nothing else could tell."""
-    if isinstance(optimizer, TableOptimizer) or torch.compiler.is_compiling():
-        return
-    of_tables = _table_parameter_ids()
-    parameters = (one for group in optimizer.param_groups for one in group["params"])
-    if any(id(one) in of_tables and one.grad is not None for one in parameters):
-        raise FailedPreconditionError(
-            f"{type(optimizer).__name__} cannot train a table. Give it "
-            "ndtable.torch.dense_parameters(model), and the model to an optimizer of ndtable.torch"
-        )
-
-
-register_optimizer_step_pre_hook(_refuse_dense_step)

@@ -23,8 +23,8 @@ pub struct Read {
     shape: Vec<usize>,
     /// The elements that are null or that the dtype cannot hold.
     nulls: Option<Py<PyUntypedArray>>,
-    /// The first that it cannot hold.
-    misfit: Option<usize>,
+    /// Those that it cannot hold.
+    misfit: Option<Py<PyUntypedArray>>,
 }
 
 /// Reads Python objects as items of `spec`. `simplify` turns others into leaves and lists.
@@ -36,7 +36,7 @@ pub fn read_objects(object: &Object, spec: PySpec, simplify: &Object) -> Result<
         dtype: built.dtype.name(),
         shape: built.shape.to_vec(),
         nulls: results::flags(py, built.absent)?.map(Bound::unbind),
-        misfit: built.first_misfit,
+        misfit: results::flags(py, built.misfits)?.map(Bound::unbind),
     })
 }
 

@@ -18,8 +18,8 @@ pub struct Built {
     pub shape: Shape,
     /// Flags for the elements that are null or do not fit. It is empty unless there is one.
     pub absent: Buffer<u8>,
-    /// The first element that the dtype cannot hold.
-    pub first_misfit: Option<usize>,
+    /// The same for those that do not fit alone.
+    pub misfits: Buffer<u8>,
 }
 
 pub struct Builder<'a> {
@@ -50,7 +50,8 @@ impl<'a> Builder<'a> {
             ),
             false => (dtype, OwnedElements::Numbers(Buffer::with_capacity(total * dtype.size())?)),
         };
-        let built = Built { elements, dtype, shape, absent: Buffer::default(), first_misfit: None };
+        let built =
+            Built { elements, dtype, shape, absent: Buffer::default(), misfits: Buffer::default() };
         Ok(Self { spec, built, range: dtype.integer_range().unwrap_or_default(), len: 0, total })
     }
 
@@ -92,7 +93,8 @@ impl<'a> Builder<'a> {
     }
 
     fn misfit(&mut self) -> Result<()> {
-        self.built.first_misfit.get_or_insert(self.len);
+        self.built.misfits.grow(self.total - self.built.misfits.len())?;
+        self.built.misfits[self.len] = 1;
         self.nulls(1)
     }
 

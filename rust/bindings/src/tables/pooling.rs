@@ -1,7 +1,7 @@
 //! Bags of keys, and the gradients of a lookup for those who hold them before an update.
 
 use ndtable_tables::{Bags, Grouping, Keys, Pool, Schema};
-use ndtable_tensors::{Buffer, DType, Spec};
+use ndtable_tensors::{Buffer, DType, Nulls, Spec};
 use pyo3::prelude::*;
 
 use super::schema::value_of;
@@ -20,14 +20,16 @@ pub struct PyBags<'py> {
     batch: Vec<usize>,
     weights: Option<Array<'py>>,
     is_mean: bool,
+    uncounted: Option<Array<'py>>,
 }
 
 impl PyBags<'_> {
     pub fn checked(&self, key_count: usize) -> Result<Bags<'_>> {
-        let pool = match &self.weights {
-            Some(weights) => Pool::WeightedSum(arrays::elements(weights, DType::Float32)?),
-            None if self.is_mean => Pool::Mean,
-            None => Pool::Sum,
+        let pool = match (&self.weights, &self.uncounted) {
+            (Some(weights), _) => Pool::WeightedSum(arrays::elements(weights, DType::Float32)?),
+            _ if !self.is_mean => Pool::Sum,
+            (None, Some(flags)) => Pool::Mean(Nulls(arrays::elements(flags, DType::Bool)?)),
+            (None, None) => Pool::Mean(Nulls::NONE),
         };
         let bags = Bags::new(arrays::elements(&self.offsets, DType::Int64)?, key_count, pool)?;
         if bags.count() == self.batch.iter().product::<usize>() {

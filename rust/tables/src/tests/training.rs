@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::ops::Range;
 
-use ndtable_tensors::{Error, Items, Result, Spec, Thresholds, faults, threads};
+use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, faults, threads};
 
 use super::samples::{items, key_specs};
 use crate::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Table, Unseen, stored};
@@ -57,7 +57,7 @@ fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()> {
     faults::with_refusal(nth, || match write {
         Write::Update(_, optimizer) => table.update(keys, None, floats, optimizer),
         Write::Pooled(_, optimizer) => {
-            let bags = Bags::new(&offsets, keys.len, Pool::Mean)?;
+            let bags = Bags::new(&offsets, keys.len, Pool::Mean(Nulls::NONE))?;
             table.update(keys, Some(&bags), &floats[..floats.len() / 4], optimizer)
         }
         Write::Insert(_) => table.insert(keys, ndtable_tensors::Elements::Numbers(floats)),
@@ -107,7 +107,8 @@ fn summing_first_and_updating_later_is_one_update() {
                 let numbers: Vec<u16> = (0..600).map(|at| start + at * 7 % 230).collect();
                 let keys = items(&key, &numbers);
                 let keys = Keys::plain(Items { len: numbers.len(), elements: keys.view() });
-                let bags = Bags::new(&[0, 0, 1, 250, 600], keys.len, Pool::Mean).unwrap();
+                let bags =
+                    Bags::new(&[0, 0, 1, 250, 600], keys.len, Pool::Mean(Nulls::NONE)).unwrap();
                 let given: Vec<f32> = (0..4 * DIM).map(|number| number as f32 - 5.0).collect();
                 let given = bytemuck::cast_slice(&given);
                 direct.update(keys, Some(&bags), given, &ADAM).unwrap();

@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::{Buffer, Result, bail};
+use ndtable_tensors::{Buffer, Nulls, Result, bail};
 
 use super::floats::{Float, floats};
-use crate::Keys;
 
 #[derive(Clone, Copy)]
 pub enum Pool<'a> {
     Sum,
     /// With a float32 for each key.
     WeightedSum(&'a [u8]),
-    Mean,
+    /// With the keys that it does not count: the caller's nulls, but no other keys without a row.
+    Mean(Nulls<'a>),
 }
 
 pub struct Bags<'a> {
@@ -52,14 +52,14 @@ impl<'a> Bags<'a> {
         }
     }
 
-    /// What the sum of `bag` is divided by. A mean counts keys without a row, but not nulls.
+    /// What the sum of `bag` is divided by.
     #[inline(always)]
-    pub(super) fn divisor(&self, bag: usize, keys: &Keys) -> f32 {
+    pub(super) fn divisor(&self, bag: usize) -> f32 {
         let count = match self.pool {
-            Pool::Mean if keys.nulls.may_hold_any() => {
-                self.positions(bag).filter(|&position| !keys.nulls.at(position)).count()
+            Pool::Mean(uncounted) if uncounted.may_hold_any() => {
+                self.positions(bag).filter(|&position| !uncounted.at(position)).count()
             }
-            Pool::Mean => self.positions(bag).len(),
+            Pool::Mean(_) => self.positions(bag).len(),
             Pool::Sum | Pool::WeightedSum(_) => 1,
         };
         count.max(1) as f32

@@ -32,7 +32,7 @@ impl Grouping {
         let rowless = Rowless::among(store.schema().key(), &keys, &rows)?;
         check_entries(store.len() + rowless.keys.len)?;
         rowless.assign(&mut rows, |rank| (store.len() + rank) as Row);
-        let mut terms = Terms::new(&keys, &rows, bags)?;
+        let mut terms = Terms::new(&rows, bags)?;
         let rows = terms.rows()?;
         terms.renumber();
 

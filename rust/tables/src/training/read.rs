@@ -84,7 +84,7 @@ impl Reader<'_> {
                     add_scaled(out, bags.weight(position), vector);
                 }
             }
-            let divisor = bags.divisor(bag, &self.keys);
+            let divisor = bags.divisor(bag);
             if divisor != 1.0 {
                 out.iter_mut().for_each(|sum| *sum /= divisor);
             }

@@ -9,7 +9,7 @@ use ndtable_tensors::{Buffer, Result, bail, threads};
 
 use super::Bags;
 use super::floats::{Float, add_scaled, floats, prefetch};
-use crate::{Keys, MAX_ENTRIES, MISSING, Row};
+use crate::{MAX_ENTRIES, MISSING, Row};
 
 /// The terms for which memory is fetched ahead of the one in hand.
 const TERMS_AHEAD: usize = 24;
@@ -46,8 +46,8 @@ pub struct Summation<'a> {
 
 impl Terms {
     /// For a gradient of each key or, with `bags`, of each bag. `MISSING` rows are skipped.
-    pub fn new(keys: &Keys, rows: &[Row], bags: Option<&Bags>) -> Result<Self> {
-        if keys.len.max(bags.map_or(0, Bags::count)) > MAX_ENTRIES {
+    pub fn new(rows: &[Row], bags: Option<&Bags>) -> Result<Self> {
+        if rows.len().max(bags.map_or(0, Bags::count)) > MAX_ENTRIES {
             bail!(ResourceExhausted, "An update passes the limit of {MAX_ENTRIES} keys or bags");
         }
         let mut terms = Buffer::zeroed(rows.len())?;
@@ -59,7 +59,7 @@ impl Terms {
         match bags {
             None => (0..rows.len()).for_each(|position| add(position, position, 1.0)),
             Some(bags) => (0..bags.count()).for_each(|bag| {
-                let share = 1.0 / bags.divisor(bag, keys);
+                let share = 1.0 / bags.divisor(bag);
                 bags.positions(bag)
                     .for_each(|position| add(position, bag, share * bags.weight(position)));
             }),

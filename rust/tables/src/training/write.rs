@@ -37,7 +37,7 @@ impl Training {
         let mut rows = engine.rows_of(keys)?;
         let newcomers =
             self.waiting.judge(&keys, &mut rows, old_len as Row, self.settings.limits.min_count)?;
-        let terms = Terms::new(&keys, &rows, bags)?;
+        let terms = Terms::new(&rows, bags)?;
         let (written, summation) = (terms.rows()?, terms.summation(dim)?);
         self.check_fits(written.len())?;
         let len = old_len + newcomers.as_ref().map_or(0, |newcomers| newcomers.admitted.len);

@@ -1,0 +1,117 @@
+"""Publishing, applying and serving 10M rows of 32 floats. It needs 8 GB, and 3 GB of disk."""
+
+import argparse
+import functools
+import itertools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import ndtable as nt
+from timing import distinct_integers, in_turns, report, seconds, zipf_ranks
+
+M, DIM = 1_000_000, 32
+RULE = nt.optim.Adagrad(0.05)
+RNG = np.random.default_rng(0)
+
+
+def table_of(keys: NDArray[np.int64]) -> nt.EmbeddingTable:
+    table = nt.EmbeddingTable("int64", DIM)
+    for part in np.array_split(keys, 10):
+        table.insert(part, RNG.random((len(part), DIM), np.float32))
+    return table
+
+
+class Pair:
+    """A trainer, and a replica that follows it."""
+
+    def __init__(self, keys: NDArray[np.int64], folder: Path) -> None:
+        self.keys, self.table = keys, table_of(keys)
+        self.paths = (folder / f"{len(keys)}-{number}" for number in itertools.count())
+        self.table.publish(full := next(self.paths))
+        self.replica = nt.Replica(full)
+        self.replica.contains(keys)  # as a server that is in use has
+
+    def follow(self, count: int) -> float:
+        """Changes so many rows, and times their way to the replica."""
+        keys, path = RNG.choice(self.keys, count, replace=False), next(self.paths)
+        self.table.insert(keys, RNG.random((count, DIM), np.float32))
+        taken = seconds(lambda: (self.table.publish(path), self.replica.apply(path)))
+        assert np.array_equal(self.replica[keys], self.table[keys])
+        return taken
+
+
+def compare_lookups(pair: Pair, folder: Path) -> None:
+    pair.table.publish(full := folder / "full", full=True)
+    pair.replica.apply(full)
+    alone, plain = nt.Replica(full), nt.load(full, mmap=True)
+    for _ in range(10):
+        pair.follow(len(pair.keys) // 195)  # a twentieth in all, once repeats are counted out
+    for count, calls in (1_000_000, 2), (4096, 300), (64, 5000):
+        batches = RNG.choice(pair.keys, (calls, count))
+        assert np.array_equal(pair.replica[batches], pair.table[batches])
+
+        def look_up(table: nt.Replica, count: int = count, calls: int = calls) -> float:
+            batches = RNG.choice(pair.keys, (calls, count))
+            return seconds(lambda: [len(table.lookup(batch)) for batch in batches])
+
+        sides = pair.replica, alone, plain
+        for side in sides:
+            side.lookup(pair.keys[::20])
+        ours, *others = np.median([list(map(look_up, sides)) for _ in range(7)], axis=0)
+        report(f"Lookups of {count:,} keys, over the mapped file alone", ours / min(others), 1.5)
+
+
+def compare_steps(pair: Pair) -> None:
+    """Publishing before each step makes every write the first since, which costs most."""
+    tables = {"tracked": pair.table, "plain": pair.table.copy()}
+
+    def step(table: nt.EmbeddingTable, keys: NDArray[np.int64]) -> None:
+        table.update(keys, table.lookup(keys, pool="sum", training=True), RULE, pool="sum")
+
+    for table in tables.values():  # which touches all of the optimizer's state
+        for part in np.array_split(pair.keys, 10):
+            table.update(part, np.ones((len(part), DIM), np.float32), RULE)
+    draws = {
+        "Zipf": lambda: zipf_ranks(RNG, len(pair.keys), 81_920) * 7919 % len(pair.keys),
+        "uniform": lambda: RNG.integers(len(pair.keys), size=81_920),
+    }
+    path = next(pair.paths)
+    for title, draw in draws.items():
+        ratios = []
+        for number in range(60):
+            pair.table.publish(path)
+            keys = pair.keys[draw()].reshape(-1, 20)
+            names = sorted(tables, reverse=bool(number % 2))
+            times = in_turns(
+                {name: functools.partial(step, tables[name], keys) for name in names}, 1
+            )
+            ratios.append(times["tracked"] / times["plain"])
+        report(
+            f"A step on {title} keys, over one that is not tracked", float(np.median(ratios)), 1.1
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", help="where to write (default: the temporary folder)")
+    with tempfile.TemporaryDirectory(dir=parser.parse_args().folder) as name:
+        folder, keys = Path(name), distinct_integers(10 * M)
+        large, small = Pair(keys, folder), Pair(keys[:M], folder)
+        delta, of_small = np.median(
+            [[large.follow(1000), small.follow(1000)] for _ in range(51)], 0
+        )
+        full = np.median(
+            [seconds(lambda: large.table.publish(folder / "full", full=True)) for _ in range(3)]
+        )
+        print(f"A full publish takes {full:.2f} s, and a delta of 1,000 rows {delta * 1e3:.2f} ms")
+        report("Publishing and applying 1,000 rows, over a full publish", delta / full, 0.01)
+        report("The same, over that in a table of 1M rows", delta / of_small, 2)
+        compare_lookups(large, folder)
+        compare_steps(large)
+
+
+if __name__ == "__main__":
+    main()
