@@ -14,8 +14,10 @@ fn read_everything(table: &AnyTable) -> Result<()> {
             index.lookup(Keys::plain(keys.view()), -1, &mut vec![0i64; keys.len])
         }
         AnyTable::EmbeddingTable(table) => {
-            let (keys, _) = table.export()?;
-            table.lookup_grouped(Keys::plain(keys.view()), None, Unseen::InitialVector).map(drop)
+            let (keys, vectors) = table.export()?;
+            let (keys, mut out) =
+                (Keys::plain(keys.view()), vec![0u8; vectors.elements.view().byte_len()]);
+            table.lookup_grouped(keys, None, Unseen::InitialVector, &mut out).map(drop)
         }
         AnyTable::HashTable(table) => {
             let (keys, values) = table.export()?;

@@ -84,3 +84,15 @@ def test_optimizers_and_ragged_rows():
     assert rules == stored_samples.RULES
     assert words.tolist() == [["a", None], [], [stored_samples.LONG]]
     assert numbers.tolist() == [[1, None], [2]]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "str"])
+def test_published_files(dtype):
+    paths = sorted((STORED / "v2" / "published").glob(f"{dtype}-*"))
+    replica, seen = nt.Replica(paths[0], verify=True), []
+    for path, table in zip(paths, stored_samples.published_history(dtype), strict=True):
+        if seen:
+            replica.apply(path)
+        seen += table.export()[0].tolist()
+        assert len(replica) == len(table) and replica[seen].tolist() == table[seen].tolist()
+    assert replica.version == 2 and not replica.contains(seen).all()

@@ -121,6 +121,14 @@ def test_shared_vocabulary_keeps_odd_tokens_apart(tokens):
     assert "Every worker got the same vectors" in output
 
 
+def test_serving_keeps_two_servers_equal_to_their_trainer():
+    output = output_of("serving", "--seconds", "4", "--interval", "0.01")
+    assert len(numbers(r"Server \d took (\d+) files from \d+\.full on", output)) == 2
+    assert numbers(r"([\d.]+) ms stale", output)
+    assert "Both servers hold the trainer's vectors" in output
+    assert "--interval" in complaint_of("serving", "--interval", "0")
+
+
 @pytest.mark.heavy
 def test_voxels_draws_a_generated_cloud():
     output = output_of("voxels")

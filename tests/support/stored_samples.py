@@ -82,6 +82,20 @@ def embedding_tables():
     return {name: train(table, [0, 1, 0, 2], RULES[name]) for name, table in tables.items()}
 
 
+def published_history(dtype):
+    """The table after each of the writes that come before a full file and two deltas."""
+    table = nt.EmbeddingTable(dtype, 2, max_rows=14)
+    for steps in [0], [1], [2, 3]:
+        yield train(table, steps, RULES["sgd"])
+
+
+def publish(folder):
+    folder.mkdir()
+    for dtype in ("int64", "str"):
+        for place, table in enumerate(published_history(dtype)):
+            table.publish(folder / f"{dtype}-{place}.safetensors")
+
+
 def model_and_optimizer(steps=2):
     import torch
 
@@ -159,5 +173,6 @@ if __name__ == "__main__":
     ragged = nt.Ragged([["a", None], [], [LONG]]), nt.Ragged([[1, None], [2]])
     (folder / "settings.pickle").write_bytes(pickle.dumps((RULES, *ragged), 4))
     save_model(folder)
+    publish(folder / "published")
     known = (folder / "embeddings.safetensors").read_bytes()
     (folder / "unknown_tag.safetensors").write_bytes(known.replace(b"buckets12", b"buckets99"))

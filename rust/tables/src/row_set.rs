@@ -1,8 +1,11 @@
 //! A set of row numbers, whose memory and time follow its members and hardly the table's size.
 
-use ndtable_tensors::{Buffer, Result};
+use std::hint::select_unpredictable;
+
+use ndtable_tensors::{Buffer, Result, prefetch_in_bulk};
 
 use crate::sieve::set_bits;
+use crate::{MISSING, Row};
 
 const WORD_ROWS: usize = u64::BITS as usize;
 const BLOCK_WORDS: usize = 8;
@@ -31,18 +34,50 @@ impl RowSet {
         self.word_of(row).is_some_and(|word| self.words[word] & bit_of(row) != 0)
     }
 
-    /// Takes any memory that `row` needs, after which inserting it cannot fail.
+    /// Starts loading what [`Self::strike_from`] will need.
     #[inline]
-    pub fn make_room(&mut self, row: usize) -> Result<usize> {
-        self.word_of(row).map_or_else(|| self.add_block(row), Ok)
+    pub fn prefetch(&self, rows: &[Row]) {
+        for word in rows.iter().filter_map(|&row| self.word_of(row as usize)) {
+            prefetch_in_bulk(self.words.as_ptr().wrapping_add(word));
+        }
     }
 
+    /// Makes those of `rows` that are members `MISSING`.
     #[inline]
-    pub fn insert(&mut self, row: usize) -> Result<()> {
-        let word = self.make_room(row)?;
-        self.len += usize::from(self.words[word] & bit_of(row) == 0);
-        self.words[word] |= bit_of(row);
-        Ok(())
+    pub fn strike_from(&self, rows: &mut [Row]) {
+        for row in rows {
+            *row = select_unpredictable(self.contains(*row as usize), MISSING, *row);
+        }
+    }
+
+    /// Takes any memory that `rows` need, for [`Self::insert_with_room`].
+    pub fn make_room(&mut self, rows: impl Iterator<Item = usize> + Clone) -> Result<()> {
+        let (count, row_bound) =
+            rows.clone().fold((0, 0), |(count, bound), row| (count + 1, bound.max(row + 1)));
+        self.ends.grow(row_bound.div_ceil(BLOCK_ROWS).saturating_sub(self.ends.len()))?;
+        let old_end = self.words.len();
+        self.words.reserve((count * BLOCK_WORDS).min(self.ends.len() * BLOCK_WORDS - old_end))?;
+        let (ends, mut last_end) = (&mut self.ends[..], old_end as u32);
+        for row in rows {
+            let end = &mut ends[row / BLOCK_ROWS];
+            last_end += BLOCK_WORDS as u32 * u32::from(*end == 0);
+            *end = select_unpredictable(*end == 0, last_end, *end);
+        }
+        self.words.grow(last_end as usize - old_end).map(drop)
+    }
+
+    pub fn insert(&mut self, rows: impl Iterator<Item = usize> + Clone) -> Result<()> {
+        self.make_room(rows.clone()).map(|()| self.insert_with_room(rows))
+    }
+
+    pub fn insert_with_room(&mut self, rows: impl Iterator<Item = usize>) {
+        let mut added = 0;
+        for row in rows {
+            let word = self.word_of(row).expect("room was made");
+            added += usize::from(self.words[word] & bit_of(row) == 0);
+            self.words[word] |= bit_of(row);
+        }
+        self.len += added;
     }
 
     /// Returns whether `row` was a member.
@@ -64,14 +99,6 @@ impl RowSet {
     fn word_of(&self, row: usize) -> Option<usize> {
         let start = (*self.ends.get(row / BLOCK_ROWS)? as usize).checked_sub(BLOCK_WORDS)?;
         Some(start + row % BLOCK_ROWS / WORD_ROWS)
-    }
-
-    #[cold]
-    fn add_block(&mut self, row: usize) -> Result<usize> {
-        self.ends.grow((row / BLOCK_ROWS + 1).saturating_sub(self.ends.len()))?;
-        self.words.grow(BLOCK_WORDS)?;
-        self.ends[row / BLOCK_ROWS] = self.words.len() as u32;
-        self.make_room(row)
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod create;
 
-pub use create::{Output, adopt as numbers, bytes, shared};
+pub use create::{Output, bytes, shared};
 
 use bytemuck::Pod;
 use ndtable_tensors::{Buffer, DType, OwnedElements, OwnedItems, Spec, Strings};

@@ -16,7 +16,7 @@ use super::pooling::{PyBags, PyGrouping, batch_of, look_up};
 use super::schema::value_of;
 use crate::Object;
 use crate::argument::{Argument, KeyArgument, Sharing, offered};
-use crate::arrays::Array;
+use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::Effort;
 use crate::results;
@@ -95,10 +95,9 @@ impl PyEmbeddingTable {
         #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
     ) -> Result<Object<'py>> {
         offered(keys, || {
-            look_up(&self.0.schema, keys, bags, |keys, bags, bytes| {
-                self.0.read_rows(py, keys, bytes, |table| table.lookup(keys, bags, unseen))
+            look_up(&self.0.schema, keys, bags, |keys, bags, out| {
+                self.0.read_rows(py, keys, out.len(), |table| table.lookup(keys, bags, unseen, out))
             })
-            .map(Bound::into_any)
         })
     }
 
@@ -108,18 +107,18 @@ impl PyEmbeddingTable {
         keys: &Object<'py>,
         bags: Option<PyBags<'py>>,
         #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
-    ) -> Result<(Array<'py>, PyGrouping)> {
+    ) -> Result<(Object<'py>, PyGrouping)> {
         let mut grouped = None;
-        let vectors = look_up(&self.0.schema, keys, bags, |keys, bags, bytes| {
-            let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags, unseen);
-            let (vectors, grouping, distinct) = self.0.read_rows(py, keys, bytes, lookup)?;
-            grouped = Some((grouping, distinct));
-            Ok(vectors)
+        let vectors = look_up(&self.0.schema, keys, bags, |keys, bags, out| {
+            let bytes = out.len();
+            let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags, unseen, out);
+            self.0.read_rows(py, keys, bytes, lookup).map(|result| grouped = Some(result))
         })?;
         let (grouping, distinct) = grouped.expect("the lookup has run");
         let distinct = results::flat(py, distinct.elements, self.0.key().dtype())?;
-        let (_, batch) = vectors.shape().split_last().expect("a vector has an axis");
-        let grouping = PyGrouping::new(grouping, self.vector(), batch, distinct);
+        let shape = arrays::exact(&vectors).expect("a vector has an axis").shape();
+        let grouping =
+            PyGrouping::new(grouping, self.vector(), &shape[..shape.len() - 1], distinct);
         Ok((vectors, grouping))
     }
 

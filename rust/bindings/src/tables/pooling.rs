@@ -1,7 +1,9 @@
 //! Bags of keys, and the gradients of a lookup for those who hold them before an update.
 
+use std::mem::MaybeUninit;
+
 use ndtable_tables::{Bags, Grouping, Keys, Pool, Schema};
-use ndtable_tensors::{Buffer, DType, Nulls, Spec};
+use ndtable_tensors::{DType, Nulls, Spec};
 use pyo3::prelude::*;
 
 use super::schema::value_of;
@@ -9,7 +11,7 @@ use crate::argument::{Argument, KeyArgument, Sharing};
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::{Effort, compute};
-use crate::results::{self, Output};
+use crate::results::Output;
 use crate::{Object, Shape};
 
 /// The Python layer's `Bags`.
@@ -45,19 +47,19 @@ pub fn batch_of<'a>(keys: &'a KeyArgument, bags: Option<&'a PyBags>) -> &'a [usi
     bags.map_or(keys.batch(), |bags| &bags.batch)
 }
 
-/// A lookup in a table of `schema`. `read` gets the keys, any bags, and the size of its result.
+/// A lookup in a table of `schema`. `read` gets the keys, any bags, and the result to fill.
 pub fn look_up<'py>(
     schema: &Schema,
     keys: &Object<'py>,
     bags: Option<PyBags<'py>>,
-    read: impl FnOnce(Keys, Option<&Bags>, usize) -> ndtable_tensors::Result<Buffer<f32>>,
-) -> Result<Array<'py>> {
-    let (argument, vector) = (KeyArgument::read(keys, schema.key())?, &value_of(schema).spec);
-    let batch = batch_of(&argument, bags.as_ref());
+    read: impl FnOnce(Keys, Option<&Bags>, &mut [MaybeUninit<u8>]) -> ndtable_tensors::Result<()>,
+) -> Result<Object<'py>> {
+    let argument = KeyArgument::read(keys, schema.key())?;
+    let shape = value_of(schema).spec.batched(batch_of(&argument, bags.as_ref()));
     let bags = bags.as_ref().map(|bags| bags.checked(argument.keys().len)).transpose()?;
-    let bytes = batch.iter().product::<usize>().saturating_mul(vector.width());
-    let vectors = read(argument.keys(), bags.as_ref(), bytes)?;
-    results::numbers(keys.py(), vectors, DType::Float32, &vector.batched(batch))
+    let mut vectors = Output::new(keys.py(), DType::Float32, &shape)?;
+    read(argument.keys(), bags.as_ref(), vectors.elements())?;
+    vectors.finish()
 }
 
 /// See [`Grouping`].

@@ -82,11 +82,11 @@ impl PyReplica {
     fn lookup<'py>(&self, keys: &Object<'py>, bags: Option<PyBags<'py>>) -> Result<Object<'py>> {
         let py = keys.py();
         offered(keys, || {
-            look_up(&self.schema, keys, bags, |keys, bags, bytes| {
+            look_up(&self.schema, keys, bags, |keys, bags, out| {
+                let bytes = out.len();
                 let effort = |replica: &Replica| effort_on(replica, keys, bytes);
-                self.replica.read_judging(py, effort, |replica| replica.lookup(keys, bags))
+                self.replica.read_judging(py, effort, |replica| replica.lookup(keys, bags, out))
             })
-            .map(Bound::into_any)
         })
     }
 

@@ -8,7 +8,7 @@ use ndtable_tensors::{Buffer, Out, Result, Thresholds, cut, threads};
 
 use super::Engine;
 use super::buckets::{OPEN, Slot};
-use super::forms::{Chunk, KeyForm, with_form};
+use super::forms::{Chunk, KeyForm, refill, with_form};
 use super::lookahead::Lookahead;
 use crate::keys::{Keys, Probes};
 use crate::sieve::positions_where;
@@ -36,7 +36,7 @@ impl Finder<'_> {
     pub fn for_each_chunk(
         &self,
         positions: Range<usize>,
-        mut visit: impl FnMut(Range<usize>, &[Row]),
+        mut visit: impl FnMut(Range<usize>, &mut [Row]),
     ) {
         let mut rows = [MISSING; CHUNK];
         for chunk in cut::spans(positions, CHUNK) {
@@ -49,13 +49,38 @@ impl Finder<'_> {
         }
     }
 
+    /// Looks for those keys of `chunk` whose `rows` are `MISSING`, and for no others. This
+    /// engine's rows count from `first_row`.
+    pub fn fill_missing(&self, chunk: Range<usize>, rows: &mut [Row], first_row: Row) {
+        let Self { engine, probes, .. } = self;
+        let mut open = ArrayVec::<u16, CHUNK>::new();
+        positions_where(rows, |row| row == MISSING).for_each(|at| open.push(at as u16));
+        let positions = open.iter().map(|&at| chunk.start + usize::from(at));
+        let mut found = ArrayVec::<Row, CHUNK>::from_iter(open.iter().map(|_| MISSING));
+        if let Some((codes, entry_rows)) = &self.dictionary {
+            let mut picked = Chunk::new();
+            decode(refill(&mut picked, positions.map(|at| codes[at])), entry_rows, &mut found);
+        } else if engine.store.len() > 0 {
+            with_form!(engine.key_spec(), form => {
+                let (batch, mut room) = (probes.keys.elements(), Chunk::new());
+                let keys = refill(&mut room, positions.clone().map(|at| form.key_at(batch, at)));
+                engine.find_keys(self.kernel, form, keys, &mut found);
+            });
+            strike_nulls(probes, positions, &mut found);
+        }
+        // The addition leaves `MISSING` as it is.
+        open.iter().zip(found).for_each(|(&at, row)| {
+            rows[usize::from(at)] = row.saturating_add(first_row);
+        });
+    }
+
     /// Sets each element of `out` to `convert` of the row of its key.
     #[inline]
     pub fn map_into<T: Copy>(&self, out: &mut [impl Out<T>], convert: impl Fn(Row) -> T + Sync) {
         threads::for_each(threads::tasks(out.len(), out, 1), |(span, mut out)| {
             self.for_each_chunk(span, |_, rows| {
                 let out = cut::front(&mut out, rows.len());
-                out.iter_mut().zip(rows).for_each(|(out, &row)| out.set(convert(row)));
+                out.iter_mut().zip(rows).for_each(|(out, row)| out.set(convert(*row)));
             });
         });
     }
@@ -64,6 +89,15 @@ impl Finder<'_> {
 pub(super) fn decode(codes: &[u32], entry_rows: &[Row], rows: &mut [Row]) {
     for (row, &code) in rows.iter_mut().zip(codes) {
         *row = entry_rows.get(code as usize).copied().unwrap_or(MISSING);
+    }
+}
+
+#[inline]
+fn strike_nulls(probes: &Probes, positions: impl Iterator<Item = usize>, rows: &mut [Row]) {
+    if probes.nulls.may_hold_any() {
+        for (row, position) in rows.iter_mut().zip(positions) {
+            *row = select_unpredictable(probes.nulls.at(position), MISSING, *row);
+        }
     }
 }
 
@@ -111,16 +145,22 @@ impl Engine {
         let batch = probes.keys.elements();
         with_form!(self.key_spec(), form => {
             let mut room = Chunk::new();
-            let keys = form.chunk(batch, chunk.clone(), &mut room);
-            match kernel {
-                Kernel::Cached => self.find_cached(form, keys, rows),
-                Kernel::LookingAhead => self.find_looking_ahead(form, keys, rows),
-            }
+            self.find_keys(kernel, form, form.chunk(batch, chunk.clone(), &mut room), rows);
         });
-        if probes.nulls.may_hold_any() {
-            for (row, position) in rows.iter_mut().zip(chunk) {
-                *row = select_unpredictable(probes.nulls.at(position), MISSING, *row);
-            }
+        strike_nulls(probes, chunk, rows);
+    }
+
+    #[inline(always)]
+    fn find_keys<F: KeyForm>(
+        &self,
+        kernel: Kernel,
+        form: F,
+        keys: &[F::Key<'_>],
+        rows: &mut [Row],
+    ) {
+        match kernel {
+            Kernel::Cached => self.find_cached(form, keys, rows),
+            Kernel::LookingAhead => self.find_looking_ahead(form, keys, rows),
         }
     }
 

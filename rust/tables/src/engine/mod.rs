@@ -13,6 +13,7 @@ mod resize;
 mod tidy;
 
 pub use buckets::{Bucket, Buckets};
+pub use find::Finder;
 #[cfg(test)]
 pub use hash::HASH_MASK;
 pub use resize::check_entries;

@@ -195,7 +195,7 @@ impl Header {
     }
 
     pub fn check_tensor(&self, name: &str, checksum: u64) -> Result<()> {
-        if self.text(&format!("checksum.{name}"))? != hex(checksum) {
+        if self.text(&format!("checksum.{name}"))? != hex(checksum) && !cfg!(fuzzing) {
             return Err(damaged(format_args!("its tensor {name} does not match its checksum")));
         }
         Ok(())

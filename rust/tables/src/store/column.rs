@@ -159,36 +159,30 @@ impl<'a> Column<'a> {
         Ok(OwnedItems { len, elements: OwnedElements::Numbers(taken) })
     }
 
-    /// Copies the cells of `rows` into `out`. For a row that does not exist it copies from
-    /// `defaults`, whose cells lie `default_stride` apart.
-    #[inline]
-    pub fn gather(
+    /// Copies the cells of `rows` into `out`. For a row that does not exist, `otherwise` gets its
+    /// position and must fill its part of `out`.
+    #[inline(always)]
+    pub fn gather<O: Out<u8>>(
         &self,
         rows: &[Row],
-        defaults: &[u8],
-        default_stride: usize,
-        out: &mut [impl Out<u8>],
+        out: &mut [O],
+        otherwise: impl Fn(usize, &mut [O]),
     ) {
         let width = self.layout.width;
         // A cell beside its key came into the cache with it. One apart must be fetched.
         match self.layout.offset {
-            0 => {
-                with_width!(width => self.gather_as::<true>(width, rows, defaults, default_stride, out))
-            }
-            _ => {
-                with_width!(width => self.gather_as::<false>(width, rows, defaults, default_stride, out))
-            }
+            0 => with_width!(width => self.gather_as::<true, O>(width, rows, out, otherwise)),
+            _ => with_width!(width => self.gather_as::<false, O>(width, rows, out, otherwise)),
         }
     }
 
     #[inline(always)]
-    fn gather_as<const FETCH: bool>(
+    fn gather_as<const FETCH: bool, O: Out<u8>>(
         self,
         width: usize,
         rows: &[Row],
-        defaults: &[u8],
-        default_stride: usize,
-        out: &mut [impl Out<u8>],
+        out: &mut [O],
+        otherwise: impl Fn(usize, &mut [O]),
     ) {
         let len = self.row_count as Row;
         if len > 0 {
@@ -207,10 +201,9 @@ impl<'a> Column<'a> {
                 Out::set_all(out, &self.bytes[start..start + width]);
             }
         }
-        positions_where(rows, |row| row >= len).for_each(|at| {
-            let default = &defaults[at * default_stride..][..width];
-            Out::set_all(&mut out[at * width..][..width], default);
-        });
+        for at in positions_where(rows, |row| row >= len) {
+            otherwise(at, &mut out[at * width..][..width]);
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! What has changed in a dense store since it was published. Until then it holds nothing.
 
+use std::iter;
+use std::ops::Range;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use ndtable_tensors::{Elements, OwnedElements, OwnedItems, Result, Spec};
@@ -56,13 +58,11 @@ impl Journal {
         settled.iter().chain(pending).map(|changes| changes.nbytes()).sum()
     }
 
-    /// Says that `rows` were written, of which those from `first_new` on were added.
-    pub fn note_write(&mut self, rows: &[Row], first_new: usize) {
+    /// Says that `rows` were written, among them all those that were `added`.
+    pub fn note_write(&mut self, rows: &[Row], added: Range<usize>) {
         self.note(|changes| {
-            rows.iter().map(|&row| row as usize).try_for_each(|row| {
-                changes.written.insert(row)?;
-                if row >= first_new { changes.added.insert(row) } else { Ok(()) }
-            })
+            changes.written.insert(rows.iter().map(|&row| row as usize))?;
+            changes.added.insert(added.clone())
         });
     }
 
@@ -105,7 +105,7 @@ impl Changes {
         for marks in [&mut self.written, &mut self.added] {
             marks.remove(row);
             if marks.remove(keys.row_count() - 1) {
-                marks.insert(row)?;
+                marks.insert(iter::once(row))?;
             }
         }
         Ok(())

@@ -159,9 +159,9 @@ impl RowStore {
         &self.journal
     }
 
-    /// See [`Journal::note_write`].
+    /// Says that `rows` were written, and that those from `first_new` on were added.
     pub fn note_write(&mut self, rows: &[Row], first_new: usize) {
-        self.journal.note_write(rows, first_new);
+        self.journal.note_write(rows, first_new..self.len());
     }
 
     #[inline]

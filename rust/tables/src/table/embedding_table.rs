@@ -1,6 +1,6 @@
 //! `EmbeddingTable`: keys to vectors that are trained.
 
-use ndtable_tensors::{Buffer, Elements, OwnedItems, Result, Spec, bail, threads};
+use ndtable_tensors::{Elements, Out, OwnedItems, Result, Spec, bail, threads};
 
 use super::Table;
 use super::core::{Core, HasCore};
@@ -39,9 +39,15 @@ impl EmbeddingTable {
         self.training.progress.step
     }
 
-    /// A vector for each key or, if there are `bags`, for each of those.
-    pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, unseen: Unseen) -> Result<Buffer<f32>> {
-        self.vectors(unseen).read(keys, &self.core.engine_for(keys.len).rows_of(keys)?, bags)
+    /// Fills `out` with a vector for each key or, if there are `bags`, for each of those.
+    pub fn lookup(
+        &self,
+        keys: Keys,
+        bags: Option<&Bags>,
+        unseen: Unseen,
+        out: &mut [impl Out<u8>],
+    ) -> Result<()> {
+        self.vectors(unseen).read(keys, &self.core.engine_for(keys.len).rows_of(keys)?, bags, out)
     }
 
     /// A lookup, with what its gradients will need: its [`Grouping`] and its distinct keys.
@@ -50,16 +56,16 @@ impl EmbeddingTable {
         keys: Keys,
         bags: Option<&Bags>,
         unseen: Unseen,
-    ) -> Result<(Buffer<f32>, Grouping, OwnedItems)> {
+        out: &mut [impl Out<u8>],
+    ) -> Result<(Grouping, OwnedItems)> {
         let engine = self.core.engine_for(keys.len);
         let rows = engine.rows_of(keys)?;
-        let (vectors, grouped) = threads::join(
+        let (read, grouped) = threads::join(
             keys.len,
-            || self.vectors(unseen).read(keys, &rows, bags),
+            || self.vectors(unseen).read(keys, &rows, bags, out),
             || Grouping::new(engine, keys, &rows, bags),
         );
-        let (grouping, distinct) = grouped?;
-        Ok((vectors?, grouping, distinct))
+        read.and(grouped)
     }
 
     /// See [`Training::update`].

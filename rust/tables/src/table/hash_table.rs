@@ -43,7 +43,9 @@ impl HashTable {
         threads::for_each(tasks, |(mut found, span, mut out)| {
             finder.for_each_chunk(span, |chunk, rows| {
                 let out = cut::front(&mut out, rows.len() * width);
-                column.gather(rows, &defaults[chunk.start * stride..], stride, out);
+                column.gather(rows, out, |at, out| {
+                    Out::set_all(out, &defaults[(chunk.start + at) * stride..][..out.len()]);
+                });
                 if let Some(found) = &mut found {
                     mark_found(rows, cut::front(found, rows.len()));
                 }

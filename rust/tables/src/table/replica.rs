@@ -2,16 +2,16 @@
 
 use std::cmp::Ordering;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::sync::Arc;
 
-use ndtable_tensors::{Buffer, DType, OwnedElements, Result, bail};
+use ndtable_tensors::{Buffer, DType, Out, OwnedElements, Result, bail, cut, threads};
 
 use super::core::Core;
-use crate::engine::{Engine, check_entries};
+use crate::engine::{Engine, Finder, check_entries};
 use crate::file::{Delta, blame_file};
 use crate::row_set::RowSet;
 use crate::schema::{ColumnId, Schema};
-use crate::sieve::positions_where;
 use crate::store::Version;
 use crate::training::{Bags, Vectors};
 use crate::{Keys, MISSING, Row};
@@ -27,6 +27,11 @@ pub struct Replica {
 
 /// The rows of a replica's base that a delta makes outdated.
 pub struct Outdated([Buffer<Row>; 2]);
+
+struct Finders<'a> {
+    base: Finder<'a>,
+    newer: Option<Finder<'a>>,
+}
 
 impl Replica {
     pub(super) fn over(base: Core, version: Version) -> Result<Self> {
@@ -52,7 +57,7 @@ impl Replica {
     }
 
     pub fn entries(&self) -> usize {
-        self.base.engine().store().len() - self.outdated.len() + self.newer.store().len()
+        self.base_len() - self.outdated.len() + self.newer.store().len()
     }
 
     /// See [`super::Table::row_cost`].
@@ -60,10 +65,25 @@ impl Replica {
         self.base.row_cost().max(self.newer.store().largest_row_bytes())
     }
 
-    pub fn lookup(&self, keys: Keys, bags: Option<&Bags>) -> Result<Buffer<f32>> {
+    pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, out: &mut [impl Out<u8>]) -> Result<()> {
         let [first, more] =
             [self.base.engine(), &self.newer].map(|engine| engine.store().column(ColumnId::VALUE));
-        Vectors { first, more: Some(more), initial: None }.read(keys, &self.rows_of(keys)?, bags)
+        let vectors = Vectors { first, more: Some(more), initial: None };
+        if bags.is_some() {
+            return vectors.read(keys, &self.rows_of(keys)?, bags, out);
+        }
+        let (finders, width) = (self.finders(keys)?, first.spec().width());
+        threads::for_each(threads::tasks(keys.len, out, width), |(span, mut out)| {
+            finders.base.for_each_chunk(span, |chunk, rows| {
+                let out = cut::front(&mut out, rows.len() * width);
+                // Most rows are current, so copy them all while the bits that say so are fetched.
+                self.outdated.prefetch(rows);
+                vectors.copy_first(rows, out);
+                self.bring_up_to_date(&finders, chunk.clone(), rows);
+                vectors.copy_rest(&keys, chunk.start, rows, out);
+            });
+        });
+        Ok(())
     }
 
     pub fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
@@ -73,24 +93,33 @@ impl Replica {
         Ok(())
     }
 
-    /// Only the keys that the base cannot answer are looked for a second time.
     fn rows_of(&self, keys: Keys) -> Result<Buffer<Row>> {
-        let mut rows = self.base.engine_for(keys.len).rows_of(keys)?;
-        if self.version.place == 0 {
-            return Ok(rows);
+        let (finders, mut all) = (self.finders(keys)?, Buffer::zeroed(keys.len)?);
+        threads::for_each(threads::tasks(keys.len, &mut all, 1), |(span, mut all)| {
+            finders.base.for_each_chunk(span, |chunk, rows| {
+                self.outdated.prefetch(rows);
+                self.bring_up_to_date(&finders, chunk, rows);
+                cut::front(&mut all, rows.len()).copy_from_slice(rows);
+            });
+        });
+        Ok(all)
+    }
+
+    fn finders<'a>(&'a self, keys: Keys<'a>) -> Result<Finders<'a>> {
+        let newer = (self.version.place > 0).then(|| self.newer.finder(keys)).transpose()?;
+        Ok(Finders { base: self.base.engine_for(keys.len).finder(keys)?, newer })
+    }
+
+    /// Replaces the base's `rows` for a `chunk` of keys, where deltas have.
+    fn bring_up_to_date(&self, finders: &Finders, chunk: Range<usize>, rows: &mut [Row]) {
+        if let Some(newer) = &finders.newer {
+            self.outdated.strike_from(rows);
+            newer.fill_missing(chunk, rows, self.base_len() as Row);
         }
-        let mut open = Buffer::default();
-        positions_where(&rows, |row| row == MISSING || self.outdated.contains(row as usize))
-            .filter(|&position| !keys.nulls.at(position))
-            .try_for_each(|position| open.push(position))?;
-        let taken = keys.take(self.schema().key(), &open)?;
-        let first = self.base.engine().store().row_count() as Row;
-        for (&position, row) in
-            open.iter().zip(self.newer.rows_of(Keys::plain(taken.view()))?.iter())
-        {
-            rows[position] = row.saturating_add(first); // which leaves `MISSING` as it is
-        }
-        Ok(rows)
+    }
+
+    fn base_len(&self) -> usize {
+        self.base.engine().store().len()
     }
 
     /// The part of applying `delta` that may wait for the disk. It only reads.
@@ -104,17 +133,17 @@ impl Replica {
     /// Takes all of `delta` or, if it fails, none. `outdated` is what [`Self::prepare`] gave.
     pub fn apply(&mut self, delta: &Delta, Outdated(outdated): &Outdated) -> Result<()> {
         self.check_follows(delta)?;
-        let base_len = self.base.engine().store().row_count();
+        let base_len = self.base_len();
         check_entries(base_len + self.newer.store().len() + delta.keys.len)?;
-        let outdated = || outdated.iter().flat_map(|rows| rows.iter().map(|&row| row as usize));
-        let outdated = || outdated().filter(|&row| row < base_len);
-        outdated().try_for_each(|row| self.outdated.make_room(row).map(drop))?;
+        let outdated = outdated.iter().flat_map(|rows| rows.iter().map(|&row| row as usize));
+        let outdated = outdated.filter(|&row| row < base_len);
+        self.outdated.make_room(outdated.clone())?;
         let mut removed = self.newer.rows_of(Keys::plain(delta.removed.view()))?;
         let vectors = [(ColumnId::VALUE, delta.vectors.elements.view())];
         self.newer.write(Keys::plain(delta.keys.view()), &vectors).map_err(blame_file)?;
 
         self.newer.remove_rows(&mut removed);
-        outdated().for_each(|row| self.outdated.insert(row).expect("room was made"));
+        self.outdated.insert_with_room(outdated);
         self.version = delta.version.clone();
         if self.newer.is_untidy() {
             self.newer.tidy();

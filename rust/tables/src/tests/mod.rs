@@ -4,5 +4,6 @@ mod columns;
 mod faults;
 mod histories;
 mod model;
+mod publishing;
 mod samples;
 mod training;

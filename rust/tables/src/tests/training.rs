@@ -8,12 +8,12 @@ use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, faults, thr
 use super::samples::{items, key_specs};
 use crate::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Table, Unseen, stored};
 
-const DIM: usize = 5;
+pub const DIM: usize = 5;
 const ADAM: Optimizer = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8 };
 const ADAGRAD: Optimizer =
     Optimizer::Adagrad { lr: 0.1, eps: 0.1, initial_sum: 0.0, rowwise: true };
 
-enum Write {
+pub enum Write {
     Update(Range<u16>, Optimizer),
     /// In bags of four.
     Pooled(Range<u16>, Optimizer),
@@ -22,7 +22,7 @@ enum Write {
 }
 
 /// It admits, evicts from both the rows and the waiting keys, expires, and changes optimizer.
-const HISTORY: [Write; 11] = [
+pub const HISTORY: [Write; 11] = [
     Write::Update(0..200, ADAM),
     Write::Pooled(100..400, ADAM),
     Write::Update(50..350, ADAGRAD),
@@ -36,14 +36,14 @@ const HISTORY: [Write; 11] = [
     Write::Update(0..0, ADAM),
 ];
 
-fn table_of(key: &Spec) -> EmbeddingTable {
+pub fn table_of(key: &Spec) -> EmbeddingTable {
     let limits =
         Limits { min_count: NonZeroU32::new(2).unwrap(), max_rows: Some(330), ttl: Some(2) };
     EmbeddingTable::new(key, DIM, Settings { init_scale: 1.0, seed: 7, limits }).unwrap()
 }
 
 /// Makes `write`, in which each key stands twice, with the `nth` allocation refused.
-fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()> {
+pub fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()> {
     let (Write::Update(keys, _)
     | Write::Pooled(keys, _)
     | Write::Insert(keys)
@@ -113,8 +113,9 @@ fn summing_first_and_updating_later_is_one_update() {
                 let given = bytemuck::cast_slice(&given);
                 direct.update(keys, Some(&bags), given, &ADAM).unwrap();
                 thresholds.apply(|| {
-                    let (_, grouping, distinct) =
-                        table.lookup_grouped(keys, Some(&bags), Unseen::Zeros).unwrap();
+                    let vectors = &mut [0u8; 4 * DIM * size_of::<f32>()];
+                    let (grouping, distinct) =
+                        table.lookup_grouped(keys, Some(&bags), Unseen::Zeros, vectors).unwrap();
                     let mut sums = vec![0u8; distinct.len * DIM * size_of::<f32>()];
                     grouping.sum(given, DIM, &mut sums).unwrap();
                     table.update(Keys::plain(distinct.view()), None, &sums, &ADAM).unwrap();

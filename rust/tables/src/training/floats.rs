@@ -41,3 +41,8 @@ pub fn prefetch<T>(vector: &[T]) {
     const LINE: usize = 64;
     vector.iter().step_by(LINE / size_of::<T>()).take(8).for_each(|line| prefetch_in_bulk(line));
 }
+
+/// `dim` floats in whole pairs of cache lines, so that no two threads share one.
+pub fn padded(dim: usize) -> usize {
+    dim.next_multiple_of(32)
+}

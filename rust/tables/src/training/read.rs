@@ -1,14 +1,13 @@
 //! Looking up vectors, and pooling them. It changes nothing.
 
-use std::ops::Range;
-
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, Result, Spec, cut, threads};
+use ndtable_tensors::{Buffer, Out, Result, Spec, cut, threads};
 
-use super::floats::{Float, add_scaled, floats, prefetch};
+use super::floats::{Float, add_scaled, floats, padded, prefetch};
 use super::{Bags, Settings, initial};
+use crate::sieve::positions_where;
 use crate::store::Column;
-use crate::{Keys, Row};
+use crate::{CHUNK, Keys, Row};
 
 /// The vectors that are fetched ahead of the one in hand.
 const VECTORS_AHEAD: usize = 24;
@@ -30,90 +29,110 @@ pub struct Vectors<'a> {
 }
 
 impl Vectors<'_> {
-    /// One for each of the keys, which have these `rows`, or for each of the `bags`.
-    pub fn read(self, keys: Keys, rows: &[Row], bags: Option<&Bags>) -> Result<Buffer<f32>> {
-        let (vector, count) = (self.first.spec(), bags.map_or(keys.len, Bags::count));
-        let dim = vector.count();
-        let mut out = Buffer::zeroed(count.saturating_mul(dim))?;
-        let reader = Reader { vectors: self, keys, rows };
-
-        let keys_in_a_task = threads::task_len(keys.len, vector.width());
-        let step = count.div_ceil(keys.len.div_ceil(keys_in_a_task).max(1)).max(1);
-        threads::for_each(cut::parts(count, step, &mut out, dim), |(span, out)| {
+    /// Fills `out` with one for each of the keys, which have these `rows`, or each of the `bags`.
+    pub fn read(
+        &self,
+        keys: Keys,
+        rows: &[Row],
+        bags: Option<&Bags>,
+        out: &mut [impl Out<u8>],
+    ) -> Result<()> {
+        let (dim, width) = (self.first.spec().count(), self.first.spec().width());
+        let Some(bags) = bags else {
+            threads::for_each(threads::tasks(keys.len, out, width), |(span, out)| {
+                for (chunk, out) in cut::spans(span, CHUNK).zip(out.chunks_mut(CHUNK * width)) {
+                    self.copy_first(&rows[chunk.clone()], out);
+                    self.copy_rest(&keys, chunk.start, &rows[chunk], out);
+                }
+            });
+            return Ok(());
+        };
+        let task_count = keys.len.div_ceil(threads::task_len(keys.len, width)).max(1);
+        let tasks = cut::parts(bags.count(), bags.count().div_ceil(task_count).max(1), out, width);
+        // The result can only be written, so each task takes its sums elsewhere.
+        let mut sums = Buffer::zeroed(tasks.len() * padded(dim))?;
+        threads::for_each(tasks.zip(sums.chunks_exact_mut(padded(dim))), |((span, out), sum)| {
+            let outs = span.zip(out.chunks_exact_mut(width));
             vectorized(
                 #[inline(always)]
-                || match bags {
-                    Some(bags) => reader.pool(bags, span, out.chunks_exact_mut(dim)),
-                    None => reader.copy(span, out.chunks_exact_mut(dim)),
-                },
+                || self.pool(&keys, rows, bags, &mut sum[..dim], outs),
             );
         });
-        Ok(out)
+        Ok(())
     }
-}
 
-struct Reader<'a> {
-    vectors: Vectors<'a>,
-    keys: Keys<'a>,
-    rows: &'a [Row],
-}
+    /// Copies the vectors of those `rows` that lie in the first column.
+    pub fn copy_first(&self, rows: &[Row], out: &mut [impl Out<u8>]) {
+        self.first.gather(rows, out, |_, _| ());
+    }
 
-impl Reader<'_> {
-    #[inline(always)]
-    fn copy<'o>(&self, positions: Range<usize>, outs: impl Iterator<Item = &'o mut [f32]>) {
-        for (position, out) in positions.zip(outs) {
-            if let Some(vector) = self.fetch(position) {
-                out.iter_mut().zip(vector).for_each(|(out, number)| *out = number.get());
-            } else if let Some(vector) = self.initial(position) {
-                out.iter_mut().zip(vector).for_each(|(out, number)| *out = number);
+    /// Writes the vectors of the other `rows`, which are those of the keys from `start` on.
+    pub fn copy_rest(&self, keys: &Keys, start: usize, rows: &[Row], out: &mut [impl Out<u8>]) {
+        let width = self.first.spec().width();
+        let rest = || positions_where(rows, |row| row >= self.first.row_count() as Row);
+        rest().filter_map(|at| self.stored(rows[at])).for_each(prefetch);
+        for at in rest() {
+            let out = &mut out[at * width..][..width];
+            if let Some(vector) = self.stored(rows[at]) {
+                Out::set_all(out, bytemuck::cast_slice(vector));
+            } else if let Some(vector) = self.initial(keys, start + at) {
+                let numbers = out.chunks_exact_mut(size_of::<f32>()).zip(vector);
+                vectorized(
+                    #[inline(always)]
+                    || numbers.for_each(|(out, number)| Out::set_all(out, &number.to_le_bytes())),
+                );
+            } else {
+                out.iter_mut().for_each(|byte| byte.set(0));
             }
         }
     }
 
+    /// Writes each bag of `outs`, which follow each other.
     #[inline(always)]
-    fn pool<'o>(&self, bags: &Bags, span: Range<usize>, outs: impl Iterator<Item = &'o mut [f32]>) {
-        for (bag, out) in span.zip(outs) {
+    fn pool<'o, O: Out<u8> + 'o>(
+        &self,
+        keys: &Keys,
+        rows: &[Row],
+        bags: &Bags,
+        sum: &mut [f32],
+        outs: impl Iterator<Item = (usize, &'o mut [O])>,
+    ) {
+        let mut fetched = 0;
+        for (bag, out) in outs {
+            sum.fill(0.0);
             for position in bags.positions(bag) {
-                if let Some(vector) = self.fetch(position) {
-                    add_scaled(
-                        out,
-                        bags.weight(position),
-                        vector.iter().map(|number| number.get()),
-                    );
-                } else if let Some(vector) = self.initial(position) {
-                    add_scaled(out, bags.weight(position), vector);
+                let ahead = (position + VECTORS_AHEAD).min(rows.len());
+                let later = &rows[fetched.max(position)..ahead];
+                later.iter().filter_map(|&row| self.stored(row)).for_each(prefetch);
+                fetched = ahead;
+
+                let weight = bags.weight(position);
+                if let Some(vector) = self.stored(rows[position]) {
+                    add_scaled(sum, weight, vector.iter().map(|number| number.get()));
+                } else if let Some(vector) = self.initial(keys, position) {
+                    add_scaled(sum, weight, vector);
                 }
             }
             let divisor = bags.divisor(bag);
             if divisor != 1.0 {
-                out.iter_mut().for_each(|sum| *sum /= divisor);
+                sum.iter_mut().for_each(|sum| *sum /= divisor);
             }
+            Out::set_all(out, bytemuck::cast_slice(sum));
         }
     }
 
-    /// The vector of the key at `position`, if it has a row. It starts loading a later one.
     #[inline(always)]
-    fn fetch(&self, position: usize) -> Option<&[Float]> {
-        if let Some(later) = self.stored(position + VECTORS_AHEAD) {
-            prefetch(later);
-        }
-        self.stored(position)
-    }
-
-    #[inline(always)]
-    fn stored(&self, position: usize) -> Option<&[Float]> {
-        let (row, Vectors { first, more, .. }) =
-            (*self.rows.get(position)? as usize, &self.vectors);
-        let (column, row) = match row.checked_sub(first.row_count()) {
-            None => (first, row),
-            Some(row) => (more.as_ref().filter(|more| row < more.row_count())?, row),
+    fn stored(&self, row: Row) -> Option<&[Float]> {
+        let (column, row) = match (row as usize).checked_sub(self.first.row_count()) {
+            None => (&self.first, row as usize),
+            Some(row) => (self.more.as_ref().filter(|more| row < more.row_count())?, row),
         };
         Some(floats(column.cell(row)))
     }
 
     #[inline(always)]
-    fn initial(&self, position: usize) -> Option<impl Iterator<Item = f32>> {
-        let (settings, spec) = self.vectors.initial.filter(|_| !self.keys.nulls.at(position))?;
-        Some(initial::vector(settings, spec, &self.keys, position))
+    fn initial(&self, keys: &Keys, position: usize) -> Option<impl Iterator<Item = f32>> {
+        let (settings, spec) = self.initial.filter(|_| !keys.nulls.at(position))?;
+        Some(initial::vector(settings, spec, keys, position))
     }
 }

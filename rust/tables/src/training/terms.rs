@@ -8,7 +8,7 @@ use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Result, bail, threads};
 
 use super::Bags;
-use super::floats::{Float, add_scaled, floats, prefetch};
+use super::floats::{Float, add_scaled, floats, padded, prefetch};
 use crate::{MAX_ENTRIES, MISSING, Row};
 
 /// The terms for which memory is fetched ahead of the one in hand.
@@ -154,11 +154,6 @@ impl<S: Sink> Task<'_, S> {
             }
         }
     }
-}
-
-/// `dim` floats in whole pairs of cache lines, so that no two threads share one.
-fn padded(dim: usize) -> usize {
-    dim.next_multiple_of(32)
 }
 
 /// A stable radix sort, with only as many passes as the highest row needs.

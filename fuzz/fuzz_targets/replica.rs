@@ -1,0 +1,54 @@
+//! Any bytes as a published file: a full one is served, and a delta follows the pinned samples.
+#![no_main]
+
+use std::fs::File;
+use std::io::Write;
+
+use ndtable_tables::published::{self, Delta, Published};
+use ndtable_tables::stored::Verify;
+use ndtable_tables::{Keys, Replica};
+use ndtable_tensors::{OwnedItems, Thresholds};
+
+const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/v2/published");
+
+fn sample(dtype: &str, place: usize) -> Published {
+    let file = File::open(format!("{SAMPLES}/{dtype}-{place}.safetensors")).unwrap();
+    published::read(&file, Verify::Header).unwrap()
+}
+
+fn look_up(replica: &Replica, keys: &OwnedItems) {
+    let width = replica.schema().value().unwrap().spec.width();
+    replica.lookup(Keys::plain(keys.view()), None, &mut vec![0u8; keys.len * width]).unwrap();
+}
+
+fn offer(replica: &mut Replica, delta: &Delta) {
+    if replica.prepare(delta).and_then(|outdated| replica.apply(delta, &outdated)).is_ok() {
+        assert_eq!(replica.place(), delta.version.place);
+        look_up(replica, &delta.keys);
+        look_up(replica, &delta.removed);
+        std::hint::black_box(replica.entries());
+    }
+}
+
+fn try_in_every_place(file: &File) {
+    let Ok(mut given) = published::read(file, Verify::Header) else { return };
+    for dtype in ["int64", "str"] {
+        let Published::Full(mut pinned, _) = sample(dtype, 0) else { unreachable!() };
+        for place in [1, 2] {
+            let Published::Delta(next) = sample(dtype, place) else { unreachable!() };
+            match &mut given {
+                Published::Full(replica, _) => offer(replica, &next),
+                Published::Delta(delta) => offer(&mut pinned, delta),
+            }
+            offer(&mut pinned, &next);
+        }
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).unwrap();
+    for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {
+        thresholds.apply(|| try_in_every_place(&file));
+    }
+});
