@@ -34,34 +34,43 @@ class Pair:
         self.replica = nt.Replica(full)
         self.replica.contains(keys)  # as a server that is in use has
 
-    def follow(self, count: int) -> float:
-        """Changes so many rows, and times their way to the replica."""
-        keys, path = RNG.choice(self.keys, count, replace=False), next(self.paths)
-        self.table.insert(keys, RNG.random((count, DIM), np.float32))
+    def follow(self, keys: NDArray[np.int64]) -> float:
+        """Changes the rows of `keys`, and times their way to the replica."""
+        path = next(self.paths)
+        self.table.insert(keys, RNG.random((len(keys), DIM), np.float32))
         taken = seconds(lambda: (self.table.publish(path), self.replica.apply(path)))
         assert np.array_equal(self.replica[keys], self.table[keys])
         return taken
 
 
-def compare_lookups(pair: Pair, folder: Path) -> None:
+def compare_lookups(pair: Pair, folder: Path, *, is_zipf: bool) -> None:
+    """Zipf keys are trained as often as they are asked for, so most lookups end in the deltas."""
     pair.table.publish(full := folder / "full", full=True)
     pair.replica.apply(full)
     alone, plain = nt.Replica(full), nt.load(full, mmap=True)
-    for _ in range(10):
-        pair.follow(len(pair.keys) // 195)  # a twentieth in all, once repeats are counted out
+    by_rank = RNG.permutation(pair.keys)
+    for part in np.array_split(by_rank[: len(by_rank) // 20], 10):
+        pair.follow(part)
+
+    def draw(calls: int, count: int) -> NDArray[np.int64]:
+        if not is_zipf:
+            return RNG.choice(pair.keys, (calls, count))
+        return by_rank[zipf_ranks(RNG, len(by_rank), calls * count)].reshape(calls, count)
+
     for count, calls in (1_000_000, 2), (4096, 300), (64, 5000):
-        batches = RNG.choice(pair.keys, (calls, count))
+        batches = draw(calls, count)
         assert np.array_equal(pair.replica[batches], pair.table[batches])
 
         def look_up(table: nt.Replica, count: int = count, calls: int = calls) -> float:
-            batches = RNG.choice(pair.keys, (calls, count))
+            batches = draw(calls, count)
             return seconds(lambda: [len(table.lookup(batch)) for batch in batches])
 
         sides = pair.replica, alone, plain
         for side in sides:
             side.lookup(pair.keys[::20])
         ours, *others = np.median([list(map(look_up, sides)) for _ in range(7)], axis=0)
-        report(f"Lookups of {count:,} keys, over the mapped file alone", ours / min(others), 1.5)
+        title = f"Lookups of {count:,} {'Zipf' if is_zipf else 'uniform'} keys"
+        report(f"{title}, over the mapped file alone", ours / min(others), 1.5)
 
 
 def compare_steps(pair: Pair) -> None:
@@ -100,16 +109,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=parser.parse_args().folder) as name:
         folder, keys = Path(name), distinct_integers(10 * M)
         large, small = Pair(keys, folder), Pair(keys[:M], folder)
-        delta, of_small = np.median(
-            [[large.follow(1000), small.follow(1000)] for _ in range(51)], 0
-        )
+        rounds = [
+            [pair.follow(RNG.choice(pair.keys, 1000, replace=False)) for pair in (large, small)]
+            for _ in range(51)
+        ]
+        delta, of_small = np.median(rounds, axis=0)
         full = np.median(
             [seconds(lambda: large.table.publish(folder / "full", full=True)) for _ in range(3)]
         )
         print(f"A full publish takes {full:.2f} s, and a delta of 1,000 rows {delta * 1e3:.2f} ms")
         report("Publishing and applying 1,000 rows, over a full publish", delta / full, 0.01)
         report("The same, over that in a table of 1M rows", delta / of_small, 2)
-        compare_lookups(large, folder)
+        compare_lookups(large, folder, is_zipf=False)
+        compare_lookups(large, folder, is_zipf=True)
         compare_steps(large)
 
 

@@ -39,9 +39,10 @@ def draw_ids(rng: np.random.Generator) -> NDArray[np.int64]:
 def serve(folder: Path, start: float, delay: float) -> Report:
     """Answers requests, and takes the new files between them. A thread could take them too."""
     time.sleep(delay)
-    while not (full_files := sorted(folder.glob("*.full"))):
+    while not any(folder.glob("*.full")) and not (folder / "done").exists():
         time.sleep(0.01)
-    replica, first = nt.Replica(full_files[-1]), int(full_files[-1].stem)
+    last_full = max(folder.glob("*.full"))
+    replica, first = nt.Replica(last_full), int(last_full.stem)
     number, ages, rng = first, [], np.random.default_rng()
     while True:
         is_last_round = (folder / "done").exists()
@@ -49,7 +50,7 @@ def serve(folder: Path, start: float, delay: float) -> Report:
             replica.apply(path)
             number += 1
         if is_last_round:
-            return Report(full_files[-1].name, number - first + 1, ages, replica[range(IDS)])
+            return Report(last_full.name, number - first + 1, ages, replica[range(IDS)])
         replica.lookup(draw_ids(rng).reshape(-1, 16), pool="mean")
         ages.append(time.time() - start - float(replica[CLOCK][0]))
         time.sleep(0.002)

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::mem::MaybeUninit;
 
 use ndtable_tables::published::{self, Delta, Published};
 use ndtable_tables::stored::Verify;
@@ -19,15 +20,20 @@ fn sample(dtype: &str, place: usize) -> Published {
 fn look_up(replica: &Replica, keys: &OwnedItems) {
     let width = replica.schema().value().unwrap().spec.width();
     replica.lookup(Keys::plain(keys.view()), None, &mut vec![0u8; keys.len * width]).unwrap();
+    replica.contains(Keys::plain(keys.view()), &mut vec![MaybeUninit::uninit(); keys.len]).unwrap();
 }
 
 fn offer(replica: &mut Replica, delta: &Delta) {
-    if replica.prepare(delta).and_then(|outdated| replica.apply(delta, &outdated)).is_ok() {
+    if replica.prepare(delta).and_then(|in_base| replica.apply(delta, &in_base)).is_ok() {
         assert_eq!(replica.place(), delta.version.place);
+    }
+    let schema = replica.schema();
+    // A file may state vectors of a gigabyte, and the fuzzer's memory is limited.
+    if *schema.key() == delta.key && schema.value().unwrap().spec.width() <= 1 << 16 {
         look_up(replica, &delta.keys);
         look_up(replica, &delta.removed);
-        std::hint::black_box(replica.entries());
     }
+    std::hint::black_box(replica.entries());
 }
 
 fn try_in_every_place(file: &File) {

@@ -52,14 +52,14 @@ def open_table(path: str, *, mmap: bool, verify: bool) -> Opened:
         table._origin = os.path.realpath(path), loaded.checksum
         _send_by_path(type(table))
         if not loaded.is_in_place:
-            warn_of_slow_mapping(path, stacklevel=3)
+            warn_of_slow_mapping(path, "Saving the table again", stacklevel=3)
     return Opened(table, loaded.lookup_note, loaded.checksum)
 
 
-def warn_of_slow_mapping(path: str, *, stacklevel: int) -> None:
+def warn_of_slow_mapping(path: str, remedy: str, *, stacklevel: int) -> None:
     warnings.warn(
         f"{path} has no index that this ndtable can map, so one was built in memory. "
-        "Saving the table again will make mapping it fast.",
+        f"{remedy} will make mapping it fast.",
         stacklevel=stacklevel + 1,
     )
 

@@ -1,5 +1,6 @@
 """`Replica`: what a server reads."""
 
+from collections.abc import Callable
 from typing import NoReturn
 
 from . import _arguments, _bags, _core, _files
@@ -33,10 +34,8 @@ class Replica(Keyed):
     def __init__(self, path: PathLike, *, verify: bool = False) -> None:
         path = _arguments.path(path)
         with _files.reading(path):
-            self._core, is_in_place = _core.Replica.open(path, verify=bool(verify))
+            self._core = _core.Replica.open(path, verify=bool(verify), if_slow=_warner(path))
         self._table_schema = ValueSchema(self._core.schema)
-        if not is_in_place:
-            _files.warn_of_slow_mapping(path, stacklevel=2)
 
     def apply(self, path: PathLike, *, verify: bool = False) -> None:
         """Take the next delta, or any full file of the same key type and `dim`.
@@ -46,9 +45,7 @@ class Replica(Keyed):
         """
         path = _arguments.path(path)
         with _files.reading(path):
-            is_in_place = self._core.apply(path, verify=bool(verify))
-        if not is_in_place:
-            _files.warn_of_slow_mapping(path, stacklevel=2)
+            self._core.apply(path, verify=bool(verify), if_slow=_warner(path))
 
     @property
     def version(self) -> int:
@@ -82,8 +79,18 @@ class Replica(Keyed):
             return self._core.contains(self._table_schema.query_argument(keys))
         return found
 
+    def __iter__(self) -> NoReturn:
+        raise TypeError("Replica is not iterable; export() the table that publishes")
+
+    __reversed__ = __iter__
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("A Replica cannot be copied or pickled; make another from the same files")
 
     def __repr__(self) -> str:
         return f"<Replica {self._table_schema}, {len(self)} entries, version {self.version}>"
+
+
+def _warner(path: str) -> Callable[[], None]:
+    """A warning may be an error, so it comes before the file is taken."""
+    return lambda: _files.warn_of_slow_mapping(path, "Publishing in full again", stacklevel=3)

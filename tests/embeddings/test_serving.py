@@ -6,9 +6,15 @@ import itertools
 import math
 import os
 import pickle
+import resource
+import signal
 import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from safetensors.numpy import load_file
 
@@ -124,6 +130,28 @@ def test_a_replica_follows_any_history(dtype, shape, seed, paths, monkeypatch, s
     assert len(files) > 10
 
 
+@pytest.mark.parametrize("dtype", ["int64", "str"])
+def test_batches_of_many_chunks_with_few_or_most_keys_in_deltas(dtype, paths):
+    rng, count = np.random.default_rng(0), 20_000
+    universe = pa.array(numbered(np.arange(count), dtype).tolist())
+    table = nt.EmbeddingTable(dtype, 3, max_rows=15_000)
+    table.insert(universe[:14_000], gradients(rng, 14_000, 3))
+    replica = nt.Replica(published(table, paths))
+    for _ in range(6):
+        written = rng.integers(count, size=1500)
+        table.insert(universe.take(written), gradients(rng, len(written), 3))
+        table.remove(universe.take(rng.integers(count, size=300)))
+        replica.apply(published(table, paths))
+        runs = [rng.choice(among, 1100) for among in (written, count, written, count)]
+        keys = universe.take(pa.array(np.concatenate(runs), mask=rng.random(4400) < 0.02))
+        for batch in (keys, keys.dictionary_encode(), keys[:500], keys[:500]):
+            bags = pa.ListArray.from_arrays([0, 7, len(batch)], batch)
+            assert np.array_equal(replica[batch], table[batch])
+            assert np.array_equal(replica.contains(batch), table.contains(batch))
+            assert np.array_equal(replica.lookup(bags, pool="sum"), table.lookup(bags, pool="sum"))
+        assert len(replica) == len(table)
+
+
 @pytest.fixture
 def chain(paths):
     """A table, and its full file and three deltas."""
@@ -172,7 +200,7 @@ def forked_chain(folder):
     return os.waitpid(child, 0)[1]
 
 
-def test_a_forked_trainer_makes_a_chain_of_its_own(isolated, tmp_path):
+def test_the_deltas_of_a_forked_trainer_and_its_parent_do_not_mix(isolated, tmp_path):
     assert isolated(forked_chain, str(tmp_path)) == 0
     replica = nt.Replica(tmp_path / "0")
     replica.apply(tmp_path / "child 1")
@@ -182,7 +210,7 @@ def test_a_forked_trainer_makes_a_chain_of_its_own(isolated, tmp_path):
 
 def test_every_damaged_delta_is_refused(chain, tmp_path):
     _, files = chain
-    replica, whole, path = nt.Replica(files[0]), files[1].read_bytes(), tmp_path / "damaged"
+    replica, whole, path = nt.Replica(files[0]), files[1].read_bytes(), tmp_path / "delta"
     flipped = (
         whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :]
         for at in range(len(whole))
@@ -192,8 +220,9 @@ def test_every_damaged_delta_is_refused(chain, tmp_path):
         flipped, (whole[:end] for end in range(len(whole))), [whole + b"\0"]
     ):
         path.write_bytes(damaged)
-        with pytest.raises(nt.DataLossError, match="damaged"):
+        with pytest.raises(nt.DataLossError) as caught:
             replica.apply(path)
+        assert str(path) in str(caught.value)
     assert (replica.version, len(replica), "key 0" in replica) == (0, 2, True)
     replica.apply(files[1])
 
@@ -274,6 +303,22 @@ def test_a_replica_describes_itself_and_is_not_pickled(chain):
     for call in (pickle.dumps, copy.copy):
         with pytest.raises(TypeError, match="from the same files"):
             call(replica)
+    with pytest.raises(TypeError, match="the table that publishes"):
+        list(replica)
+
+
+def test_a_file_with_no_index_to_map_warns_before_it_is_taken(chain, paths):
+    table, files = chain
+    replica, path = nt.Replica(files[0]), published(table, paths, full=True)
+    path.write_bytes(path.read_bytes().replace(b'"index_tag":"b', b'"index_tag":"x'))
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
+        replica.apply(path)
+    assert "key 3" not in replica
+    for call in (nt.Replica, replica.apply):
+        with pytest.warns(UserWarning, match="Publishing in full again") as caught:
+            call(path)
+        assert caught[0].filename == __file__
+    assert "key 3" in replica
 
 
 def test_a_replica_outlives_its_files(chain):
@@ -306,14 +351,61 @@ def test_tracking_takes_nothing_before_a_publish_and_is_bounded_after(paths):
     assert len(load_file(published(tracked, paths))["removed.keys"]) <= 1000
 
 
-def test_an_interrupt_after_the_rename_keeps_the_chain_whole(chain, paths, monkeypatch):
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_an_interrupt_after_the_rename_makes_the_next_file_full(
+    is_taken, chain, paths, monkeypatch
+):
     table, _ = chain
     replica = nt.Replica(published(table, paths, full=True))
+    table["late"] = [4, 5]
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ndtable._atomic.sync_folder", lambda _: os.kill(os.getpid(), 2))
+        patch.setattr("ndtable._atomic.sync_folder", lambda _: signal.raise_signal(signal.SIGINT))
         table.publish(path := next(paths))
+    if is_taken:
+        replica.apply(path)
+    assert table.publish(path) == 0
     replica.apply(path)
     replica.apply(published(table, paths))
+    assert (replica.version, replica["late"].tolist()) == (1, [4, 5])
+
+
+def publish_within_a_publish(folder):
+    table, errors, replace = nt.EmbeddingTable("int64", 1), [], os.replace
+
+    def handle(*_):
+        try:
+            table.publish(f"{folder}/inner")
+        except nt.FailedPreconditionError as error:
+            errors.append("signal handler" in str(error))
+
+    signal.signal(signal.SIGUSR1, handle)
+    os.replace = lambda *names: (signal.raise_signal(signal.SIGUSR1), replace(*names))
+    return [table.publish(f"{folder}/{number}") for number in range(2)], errors
+
+
+def test_a_signal_handler_cannot_publish_within_a_publish(isolated, tmp_path):
+    assert isolated(publish_within_a_publish, str(tmp_path)) == ([0, 1], [True, True])
+
+
+def publish_past_a_size_limit(folder):
+    table, keys = nt.EmbeddingTable("int64", 8), np.arange(10_000)
+    table.publish(f"{folder}/0")
+    table.insert(keys, np.ones((len(keys), 8)))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    for full in (False, True):
+        with pytest.raises(OSError, match="too large"):
+            table.publish(f"{folder}/1", full=full)
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    return os.listdir(folder), table.publish(f"{folder}/1")
+
+
+def test_a_publish_that_fails_half_written_loses_no_change(isolated, tmp_path):
+    (folder := tmp_path / "published").mkdir()
+    assert isolated(publish_past_a_size_limit, str(folder)) == (["0"], 1)
+    replica = nt.Replica(folder / "0")
+    replica.apply(folder / "1")
+    assert replica[range(10_000)].all()
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -385,9 +477,36 @@ def read_while_applying(folder):
         assert np.array_equal(firsts, np.where(keys % 3 == number % 3, 0, number))
         seen.add(number)
 
-    while_running([read, read], lambda: [replica.apply(f"{folder}/{n}") for n in range(2, 41)])
-    return len(seen)
+    def apply_all():
+        for number in range(2, 41):
+            while number % 8 == 2 and number - 1 not in seen:
+                time.sleep(0.001)
+            replica.apply(f"{folder}/{number}")
+
+    while_running([read, read], apply_all)
+    return sorted(seen)
 
 
 def test_readers_see_one_version_or_the_next(isolated, tmp_path):
-    assert isolated(read_while_applying, str(tmp_path)) >= 1
+    assert {1, 9, 17, 25, 33} <= set(isolated(read_while_applying, str(tmp_path)))
+
+
+def read_while_a_file_is_opened(folder):
+    """A pipe holds `apply` inside its reading for as long as nobody opens the other end."""
+    table, pipe = nt.EmbeddingTable("int64", 1), f"{folder}/pipe"
+    table[7] = [1]
+    table.publish(f"{folder}/0")
+    replica, has_begun = nt.Replica(f"{folder}/0"), threading.Event()
+    os.mkfifo(pipe)
+    nt._atomic.require_regular_file = lambda _: has_begun.set()
+    with ThreadPoolExecutor(1) as pool:
+        applying = pool.submit(replica.apply, pipe)
+        has_begun.wait()
+        time.sleep(0.05)
+        answer = replica[7].tolist(), applying.done()
+        open(pipe, "wb").close()
+    return answer
+
+
+def test_readers_are_answered_while_a_file_is_read(isolated, tmp_path):
+    assert isolated(read_while_a_file_is_opened, str(tmp_path)) == ([1], False)

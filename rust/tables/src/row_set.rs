@@ -34,19 +34,18 @@ impl RowSet {
         self.word_of(row).is_some_and(|word| self.words[word] & bit_of(row) != 0)
     }
 
-    /// Starts loading what [`Self::strike_from`] will need.
+    /// Makes those of `rows` `MISSING` that are members, counted from `first_row`. `meanwhile`
+    /// sees them as they were, while their bits are fetched.
     #[inline]
-    pub fn prefetch(&self, rows: &[Row]) {
-        for word in rows.iter().filter_map(|&row| self.word_of(row as usize)) {
+    pub fn strike_from(&self, rows: &mut [Row], first_row: Row, meanwhile: impl FnOnce(&[Row])) {
+        let own = |row: Row| row.saturating_sub(first_row) as usize;
+        for word in rows.iter().filter_map(|&row| self.word_of(own(row))) {
             prefetch_in_bulk(self.words.as_ptr().wrapping_add(word));
         }
-    }
-
-    /// Makes those of `rows` that are members `MISSING`.
-    #[inline]
-    pub fn strike_from(&self, rows: &mut [Row]) {
+        meanwhile(rows);
         for row in rows {
-            *row = select_unpredictable(self.contains(*row as usize), MISSING, *row);
+            let is_member = self.contains(own(*row)) & (*row >= first_row);
+            *row = select_unpredictable(is_member, MISSING, *row);
         }
     }
 

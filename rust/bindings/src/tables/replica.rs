@@ -15,6 +15,7 @@ use super::schema::{PySchema, value_of};
 use crate::Object;
 use crate::argument::{KeyArgument, offered};
 use crate::errors::{Failure, Result};
+use crate::interpreter::guard;
 use crate::locks::{Effort, Shared, compute};
 use crate::results::Output;
 
@@ -26,15 +27,14 @@ pub struct PyReplica {
 
 #[pymethods]
 impl PyReplica {
-    /// A replica of a full file, and whether it reads that in place.
+    /// See [`read`] for `if_slow`.
     #[staticmethod]
-    #[pyo3(signature = (path, *, verify))]
-    fn open(py: Python, path: PathBuf, verify: bool) -> Result<(Self, bool)> {
-        match read(py, &path, verify)? {
-            Published::Full(replica, is_in_place) => Ok((
-                Self { schema: replica.schema().clone(), replica: Shared::new(*replica) },
-                is_in_place,
-            )),
+    #[pyo3(signature = (path, *, verify, if_slow))]
+    fn open(path: PathBuf, verify: bool, if_slow: &Object) -> Result<Self> {
+        match read(&path, verify, if_slow)? {
+            Published::Full(replica, _) => {
+                Ok(Self { schema: replica.schema().clone(), replica: Shared::new(*replica) })
+            }
             Published::Delta(delta) => bail!(
                 FailedPrecondition,
                 "A replica begins with a full file, version 0, but this is delta {}",
@@ -43,11 +43,10 @@ impl PyReplica {
         }
     }
 
-    /// Returns false for a full file that cannot be read in place.
-    #[pyo3(signature = (path, *, verify))]
-    fn apply(&self, py: Python, path: PathBuf, verify: bool) -> Result<bool> {
-        match read(py, &path, verify)? {
-            Published::Full(mut other, is_in_place) => {
+    #[pyo3(signature = (path, *, verify, if_slow))]
+    fn apply(&self, py: Python, path: PathBuf, verify: bool, if_slow: &Object) -> Result<()> {
+        match read(&path, verify, if_slow)? {
+            Published::Full(mut other, _) => {
                 if !other.schema().has_columns_of(&self.schema) {
                     let [ours, theirs] =
                         [&self.schema, other.schema()].map(|schema| describe(schema));
@@ -55,14 +54,13 @@ impl PyReplica {
                 }
                 self.replica.write(py, |_| Effort::Slight, |own| std::mem::swap(own, &mut other));
                 compute(py, Effort::Great, || drop(other));
-                Ok(is_in_place)
             }
             Published::Delta(delta) => {
-                let outdated = self.replica.read(py, Effort::Great, |own| own.prepare(&delta))?;
-                self.replica.write(py, |_| Effort::Great, |own| own.apply(&delta, &outdated))?;
-                Ok(true)
+                let in_base = self.replica.read(py, Effort::Great, |own| own.prepare(&delta))?;
+                self.replica.write(py, |_| Effort::Great, |own| own.apply(&delta, &in_base))?;
             }
         }
+        Ok(())
     }
 
     #[getter]
@@ -102,10 +100,16 @@ impl PyReplica {
     }
 }
 
-fn read(py: Python, path: &Path, verify: bool) -> Result<Published> {
-    let verify = if verify { Verify::Everything } else { Verify::Header };
-    compute(py, Effort::Great, || published::read(&File::open(path)?, verify))
-        .map_err(|error| Failure::at(path, error))
+/// Calls `if_slow`, which may raise, for a full file that cannot be read in place.
+fn read(path: &Path, verify: bool, if_slow: &Object) -> Result<Published> {
+    let (py, verify) = (if_slow.py(), if verify { Verify::Everything } else { Verify::Header });
+    let file = compute(py, Effort::Great, || published::read(&File::open(path)?, verify))
+        .map_err(|error| Failure::at(path, error))?;
+    if let Published::Full(_, false) = file {
+        guard(py);
+        if_slow.call0()?;
+    }
+    Ok(file)
 }
 
 fn effort_on(replica: &Replica, keys: Keys, other_bytes: usize) -> Effort {
@@ -115,5 +119,6 @@ fn effort_on(replica: &Replica, keys: Keys, other_bytes: usize) -> Effort {
 
 fn describe(schema: &Schema) -> String {
     let (key, dim) = (schema.key(), value_of(schema).spec.count());
-    format!("{} keys of shape {:?} with dim={dim}", key.dtype(), key.shape())
+    let shape = if key.shape().is_empty() { String::new() } else { format!("{:?}", key.shape()) };
+    format!("{}{shape} keys with dim={dim}", key.dtype())
 }

@@ -31,6 +31,15 @@ pub struct Finder<'a> {
 }
 
 impl Finder<'_> {
+    /// Fills `rows` for one `chunk` of keys.
+    #[inline]
+    pub fn find(&self, chunk: Range<usize>, rows: &mut [Row]) {
+        match &self.dictionary {
+            Some((codes, entry_rows)) => decode(&codes[chunk], entry_rows, rows),
+            None => self.engine.find_chunk(self.kernel, &self.probes, chunk, rows),
+        }
+    }
+
     /// Calls `visit` with each chunk of `positions`, and the rows of its keys.
     #[inline]
     pub fn for_each_chunk(
@@ -41,10 +50,7 @@ impl Finder<'_> {
         let mut rows = [MISSING; CHUNK];
         for chunk in cut::spans(positions, CHUNK) {
             let rows = &mut rows[..chunk.len()];
-            match &self.dictionary {
-                Some((codes, entry_rows)) => decode(&codes[chunk.clone()], entry_rows, rows),
-                None => self.engine.find_chunk(self.kernel, &self.probes, chunk.clone(), rows),
-            }
+            self.find(chunk.clone(), rows);
             visit(chunk, rows);
         }
     }

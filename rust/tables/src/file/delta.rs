@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::header::Header;
 use super::plan::Plan;
-use super::reader::Reader;
+use super::reader::{Reader, blame_file};
 use super::{damaged, names};
 use crate::engine::Engine;
-use crate::schema::{ColumnId, ColumnSchema, Kind};
+use crate::schema::{ColumnId, ColumnSchema, Kind, Schema};
 use crate::sieve::positions_where;
 use crate::store::{Changes, Version};
 use crate::{Keys, MAX_ENTRIES, MISSING, Row};
@@ -103,7 +103,7 @@ impl Reader<'_> {
         }
         let (key, vector) = (self.spec(ColumnSchema::KEY)?, self.spec(ColumnSchema::VALUE)?);
         let written = |column, spec| self.read_items(&names::items(column), spec, self.row_count());
-        Ok(Delta {
+        let delta = Delta {
             version: Version { chain: Some(chain), place, checksum: self.checksum()?.to_owned() },
             follows,
             keys: written(ColumnSchema::KEY, &key)?,
@@ -111,6 +111,19 @@ impl Reader<'_> {
             removed: self.read_items(names::REMOVED, &key, removed)?,
             key,
             vector,
-        })
+        };
+        check_keys(&delta).map_err(blame_file).map(|()| delta)
     }
+}
+
+/// Whoever wrote the file, its keys must be fit to store, and each must occur once.
+fn check_keys(Delta { key, keys, removed, .. }: &Delta) -> Result<()> {
+    let mut distinct = Engine::new(Schema::index(key.clone())?.into());
+    for keys in [keys, removed] {
+        distinct.write(Keys::plain(keys.view()), &[])?;
+    }
+    if distinct.store().len() < keys.len + removed.len {
+        return Err(damaged("it holds a key twice"));
+    }
+    Ok(())
 }

@@ -15,7 +15,7 @@ mod training;
 
 pub use delta::{Delta, save_delta, save_full};
 pub use input::Input;
-pub use reader::{Reader, Verify, blame_file};
+pub use reader::{Reader, Verify};
 pub use save::{save, to_bytes};
 
 use ndtable_tensors::{DType, Error, error};

@@ -4,33 +4,41 @@ use std::cmp::Ordering;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ndtable_tensors::{Buffer, DType, Out, OwnedElements, Result, bail, cut, threads};
 
 use super::core::Core;
 use crate::engine::{Engine, Finder, check_entries};
-use crate::file::{Delta, blame_file};
+use crate::file::Delta;
 use crate::row_set::RowSet;
 use crate::schema::{ColumnId, Schema};
 use crate::store::Version;
 use crate::training::{Bags, Vectors};
-use crate::{Keys, MISSING, Row};
+use crate::{CHUNK, Keys, MISSING, Row};
 
 pub struct Replica {
     base: Core,
     /// The rows of the base that deltas have removed or written anew.
     outdated: RowSet,
-    /// The rows that deltas have written. They are numbered after those of the base.
+    /// The rows that deltas have written.
     newer: Engine,
     version: Version,
+    /// Whether many of the last keys asked for were in `newer`, as the popular ones are.
+    is_newer_likely: AtomicBool,
 }
 
-/// The rows of a replica's base that a delta makes outdated.
-pub struct Outdated([Buffer<Row>; 2]);
+/// Where the keys that a delta writes, and those that it removes, lie in a replica's base.
+pub struct BaseRows([Buffer<Row>; 2]);
 
-struct Finders<'a> {
-    base: Finder<'a>,
-    newer: Option<Finder<'a>>,
+/// The two engines of a replica, in the order in which one call asks them and numbers their rows.
+struct Search<'a> {
+    replica: &'a Replica,
+    is_newer_first: bool,
+    first: Finder<'a>,
+    /// There is none before the first delta.
+    second: Option<Finder<'a>>,
+    vectors: Vectors<'a>,
 }
 
 impl Replica {
@@ -45,7 +53,8 @@ impl Replica {
         };
         let zeros = OwnedElements::copy_of(value.default())?;
         let schema = Schema::hash_table(schema.key().clone(), value.spec.clone(), zeros)?;
-        Ok(Self { base, outdated: RowSet::default(), newer: Engine::new(schema.into()), version })
+        let (outdated, newer) = (RowSet::default(), Engine::new(schema.into()));
+        Ok(Self { base, outdated, newer, version, is_newer_likely: AtomicBool::new(false) })
     }
 
     pub fn schema(&self) -> &Arc<Schema> {
@@ -66,56 +75,43 @@ impl Replica {
     }
 
     pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, out: &mut [impl Out<u8>]) -> Result<()> {
-        let [first, more] =
-            [self.base.engine(), &self.newer].map(|engine| engine.store().column(ColumnId::VALUE));
-        let vectors = Vectors { first, more: Some(more), initial: None };
+        let search = self.search(keys)?;
+        let (vectors, width) = (&search.vectors, search.vectors.first.spec().width());
         if bags.is_some() {
-            return vectors.read(keys, &self.rows_of(keys)?, bags, out);
+            return vectors.read(keys, &search.find_all(keys.len)?, bags, out);
         }
-        let (finders, width) = (self.finders(keys)?, first.spec().width());
-        threads::for_each(threads::tasks(keys.len, out, width), |(span, mut out)| {
-            finders.base.for_each_chunk(span, |chunk, rows| {
-                let out = cut::front(&mut out, rows.len() * width);
-                // Most rows are current, so copy them all while the bits that say so are fetched.
-                self.outdated.prefetch(rows);
-                vectors.copy_first(rows, out);
-                self.bring_up_to_date(&finders, chunk.clone(), rows);
+        threads::for_each(threads::tasks(keys.len, out, width), |(span, out)| {
+            let mut rows = [MISSING; CHUNK];
+            for (chunk, out) in cut::spans(span, CHUNK).zip(out.chunks_mut(CHUNK * width)) {
+                let rows = &mut rows[..chunk.len()];
+                search.find(chunk.clone(), rows, |rows| vectors.copy_first(rows, out));
                 vectors.copy_rest(&keys, chunk.start, rows, out);
-            });
+            }
         });
         Ok(())
     }
 
     pub fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
-        for (found, &row) in found.iter_mut().zip(self.rows_of(keys)?.iter()) {
+        for (found, &row) in found.iter_mut().zip(self.search(keys)?.find_all(keys.len)?.iter()) {
             found.write(u8::from(row != MISSING));
         }
         Ok(())
     }
 
-    fn rows_of(&self, keys: Keys) -> Result<Buffer<Row>> {
-        let (finders, mut all) = (self.finders(keys)?, Buffer::zeroed(keys.len)?);
-        threads::for_each(threads::tasks(keys.len, &mut all, 1), |(span, mut all)| {
-            finders.base.for_each_chunk(span, |chunk, rows| {
-                self.outdated.prefetch(rows);
-                self.bring_up_to_date(&finders, chunk, rows);
-                cut::front(&mut all, rows.len()).copy_from_slice(rows);
-            });
-        });
-        Ok(all)
-    }
-
-    fn finders<'a>(&'a self, keys: Keys<'a>) -> Result<Finders<'a>> {
-        let newer = (self.version.place > 0).then(|| self.newer.finder(keys)).transpose()?;
-        Ok(Finders { base: self.base.engine_for(keys.len).finder(keys)?, newer })
-    }
-
-    /// Replaces the base's `rows` for a `chunk` of keys, where deltas have.
-    fn bring_up_to_date(&self, finders: &Finders, chunk: Range<usize>, rows: &mut [Row]) {
-        if let Some(newer) = &finders.newer {
-            self.outdated.strike_from(rows);
-            newer.fill_missing(chunk, rows, self.base_len() as Row);
-        }
+    #[inline]
+    fn search<'a>(&'a self, keys: Keys<'a>) -> Result<Search<'a>> {
+        let (base, is_newer_first) =
+            (self.base.engine_for(keys.len), self.is_newer_likely.load(Relaxed));
+        let [first, second] =
+            if is_newer_first { [&self.newer, base] } else { [base, &self.newer] };
+        let values = |engine: &'a Engine| engine.store().column(ColumnId::VALUE);
+        Ok(Search {
+            replica: self,
+            is_newer_first,
+            first: first.finder(keys)?,
+            second: (self.version.place > 0).then(|| second.finder(keys)).transpose()?,
+            vectors: Vectors { first: values(first), more: Some(values(second)), initial: None },
+        })
     }
 
     fn base_len(&self) -> usize {
@@ -123,27 +119,27 @@ impl Replica {
     }
 
     /// The part of applying `delta` that may wait for the disk. It only reads.
-    pub fn prepare(&self, delta: &Delta) -> Result<Outdated> {
+    pub fn prepare(&self, delta: &Delta) -> Result<BaseRows> {
         self.check_follows(delta)?;
         let [written, removed] = [&delta.keys, &delta.removed]
             .map(|keys| self.base.engine_for(keys.len).rows_of(Keys::plain(keys.view())));
-        Ok(Outdated([written?, removed?]))
+        Ok(BaseRows([written?, removed?]))
     }
 
-    /// Takes all of `delta` or, if it fails, none. `outdated` is what [`Self::prepare`] gave.
-    pub fn apply(&mut self, delta: &Delta, Outdated(outdated): &Outdated) -> Result<()> {
+    /// Takes all of `delta` or, if it fails, none. The rows are those of [`Self::prepare`].
+    pub fn apply(&mut self, delta: &Delta, BaseRows(in_base): &BaseRows) -> Result<()> {
         self.check_follows(delta)?;
         let base_len = self.base_len();
         check_entries(base_len + self.newer.store().len() + delta.keys.len)?;
-        let outdated = outdated.iter().flat_map(|rows| rows.iter().map(|&row| row as usize));
-        let outdated = outdated.filter(|&row| row < base_len);
-        self.outdated.make_room(outdated.clone())?;
+        let in_base = in_base.iter().flat_map(|rows| rows.iter().map(|&row| row as usize));
+        let replaced = in_base.filter(|&row| row < base_len);
+        self.outdated.make_room(replaced.clone())?;
         let mut removed = self.newer.rows_of(Keys::plain(delta.removed.view()))?;
         let vectors = [(ColumnId::VALUE, delta.vectors.elements.view())];
-        self.newer.write(Keys::plain(delta.keys.view()), &vectors).map_err(blame_file)?;
+        self.newer.write(Keys::plain(delta.keys.view()), &vectors)?;
 
         self.newer.remove_rows(&mut removed);
-        self.outdated.insert_with_room(outdated);
+        self.outdated.insert_with_room(replaced);
         self.version = delta.version.clone();
         if self.newer.is_untidy() {
             self.newer.tidy();
@@ -163,5 +159,39 @@ impl Replica {
         };
         let places = (delta.version.place, own.place);
         bail!(FailedPrecondition, "Delta {} cannot follow version {}: {cause}", places.0, places.1)
+    }
+}
+
+impl Search<'_> {
+    fn find_all(&self, len: usize) -> Result<Buffer<Row>> {
+        let mut all = Buffer::zeroed(len)?;
+        threads::for_each(threads::tasks(len, &mut all, 1), |(span, rows)| {
+            for (chunk, rows) in cut::spans(span, CHUNK).zip(rows.chunks_mut(CHUNK)) {
+                self.find(chunk, rows, |_| ());
+            }
+        });
+        Ok(all)
+    }
+
+    /// Fills `rows` for a `chunk` of keys. `meanwhile` sees the rows of the first engine, outdated
+    /// ones too, while the bits that tell those apart are fetched.
+    #[inline]
+    fn find(&self, chunk: Range<usize>, rows: &mut [Row], meanwhile: impl FnOnce(&[Row])) {
+        self.first.find(chunk.clone(), rows);
+        let Some(second) = &self.second else { return meanwhile(rows) };
+        let (outdated, boundary) = (&self.replica.outdated, self.vectors.first.row_count() as Row);
+        let newer_rows = if self.is_newer_first {
+            second.fill_missing(chunk, rows, boundary);
+            outdated.strike_from(rows, boundary, meanwhile);
+            0..boundary
+        } else {
+            outdated.strike_from(rows, 0, meanwhile);
+            second.fill_missing(chunk, rows, boundary);
+            boundary..MISSING
+        };
+        let is_likely = rows.iter().filter(|row| newer_rows.contains(row)).count() * 2 > rows.len();
+        if is_likely != self.replica.is_newer_likely.load(Relaxed) {
+            self.replica.is_newer_likely.store(is_likely, Relaxed);
+        }
     }
 }

@@ -2,11 +2,14 @@
 
 use std::fs::File;
 
-use ndtable_tensors::{Error, Items, Result, Thresholds, faults};
+use ndtable_tensors::{DType, Error, Items, OwnedElements, Result, Spec, Thresholds, faults};
 
 use super::samples::{items, key_specs};
 use super::training::{DIM, HISTORY, apply, table_of};
+use crate::engine::Engine;
+use crate::file::save_delta;
 use crate::published::{self, Extent, Published};
+use crate::store::{Changes, Version};
 use crate::stored::Verify;
 use crate::{EmbeddingTable, Keys, Replica, Table, Unseen};
 
@@ -49,9 +52,9 @@ fn follow(table: &EmbeddingTable, replica: &mut Option<Replica>, file: &File) ->
         Published::Delta(delta) => delta,
     };
     let replica = replica.as_mut().expect("a full file comes first");
-    let (before, outdated) = (contents(table, Some(replica)), persist(|| replica.prepare(&delta)));
+    let (before, in_base) = (contents(table, Some(replica)), persist(|| replica.prepare(&delta)));
     for nth in 0.. {
-        match faults::with_refusal(nth, || replica.apply(&delta, &outdated)) {
+        match faults::with_refusal(nth, || replica.apply(&delta, &in_base)) {
             Ok(()) => break,
             Err(Error::ResourceExhausted(_)) => assert!(contents(table, Some(replica)) == before),
             Err(other) => panic!("{other}"),
@@ -86,4 +89,20 @@ fn no_change_is_lost_to_a_refused_allocation_or_to_a_write_during_a_publish() {
         }
     }
     assert!(deltas > 40 && full_files > 0, "{deltas} deltas and {full_files} later full files");
+}
+
+#[test]
+fn a_delta_with_sound_checksums_and_unfit_keys_is_refused() {
+    for (removed, cause) in [(&[&b"a"[..], b"a"][..], "twice"), (&[b"\xff"], "UTF-8")] {
+        let key = Spec::scalar(DType::Text);
+        let version = Version { chain: Some("chain".into()), place: 0, checksum: String::new() };
+        let mut changes = Changes::new(version, &key).unwrap();
+        let OwnedElements::Strings(keys) = &mut changes.removed.elements else { unreachable!() };
+        removed.iter().for_each(|key| keys.push(key).unwrap());
+        changes.removed.len = removed.len();
+        let mut file = tempfile::tempfile().unwrap();
+        save_delta(&Engine::new(table_of(&key).schema().clone()), &changes, &mut file).unwrap();
+        let outcome = published::read(&file, Verify::Header);
+        assert!(matches!(outcome, Err(Error::DataLoss(text)) if text.contains(cause)));
+    }
 }
