@@ -1,6 +1,5 @@
 """Putting the next file of an `EmbeddingTable` in its place."""
 
-import contextlib
 import os
 import threading
 from weakref import WeakKeyDictionary
@@ -30,20 +29,21 @@ class _Publisher:
                 self.is_busy = False
 
     def _write(self, core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
-        written = None
+        had_to = self.must_begin_anew
         try:
             with _atomic.replacing(path) as temporary:
                 place = core.write_published(temporary, os.urandom(16).hex(), full=full)
-                written = os.stat(temporary)
+                # After an interrupt from here on, servers may or may not get the file. Only a full
+                # one can follow in both cases.
+                self.must_begin_anew = True
             core.settle_published()
-            self.must_begin_anew = False
-            return place
-        except BaseException:
-            # After Ctrl-C the file can be in its place, and the caller may yet write over it. Only
-            # a full file suits both the servers that have taken it and those that have not.
-            self.must_begin_anew |= written is not None and _is_at(written, path)
+        except BaseException as error:
+            if isinstance(error, OSError) and error.errno:  # the system kept it from its place
+                self.must_begin_anew = had_to
             core.abandon_published()
             raise
+        self.must_begin_anew = False
+        return place
 
 
 _PUBLISHERS: "WeakKeyDictionary[object, _Publisher]" = WeakKeyDictionary()
@@ -53,9 +53,3 @@ if hasattr(os, "register_at_fork"):
 
 def publish(core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
     return _PUBLISHERS.setdefault(core, _Publisher()).publish(core, path, full=full)
-
-
-def _is_at(file: os.stat_result, path: str) -> bool:
-    with contextlib.suppress(OSError):
-        return os.path.samestat(file, os.stat(path))
-    return False

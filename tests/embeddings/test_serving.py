@@ -12,6 +12,8 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -144,11 +146,15 @@ def test_batches_of_many_chunks_with_few_or_most_keys_in_deltas(dtype, paths):
         replica.apply(published(table, paths))
         runs = [rng.choice(among, 1100) for among in (written, count, written, count)]
         keys = universe.take(pa.array(np.concatenate(runs), mask=rng.random(4400) < 0.02))
-        for batch in (keys, keys.dictionary_encode(), keys[:500], keys[:500]):
+        for batch, popular in itertools.product((keys, keys.dictionary_encode()), runs[:2]):
             bags = pa.ListArray.from_arrays([0, 7, len(batch)], batch)
-            assert np.array_equal(replica[batch], table[batch])
-            assert np.array_equal(replica.contains(batch), table.contains(batch))
-            assert np.array_equal(replica.lookup(bags, pool="sum"), table.lookup(bags, pool="sum"))
+            for call in (
+                methodcaller("lookup", batch),
+                methodcaller("contains", batch),
+                methodcaller("lookup", bags, pool="sum"),
+            ):
+                replica.contains(universe.take(popular))  # which decides where it looks first
+                assert np.array_equal(call(replica), call(table))
         assert len(replica) == len(table)
 
 
@@ -359,7 +365,7 @@ def test_an_interrupt_after_the_rename_makes_the_next_file_full(
     replica = nt.Replica(published(table, paths, full=True))
     table["late"] = [4, 5]
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ndtable._atomic.sync_folder", lambda _: signal.raise_signal(signal.SIGINT))
+        patch.setattr("ndtable._atomic.sync_folder", Mock(side_effect=KeyboardInterrupt))
         table.publish(path := next(paths))
     if is_taken:
         replica.apply(path)
@@ -478,8 +484,9 @@ def read_while_applying(folder):
         seen.add(number)
 
     def apply_all():
+        deadline = time.monotonic() + 60
         for number in range(2, 41):
-            while number % 8 == 2 and number - 1 not in seen:
+            while number % 8 == 2 and number - 1 not in seen and time.monotonic() < deadline:
                 time.sleep(0.001)
             replica.apply(f"{folder}/{number}")
 

@@ -1,6 +1,6 @@
 """The modules of `ndtable.torch`."""
 
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from ._gradient import Gradient
 from ._lookup import look_up
 
 public = public_in("ndtable.torch")
-
-Mode: TypeAlias = Literal["sum", "mean"]
 
 
 class TableModule(torch.nn.Module):
@@ -141,7 +139,7 @@ class EmbeddingBag(TableModule):
         key_dtype: DTypeLike,
         dim: int,
         *,
-        mode: Mode = "mean",
+        mode: Literal["sum", "mean"] = "mean",
         include_last_offset: bool = False,
         key_shape: ShapeLike = (),
         init_scale: float = 0.05,
@@ -164,14 +162,20 @@ class EmbeddingBag(TableModule):
 
     @classmethod
     def from_table(
-        cls, table: EmbeddingTable, *, mode: Mode = "mean", include_last_offset: bool = False
+        cls,
+        table: EmbeddingTable,
+        *,
+        mode: Literal["sum", "mean"] = "mean",
+        include_last_offset: bool = False,
     ) -> Self:
         """A module over `table`. Those that share one share its gradient, as tied weights do."""
         module = cls.__new__(cls)
         module._start(table, mode, include_last_offset)
         return module
 
-    def _start(self, table: EmbeddingTable, mode: Mode, include_last_offset: bool) -> None:
+    def _start(
+        self, table: EmbeddingTable, mode: Literal["sum", "mean"], include_last_offset: bool
+    ) -> None:
         if not isinstance(mode, str) or mode not in ("sum", "mean"):
             raise InvalidArgumentError(f"mode must be 'sum' or 'mean', not {shown(mode)}")
         super().__init__(table)

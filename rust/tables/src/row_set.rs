@@ -34,8 +34,8 @@ impl RowSet {
         self.word_of(row).is_some_and(|word| self.words[word] & bit_of(row) != 0)
     }
 
-    /// Makes those of `rows` `MISSING` that are members, counted from `first_row`. `meanwhile`
-    /// sees them as they were, while their bits are fetched.
+    /// Sets to `MISSING` each of `rows` for which `row - first_row` is a member. `meanwhile` sees
+    /// them as they were, while their bits are fetched.
     #[inline]
     pub fn strike_from(&self, rows: &mut [Row], first_row: Row, meanwhile: impl FnOnce(&[Row])) {
         let own = |row: Row| row.saturating_sub(first_row) as usize;

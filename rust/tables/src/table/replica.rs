@@ -24,7 +24,7 @@ pub struct Replica {
     /// The rows that deltas have written.
     newer: Engine,
     version: Version,
-    /// Whether many of the last keys asked for were in `newer`, as the popular ones are.
+    /// Whether most keys of the last chunk were in `newer`, as the popular ones are.
     is_newer_likely: AtomicBool,
 }
 
