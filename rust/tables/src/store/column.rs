@@ -159,6 +159,16 @@ impl<'a> Column<'a> {
         Ok(OwnedItems { len, elements: OwnedElements::Numbers(taken) })
     }
 
+    /// As [`Self::take`], for rows so far apart that the CPU cannot foresee them.
+    pub fn take_scattered(&self, rows: &[Row]) -> Result<OwnedItems> {
+        self.take(rows.len(), |at| {
+            if let Some(&later) = rows.get(at + 2 * ROWS_AHEAD) {
+                self.layout.prefetch(self.bytes, later as usize, self.layout.width);
+            }
+            rows[at] as usize
+        })
+    }
+
     /// Copies the cells of `rows` into `out`. For a row that does not exist, `otherwise` gets its
     /// position and must fill its part of `out`.
     #[inline(always)]

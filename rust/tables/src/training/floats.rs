@@ -1,7 +1,6 @@
 //! Floats as bytes, since neither a caller's array nor a mapped file need be aligned.
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::prefetch_in_bulk;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
@@ -39,7 +38,9 @@ pub fn add_scaled(sum: &mut [f32], scale: f32, terms: impl Iterator<Item = f32>)
 #[inline(always)]
 pub fn prefetch<T>(vector: &[T]) {
     const LINE: usize = 64;
-    vector.iter().step_by(LINE / size_of::<T>()).take(8).for_each(|line| prefetch_in_bulk(line));
+    for line in vector.iter().step_by(LINE / size_of::<T>()).take(8) {
+        ndtable_tensors::prefetch(line);
+    }
 }
 
 /// `dim` floats in whole pairs of cache lines, so that no two threads share one.

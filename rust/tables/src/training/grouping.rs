@@ -37,8 +37,7 @@ impl Grouping {
         terms.renumber();
 
         let known = &rows[..rows.len() - rowless.keys.len];
-        let mut distinct =
-            store.column(ColumnId::KEY).take(known.len(), |at| known[at] as usize)?;
+        let mut distinct = store.column(ColumnId::KEY).take_scattered(known)?;
         distinct.elements.append(rowless.keys.elements.view())?;
         distinct.len = rows.len();
         Ok((Self { terms, key_count: distinct.len }, distinct))

@@ -10,7 +10,7 @@ use crate::store::Column;
 use crate::{CHUNK, Keys, Row};
 
 /// The vectors that are fetched ahead of the one in hand.
-const VECTORS_AHEAD: usize = 24;
+const VECTORS_AHEAD: usize = 12;
 
 /// What a key without a row reads.
 #[derive(Clone, Copy, PartialEq)]

@@ -12,7 +12,7 @@ use super::floats::{Float, add_scaled, floats, padded, prefetch};
 use crate::{MAX_ENTRIES, MISSING, Row};
 
 /// The terms for which memory is fetched ahead of the one in hand.
-const TERMS_AHEAD: usize = 24;
+const TERMS_AHEAD: usize = 12;
 
 /// What one key adds to the gradient of its row: a multiple of one of the caller's gradients.
 #[derive(Clone, Copy, Pod, Zeroable)]
