@@ -2,6 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// Runs `$body` with `$dim` as a constant if it is a common one, so that its loops are unrolled.
+macro_rules! with_dim {
+    ($dim:ident => $body:expr) => {
+        $crate::store::with_width!($dim => $body; 16, 32, 64, 128)
+    };
+}
+pub(super) use with_dim;
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Float([u8; 4]);

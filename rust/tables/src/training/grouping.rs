@@ -76,7 +76,8 @@ impl<O: Out<u8>> Sink for Sums<'_, O> {
 
     #[inline(always)]
     fn take(&mut self, row: usize, sum: &[f32]) {
-        Out::set_all(&mut self.out[row * self.width..][..self.width], bytemuck::cast_slice(sum));
+        let sum = bytemuck::cast_slice(sum);
+        Out::set_all(&mut self.out[row * self.width..][..sum.len()], sum);
     }
 }
 

@@ -83,7 +83,8 @@ impl Optimizer {
                         gradient,
                     );
                 }
-                for ((number, sum), &slope) in vector.iter_mut().zip(state).zip(gradient) {
+                let sums = &mut state[..vector.len()];
+                for ((number, sum), &slope) in vector.iter_mut().zip(sums).zip(gradient) {
                     number.set(number.get() - lr * (slope / add(sum, slope * slope)));
                 }
             }
@@ -126,7 +127,7 @@ impl Sink for Steps<'_> {
 
     #[inline(always)]
     fn take(&mut self, row: usize, gradient: &[f32]) {
-        let vector = &mut self.vectors[row * self.dim..][..self.dim];
+        let vector = &mut self.vectors[row * self.dim..][..gradient.len()];
         let state = &mut self.states[row * self.state_len..][..self.state_len];
         self.optimizer.step(vector, state, gradient);
     }

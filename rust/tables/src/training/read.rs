@@ -3,7 +3,7 @@
 use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Out, Result, Spec, cut, threads};
 
-use super::floats::{Float, add_scaled, floats, padded, prefetch};
+use super::floats::{Float, add_scaled, floats, padded, prefetch, with_dim};
 use super::{Bags, Settings, initial};
 use crate::sieve::positions_where;
 use crate::store::Column;
@@ -55,7 +55,7 @@ impl Vectors<'_> {
             let outs = span.zip(out.chunks_exact_mut(width));
             vectorized(
                 #[inline(always)]
-                || self.pool(&keys, rows, bags, &mut sum[..dim], outs),
+                || with_dim!(dim => self.pool(&keys, rows, bags, &mut sum[..dim], outs)),
             );
         });
         Ok(())
@@ -97,17 +97,20 @@ impl Vectors<'_> {
         sum: &mut [f32],
         outs: impl Iterator<Item = (usize, &'o mut [O])>,
     ) {
-        let mut fetched = 0;
+        let (dim, mut fetched) = (sum.len(), 0);
+        let stored = |row: Row| self.stored(row).map(|vector| &vector[..dim]);
         for (bag, out) in outs {
             sum.fill(0.0);
             for position in bags.positions(bag) {
                 let ahead = (position + VECTORS_AHEAD).min(rows.len());
                 let later = &rows[fetched.max(position)..ahead];
-                later.iter().filter_map(|&row| self.stored(row)).for_each(prefetch);
+                for &row in later {
+                    stored(row).map(prefetch);
+                }
                 fetched = ahead;
 
                 let weight = bags.weight(position);
-                if let Some(vector) = self.stored(rows[position]) {
+                if let Some(vector) = stored(rows[position]) {
                     add_scaled(sum, weight, vector.iter().map(|number| number.get()));
                 } else if let Some(vector) = self.initial(keys, position) {
                     add_scaled(sum, weight, vector);

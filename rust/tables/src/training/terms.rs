@@ -8,7 +8,7 @@ use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Result, bail, threads};
 
 use super::Bags;
-use super::floats::{Float, add_scaled, floats, padded, prefetch};
+use super::floats::{Float, add_scaled, floats, padded, prefetch, with_dim};
 use crate::{MAX_ENTRIES, MISSING, Row};
 
 /// The terms for which memory is fetched ahead of the one in hand.
@@ -112,15 +112,14 @@ impl Summation<'_> {
             let end = share.last().map_or(first, |term| term.row as usize + 1);
             let own;
             (own, terms) = terms.split_at(terms.partition_point(|term| (term.row as usize) < end));
-            let task =
-                Task { terms: own, first, sink: sink.front(end - first), sum: &mut sum[..dim] };
+            let task = Task { terms: own, first, sink: sink.front(end - first), sum };
             first = end;
             task
         });
         threads::for_each(tasks, |task| {
             vectorized(
                 #[inline(always)]
-                || task.run(floats(given)),
+                || with_dim!(dim => task.run(floats(given), dim)),
             )
         });
     }
@@ -136,9 +135,9 @@ struct Task<'a, S> {
 
 impl<S: Sink> Task<'_, S> {
     #[inline(always)]
-    fn run(self, given: &[Float]) {
+    fn run(self, given: &[Float], dim: usize) {
         let Self { terms, first, mut sink, sum } = self;
-        let dim = sum.len();
+        let sum = &mut sum[..dim];
         let gradient = |term: &Term| &given[term.gradient as usize * dim..][..dim];
         for (at, term) in terms.iter().enumerate() {
             if let Some([before, later]) = terms.get(at + TERMS_AHEAD - 1..=at + TERMS_AHEAD) {
