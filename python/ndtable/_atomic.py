@@ -25,8 +25,11 @@ class _Access(NamedTuple):
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[str]:
-    """Give the path of an empty file to fill, then put that durably in the place of `path`."""
+def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Iterator[str]:
+    """Give the path of an empty file to fill, then put that durably in the place of `path`.
+
+    An error can come after the rename. `if_discarded` is called when it surely came before.
+    """
     access = _access_to(path)
     target = os.path.realpath(path)  # so that a symbolic link stays one
     folder = os.path.dirname(target)
@@ -45,6 +48,7 @@ def replacing(path: str) -> Iterator[str]:
     except BaseException as error:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
+            if_discarded()
         if isinstance(error, OSError) and error.filename == temporary:
             error.filename = path
         raise

@@ -29,17 +29,19 @@ class _Publisher:
                 self.is_busy = False
 
     def _write(self, core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
-        had_to = self.must_begin_anew
+        had_to_begin_anew = self.must_begin_anew
+
+        def note_unseen() -> None:
+            self.must_begin_anew = had_to_begin_anew
+
         try:
-            with _atomic.replacing(path) as temporary:
+            with _atomic.replacing(path, if_discarded=note_unseen) as temporary:
                 place = core.write_published(temporary, os.urandom(16).hex(), full=full)
-                # After an interrupt from here on, servers may or may not get the file. Only a full
+                # After a failure from here on, servers may or may not get the file. Only a full
                 # one can follow in both cases.
                 self.must_begin_anew = True
             core.settle_published()
-        except BaseException as error:
-            if isinstance(error, OSError) and error.errno:  # the system kept it from its place
-                self.must_begin_anew = had_to
+        except BaseException:
             core.abandon_published()
             raise
         self.must_begin_anew = False

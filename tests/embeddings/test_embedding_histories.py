@@ -165,6 +165,17 @@ def test_any_history_agrees_with_the_model(dtype, shape, dim, seed, tmp_path, se
             )
 
 
+@pytest.mark.parametrize("rule", OPTIMIZERS, ids=repr)
+@pytest.mark.parametrize("dim", [16, 32, 64, 128])
+def test_the_sizes_that_have_their_own_loops_agree_with_the_model(dim, rule):
+    rng, table = np.random.default_rng(dim), nt.EmbeddingTable("int64", dim)
+    model = Model(table, universe := np.arange(UNIVERSE))
+    for picked in rng.integers(UNIVERSE, size=(8, 40)):
+        pool_and_update(table, model, rng, picked, picked.tolist(), rule)
+    expected = [model.vector(key, False) for key in range(UNIVERSE)]
+    np.testing.assert_allclose(table[universe], expected, atol=1e-4)
+
+
 def pool_and_update(table, model, rng, keys, picked, rule):
     offsets = np.r_[0, np.sort(rng.integers(0, len(keys) + 1, 5)), len(keys)]
     bag_of = np.repeat(np.arange(6), np.diff(offsets))
@@ -183,27 +194,28 @@ def pool_and_update(table, model, rng, keys, picked, rule):
     model.update(table, sums, rule)
 
 
-def large_history(rule):
+def large_history(rule, dim):
     rng, results = np.random.default_rng(1), []
-    table = nt.EmbeddingTable("int64", 37, min_count=2, max_rows=20_000, ttl=3)
+    table = nt.EmbeddingTable("int64", dim, min_count=2, max_rows=20_000, ttl=3)
     for step in range(6):
         keys = rng.zipf(1.1, 60_000) % 30_000 + 4000 * step
         bags = nt.Ragged(keys, np.r_[0, np.sort(rng.integers(0, len(keys), 2999)), len(keys)])
         results.append(table.lookup(bags, pool="mean", training=True).tobytes())
-        table.update(bags, gradients(rng, 3000, 37), rule, pool="mean")
-        table.update(keys, gradients(rng, len(keys), 37), rule)
+        table.update(bags, gradients(rng, 3000, dim), rule, pool="mean")
+        table.update(keys, gradients(rng, len(keys), dim), rule)
     assert 15 / 16 * 20_000 <= len(table) <= 20_000
     return results, whole_state(table)
 
 
 @pytest.mark.parametrize("rule", OPTIMIZERS[:2] + OPTIMIZERS[3:5], ids=repr)
-def test_the_bits_depend_neither_on_threads_nor_on_vector_width(rule, set_threads):
+@pytest.mark.parametrize("dim", [32, 37])
+def test_the_bits_depend_neither_on_threads_nor_on_vector_width(dim, rule, set_threads):
     histories = []
     try:
         for threads, rank in [(1, 0), (2, 1), (5, 2)]:
             set_threads(threads)
             assert _core.limit_vector_width(rank) <= rank
-            histories.append(large_history(rule))
+            histories.append(large_history(rule, dim))
     finally:
         _core.limit_vector_width(2)
     assert histories[0] == histories[1] == histories[2]

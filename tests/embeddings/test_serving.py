@@ -375,6 +375,26 @@ def test_an_interrupt_after_the_rename_makes_the_next_file_full(
     assert (replica.version, replica["late"].tolist()) == (1, [4, 5])
 
 
+def test_a_failure_costs_a_full_file_only_if_a_server_could_have_seen_it(chain, paths, monkeypatch):
+    table, replace = chain[0], os.replace
+
+    def fail_in(name, failure):
+        with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, OSError)):
+            patch.setattr(name, Mock(side_effect=failure))
+            table.publish(next(paths))
+
+    def rename_and_fail(temporary, _):
+        replace(temporary, next(paths))  # as if a server had already moved it away
+        raise OSError(errno.EIO, "The reply was lost")
+
+    published(table, paths, full=True)
+    fail_in("ndtable._atomic._sync", KeyboardInterrupt)
+    assert table.publish(next(paths)) == 1
+    fail_in("os.replace", rename_and_fail)
+    fail_in("os.replace", OSError(errno.ENOSPC, "The disk is full"))
+    assert [table.publish(next(paths)) for _ in range(2)] == [0, 1]
+
+
 def publish_within_a_publish(folder):
     table, errors, replace = nt.EmbeddingTable("int64", 1), [], os.replace
 

@@ -161,8 +161,10 @@ impl<'a> Column<'a> {
 
     /// As [`Self::take`], for rows so far apart that the CPU cannot foresee them.
     pub fn take_scattered(&self, rows: &[Row]) -> Result<OwnedItems> {
+        // So little is done with each row that fetching has to start further ahead than usual.
+        const AHEAD: usize = 32;
         self.take(rows.len(), |at| {
-            if let Some(&later) = rows.get(at + 2 * ROWS_AHEAD) {
+            if let Some(&later) = rows.get(at + AHEAD) {
                 self.layout.prefetch(self.bytes, later as usize, self.layout.width);
             }
             rows[at] as usize
