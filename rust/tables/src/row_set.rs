@@ -11,7 +11,7 @@ const WORD_ROWS: usize = u64::BITS as usize;
 const BLOCK_WORDS: usize = 8;
 const BLOCK_ROWS: usize = BLOCK_WORDS * WORD_ROWS;
 
-/// A bitmap, without the blocks in which no bit has ever been set.
+/// A bitmap, whose blocks take memory only once they are needed.
 #[derive(Default)]
 pub struct RowSet {
     /// For each block, where its words end, or 0 if it has none.
@@ -54,11 +54,20 @@ impl RowSet {
         let (count, row_bound) =
             rows.clone().fold((0, 0), |(count, bound), row| (count + 1, bound.max(row + 1)));
         self.ends.grow(row_bound.div_ceil(BLOCK_ROWS).saturating_sub(self.ends.len()))?;
+        match self.ends.len() {
+            // So many rows would touch most blocks, and a pass over those is the shorter one.
+            blocks if blocks <= count => self.add_blocks(blocks, 0..blocks),
+            _ => self.add_blocks(count, rows.map(|row| row / BLOCK_ROWS)),
+        }
+    }
+
+    /// Gives words to those of `count` `blocks` that have none.
+    fn add_blocks(&mut self, count: usize, blocks: impl Iterator<Item = usize>) -> Result<()> {
         let old_end = self.words.len();
         self.words.reserve((count * BLOCK_WORDS).min(self.ends.len() * BLOCK_WORDS - old_end))?;
         let (ends, mut last_end) = (&mut self.ends[..], old_end as u32);
-        for row in rows {
-            let end = &mut ends[row / BLOCK_ROWS];
+        for block in blocks {
+            let end = &mut ends[block];
             last_end += BLOCK_WORDS as u32 * u32::from(*end == 0);
             *end = select_unpredictable(*end == 0, last_end, *end);
         }
@@ -70,11 +79,11 @@ impl RowSet {
     }
 
     pub fn insert_with_room(&mut self, rows: impl Iterator<Item = usize>) {
-        let mut added = 0;
+        let (ends, words, mut added) = (&self.ends[..], &mut self.words[..], 0);
         for row in rows {
-            let word = self.word_of(row).expect("room was made");
-            added += usize::from(self.words[word] & bit_of(row) == 0);
-            self.words[word] |= bit_of(row);
+            let word = &mut words[word_in(ends, row).expect("room was made")];
+            added += usize::from(*word & bit_of(row) == 0);
+            *word |= bit_of(row);
         }
         self.len += added;
     }
@@ -96,9 +105,14 @@ impl RowSet {
 
     #[inline]
     fn word_of(&self, row: usize) -> Option<usize> {
-        let start = (*self.ends.get(row / BLOCK_ROWS)? as usize).checked_sub(BLOCK_WORDS)?;
-        Some(start + row % BLOCK_ROWS / WORD_ROWS)
+        word_in(&self.ends, row)
     }
+}
+
+#[inline]
+fn word_in(ends: &[u32], row: usize) -> Option<usize> {
+    let start = (*ends.get(row / BLOCK_ROWS)? as usize).checked_sub(BLOCK_WORDS)?;
+    Some(start + row % BLOCK_ROWS / WORD_ROWS)
 }
 
 #[inline]

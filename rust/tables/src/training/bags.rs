@@ -43,6 +43,10 @@ impl<'a> Bags<'a> {
         self.offsets[bag]..self.offsets[bag + 1]
     }
 
+    pub(super) fn is_weighted(&self) -> bool {
+        matches!(self.pool, Pool::WeightedSum(_))
+    }
+
     #[inline(always)]
     pub(super) fn weight(&self, position: usize) -> f32 {
         if let Pool::WeightedSum(weights) = self.pool {

@@ -14,16 +14,35 @@ use crate::{MAX_ENTRIES, MISSING, Row};
 /// The terms for which memory is fetched ahead of the one in hand.
 const TERMS_AHEAD: usize = 12;
 
-/// What one key adds to the gradient of its row: a multiple of one of the caller's gradients.
+/// What one key adds to the gradient of its row. It is small, since most of the work is sorting.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Term {
     row: Row,
+    /// The number of its `Share` or, if there are none, of the caller's gradient itself.
+    share: u32,
+}
+
+/// A multiple of one of the caller's gradients.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Share {
     gradient: u32,
     scale: f32,
 }
 
-pub struct Terms(Buffer<Term>);
+impl Term {
+    #[inline(always)]
+    fn share(self, shares: &[Share]) -> Share {
+        let whole = Share { gradient: self.share, scale: 1.0 };
+        shares.get(self.share as usize).copied().unwrap_or(whole)
+    }
+}
+
+pub struct Terms {
+    terms: Buffer<Term>,
+    shares: Buffer<Share>,
+}
 
 /// Where the sums of some consecutive rows go. They are numbered from the first of them.
 pub trait Sink: Send {
@@ -38,6 +57,7 @@ pub trait Sink: Send {
 /// Terms with all the memory that summing them takes, so that it cannot fail.
 pub struct Summation<'a> {
     terms: &'a [Term],
+    shares: &'a [Share],
     dim: usize,
     terms_in_a_task: usize,
     /// Room for each task to sum in.
@@ -50,33 +70,45 @@ impl Terms {
         if rows.len().max(bags.map_or(0, Bags::count)) > MAX_ENTRIES {
             bail!(ResourceExhausted, "An update passes the limit of {MAX_ENTRIES} keys or bags");
         }
-        let mut terms = Buffer::zeroed(rows.len())?;
+        let (mut terms, mut shares) = (Buffer::zeroed(rows.len())?, Buffer::default());
         let (room, mut len) = (&mut terms[..], 0);
-        let mut add = |position: usize, gradient: usize, scale: f32| {
-            room[len] = Term { row: rows[position], gradient: gradient as u32, scale };
+        let mut add = |position: usize, share: usize| {
+            room[len] = Term { row: rows[position], share: share as u32 };
             len += usize::from(rows[position] != MISSING);
         };
         match bags {
-            None => (0..rows.len()).for_each(|position| add(position, position, 1.0)),
-            Some(bags) => (0..bags.count()).for_each(|bag| {
-                let share = 1.0 / bags.divisor(bag);
-                bags.positions(bag)
-                    .for_each(|position| add(position, bag, share * bags.weight(position)));
-            }),
+            None => (0..rows.len()).for_each(|position| add(position, position)),
+            Some(bags) if bags.is_weighted() => {
+                shares = Buffer::zeroed(rows.len())?;
+                for bag in 0..bags.count() {
+                    for position in bags.positions(bag) {
+                        shares[position] =
+                            Share { gradient: bag as u32, scale: bags.weight(position) };
+                        add(position, position);
+                    }
+                }
+            }
+            Some(bags) => {
+                shares = Buffer::zeroed(bags.count())?;
+                for bag in 0..bags.count() {
+                    shares[bag] = Share { gradient: bag as u32, scale: 1.0 / bags.divisor(bag) };
+                    bags.positions(bag).for_each(|position| add(position, bag));
+                }
+            }
         }
         terms.truncate(len);
-        sorted_by_row(terms).map(Self)
+        Ok(Self { terms: sorted_by_row(terms)?, shares })
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.terms.len()
     }
 
     /// The distinct rows, rising.
     pub fn rows(&self) -> Result<Buffer<Row>> {
-        let mut rows = Buffer::zeroed(self.0.len())?;
+        let mut rows = Buffer::zeroed(self.terms.len())?;
         let (room, mut len, mut last) = (&mut rows[..], 0, MISSING);
-        for term in self.0.iter() {
+        for term in self.terms.iter() {
             room[len] = term.row;
             len += usize::from(std::mem::replace(&mut last, term.row) != term.row);
         }
@@ -87,7 +119,7 @@ impl Terms {
     /// Numbers the distinct rows 0, 1, 2 and so on.
     pub fn renumber(&mut self) {
         let (mut last, mut count) = (MISSING, 0);
-        for term in self.0.iter_mut() {
+        for term in self.terms.iter_mut() {
             count += Row::from(std::mem::replace(&mut last, term.row) != term.row);
             term.row = count - 1;
         }
@@ -95,16 +127,16 @@ impl Terms {
 
     /// Gets ready to sum gradients of `dim` floats.
     pub fn summation(&self, dim: usize) -> Result<Summation<'_>> {
-        let terms_in_a_task = threads::task_len(self.0.len(), dim * size_of::<f32>());
-        let sums = Buffer::zeroed(self.0.len().div_ceil(terms_in_a_task) * padded(dim))?;
-        Ok(Summation { terms: &self.0, dim, terms_in_a_task, sums })
+        let terms_in_a_task = threads::task_len(self.terms.len(), dim * size_of::<f32>());
+        let sums = Buffer::zeroed(self.terms.len().div_ceil(terms_in_a_task) * padded(dim))?;
+        Ok(Summation { terms: &self.terms, shares: &self.shares, dim, terms_in_a_task, sums })
     }
 }
 
 impl Summation<'_> {
     /// Hands `sink` the sum of the `given` gradients for each row that has any.
     pub fn run(self, given: &[u8], mut sink: impl Sink) {
-        let Self { mut terms, dim, terms_in_a_task, mut sums } = self;
+        let Self { mut terms, shares, dim, terms_in_a_task, mut sums } = self;
         let mut first = 0;
         let tasks = sums.chunks_exact_mut(padded(dim)).map(|sum| {
             // A task takes its share of the terms, and the rest of the last row that it touches.
@@ -119,7 +151,7 @@ impl Summation<'_> {
         threads::for_each(tasks, |task| {
             vectorized(
                 #[inline(always)]
-                || with_dim!(dim => task.run(floats(given), dim)),
+                || with_dim!(dim => task.run(floats(given), shares, dim)),
             )
         });
     }
@@ -135,18 +167,19 @@ struct Task<'a, S> {
 
 impl<S: Sink> Task<'_, S> {
     #[inline(always)]
-    fn run(self, given: &[Float], dim: usize) {
+    fn run(self, given: &[Float], shares: &[Share], dim: usize) {
         let Self { terms, first, mut sink, sum } = self;
         let sum = &mut sum[..dim];
-        let gradient = |term: &Term| &given[term.gradient as usize * dim..][..dim];
+        let gradient = |share: Share| &given[share.gradient as usize * dim..][..dim];
         for (at, term) in terms.iter().enumerate() {
             if let Some([before, later]) = terms.get(at + TERMS_AHEAD - 1..=at + TERMS_AHEAD) {
-                prefetch(gradient(later));
+                prefetch(gradient(later.share(shares)));
                 if later.row != before.row {
                     sink.prefetch(later.row as usize - first);
                 }
             }
-            add_scaled(sum, term.scale, gradient(term).iter().map(|slope| slope.get()));
+            let share = term.share(shares);
+            add_scaled(sum, share.scale, gradient(share).iter().map(|slope| slope.get()));
             if terms.get(at + 1).is_none_or(|next| next.row != term.row) {
                 sink.take(term.row as usize - first, sum);
                 sum.fill(0.0);
