@@ -28,7 +28,8 @@ class _Access(NamedTuple):
 def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Iterator[str]:
     """Give the path of an empty file to fill, then put that durably in the place of `path`.
 
-    An error can come after the rename. `if_discarded` is called when it surely came before.
+    An error can come after the rename, which is taken to be atomic. `if_discarded` is called if it
+    came before.
     """
     access = _access_to(path)
     target = os.path.realpath(path)  # so that a symbolic link stays one

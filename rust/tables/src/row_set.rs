@@ -11,7 +11,7 @@ const WORD_ROWS: usize = u64::BITS as usize;
 const BLOCK_WORDS: usize = 8;
 const BLOCK_ROWS: usize = BLOCK_WORDS * WORD_ROWS;
 
-/// A bitmap, whose blocks take memory only once they are needed.
+/// A bitmap in blocks. An insert adds at most one block for each of its rows.
 #[derive(Default)]
 pub struct RowSet {
     /// For each block, where its words end, or 0 if it has none.
@@ -51,13 +51,16 @@ impl RowSet {
 
     /// Takes any memory that `rows` need, for [`Self::insert_with_room`].
     pub fn make_room(&mut self, rows: impl Iterator<Item = usize> + Clone) -> Result<()> {
-        let (count, row_bound) =
-            rows.clone().fold((0, 0), |(count, bound), row| (count + 1, bound.max(row + 1)));
-        self.ends.grow(row_bound.div_ceil(BLOCK_ROWS).saturating_sub(self.ends.len()))?;
-        match self.ends.len() {
-            // So many rows would touch most blocks, and a pass over those is the shorter one.
-            blocks if blocks <= count => self.add_blocks(blocks, 0..blocks),
-            _ => self.add_blocks(count, rows.map(|row| row / BLOCK_ROWS)),
+        let blocks = rows.map(|row| row / BLOCK_ROWS);
+        let (count, first, end) =
+            blocks.clone().fold((0, usize::MAX, 0), |(count, first, end), block| {
+                (count + 1, first.min(block), end.max(block + 1))
+            });
+        self.ends.grow(end.saturating_sub(self.ends.len()))?;
+        match (first..end).len() {
+            // A pass over all the blocks between the rows is then the shorter one.
+            spanned if spanned <= count => self.add_blocks(spanned, first..end),
+            _ => self.add_blocks(count, blocks),
         }
     }
 

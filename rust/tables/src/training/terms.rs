@@ -139,9 +139,9 @@ impl Summation<'_> {
         let Self { mut terms, shares, dim, terms_in_a_task, mut sums } = self;
         let mut first = 0;
         let tasks = sums.chunks_exact_mut(padded(dim)).map(|sum| {
-            // A task takes its share of the terms, and the rest of the last row that it touches.
-            let share = &terms[..terms.len().min(terms_in_a_task)];
-            let end = share.last().map_or(first, |term| term.row as usize + 1);
+            // A task takes its portion of the terms, and the rest of the last row that it touches.
+            let portion = &terms[..terms.len().min(terms_in_a_task)];
+            let end = portion.last().map_or(first, |term| term.row as usize + 1);
             let own;
             (own, terms) = terms.split_at(terms.partition_point(|term| (term.row as usize) < end));
             let task = Task { terms: own, first, sink: sink.front(end - first), sum };
