@@ -69,7 +69,7 @@ bench: build $(VENV)/.bench $(FBGEMM)/.peers
 SECONDS ?= 600
 fuzz: export RUSTC_BOOTSTRAP := 1
 fuzz: tools
-	cargo fuzz --version || cargo install cargo-fuzz
+	cargo fuzz --version || cargo install --locked cargo-fuzz
 	mkdir -p fuzz/corpus/load
 	cargo fuzz run load fuzz/corpus/load tests/stored/v1 tests/stored/v2 -- -max_total_time=$(SECONDS)
 	mkdir -p fuzz/corpus/replica
