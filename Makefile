@@ -59,6 +59,7 @@ bench: build $(VENV)/.bench $(FBGEMM)/.peers
 	$(BIN)/python benches/compare.py --limit --chart docs/performance.png
 	$(BIN)/python benches/patterns.py
 	$(BIN)/python benches/inputs.py
+	$(BIN)/python benches/keys.py
 	$(BIN)/python benches/files.py
 	$(BIN)/python benches/footprint.py
 	$(BIN)/python benches/streaming.py

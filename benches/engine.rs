@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use hashbrown::HashMap;
-use ndtable_tables::{AnyTable, HashTable, Keys, Schema};
+use ndtable_tables::{AnyTable, HashTable, Keys, Operand, Schema};
 use ndtable_tensors::{DType, Elements, Items, OwnedElements, Spec, threads};
 
 const LEN: u64 = 2_000_000;
@@ -26,7 +26,7 @@ fn build(keys: &[u64]) -> HashTable {
     let (spec, default) = (Spec::scalar(DType::UInt64), OwnedElements::copy_of(elements(&[0])));
     let schema = Schema::hash_table(spec.clone(), spec, default.unwrap()).unwrap();
     let AnyTable::HashTable(mut table) = AnyTable::empty(schema.into()) else { unreachable!() };
-    table.insert(as_keys(keys), elements(keys)).unwrap();
+    table.insert(as_keys(keys), Operand::PerKey(elements(keys))).unwrap();
     table
 }
 

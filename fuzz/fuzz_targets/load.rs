@@ -4,14 +4,21 @@
 use std::io::{Cursor, Write};
 
 use ndtable_tables::stored::{self, Input, Verify};
-use ndtable_tables::{AnyTable, Keys, Optimizer, Unseen};
-use ndtable_tensors::{Elements, MappedFile, Result, Thresholds};
+use ndtable_tables::{AnyTable, Keys, Operand, Optimizer, Table, Unseen};
+use ndtable_tensors::{Elements, Items, MappedFile, Result, Thresholds};
+
+fn decode(table: &AnyTable, keys: Items) -> Result<()> {
+    let Some(record) = table.schema().key().record() else { return Ok(()) };
+    (0..record.fields().len()).try_for_each(|rank| record.decode(keys, rank).map(drop))
+}
 
 fn read_everything(table: &AnyTable) -> Result<()> {
     match table {
         AnyTable::Index(index) => {
-            let keys = index.keys_at(&index.ids()?)?;
-            index.lookup(Keys::plain(keys.view()), -1, &mut vec![0i64; keys.len])
+            let (keys, mut ids) = index.export()?;
+            let default = Operand::Shared(Elements::Numbers(&[0; 8]));
+            decode(table, keys.view())?;
+            index.lookup(Keys::plain(keys.view()), default, &mut ids, None::<&mut [u8]>)
         }
         AnyTable::EmbeddingTable(table) => {
             let (keys, vectors) = table.export()?;
@@ -20,7 +27,7 @@ fn read_everything(table: &AnyTable) -> Result<()> {
             table.lookup_grouped(keys, None, Unseen::InitialVector, &mut out).map(drop)
         }
         AnyTable::HashTable(table) => {
-            let (keys, values) = table.export()?;
+            let (keys, values) = table.export(0..table.len())?;
             let (keys, found) = (Keys::plain(keys.view()), &mut vec![0u8; keys.len][..]);
             match values.elements.view() {
                 Elements::Strings(_) => table.lookup_strings(keys, None, Some(found)).map(drop),

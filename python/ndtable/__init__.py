@@ -18,14 +18,15 @@ from ._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from ._files import load
+from ._files import from_bytes, load
 from ._hash_table import HashTable
+from ._hashing import hash_bucket, hash_cross
 from ._index import Index
 from ._list_diff import list_diff
 from ._packed import PackedStrings
 from ._ragged import Ragged
 from ._replica import Replica
-from ._strings import hash_bucket, string_join
+from ._strings import string_join
 from ._threads import get_num_threads, set_num_threads
 
 __version__: str = _core.__version__
@@ -47,8 +48,10 @@ __all__ = [
     "TypeShape",
     "UnavailableError",
     "decode_raw",
+    "from_bytes",
     "get_num_threads",
     "hash_bucket",
+    "hash_cross",
     "list_diff",
     "load",
     "lookup",

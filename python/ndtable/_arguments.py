@@ -20,13 +20,15 @@ _LONGEST_SHOWN = 60
 _LONGEST_PATH = 32767 if os.name == "nt" else 4096
 
 
-def integer(name: str, value: Any, low: int = INT64_MIN, high: int | None = INT64_MAX) -> int:
+def integer(
+    name: str, value: Any, low: int | None = INT64_MIN, high: int | None = INT64_MAX
+) -> int:
     """`value` as an int from `low` to `high`."""
     try:
         number = operator.index(value)
     except TypeError:
         raise DTypeError(f"{name} must be an integer, not {type(value).__name__}") from None
-    if number < low:
+    if low is not None and number < low:
         raise InvalidArgumentError(f"{name} must be at least {low}, not {shown(number)}")
     if high is not None and number > high:
         raise InvalidArgumentError(f"{name} must be at most {high}, not {shown(number)}")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from . import _dtypes
+from . import _core, _dtypes
 from ._errors import DTypeError
 from ._tensor import Array, Flags, Spec, Tensor, if_any
 
@@ -37,13 +37,10 @@ def cast(tensor: Tensor, spec: Spec) -> Tensor:
         return tensor
     if source in _dtypes.STRINGS and target in _dtypes.STRINGS:
         return replace(tensor, dtype=target)
-    is_allowed = source in _RANKS and _RANKS[source] <= _RANKS.get(target, -1)
-    if not is_allowed or (source == "bool" and not spec.takes_bools):
-        raise wrong_dtype(spec, tensor)
-
-    with np.errstate(all="ignore"):
-        data = tensor.numbers.astype(_dtypes.to_numpy(target))
-    lost = _lost(tensor.numbers, data) if source != "bool" else None
+    if target in _dtypes.TIMES and _dtypes.time_kind(source) == _dtypes.time_kind(target):
+        data, lost = _in_unit(tensor, spec, target)
+    else:
+        data, lost = _as_number(tensor, spec, target)
     if lost is None or not lost.any():
         return replace(tensor, data=data, dtype=target)
     if tensor.codes is not None:
@@ -52,6 +49,25 @@ def cast(tensor: Tensor, spec: Spec) -> Tensor:
         lost &= ~tensor.nulls
     misfit = if_any(lost if tensor.misfit is None else lost | tensor.misfit)
     return replace(tensor, data=data, dtype=target, misfit=misfit).with_nulls(lost)
+
+
+def _in_unit(times: Tensor, spec: Spec, target: str) -> tuple[Array, Flags | None]:
+    unit, multiple = np.datetime_data(times.numbers.dtype)
+    if unit == "generic" or (unit in ("Y", "M") and times.numbers.dtype.kind == "m"):
+        if not np.isnat(times.numbers).all():
+            raise DTypeError(f"{wrong_dtype(spec, times)}, whose unit has no fixed length")
+        unit = "D"
+    return _core.convert_times(times.numbers.view(np.int64), unit, multiple, target)
+
+
+def _as_number(tensor: Tensor, spec: Spec, target: str) -> tuple[Array, Flags | None]:
+    source = tensor.dtype
+    is_allowed = source in _RANKS and _RANKS[source] <= _RANKS.get(target, -1)
+    if not is_allowed or (source == "bool" and spec.is_key):
+        raise wrong_dtype(spec, tensor)
+    with np.errstate(all="ignore"):
+        data = tensor.numbers.astype(_dtypes.to_numpy(target))
+    return data, _lost(tensor.numbers, data) if source != "bool" else None
 
 
 def _lost(before: Array, after: Array) -> Flags | None:

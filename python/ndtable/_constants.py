@@ -38,7 +38,7 @@ class TypeShape:
         if not isinstance(tag, str):
             raise DTypeError(f"tag must be a str, not {type(tag).__name__}")
         vars(self).update(
-            dtype=_dtypes.to_numpy(_dtypes.parse(dtype)),
+            dtype=_dtypes.to_numpy(_dtypes.parse_timeless(dtype)),
             shape=_arguments.shape("shape", shape),
             tag=tag,
             batch_input=bool(batch_input),

@@ -36,7 +36,7 @@ def decode_raw(
     >>> decode_raw([b"\\x01\\x00\\x02\\x00"], "int16")
     array([[1, 2]], dtype=int16)
     """
-    dtype = _dtypes.parse(dtype)
+    dtype = _dtypes.parse_timeless(dtype)
     if dtype in _dtypes.STRINGS:
         raise DTypeError(f"decode_raw gives numbers, not {dtype}")
     if fixed_length is not None:
@@ -47,7 +47,7 @@ def decode_raw(
     records: Array | _core.Strings
     shape: _arguments.Shape
     if isinstance(data, _BUFFERS):
-        records, shape = _as_bytes(data), ()
+        records, shape = as_bytes(data), ()
     elif isinstance(data, np.ndarray) and data.dtype.kind == "S":
         records, shape = arrays.contiguous(data).view(np.uint8), data.shape
         _refuse_masked(data)
@@ -73,9 +73,9 @@ def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: 
             shape = _arguments.shape_text(tensor.shape)
             raise InvalidArgumentError(f"parse_tensor expects one string, not {shape}")
         serialized = _core.string_parts(tensor.strings)[1]
-    expected = None if dtype is None else _dtypes.parse(dtype)
+    expected = None if dtype is None else _dtypes.parse_timeless(dtype)
     limit = min(_arguments.integer("max_bytes", max_bytes, 0, None), _arguments.INT64_MAX)
-    return _core.parse_tensor(_as_bytes(serialized), expected, limit)
+    return _core.parse_tensor(as_bytes(serialized), expected, limit)
 
 
 @uses_numpy
@@ -89,7 +89,7 @@ def serialize_tensor(tensor: TensorLike) -> bytes:
     return _core.serialize_tensor(tensor.dtype, tensor.to_argument())
 
 
-def _as_bytes(buffer: bytes | bytearray | memoryview) -> Array:
+def as_bytes(buffer: bytes | bytearray | memoryview) -> Array:
     view = memoryview(buffer)
     return np.frombuffer(view if view.c_contiguous and view.nbytes else view.tobytes(), np.uint8)
 

@@ -1,20 +1,27 @@
 """Dtypes. Inside the package a dtype is its name, with "str" for text and "bytes" for bytes."""
 
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from . import _core
 from ._arguments import shown
 from ._errors import DTypeError
+from ._imported import is_instance
 
 INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
 COMPLEX = frozenset({"complex64", "complex128"})
 STRINGS = frozenset({"str", "bytes"})
 NUMBERS = INTEGERS | FLOATS | COMPLEX | {"bool"}
+_TIME_KINDS, UNITS = ("datetime64", "timedelta64"), ("D", "h", "m", "s", "ms", "us", "ns")
+TIMES = frozenset(f"{kind}[{unit}]" for kind in _TIME_KINDS for unit in UNITS)
+RECORD = "record"
 
 # NumPy works a name out anew each time, in Python.
-_NAMES = {np.dtype(name): name for name in NUMBERS - {"bfloat16"}}
+_NAMES = {np.dtype(name): name for name in NUMBERS - {"bfloat16"} | TIMES}
 _ALIASES = {"string": "str", "bfloat16": "bfloat16"} | {
     f"q{name}": name for name in ("int8", "uint8", "int16", "uint16", "int32")
 }
@@ -22,10 +29,16 @@ _ALIASES = {"string": "str", "bfloat16": "bfloat16"} | {
 
 def parse(dtype: Any) -> str:
     """The name of a dtype argument."""
+    if isinstance(dtype, Mapping):
+        raise DTypeError(
+            "Only the keys of ndtable's own tables can be records, and not nested ones"
+        )
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     elif hasattr(dtype, "as_datatype_enum"):  # TensorFlow, whose strings are bytes
         dtype = "bytes" if dtype.name == "string" else dtype.name
+    elif not isinstance(dtype, str):
+        dtype = _from_frame_library(dtype)
     if isinstance(dtype, str) and dtype in _ALIASES:
         return _ALIASES[dtype]
     try:
@@ -37,10 +50,56 @@ def parse(dtype: Any) -> str:
     return supported(name)
 
 
-def supported(name: str) -> str:
-    if name not in NUMBERS and name not in STRINGS:
-        raise DTypeError(f"Unsupported dtype {name}")
+def parse_timeless(dtype: Any) -> str:
+    """As `parse`, for what follows TensorFlow in having no times."""
+    if (name := parse(dtype)) in TIMES:
+        raise DTypeError(f"Unsupported dtype {name}: only tables hold times")
     return name
+
+
+def _from_frame_library(dtype: Any) -> Any:
+    """What a column of `dtype` holds, if that is one of pandas, pyarrow or polars."""
+    if is_instance(dtype, "pandas", "CategoricalDtype") and dtype.categories is not None:
+        return _from_frame_library(dtype.categories.dtype)
+    if is_instance(dtype, "pandas", "ArrowDtype"):
+        return _from_frame_library(dtype.pyarrow_dtype)
+    if is_instance(dtype, "pandas", "StringDtype"):
+        return "str"
+    if is_instance(dtype, "pandas", "DatetimeTZDtype"):
+        return dtype.base
+    if is_instance(dtype, "pandas.api.extensions", "ExtensionDtype"):
+        return getattr(dtype, "numpy_dtype", dtype)
+    if is_instance(dtype, "pyarrow", "DataType"):
+        return _held_by(sys.modules["pyarrow"].nulls(0, dtype), dtype)
+    if is_instance(dtype, "polars.datatypes", "DataType", "DataTypeClass"):
+        polars = sys.modules["polars"]
+        return object if dtype == polars.Object else _held_by(polars.Series(dtype=dtype), dtype)
+    return dtype
+
+
+def _held_by(empty: Any, dtype: Any) -> str:
+    column = _core.ArrowColumn.of(empty)
+    while column is not None and column.kind == "dictionary":
+        column = column.dictionary()[0]
+    if column is None or column.kind in ("list", "null"):
+        raise DTypeError(
+            f"Unsupported dtype {shown(dtype)}; give lists as a dtype and a shape, "
+            "and structs as a dict of dtypes"
+        )
+    return column.kind
+
+
+def supported(name: str) -> str:
+    if name in NUMBERS or name in STRINGS or name in TIMES:
+        return name
+    advice = f"; give times one of the units {', '.join(UNITS)}" if time_kind(name) else ""
+    raise DTypeError(f"Unsupported dtype {name}{advice}")
+
+
+def time_kind(name: str | None) -> str | None:
+    """The name without its unit, if it is that of a time in any unit."""
+    kind = (name or "").partition("[")[0]
+    return kind if kind in _TIME_KINDS else None
 
 
 def name_of(dtype: np.dtype[Any]) -> str:

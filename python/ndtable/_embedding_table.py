@@ -7,7 +7,7 @@ from ._errors import DTypeError
 from ._naming import public
 from ._schema import Schema, ValueSchema
 from ._table import Table
-from ._tensor import Array, DTypeLike, TensorLike
+from ._tensor import Array, DTypeLike, KeysOut, TensorLike
 
 
 @public
@@ -164,7 +164,7 @@ class EmbeddingTable(Table):
 
     __setitem__ = insert
 
-    def export(self) -> tuple[Array, Array]:
+    def export(self) -> tuple[KeysOut, Array]:
         """The keys that have rows, `[n] + key_shape`, and their vectors, `[n, dim]`.
 
         >>> EmbeddingTable("int64", 2).export()[1].shape
@@ -187,7 +187,7 @@ class EmbeddingTable(Table):
 
 def take_over(table: EmbeddingTable, file: Array) -> None:
     """Make `table` the one in the bytes of a `file`, but with its own limits."""
-    core = _core.from_array(file)
+    core = _core.from_bytes(file).table
     if not isinstance(core, _core.EmbeddingTable):
         raise DTypeError(f"Expected an EmbeddingTable, but got a {core.schema.kind}")
     ours, theirs = table._table_schema, ValueSchema(core.schema)

@@ -14,7 +14,7 @@ class Error(Exception):
     ...     Index("float32")
     ... except Error as error:
     ...     print(error)
-    Keys must be integers or strings, not float32
+    Keys must be integers, strings or times, not float32
     """
 
 

@@ -4,16 +4,19 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from . import _arguments, _atomic, _core
 from ._arguments import PathLike
+from ._decoding import as_bytes
 from ._embedding_table import EmbeddingTable
-from ._errors import DataLossError
+from ._errors import DataLossError, DTypeError
 from ._hash_table import HashTable
 from ._index import Index
 from ._table import Table
 from .lookup._interface import restore
+
+AnyTable = TypeVar("AnyTable", bound=Table)
 
 _CLASSES: dict[str, type[Table]] = {cls.__name__: cls for cls in (HashTable, Index, EmbeddingTable)}
 
@@ -29,13 +32,44 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> A
     <HashTable int64 -> int64, 2 entries, read-only>
     """
     path = _arguments.path(path)
-    table, lookup_note, _ = open_table(
-        path, mmap=bool(mmap), verify=not mmap if verify is None else bool(verify)
-    )
-    if lookup_note is None:
-        return table
+    opened = open_table(path, mmap=bool(mmap), verify=_verifies(mmap, verify))
     with _naming_the_file(path):
-        return restore(table, lookup_note)
+        return opened.restored()
+
+
+def from_bytes(data: bytes | bytearray | memoryview) -> Any:
+    """A writable table from the bytes of a table file, such as `to_bytes` gives. It verifies them.
+
+    >>> from_bytes(HashTable.from_arrays([1, 2], [10, 20]).to_bytes())
+    <HashTable int64 -> int64, 2 entries>
+    """
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise DTypeError(f"data must be bytes, not {type(data).__name__}")
+    return _opened(_core.from_bytes(as_bytes(data)), None).restored()
+
+
+def load_as(cls: type[AnyTable], path: PathLike, *, mmap: bool, verify: bool | None) -> AnyTable:
+    path = _arguments.path(path)
+    _require_class(cls, describe(path)[0].kind, path)  # before a large file is read in vain
+    opened = open_table(path, mmap=bool(mmap), verify=_verifies(mmap, verify), cls=cls, depth=1)
+    with _naming_the_file(path):
+        table = opened.restored()
+    if not isinstance(table, cls):
+        raise _wrong_class(cls, type(table).__name__, path)
+    return table
+
+
+def _require_class(cls: type[Table], kind: str, path: str) -> None:
+    if not issubclass(cls, _CLASSES[kind]):
+        raise _wrong_class(cls, kind, path)
+
+
+def _wrong_class(cls: type[Table], found: str, path: str) -> DTypeError:
+    return DTypeError(f"The file's class is {found}, not {cls.__name__} ({path})")
+
+
+def _verifies(mmap: bool, verify: bool | None) -> bool:
+    return not mmap if verify is None else bool(verify)
 
 
 class Opened(NamedTuple):
@@ -43,16 +77,29 @@ class Opened(NamedTuple):
     lookup_note: str | None
     checksum: str
 
+    def restored(self) -> Any:
+        """The table, or the lookup class that saved it."""
+        return self.table if self.lookup_note is None else restore(self.table, self.lookup_note)
 
-def open_table(path: str, *, mmap: bool, verify: bool) -> Opened:
+
+def open_table(
+    path: str, *, mmap: bool, verify: bool, cls: type[Table] | None = None, depth: int = 0
+) -> Opened:
+    """The table is a `cls`, if that suits the file. `depth` counts further calls above this."""
     with reading(path):
         loaded = _core.load(path, mmap=mmap, verify=verify)
-    table = _CLASSES[loaded.table.schema.kind]._wrap(loaded.table)
+    opened = _opened(loaded, cls)
     if mmap:
-        table._origin = os.path.realpath(path), loaded.checksum
-        _send_by_path(type(table))
+        opened.table._origin = os.path.realpath(path), loaded.checksum
+        _send_by_path(type(opened.table))
         if not loaded.is_in_place:
-            warn_of_slow_mapping(path, "Saving the table again", stacklevel=3)
+            warn_of_slow_mapping(path, "Saving the table again", stacklevel=3 + depth)
+    return opened
+
+
+def _opened(loaded: _core.Loaded, cls: type[Table] | None) -> Opened:
+    own = _CLASSES[loaded.table.schema.kind]
+    table = (cls if cls is not None and issubclass(cls, own) else own)._wrap(loaded.table)
     return Opened(table, loaded.lookup_note, loaded.checksum)
 
 
@@ -64,9 +111,11 @@ def warn_of_slow_mapping(path: str, remedy: str, *, stacklevel: int) -> None:
     )
 
 
-def reopen(path: str, checksum: str, *, mmap: bool, verify: bool) -> Table:
+def reopen(
+    path: str, checksum: str, *, mmap: bool, verify: bool, cls: type[Table] | None = None
+) -> Table:
     """The table at `path`, which must still be the one that had `checksum`."""
-    opened = open_table(path, mmap=mmap, verify=verify)
+    opened = open_table(path, mmap=mmap, verify=verify, cls=cls)
     require_same_file(path, checksum, opened.checksum)
     return opened.table
 
@@ -115,10 +164,10 @@ def _send_by_path(cls: type[Table]) -> None:
 def _reduce_for_worker(table: Table) -> Any:
     if table._origin is None:
         return table.__reduce_ex__(4)
-    return _map_again, (*table._origin, table._extras())
+    return _map_again, (type(table), *table._origin, table._extras())
 
 
-def _map_again(path: str, checksum: str, extras: dict[str, Any]) -> Table:
-    table = reopen(path, checksum, mmap=True, verify=False)
+def _map_again(cls: type[Table], path: str, checksum: str, extras: dict[str, Any]) -> Table:
+    table = reopen(path, checksum, mmap=True, verify=False, cls=cls)
     vars(table).update(extras)
     return table

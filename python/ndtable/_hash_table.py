@@ -2,13 +2,15 @@
 
 from typing import Any, Literal, Self, overload
 
-from . import _arguments, _core, _inputs, _rules
-from ._arguments import ShapeLike
+from . import _arguments, _core, _inputs, _packed
+from ._arguments import INT64_MAX, Shape, ShapeLike
+from ._imported import is_instance
+from ._inference import inferred
 from ._keyed import Valued
 from ._naming import public
 from ._schema import ValueSchema
 from ._table import Table, start
-from ._tensor import Array, DTypeLike, Flags, Spec, TensorLike
+from ._tensor import Array, DTypeLike, Flags, KeysOut, Spec, TensorLike
 
 
 @public
@@ -51,22 +53,22 @@ class HashTable(Table, Valued):
         """A table of these entries, in their own dtypes.
 
         The last `key_ndim` axes of `keys` are one key, the axes before them are the batch, and the
-        axes of `values` after the batch are one value.
+        axes of `values` after the batch are one value. Keys that name their fields, as a frame
+        does, are records.
 
         >>> HashTable.from_arrays([[0, 0, 1], [2, 5, 3]], ["air", "rock"], key_ndim=1)
         <HashTable int64[3] -> str, 2 entries>
         """
-        keys = _rules.inferred_keys(keys)
         values = _inputs.read(values, Spec("Value"))
-        rank = len(keys.shape) - _arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
+        key = inferred(keys, key_ndim, may_be_records=not _is_matrix(keys, key_ndim, values.shape))
         table = cls(
-            keys.dtype,
+            key.dtype,
             values.dtype,
-            key_shape=keys.shape[rank:],
-            value_shape=values.shape[rank:],
+            key_shape=key.shape,
+            value_shape=values.shape[len(key.batch) :],
             default=default,
         )
-        table.insert(keys, values)
+        table.insert(*table._table_schema.entries(key.keys, values))
         return table
 
     @property
@@ -76,7 +78,7 @@ class HashTable(Table, Valued):
         return default if default.ndim else default[()]
 
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
-        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape`.
+        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape` or a scalar.
 
         Within a batch the last duplicate wins. `table[keys] = values` does the same.
 
@@ -86,7 +88,7 @@ class HashTable(Table, Valued):
         array([3, 2])
         """
         if self._core.insert(keys, values) is NotImplemented:
-            keys, values = self._table_schema.entries(keys, values)
+            keys, values = self._table_schema.entries_or_scalar(keys, values)
             self._core.insert(keys.to_argument(), values.to_argument())
 
     __setitem__ = insert
@@ -127,6 +129,7 @@ class HashTable(Table, Valued):
         *,
         out: Array | None = None,
         return_found: Literal[False] = False,
+        packed: Literal[False] = False,
     ) -> Array: ...
 
     @overload
@@ -137,7 +140,30 @@ class HashTable(Table, Valued):
         *,
         out: Array | None = None,
         return_found: Literal[True],
+        packed: Literal[False] = False,
     ) -> tuple[Array, Flags]: ...
+
+    @overload
+    def lookup(
+        self,
+        keys: TensorLike,
+        default: TensorLike = None,
+        *,
+        out: Array | None = None,
+        return_found: Literal[True],
+        packed: bool,
+    ) -> tuple[Any, Flags]: ...
+
+    @overload
+    def lookup(
+        self,
+        keys: TensorLike,
+        default: TensorLike = None,
+        *,
+        out: Array | None = None,
+        return_found: bool = False,
+        packed: bool = False,
+    ) -> Any: ...
 
     def lookup(
         self,
@@ -146,28 +172,41 @@ class HashTable(Table, Valued):
         *,
         out: Array | None = None,
         return_found: bool = False,
+        packed: bool = False,
     ) -> Any:
         """The values of the keys: `batch + key_shape` to `batch + value_shape`.
 
         A miss gives `default`, which is a scalar, one value or one value a key, or else the
         table's own. `out` is a C-contiguous numeric array of the result's exact dtype and shape,
-        to fill and return. `return_found` gives `(values, found)`.
+        to fill and return. `return_found` gives `(values, found)`. With `packed`, strings come
+        back as `PackedStrings`.
 
         >>> HashTable.from_arrays([1, 2], [10, 20]).lookup([2, 3], -1, return_found=True)
         (array([20, -1]), array([ True, False]))
         """
-        result = self._core.lookup(keys, default, out, return_found)
+        result = self._core.lookup(keys, default, out, return_found, packed)
         if result is NotImplemented:
             keys, default = self._table_schema.lookup_arguments(keys, default, out)
             keys, default = self._table_schema.key_argument(keys), default and default.to_argument()
-            return self._core.lookup(keys, default, out, return_found)
-        return result
+            result = self._core.lookup(keys, default, out, return_found, packed)
+        return _packed.wrapped(result) if packed else result
 
     def __getitem__(self, keys: TensorLike) -> Array:
         return self.lookup(keys)
 
-    def export(self) -> tuple[Array, Array]:
-        """The keys, `[n] + key_shape`, and their values, `[n] + value_shape`.
+    @overload
+    def export(
+        self, start: int = 0, stop: int | None = None, *, packed: Literal[False] = False
+    ) -> tuple[KeysOut, Array]: ...
+
+    @overload
+    def export(
+        self, start: int = 0, stop: int | None = None, *, packed: bool
+    ) -> tuple[Any, Any]: ...
+
+    def export(self, start: int = 0, stop: int | None = None, *, packed: bool = False) -> Any:
+        """The keys, `[n] + key_shape`, and their values, `[n] + value_shape`, of the entries in
+        the slice `[start:stop]`. With `packed`, strings come back as `PackedStrings`.
 
         They come in first-insertion order until a removal, and then in an order that depends only
         on the calls made.
@@ -175,7 +214,23 @@ class HashTable(Table, Valued):
         >>> HashTable.from_arrays([5, 3], [50, 30]).export()
         (array([5, 3]), array([50, 30]))
         """
-        return self._core.export()
+        start, stop = _bound("start", start, 0), _bound("stop", stop, INT64_MAX)
+        return _packed.wrapped(self._core.export(start, stop, packed))
+
+
+def _bound(name: str, value: int | None, default: int) -> int:
+    """One end of a slice, which may lie anywhere."""
+    if value is None:
+        return default
+    return max(-INT64_MAX, min(_arguments.integer(name, value, None, None), INT64_MAX))
+
+
+def _is_matrix(keys: TensorLike, key_ndim: int, value_shape: Shape) -> bool:
+    """Whether `keys` is a `MultiIndex` that is meant as its tuples, though it may have names."""
+    if not is_instance(keys, "pandas", "MultiIndex"):
+        return False
+    is_uniform = len({level.inferred_type for level in keys.levels}) == 1
+    return bool(key_ndim) or (is_uniform and value_shape[:2] == (len(keys), keys.nlevels))
 
 
 # What the rest of the package may do with a table, beyond its public calls.

@@ -1,13 +1,21 @@
 """`Index`: keys to stable ids."""
 
-from typing import Any, Literal, overload
+import operator
+from typing import Any, Literal, Self, overload
 
-from . import _arguments, _core, _rules
-from ._arguments import ShapeLike
+import numpy as np
+
+from . import _arguments, _core, _packed, _rules
+from ._arguments import Shape, ShapeLike, shape_text
+from ._errors import InvalidArgumentError
+from ._guards import uses_numpy
+from ._inference import inferred
 from ._naming import public
 from ._schema import Schema
 from ._table import Table, start
-from ._tensor import Array, DTypeLike, Flags, Integers, TensorLike
+from ._tensor import DTypeLike, Flags, Integers, KeysOut, Spec, Tensor, TensorLike
+
+_ID = _rules.key_spec("int64", name="Id")
 
 
 @public
@@ -31,6 +39,29 @@ class Index(Table):
     ) -> None:
         start(self, Schema.of_keys(key_dtype, key_shape), capacity)
 
+    @classmethod
+    def from_keys(cls, keys: TensorLike, ids: TensorLike = None, *, key_ndim: int = 0) -> Self:
+        """An index of a vector of keys with just these `ids`, or else with their positions.
+
+        The last `key_ndim` axes of `keys` are one key. Ids that are left out are free for new keys.
+
+        >>> vocabulary = {"be": 2, "to": 0}
+        >>> Index.from_keys(vocabulary.keys(), vocabulary.values()).add(["be", "or"])
+        array([2, 1])
+        """
+        key = inferred(keys, key_ndim)
+        if len(key.batch) != 1:
+            raise InvalidArgumentError(
+                f"from_keys takes a vector of keys, not a batch of {shape_text(key.batch)}; "
+                "key_ndim says how many axes make one key"
+            )
+        index = cls(key.dtype, key_shape=key.shape)
+        schema = index._table_schema
+        keys = schema.key_argument(schema.keys_to_store(key.keys).decoded())
+        ids = None if ids is None else _rules.values(ids, _ID, key.batch).numbers
+        index._adopt(_core.Index.from_keys(schema.core, keys, ids), schema)
+        return index
+
     @property
     def id_bound(self) -> int:
         """One more than the highest id given out: the rows that an embedding matrix needs."""
@@ -45,6 +76,9 @@ class Index(Table):
     def add(
         self, keys: TensorLike, *, return_new: Literal[True], null_id: int | None = None
     ) -> tuple[Integers, Flags]: ...
+
+    @overload
+    def add(self, keys: TensorLike, *, return_new: bool, null_id: int | None = None) -> Any: ...
 
     def add(self, keys: TensorLike, *, return_new: bool = False, null_id: int | None = None) -> Any:
         """The ids of the keys, adding those not yet seen: `batch + key_shape` to `batch`.
@@ -63,38 +97,90 @@ class Index(Table):
             return self._core.add(self._table_schema.key_argument(keys), return_new, null_id)
         return result
 
-    def lookup(self, keys: TensorLike, default: int = -1) -> Integers:
-        """The ids of the keys, with `default` for misses: `batch + key_shape` to `batch`.
+    @overload
+    def lookup(
+        self, keys: TensorLike, default: TensorLike = -1, *, return_found: Literal[False] = False
+    ) -> Integers: ...
+
+    @overload
+    def lookup(
+        self, keys: TensorLike, default: TensorLike = -1, *, return_found: Literal[True]
+    ) -> tuple[Integers, Flags]: ...
+
+    @overload
+    def lookup(self, keys: TensorLike, default: TensorLike = -1, *, return_found: bool) -> Any: ...
+
+    def lookup(
+        self, keys: TensorLike, default: TensorLike = -1, *, return_found: bool = False
+    ) -> Any:
+        """The ids of the keys: `batch + key_shape` to `batch`.
+
+        A miss gives `default`, which is one integer or one a key. `return_found` gives
+        `(ids, found)`.
 
         Mind that -1 is a valid NumPy index: `matrix[index[keys]]` gives a miss the last row.
 
         >>> Index("int64").lookup([[1, 2]], default=0)
         array([[0, 0]])
         """
-        ids = self._core.lookup(keys, default)
-        if ids is NotImplemented:
-            default = _arguments.integer("Default value", default)
-            return self._core.lookup(self._table_schema.query_argument(keys), default)
-        return ids
+        result = self._core.lookup(keys, default, return_found)
+        if result is NotImplemented:
+            schema = self._table_schema
+            keys = schema.query(keys)
+            default = _default_ids(default, schema.batch_of(keys))
+            return self._core.lookup(schema.key_argument(keys), default, return_found)
+        return result
 
     def __getitem__(self, keys: TensorLike) -> Integers:
         return self.lookup(keys)
 
-    def keys_at(self, ids: TensorLike) -> Array:
-        """The keys that have these ids: `batch` to `batch + key_shape`. Each must be in use.
+    def keys_at(
+        self, ids: TensorLike, default: TensorLike = None, *, packed: bool = False
+    ) -> KeysOut:
+        """The keys that have these ids: `batch` to `batch + key_shape`.
 
-        >>> index = Index("int64")
-        >>> index.keys_at(index.add([50, 30]))
-        array([50, 30])
+        An id that is not in use is an error, or gives `default`: a scalar, one key or one key an
+        id. With `packed`, strings come back as `PackedStrings`.
+
+        >>> Index.from_keys([50, 30]).keys_at([1, 2], default=0)
+        array([30,  0])
         """
-        return self._core.keys_at(*_rules.integers(ids, "Id"))
+        keys = self._core.keys_at(ids, default, packed)
+        if keys is NotImplemented:
+            keys = self._core.keys_at(*_id_arguments(self._table_schema.key, ids, default), packed)
+        return _packed.wrapped(keys) if packed else keys
 
-    def export(self) -> tuple[Array, Integers]:
+    def export(self, *, packed: bool = False) -> tuple[KeysOut, Integers]:
         """The keys, `[n] + key_shape`, and their ids, `[n]`, by rising id.
 
-        >>> index = Index("int64")
-        >>> _ = index.add([50, 30, 10]), index.remove([30])
-        >>> index.export()
+        With `packed`, strings come back as `PackedStrings`.
+
+        >>> Index.from_keys([10, 50], ids=[2, 0]).export()
         (array([50, 10]), array([0, 2]))
         """
-        return self._core.export()
+        keys, ids = self._core.export(packed)
+        return _packed.wrapped(keys), ids
+
+
+def _default_ids(default: TensorLike, batch: Shape) -> int | _core.Argument:
+    spec = Spec("Default value", "int64", is_key=True)
+    try:
+        operator.index(default)
+    except TypeError:
+        if not (default is None or np.isscalar(default)):
+            return _rules.values(default, spec, batch, also=((),)).to_argument()
+    return _arguments.integer(spec.name, default)
+
+
+@uses_numpy
+def _id_arguments(
+    key: Spec, ids: TensorLike, default: TensorLike
+) -> tuple[_core.Argument, _core.Argument | None]:
+    if default is None:
+        return _rules.keys_to_store(ids, _ID).decoded().to_argument(), None
+    ids = _rules.query_keys(ids, _ID).decoded()
+    if ids.nulls is not None:
+        ids = Tensor(np.where(ids.nulls, -1, ids.numbers), ids.dtype, ids.shape)
+    spec = key._replace(name="Default key", is_key=False)
+    default = _rules.values(default, spec, ids.shape, also=((), spec.shape))
+    return ids.to_argument(), default.to_argument()

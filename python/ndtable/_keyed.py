@@ -14,9 +14,10 @@ class Keyed:
     _table_schema: Schema
 
     @property
-    def key_dtype(self) -> np.dtype[Any]:
-        """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
-        return self._table_schema.key.numpy_dtype
+    def key_dtype(self) -> Any:
+        """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes. For
+        records it is a dict of dtypes."""
+        return self._table_schema.key_dtype
 
     @property
     def key_shape(self) -> Shape:

@@ -22,9 +22,9 @@ def list_diff(
 ) -> tuple[Array, NDArray[np.signedinteger[Any]]]:
     """`(out, idx)`: the elements of vector `x` that are not in vector `y`, with `out == x[idx]`.
 
-    Order and duplicates are kept. It takes integers, strings, bools and real floats, compared by
-    value: NaN matches nothing, and 0.0 matches -0.0. `out_idx` is int32 or int64. A null in `x`
-    is an error, and one in `y` is ignored.
+    Order and duplicates are kept. It takes integers, strings, times, bools and real floats,
+    compared by value: NaN matches nothing, and 0.0 matches -0.0. `out_idx` is int32 or int64. A
+    null in `x` is an error, and one in `y` is ignored.
 
     >>> list_diff([9, 2, 9, 4], [2, 8])
     (array([9, 9, 4]), array([0, 2, 3]))
@@ -33,7 +33,8 @@ def list_diff(
     if out_idx not in ("int32", "int64"):
         raise DTypeError(f"out_idx must be int32 or int64, not {out_idx}")
     is_list = isinstance(x, list | tuple)
-    x = _vector(_rules.inferred(x, _rules.key_spec(None, name="x")), "x")
+    spec = _rules.key_spec(None, name="x")
+    x = _vector(_rules.whole(_rules.inferred(x, spec).with_times_missing(), spec), "x")
     if x.size == 0 and x.dtype in _dtypes.FLOATS:  # `[]` and `np.array([])` suit any dtype
         y = _inputs.read(y, _rules.key_spec(None, name="y"))
         if is_list or not _suits_floats(y):
@@ -68,7 +69,7 @@ def _suits_floats(y: Tensor) -> bool:
 def _comparable(y: Tensor, spec: Spec) -> Tensor:
     """`y` in the dtype of `x`, with nulls for the elements that no element of `x` can equal."""
     if spec.dtype not in _dtypes.FLOATS:
-        return cast(y, spec)
+        return cast(y, spec).with_times_missing()
     if y.dtype not in _dtypes.FLOATS:
         raise wrong_dtype(spec, y)
     y = y.decoded()

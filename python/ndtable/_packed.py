@@ -19,7 +19,7 @@ from ._tensor import Array, DTypeLike, Tensor
 class PackedStrings:
     """An immutable string tensor of any shape, held as offsets and bytes.
 
-    `string_join` makes one. Every ndtable call, pyarrow and polars read it in place.
+    A call with `packed=True` makes one. Every ndtable call, pyarrow and polars read it in place.
 
     >>> crossed = string_join([["a", "b"], "x"], "_", packed=True)
     >>> Index("str").add(crossed)
@@ -30,7 +30,7 @@ class PackedStrings:
     _tensor: Tensor
 
     def __init__(self) -> None:
-        raise TypeError("PackedStrings are made by string_join(..., packed=True)")
+        raise TypeError("PackedStrings are made by calls with packed=True, such as string_join")
 
     @classmethod
     def _wrap(cls, tensor: Tensor) -> Self:
@@ -103,3 +103,12 @@ class PackedStrings:
 
     def __repr__(self) -> str:
         return f"<PackedStrings {self._tensor.dtype}{shape_text(self.shape)}>"
+
+
+def wrapped(result: Any) -> Any:
+    """The `result` of a call into Rust, with `PackedStrings` wherever that left strings packed."""
+    if isinstance(result, _core.Read):
+        return PackedStrings._wrap(Tensor(result.data, result.dtype, tuple(result.shape)))
+    if isinstance(result, dict):
+        return {name: wrapped(column) for name, column in result.items()}
+    return tuple(map(wrapped, result)) if isinstance(result, tuple) else result

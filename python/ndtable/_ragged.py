@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from . import _core, _dtypes, _inputs, _rules
-from ._arguments import shape_text
+from ._arguments import shape_text, shown
 from ._errors import InvalidArgumentError
 from ._guards import uses_numpy
-from ._inputs import missing
-from ._inputs.frameworks import is_instance
+from ._imported import is_instance
+from ._inputs import fields, missing, records
 from ._inputs.rows import Rows, even_offsets, read_rows
 from ._naming import public
 from ._packed import PackedStrings
-from ._tensor import Array, DTypeLike, Integers, Spec, Tensor, TensorLike
+from ._tensor import Array, DTypeLike, Flags, Integers, Spec, Tensor, TensorLike
 
 _VALUE = Spec("Value")
 
@@ -38,28 +38,22 @@ class Ragged:
 
     @uses_numpy
     def __init__(self, values: TensorLike, offsets: TensorLike = None) -> None:
-        if offsets is None:
-            tensor, offsets = rows_of(values, _VALUE)
+        self._had_gradient = False
+        source = values if isinstance(values, Ragged) else fields.named_in(values)
+        if isinstance(source, Ragged) and isinstance(source._values, dict):
+            source = source._columns()
+        self._values: Tensor | dict[str, Tensor]
+        if isinstance(source, dict):
+            self._values, self._offsets = _cut_fields(source, offsets)
         else:
-            tensor = _inputs.read(values, _VALUE)
-        if offsets is None:
-            tensor, offsets = _cut_evenly(tensor)
-        if not tensor.shape:
-            raise InvalidArgumentError("The values must have an axis to cut, but are a scalar")
-        _dtypes.supported(tensor.dtype)
-        self._values = _rules.whole(tensor, _VALUE, allow_nulls=True).decoded()
-        self._offsets = _checked_offsets(offsets, tensor.shape[0])
-        self._had_gradient = "torch" in sys.modules and has_gradient(values)
+            self._values, self._offsets = _cut(source, offsets)
+            self._had_gradient = "torch" in sys.modules and has_gradient(values)
 
     @property
     def values(self) -> Any:
-        """The items of all the rows: an array of numbers, or an Arrow column of strings."""
-        values, is_strings = self._values, self._values.dtype in _dtypes.STRINGS
-        if values.nulls is None or not values.nulls.any():
-            return PackedStrings._wrap(values) if is_strings else values.to_array()
-        if is_strings:
-            return _StringsWithNulls(values)
-        return np.ma.MaskedArray(values.to_array(), values.nulls)
+        """The items of all the rows: an array of numbers, or an Arrow column of strings. For
+        records it is a dict of those."""
+        return self._each(_as_column)
 
     @property
     def offsets(self) -> Integers:
@@ -75,8 +69,10 @@ class Ragged:
         >>> Ragged([[1, 2], [3]]).map(lambda numbers: numbers * 10).tolist()
         [[10, 20], [30]]
         """
-        mapped, count = _inputs.read(given := fn(self.values), _VALUE), self._values.shape[0]
-        if mapped.shape[:1] != (count,):
+        count, mapped = int(self._offsets[-1]), fields.named_in(given := fn(self.values))
+        if isinstance(mapped, dict):
+            return Ragged(mapped, self._offsets)
+        if (mapped := _inputs.read(mapped, _VALUE)).shape[:1] != (count,):
             raise InvalidArgumentError(
                 f"fn must give an item for each of the {count} values, but gave the shape "
                 f"{shape_text(mapped.shape)}"
@@ -92,28 +88,62 @@ class Ragged:
         >>> Ragged([7, 8, 9], offsets=[0, 2, 2, 3]).tolist()
         [[7, 8], [], [9]]
         """
-        values = self._values.tolist()
+        values = self._each(Tensor.tolist)
+        if isinstance(values, dict):
+            values = [
+                dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)
+            ]
         return [values[start:end] for start, end in itertools.pairwise(self._offsets.tolist())]
 
+    @uses_numpy
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         """A copy of the rows as Arrow's `large_list`."""
-        return _core.to_arrow(self._values.dtype, self._values.to_argument(), self._offsets)
+        typed = self._each(lambda tensor: tensor.with_times_missing().to_typed())
+        if isinstance(typed, dict):
+            return _core.to_arrow(list(typed.values()), list(typed), self._offsets)
+        return _core.to_arrow([typed], None, self._offsets)
 
     def __getstate__(self) -> tuple[Any, Any, Integers]:
-        values = self._values
-        plain = (
-            PackedStrings._wrap(values) if values.dtype in _dtypes.STRINGS else values.to_array()
-        )
-        return plain, values.nulls, self._offsets
+        return self._each(_as_plain), self._each(lambda tensor: tensor.nulls), self._offsets
 
     def __setstate__(self, state: tuple[Any, Any, Integers]) -> None:
         values, nulls, offsets = state
-        Ragged.__init__(self, _inputs.read(values, _VALUE).with_nulls(nulls), offsets)
+        if isinstance(values, dict):
+            values = {name: _with_nulls(values[name], nulls[name]) for name in values}
+        Ragged.__init__(
+            self, values if isinstance(values, dict) else _with_nulls(values, nulls), offsets
+        )
 
     def __repr__(self) -> str:
-        count, *inner = self._values.shape
-        kind = self._values.dtype + (shape_text(tuple(inner)) if inner else "")
-        return f"<Ragged {kind}, {len(self)} rows, {count} values>"
+        kind = self._each(
+            lambda one: one.dtype + (shape_text(one.shape[1:]) if one.shape[1:] else "")
+        )
+        return f"<Ragged {kind}, {len(self)} rows, {self._offsets[-1]} values>"
+
+    def _each(self, convert: Callable[[Tensor], Any]) -> Any:
+        """What `convert` makes of the values or, in a dict, of each of their fields."""
+        if isinstance(self._values, dict):
+            return {name: convert(tensor) for name, tensor in self._values.items()}
+        return convert(self._values)
+
+    def _columns(self) -> Any:
+        return self._each(lambda tensor: Rows(tensor, self._offsets))
+
+
+def _as_plain(values: Tensor) -> Any:
+    return PackedStrings._wrap(values) if values.dtype in _dtypes.STRINGS else values.to_array()
+
+
+def _with_nulls(plain: Any, nulls: Flags | None) -> Tensor:
+    return _inputs.read(plain, _VALUE).with_nulls(nulls)
+
+
+def _as_column(values: Tensor) -> Any:
+    if values.nulls is None or not values.nulls.any():
+        return _as_plain(values)
+    if values.dtype in _dtypes.STRINGS:
+        return _StringsWithNulls(values)
+    return np.ma.MaskedArray(values.to_array(), values.nulls)
 
 
 class _StringsWithNulls:
@@ -132,7 +162,7 @@ class _StringsWithNulls:
         return np.array(self.tolist(), dtype or object, copy=copy)
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
-        return _core.to_arrow(self._strings.dtype, self._strings.to_argument(), None)
+        return _core.to_arrow([self._strings.to_typed()], None, None)
 
 
 def has_gradient(source: TensorLike) -> bool:
@@ -148,14 +178,72 @@ def has_gradient(source: TensorLike) -> bool:
 
 def rows_of(source: TensorLike, spec: Spec) -> Rows:
     """A `Ragged`, or anything that one is made from, or else a rectangular input."""
-    if not isinstance(source, Ragged):
-        return source if isinstance(source, Rows) else read_rows(source, spec)
-    values = source._values
-    if values.shape[0] == 0 and 0 in values.shape[1:]:  # nothing tells the shape of a key
-        values = missing.nulls((values.shape[0], *spec.shape), spec)
-    elif values.nulls is not None and values.nulls.all():  # they have no dtype of their own
-        values = missing.nulls(values.shape, spec)
-    return Rows(values, source._offsets)
+    if isinstance(source, Ragged):
+        source = source._columns()
+    if not isinstance(source, Rows):
+        return read_rows(source, spec) if spec.fields is None else _rows_of_records(source, spec)
+    values = source.values
+    if values.shape[0] == 0 and (0 in values.shape[1:] or spec.fields):  # nothing tells their type
+        values = _inputs.read([], spec) if spec.fields else missing.nulls((0, *spec.shape), spec)
+    elif values.nulls is not None and values.nulls.all() and values.misfit is None:
+        # They have no dtype of their own.
+        values = values if spec.fields else missing.nulls(values.shape, spec)
+    return Rows(values, source.offsets)
+
+
+def _rows_of_records(source: TensorLike, spec: Spec) -> Rows:
+    rows = {}
+    columns = fields.columns_of(source, spec)
+    for (name, dtype), column in zip(spec.fields or (), columns, strict=True):
+        with records.naming(field := spec.field(name, dtype)):
+            rows[name] = rows_of(column, field)
+    if any(row.offsets is None and len(row.values.shape) != 2 for row in rows.values()):
+        # There are no lists of keys, though a field of nothing but nulls looks like empty ones.
+        given = zip(rows.items(), columns, strict=True)
+        flat = {
+            name: row.values if row.offsets is None else column for (name, row), column in given
+        }
+        return Rows(_inputs.read(flat, spec), None)
+    rows = {
+        name: _cut_evenly(row.values) if row.offsets is None else row for name, row in rows.items()
+    }
+    offsets = _shared_offsets({name: row.offsets for name, row in rows.items()})
+    return Rows(_inputs.read({name: row.values for name, row in rows.items()}, spec), offsets)
+
+
+def _cut(source: TensorLike, offsets: TensorLike) -> tuple[Tensor, Integers]:
+    if offsets is None:
+        tensor, offsets = rows_of(source, _VALUE)
+    else:
+        tensor = _inputs.read(source, _VALUE)
+    if offsets is None:
+        tensor, offsets = _cut_evenly(tensor)
+    if not tensor.shape:
+        raise InvalidArgumentError("The values must have an axis to cut, but are a scalar")
+    _dtypes.supported(tensor.dtype)
+    tensor = _rules.whole(tensor, _VALUE, allow_nulls=True).decoded()
+    return tensor, _checked_offsets(offsets, tensor.shape[0])
+
+
+def _cut_fields(columns: dict[str, Any], offsets: TensorLike) -> tuple[dict[str, Tensor], Integers]:
+    if not columns:
+        raise InvalidArgumentError("A record must have at least one field")
+    cuts, offsets = {}, None if offsets is None else read_offsets(offsets)
+    for name, column in columns.items():
+        with records.naming(_VALUE.field(name, None)):
+            cuts[name] = _cut(column, offsets)
+    shared = _shared_offsets({name: cut[1] for name, cut in cuts.items()})
+    return {name: cut[0] for name, cut in cuts.items()}, shared
+
+
+def _shared_offsets(by_field: dict[str, Any]) -> Integers:
+    (first, offsets), *others = by_field.items()
+    for name, own in others:
+        if not np.array_equal(own, offsets):
+            raise InvalidArgumentError(
+                f"The rows of field {shown(name)} must be as long as those of {shown(first)}"
+            )
+    return np.asarray(offsets)
 
 
 def _cut_evenly(tensor: Tensor) -> Rows:

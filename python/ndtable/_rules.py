@@ -2,23 +2,23 @@
 
 from dataclasses import replace
 
-from . import _dtypes, _inputs
+from . import _core, _dtypes, _inputs
 from ._arguments import Shape, shape_text
 from ._casts import advice_on_floats, cast, wrong_dtype
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
 from ._inputs import missing
-from ._tensor import Integers, Spec, Tensor, TensorLike
+from ._tensor import Integers, Records, Spec, Tensor, TensorLike
 
 
 def key_spec(dtype: str | None, shape: Shape = (), name: str = "Key") -> Spec:
-    return Spec(name, dtype, shape, takes_bools=False)
+    return Spec(name, dtype, shape, is_key=True)
 
 
 @uses_numpy
 def query_keys(source: TensorLike, spec: Spec) -> Tensor:
     """Keys to read or remove. Those that the table cannot hold count as null, and so miss."""
-    keys = cast(_inputs.read(source, spec), spec)
+    keys = cast(_inputs.read(source, spec), spec).with_times_missing()
     if not spec.shape:
         return keys
     if keys.shape[-len(spec.shape) :] == spec.shape:
@@ -32,13 +32,14 @@ def query_keys(source: TensorLike, spec: Spec) -> Tensor:
 
 
 @uses_numpy
-def inferred_keys(source: TensorLike) -> Tensor:
+def inferred_keys(source: TensorLike, name: str = "Key") -> Tensor:
     """The keys of a table that is yet to be made, and is to have their dtype."""
-    keys = _inputs.read(source, key_spec(None))
+    keys = _inputs.read(source, key_spec(None, name=name))
     if keys.size == 0 and keys.dtype in _dtypes.FLOATS:  # `[]` has no dtype
         return missing.nulls(keys.shape, key_spec("int64"))
     if advice := advice_on_floats(keys):
-        raise DTypeError(f"Keys must be integers or strings, not {keys.dtype}{advice}")
+        subject = "Keys" if name == "Key" else name
+        raise DTypeError(f"{subject} must be integers, strings or times, not {keys.dtype}{advice}")
     return keys
 
 
@@ -90,6 +91,8 @@ def inferred(source: TensorLike, spec: Spec) -> Tensor:
 
 def whole(tensor: Tensor, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
     """`tensor`, unless it has an element that does not fit its dtype, or a null."""
+    for field, column in tensor.columns if isinstance(tensor, Records) else ():
+        whole(column, field, allow_nulls=allow_nulls)
     if tensor.misfit is not None:
         element = int(tensor.misfit.argmax())
         fault = f"does not fit {tensor.dtype}"
@@ -107,8 +110,8 @@ def whole(tensor: Tensor, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
 
 def check_storable(tensor: Tensor, spec: Spec) -> None:
     """Refuse the strings that a table would, where no table is at hand."""
-    if tensor.dtype in _dtypes.STRINGS:
-        tensor.strings.check_storable(spec)
+    if isinstance(tensor.data, _core.Strings):
+        tensor.data.check_storable(spec)
 
 
 def _is_blank(tensor: Tensor) -> bool:

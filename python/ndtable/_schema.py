@@ -3,6 +3,7 @@
 Local tables, the lookup classes and sharded tables all check their arguments here.
 """
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from . import _arguments, _core, _dtypes, _inputs, _rules, _tensor
 from ._arguments import Shape, ShapeLike, shape_text
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
+from ._inputs import records
 from ._tensor import Array, DTypeLike, Integers, Spec, Tensor, TensorLike
 
 
@@ -20,6 +22,8 @@ class Schema:
     def __init__(self, core: _core.Schema) -> None:
         dtype, shape = core.key
         self.core, self.key = core, _rules.key_spec(dtype, tuple(shape))
+        if (fields := core.fields) is not None:
+            self.key = self.key._replace(fields=tuple(fields))
 
     @classmethod
     def of_keys(cls, dtype: DTypeLike, shape: ShapeLike) -> Self:
@@ -27,6 +31,12 @@ class Schema:
 
     def __str__(self) -> str:
         return _type_text(self.key)
+
+    @property
+    def key_dtype(self) -> Any:
+        if self.key.fields is None:
+            return self.key.numpy_dtype
+        return {name: _dtypes.to_numpy(dtype) for name, dtype in self.key.fields}
 
     def batch_of(self, keys: Tensor) -> Shape:
         return keys.shape[: len(keys.shape) - len(self.key.shape)]
@@ -91,22 +101,28 @@ class ValueSchema(Schema):
         return self.core.default()
 
     def entries(self, keys: TensorLike, values: TensorLike) -> tuple[Tensor, Tensor]:
-        """The arguments of `insert`."""
+        """Keys to write, and a value for each."""
         keys = self.keys_to_store(keys)
         return keys, _rules.values(values, self.value, self.batch_of(keys))
 
-    def summands(self, keys: TensorLike, values: TensorLike, op: str) -> tuple[Tensor, Tensor]:
-        """The arguments of `accumulate`, whose values may be a scalar."""
-        self.core.check_accumulate(op)
+    def entries_or_scalar(self, keys: TensorLike, values: TensorLike) -> tuple[Tensor, Tensor]:
+        """As `entries`, but the values may be one scalar for all."""
         keys = self.keys_to_store(keys)
         return keys, _rules.values(values, self.value, self.batch_of(keys), also=((),))
+
+    def summands(self, keys: TensorLike, values: TensorLike, op: str) -> tuple[Tensor, Tensor]:
+        """The arguments of `accumulate`."""
+        self.core.check_accumulate(op)
+        return self.entries_or_scalar(keys, values)
 
     def lookup_arguments(
         self, keys: TensorLike, default: TensorLike, out: Any
     ) -> tuple[Tensor, Tensor | None]:
         """The keys and the default of `lookup`, once `out` is found fit too."""
         query = self.query(keys)
-        batch, inputs = self.batch_of(query), [keys, default, query.data]
+        batch, inputs = self.batch_of(query), [default, query.data]
+        if self.key.fields is None:  # records have been copied
+            inputs.append(keys)
         if default is not None:
             default = _rules.values(default, self.default_spec, batch, also=((), self.value.shape))
             inputs.append(default.data)
@@ -137,12 +153,28 @@ class ValueSchema(Schema):
 
 
 def _parse_key(dtype: DTypeLike, shape: ShapeLike) -> Spec:
-    return _rules.key_spec(_dtypes.parse(dtype), _arguments.shape("key_shape", shape))
+    shape = _arguments.shape("key_shape", shape)
+    if not isinstance(dtype, Mapping):
+        return _rules.key_spec(_dtypes.parse(dtype), shape)
+    if shape:
+        raise InvalidArgumentError("A record has no key_shape; make a field of each element")
+    key = _rules.key_spec(_dtypes.RECORD)
+    return key._replace(fields=tuple(_parse_field(key, *field) for field in dtype.items()))
+
+
+def _parse_field(key: Spec, name: object, dtype: DTypeLike) -> tuple[str, str]:
+    if not isinstance(name, str):
+        raise DTypeError(f"The name of a field must be a str, not {_arguments.shown(name)}")
+    with records.naming(key.field(name, None)):
+        _rules.strings(name, "Its name")
+        return name, _dtypes.parse(dtype)
 
 
 def _type_text(spec: Spec) -> str:
+    if spec.fields is not None:
+        return f"{{{', '.join(f'{name}: {dtype}' for name, dtype in spec.fields)}}}"
     return f"{spec.dtype}{shape_text(spec.shape) if spec.shape else ''}"
 
 
 def _unpickle(file: bytes) -> ValueSchema:
-    return ValueSchema(_core.from_bytes(file).schema)
+    return ValueSchema(_core.from_bytes(file).table.schema)

@@ -1,4 +1,4 @@
-"""Functions of string tensors."""
+"""Joining string tensors."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from . import _arguments, _core, _rules
+from . import _core, _rules
 from ._arguments import Shape, shape_text
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
 from ._inputs import limits
 from ._packed import PackedStrings
-from ._tensor import Array, Integers, Tensor, TensorLike
+from ._tensor import Array, Tensor, TensorLike
 
 
 @overload
@@ -33,6 +33,16 @@ def string_join(
     null: str | bytes | None = None,
     packed: Literal[True],
 ) -> PackedStrings: ...
+
+
+@overload
+def string_join(
+    inputs: Sequence[TensorLike],
+    separator: str | bytes = "",
+    *,
+    null: str | bytes | None = None,
+    packed: bool,
+) -> Any: ...
 
 
 @uses_numpy
@@ -75,30 +85,6 @@ def string_join(
     if packed:
         return PackedStrings._wrap(joined)
     return joined.to_array() if shape else joined.to_array()[()]
-
-
-@uses_numpy
-def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
-    """The int64 bucket of each string, in the same shape, as `tf.strings.to_hash_bucket_fast`.
-
-    >>> hash_bucket(["Hello", "TensorFlow", "2.x"], 3)
-    array([0, 2, 2])
-    """
-    num_buckets = _arguments.integer("num_buckets", num_buckets, 1)
-    tensor = _rules.strings(strings, "Input")
-    buckets = buckets_of(tensor, num_buckets)
-    return buckets.reshape(tensor.shape) if tensor.shape else buckets[0]
-
-
-def buckets_of(tensor: Tensor, count: int) -> Integers:
-    """The bucket of each string or int64, as a vector. Nulls have no text, and get the first."""
-    entries = Tensor(tensor.data, tensor.dtype, (len(tensor.data),))
-    buckets = _core.hash_bucket(tensor.dtype, entries.to_argument(), count)
-    if tensor.codes is not None:
-        buckets = buckets.take(tensor.codes, mode="clip")
-    if tensor.nulls is not None:
-        buckets[tensor.nulls] = 0
-    return buckets
 
 
 def _shared_shape(tensors: list[Tensor]) -> Shape:

@@ -31,6 +31,18 @@ class Table(Keyed):
         table._adopt(core)
         return table
 
+    @classmethod
+    def load(cls, path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> Self:
+        """As `ndtable.load`, for a file of this class. Any other is a `DTypeError`.
+
+        >>> Index("str").save("vocab.safetensors")
+        >>> Index.load("vocab.safetensors")
+        <Index str, 0 entries>
+        """
+        from ._files import load_as  # which imports every class of table
+
+        return load_as(cls, path, mmap=mmap, verify=verify)
+
     @property
     def nbytes(self) -> int:
         """The bytes that the table holds or maps, spare room included."""
@@ -97,11 +109,19 @@ class Table(Keyed):
         """
         save_with_note(self, path, None)
 
+    def to_bytes(self) -> bytes:
+        """A table file in memory, for `ndtable.from_bytes`. The same calls give the same bytes.
+
+        >>> Index("str").to_bytes() == Index("str").to_bytes()
+        True
+        """
+        return self._core.to_bytes()
+
     def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
         return self._core.to_bytes(), self._extras()
 
     def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
-        core = _core.from_bytes(state[0])
+        core = _core.from_bytes(state[0]).table
         if core.schema.kind not in (base.__name__ for base in type(self).__mro__):
             raise DataLossError(f"The pickle is damaged: it holds no {type(self).__name__}")
         self._adopt(core)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _dtypes
-from ._arguments import Shape
+from ._arguments import INT64_MIN, Shape, shown
 from ._guards import uses_numpy
 
 Array: TypeAlias = NDArray[Any]
@@ -20,7 +20,9 @@ Integers: TypeAlias = NDArray[np.int64]
 TensorLike: TypeAlias = Any
 """A scalar, nested lists, an array, a CPU tensor, or a pandas or Arrow column."""
 DTypeLike: TypeAlias = Any
-"""Anything `np.dtype` takes, a `torch.dtype`, a TensorFlow `DType`, or a dtype's name."""
+"""A dtype's name, a dtype of any library whose arrays ndtable reads, or for records a dict."""
+KeysOut: TypeAlias = Any
+"""An array of keys or, for records, a dict with an array for each field."""
 
 
 class Spec(NamedTuple):
@@ -32,8 +34,10 @@ class Spec(NamedTuple):
     """The dtype that is wanted, or None to infer one."""
     shape: Shape = ()
     """The shape of one key or value."""
-    takes_bools: bool = True
-    """Whether True may stand for the number 1."""
+    is_key: bool = False
+    """If so, True is not the number 1, and `NaT` is null."""
+    fields: tuple[tuple[str, str], ...] | None = None
+    """The name and the dtype of each, for a record."""
 
     @property
     def elements(self) -> int:
@@ -43,6 +47,9 @@ class Spec(NamedTuple):
     def numpy_dtype(self) -> np.dtype[Any]:
         assert self.dtype is not None
         return _dtypes.to_numpy(self.dtype)
+
+    def field(self, name: str, dtype: str | None) -> "Spec":
+        return Spec(f"{self.name} field {shown(name)}", dtype, is_key=self.is_key)
 
 
 @dataclass(slots=True)
@@ -126,14 +133,26 @@ class Tensor:
         nulls = None if self.nulls is None else move(self.nulls)
         return replace(self, data=data, shape=tuple(self.shape[axis] for axis in axes), nulls=nulls)
 
+    def with_times_missing(self) -> "Tensor":
+        """This tensor with every `NaT` null."""
+        if (
+            self.dtype not in _dtypes.TIMES
+            or self.numbers.view(np.int64).min(initial=0) > INT64_MIN
+        ):
+            return self
+        times = self.decoded()
+        return times.with_nulls(np.isnat(times.numbers))
+
     def nan_or_null(self) -> Flags:
         """Which of these floats are null or NaN."""
         is_nan: Flags = np.isnan(self.decoded().numbers)
         return is_nan if self.nulls is None else is_nan | self.nulls
 
     def tolist(self) -> Any:
-        """The elements as Python objects, with None for the nulls."""
+        """The elements as Python objects, with None for the nulls. Times stay NumPy's."""
         array = self.to_array()
+        if _dtypes.time_kind(self.dtype):  # NumPy would make integers of nanoseconds
+            array = np.fromiter(array.flat, object, array.size).reshape(self.shape)
         if self.nulls is not None:
             array = np.where(self.nulls.reshape(self.shape), np.array(None), array.astype(object))
         return array.tolist()
@@ -158,7 +177,29 @@ class Tensor:
 
     def to_argument(self, count: int = 1) -> _core.Argument:
         """This tensor for Rust, as items of `count` elements each."""
-        return _core.Argument(self.data, self.shape, self.item_nulls(count), self.codes)
+        data, shape = self.data, self.shape
+        if self.dtype == _dtypes.RECORD and isinstance(data, np.ndarray):
+            data, shape = data.view(np.uint8), (*shape, data.itemsize)
+        return _core.Argument(data, shape, self.item_nulls(count), self.codes)
+
+    def to_typed(self) -> tuple[str, _core.Argument]:
+        """This tensor for Rust, where nothing else says its dtype."""
+        return self.dtype, self.to_argument()
+
+
+@dataclass(slots=True)
+class Records(Tensor):
+    """Keys that Rust has encoded, with the columns that they were made from."""
+
+    columns: tuple[tuple[Spec, Tensor], ...] = ()
+
+
+def of_encoded(flat: Array | _core.Strings, key: Spec, batch: Shape) -> Tensor:
+    """Keys as Rust holds them. A record of numbers alone becomes one opaque element."""
+    assert key.dtype is not None
+    if key.fields and isinstance(flat, np.ndarray):
+        flat = flat.view(f"V{_core.record_width(key)}")
+    return Tensor(flat, key.dtype, batch + key.shape)
 
 
 Reader: TypeAlias = Callable[[TensorLike, Spec], Tensor]

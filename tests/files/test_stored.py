@@ -96,3 +96,11 @@ def test_published_files(dtype):
         seen += table.export()[0].tolist()
         assert len(replica) == len(table) and replica[seen].tolist() == table[seen].tolist()
     assert replica.version == 2 and not replica.contains(seen).all()
+
+
+@pytest.mark.parametrize("name", stored_samples.records_and_times())
+def test_records_and_times(name):
+    path, fresh = STORED / "v2" / f"{name}.safetensors", stored_samples.records_and_times()[name]
+    pickled = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    for stored in (nt.load(path), nt.load(path, mmap=True, verify=True), pickled):
+        assert facts(stored) == facts(fresh) and stored.to_bytes() == fresh.to_bytes()

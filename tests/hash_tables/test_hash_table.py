@@ -66,7 +66,7 @@ class TestDtypes:
         assert isinstance(found, np.dtype)
         assert found == np.dtype(dtype)
 
-    @pytest.mark.parametrize("dtype", [object, "datetime64[s]", "i4,i4", "(2,)i4", "nonsense", 7])
+    @pytest.mark.parametrize("dtype", [object, "datetime64[Y]", "i4,i4", "(2,)i4", "nonsense", 7])
     def test_unsupported_dtypes(self, dtype):
         with pytest.raises(nt.DTypeError):
             nt.HashTable("int64", dtype)
@@ -115,7 +115,7 @@ class TestDtypes:
         assert len(table) == len(values)
 
     @pytest.mark.parametrize(
-        "values", [[1, "a"], [{}, {}], [object(), 1], np.zeros(2, "M8[s]"), np.zeros(2, "i4,i4")]
+        "values", [[1, "a"], [{}, {}], [object(), 1], np.zeros(2, "M8[Y]"), np.zeros(2, "i4,i4")]
     )
     def test_inference_refuses_what_is_no_tensor(self, values):
         with pytest.raises(nt.DTypeError):
@@ -248,9 +248,9 @@ class TestShapes:
         with raises(nt.InvalidArgumentError, message):
             table.lookup(keys, [1, 2, 3])
 
-    def test_only_accumulate_broadcasts_a_scalar(self, table):
+    def test_import_does_not_broadcast_a_scalar(self, table):
         with raises(nt.InvalidArgumentError, "Expected shape [2] for value, got []"):
-            table.insert([1, 2], 5)
+            table.import_values([1, 2], 5)
         with raises(nt.InvalidArgumentError, "Expected shape [] or [2] for value, got [1]"):
             table.accumulate([1, 2], [5])
 

@@ -74,9 +74,9 @@ def test_the_default_of_a_lookup(index, default):
     assert index.lookup(["b", "z", None], default).tolist() == [1, default, default]
 
 
-@pytest.mark.parametrize("number", [1.0, "1", [1], 2**63])
+@pytest.mark.parametrize("number", [1.0, "1", [1, 2], 2**63])
 def test_a_default_or_null_id_is_one_int64(index, number):
-    with pytest.raises(nt.InvalidArgumentError, match="Default value"):
+    with pytest.raises(nt.InvalidArgumentError, match=r"[Dd]efault value"):
         index.lookup(["a"], number)
     with refused(index, nt.InvalidArgumentError, "null_id"):
         index.add(["z"], null_id=number)

@@ -165,7 +165,7 @@ class TestLists:
             ("int64", [7, np.True_], 1),
             ("int64", [7, 7.0], 1),
             ("int64", [7, np.timedelta64(7, "ns")], 1),
-            ("int64", [7, {7}], 1),
+            ("int64", [7, {7: 7}], 1),
         ],
     )
     def test_a_key_of_another_type(self, dtype, keys, position):
@@ -174,7 +174,7 @@ class TestLists:
             with refused(index, nt.DTypeError, f"Key must be type {dtype} .* position {position}"):
                 call(keys)
 
-    @pytest.mark.parametrize("keys", [{1}, {1: 2}, iter([1]), slice(2), ..., np.array([True])])
+    @pytest.mark.parametrize("keys", [{1: 2}, iter([1]), slice(2), ..., np.array([True])])
     def test_what_is_no_array_of_keys(self, keys):
         with pytest.raises(nt.DTypeError, match="Key must be type int64"):
             nt.Index("int64").lookup(keys)

@@ -109,7 +109,7 @@ class TestProtocols:
             (pa.table({"a": [1]}), "Table"),
             (pa.record_batch({"a": [1]}), "RecordBatch"),
             (pl.Series([{"a": 1}]), "struct"),
-            (pa.array([[1]], pa.list_(pa.timestamp("s"))), "timestamp"),
+            (pa.array([[1]], pa.list_(pa.time32("s"))), "time"),
             (Exporting(np.arange(1), lambda: pa.chunked_array([[1]], pa.date32())), "date"),
             (np.ndarray, "type"),
             (collections.UserString("oak"), "UserString"),

@@ -11,12 +11,12 @@ from urllib.parse import unquote
 import pytest
 
 import ndtable as nt
+from support.manual import FENCED, code_of, run_page
 from support.paths import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 PACKAGE = Path(nt.__file__).parent
 
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 HEAVY_IMPORT = re.compile(r"^\s*(import|from) (torch|jax|tensorflow|matplotlib)\b", re.MULTILINE)
 
 
@@ -29,13 +29,6 @@ def sandbox(tmp_path, monkeypatch):
     nt.set_num_threads(threads)
 
 
-def code_of(page):
-    """The page's Python blocks, each padded so that a traceback gives its line in the page."""
-    text = page.read_text(encoding="utf-8")
-    blocks = [block for block in FENCED.finditer(text) if block[1] == "python"]
-    return ["\n" * text.count("\n", 0, block.start(2)) + block[2] for block in blocks]
-
-
 def runnable_pages():
     for page in PAGES:
         if (code := "".join(code_of(page))) and page.name != "sharding.md":  # which needs Ray
@@ -45,9 +38,7 @@ def runnable_pages():
 
 @pytest.mark.parametrize("page", list(runnable_pages()))
 def test_the_code_of_a_page_runs(page):
-    namespace = {"__name__": "__main__"}
-    for block in code_of(page):
-        exec(compile(block, page, "exec"), namespace)
+    run_page(page)
 
 
 def prose_of(page):

@@ -219,6 +219,32 @@ def test_strings_in_any_form_reach_the_same_shard_and_bad_ones_none(keep):
     assert b"\xff" not in table
 
 
+@pytest.mark.parametrize(
+    "fields", [{"a": "str", "day": "M8[D]"}, {"n": "int16", "day": "M8[D]"}, {"day": "M8[s]"}]
+)
+def test_records_and_times(keep, fields, tmp_path):
+    numbers = np.arange(60)
+    keys = {
+        "a": [f"{n:0{n}}" for n in numbers % 30],
+        "n": numbers % 30,
+        "day": numbers.astype("M8[D]"),
+    }
+    table = keep(ShardedTable(fields, "m8[s]", num_shards=2, default=np.timedelta64("NaT", "s")))
+    table.insert(keys, np.timedelta64(1, "m"))
+    table.accumulate(keys, numbers.astype("m8[s]"))
+    assert table.remove({name: column[:10] for name, column in keys.items()}) == 10
+    table.save(tmp_path)
+    for stored in (table, keep(ShardedTable.load(tmp_path, num_shards=3))):
+        assert stored.key_dtype == nt.Index(fields).key_dtype
+        seconds = stored[keys]
+        assert (
+            np.isnat(seconds[:10]).all() and (seconds[10:].view("int64") == numbers[10:] + 60).all()
+        )
+        exported, values = stored.export()
+        assert list(exported) == list(fields) and stored[exported].tolist() == values.tolist()
+        assert stored[[None]].tolist() == [None] and stored.remove([]) == 0
+
+
 def test_large_batches_out_and_the_rest_of_the_handle(squares):
     keys = np.arange(-400_000, 0).reshape(2, -1)  # through the object store, not inline
     squares.insert(keys, -keys)

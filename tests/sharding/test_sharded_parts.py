@@ -71,6 +71,9 @@ def stored(tmp_path):
         ("str", (), ["", "a", "héllo", "x" * 300], [175, 901, 415, 647]),
         ("bytes", (), ["", "a", "héllo", "x" * 300], [175, 901, 415, 647]),
         ("str", (2,), [["ab", "c"], ["a", "bc"]], [87, 991]),
+        ("M8[s]", (), np.array([0, 1, -1], "M8[s]"), [779, 186, 316]),
+        ({"a": "int8"}, (), [(0,), (1,), (-1,)], [779, 186, 316]),
+        ({"a": "str", "b": "bytes"}, (), [("ab", "c"), ("a", "bc")], [87, 991]),
     ],
 )
 def test_the_shard_of_a_key_never_changes(dtype, key_shape, keys, shards):

@@ -54,6 +54,22 @@ def tables():
     }
 
 
+def records_and_times():
+    days, stores = np.array([-1, 0, 19782, 3], "M8[D]"), ["oak", "", LONG, "żółw"]
+    sales = {"store": stores, "sku": [2**40, -1, 0, 300], "day": days}
+    cells = {"x": np.int8([1, -1, 2, 3]), "lag": days - days[1]}
+    embeddings = nt.EmbeddingTable({"store": "str", "day": "M8[s]"}, 2, min_count=2)
+    for rows in (slice(None), slice(2)):
+        keys = {name: column[rows] for name, column in sales.items()}
+        embeddings.update(keys, np.ones((len(keys["day"]), 2)), RULES["sgd"])
+    return {
+        "times": nt.HashTable.from_arrays(days, cells["lag"], default=np.timedelta64("NaT", "D")),
+        "records": nt.HashTable.from_arrays(sales, [1, 2, 3, 4]),
+        "fixed_records": nt.Index.from_keys(cells, [5, 0, 2, 3]),
+        "record_embeddings": embeddings,
+    }
+
+
 def train(table, steps, rule):
     """Updates with no random numbers, as those may change between releases of NumPy."""
     for step in steps:
@@ -127,6 +143,8 @@ def facts(table):
     """Everything that a table must keep when it is stored, with numbers as their bits."""
 
     def exactly(array):
+        if isinstance(array, dict):
+            return [(name, exactly(column)) for name, column in array.items()]
         array = np.asarray(array, object if isinstance(array, str | bytes) else None)
         is_strings = array.dtype.kind in "OT"
         return array.dtype, array.shape, array.tolist() if is_strings else array.tobytes()
@@ -134,7 +152,7 @@ def facts(table):
     if isinstance(table, lookup.LookupInterface):
         return type(table), table.size(), table._settings(), facts(table._table)
     keys, values = table.export()
-    extra = table.id_bound if isinstance(table, nt.Index) else exactly(table.default)
+    extra = table.id_bound if isinstance(table, nt.Index) else exactly(getattr(table, "default", 0))
     return type(table), len(table), extra, *map(exactly, (keys, values, table.lookup(keys)))
 
 
@@ -167,7 +185,7 @@ if __name__ == "__main__":
     others = {"pool": pool(), "packed": packed(), "initializers": initializers()}
     for name, thing in (tables() | others).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing, 4))
-    for name, table in embedding_tables().items():
+    for name, table in (embedding_tables() | records_and_times()).items():
         table.save(folder / f"{name}.safetensors")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(table, 4))
     ragged = nt.Ragged([["a", None], [], [LONG]]), nt.Ragged([[1, None], [2]])

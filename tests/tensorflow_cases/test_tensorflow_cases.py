@@ -150,6 +150,7 @@ OURS = {
         "unsupported_complex64": WRONG_DTYPE,
         "unsupported_complex128": WRONG_DTYPE,
     },
+    "hash_bucket": {"error_integer_input": nt.hash_bucket(["1"], 10)},
     "decode_raw": {
         "bool_other_bytes": np.array([False, True, True, True, True]),
         "unsupported_uint32": ramp("uint32", 32),

@@ -1,5 +1,6 @@
 """From anything that a caller may pass as an array to a `Tensor`."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from .. import _dtypes
 from .._errors import InvalidArgumentError
 from .._guards import uses_numpy
+from .._imported import is_instance
 from .._tensor import Spec, Tensor, TensorLike
-from . import arrays, limits, missing, objects, precedence
+from . import arrays, levels, limits, missing, objects, precedence, records
 
 unwrap = uses_numpy(precedence.unwrap)
 
@@ -16,16 +18,20 @@ unwrap = uses_numpy(precedence.unwrap)
 @uses_numpy
 def read(source: TensorLike, spec: Spec) -> Tensor:
     """`source` in its own dtype or, if it is made of Python objects, in that of `spec`."""
+    if spec.fields is not None:
+        return records.read(source, spec, read)
     if not isinstance(source, Tensor):
-        source = _resolve(source, spec)
+        source = resolve(source, spec)
     tensor = _read_typed(source)
     if tensor is None:
-        return objects.read(source, spec, _simplify)
+        return objects.read(source, spec, functools.partial(_simplify, spec))
     return missing.retyped_if_blank(tensor, spec)
 
 
-def _resolve(source: Any, spec: Spec) -> Any:
+def resolve(source: Any, spec: Spec) -> Any:
     """`source` as plain Python, a NumPy array or a `Tensor`, unless it is none of those."""
+    if (stacked := levels.stacked(source, spec, read)) is not None:
+        return stacked
     try:
         return precedence.resolve(missing.mask_rows(source, spec), spec, read)
     except RecursionError:
@@ -43,16 +49,21 @@ def _read_typed(source: Any) -> Tensor | None:
     return arrays.read_rows(source) if isinstance(source, list | tuple) else None
 
 
-def _simplify(item: Any) -> tuple[Any, str | None]:
+def _simplify(spec: Spec, item: Any) -> tuple[Any, str | None]:
     """An item of a list as plain Python, and its dtype. What is no tensor stays as it is."""
-    resolved = _resolve(item, Spec("Row"))
+    if is_instance(item, "uuid", "UUID"):
+        return item.bytes, None
+    if spec.dtype in _dtypes.TIMES and is_instance(item, "pandas.api.typing", "NaTType"):
+        return spec.numpy_dtype.type("NaT", "D"), None
+    resolved = resolve(item, Spec("Row"))
     if isinstance(resolved, np.ndarray) and resolved.dtype.kind == "O":
         limits.check_walk(resolved.shape)
         return resolved.tolist(), None
     tensor = _read_typed(resolved)
     if tensor is None:
         return resolved, None
-    if tensor.dtype not in _dtypes.NUMBERS | _dtypes.STRINGS:
+    is_time = _dtypes.time_kind(tensor.dtype) is not None
+    if not is_time and tensor.dtype not in _dtypes.NUMBERS | _dtypes.STRINGS:
         return item, None
     limits.check_walk(tensor.shape)
-    return tensor.tolist(), tensor.dtype
+    return tensor.tolist(), None if is_time else tensor.dtype

@@ -68,6 +68,14 @@ def offered_by(source: Any) -> Array:
     return array
 
 
+def through_dlpack(source: Any) -> Array:
+    try:
+        return np.from_dlpack(source)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        cause = clipped(str(error), 160)
+        raise DTypeError(f"{type(source).__name__}.__dlpack__ is not understood: {cause}") from None
+
+
 def declares_several_axes(source: Any) -> bool:
     match getattr(source, "__array_interface__", None):
         case {"shape": [_, _, *_]}:

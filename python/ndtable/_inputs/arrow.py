@@ -15,18 +15,28 @@ from . import arrays, dictionaries, limits, missing
 
 def column_of(source: Any) -> _core.ArrowColumn | None:
     """The column that `source` exports, or None if it is to be asked for something else."""
-    if not (hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")):
+    if isinstance(source, _core.ArrowColumn):
+        return source
+    if not is_exporter(source):
         return None
-    if arrays.declares_several_axes(source):  # as an image does, whose export has lost them
-        return None
-    # The arrays that pyarrow and polars make of their structs are not what those hold.
-    is_arrow_itself = type(source).__module__.startswith(("pyarrow.", "polars."))
-    if is_arrow_itself or _is_table(source) or not arrays.is_offered_by(source):
+    if means_its_export(source):
         return require_column(source)
     try:
         return _core.ArrowColumn.of(source)
     except ImportError:  # many export through pyarrow, which they do not require
         return None
+
+
+def is_exporter(source: Any) -> bool:
+    exports = hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")
+    return exports and not arrays.declares_several_axes(source)  # an image's export has lost them
+
+
+def means_its_export(source: Any) -> bool:
+    """Whether an exporter is never to be read as an array instead."""
+    # The arrays that pyarrow and polars make of their structs are not what those hold.
+    is_arrow_itself = type(source).__module__.startswith(("pyarrow.", "polars."))
+    return is_arrow_itself or _is_table(source) or not arrays.is_offered_by(source)
 
 
 def require_column(source: Any) -> _core.ArrowColumn:
@@ -35,12 +45,15 @@ def require_column(source: Any) -> _core.ArrowColumn:
         return column
     if _is_table(source):
         raise not_one_array(source)
-    raise DTypeError("The Arrow type struct is not supported; give one of its fields")
+    raise DTypeError("The Arrow type struct is only for keys that are records; give one field")
 
 
 def not_one_array(table: Any) -> DTypeError:
     whole = ", or frame.to_numpy()" if hasattr(table, "to_numpy") else ""
-    return DTypeError(f"A {type(table).__name__} is not one array; give one column{whole}")
+    return DTypeError(
+        f"A {type(table).__name__} is not one array; give one column{whole}, "
+        "or make the table's key_dtype a dict of fields"
+    )
 
 
 def _is_table(source: Any) -> bool:
@@ -66,6 +79,8 @@ def _read_level(column: _core.ArrowColumn, spec: Spec) -> Tensor:
                 lambda rows: _read_level(entries.take(codes[rows]), spec),
                 spec,
             )
+        case "field":
+            return _read_level(column.field(), spec).with_nulls(column.nulls())
         case "list":
             lists, layout = _read_lists(column, spec), column.tensor_json()
             return lists if layout is None else _as_tensors(lists, layout)
@@ -85,7 +100,7 @@ def without_hidden_items(
 def _read_lists(column: _core.ArrowColumn, spec: Spec) -> Tensor:
     (child, stored), nulls, rows = column.lists(), column.nulls(), len(column)
     lengths = stored
-    if child.kind in ("list", "dictionary"):  # hidden lists need not be as long as the others
+    if child.kind in ("list", "dictionary", "field"):  # hidden lists may be of any length
         child, lengths = without_hidden_items(child, stored, nulls)
     items = _read_level(child, spec).decoded()
     inner = items.shape[1:]

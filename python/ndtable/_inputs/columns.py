@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _dtypes
+from .._imported import is_instance
 from .._tensor import Integers, Reader, Spec, Tensor
 from . import arrow, dictionaries
-from .frameworks import is_instance
 
 _MOST_ROWS_TO_DECODE = 4096
 _CATEGORIES_PER_ROW_IF_SPARSE = 16
@@ -26,6 +26,8 @@ def unwrap(source: Any) -> Any:
     if is_instance(source, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray"):
         numbers = source.to_numpy(source.dtype.numpy_dtype, na_value=source.dtype.type(0))
         return np.ma.MaskedArray(numbers, source.isna())
+    if is_instance(source, "pandas.arrays", "DatetimeArray", "TimedeltaArray"):
+        return source.to_numpy(source.dtype.base)  # in UTC, if it has a zone
     if is_instance(source, "pandas.arrays", "StringArray"):
         return np.asarray(source, None if len(source) else _dtypes.to_numpy("str"))
     if is_instance(source, "pandas.api.typing", "NAType", "NaTType"):
@@ -50,8 +52,8 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
 
 
 def _from_arrow_scalar(scalar: Any) -> Any:
-    """As Python objects, which pyarrow would make of an extension type's storage."""
-    if not (scalar.is_valid and _has_extension(scalar.type)):
+    """As Python objects. pyarrow would give an extension type's storage, and cut times short."""
+    if not (scalar.is_valid and _needs_own_reading(scalar.type)):
         return scalar.as_py()
     pyarrow = sys.modules["pyarrow"]
     if isinstance(scalar, pyarrow.DictionaryScalar):
@@ -62,8 +64,8 @@ def _from_arrow_scalar(scalar: Any) -> Any:
     return rows if is_list else rows[0]
 
 
-def _has_extension(kind: Any) -> bool:
-    while kind is not None and not hasattr(kind, "extension_name"):
+def _needs_own_reading(kind: Any) -> bool:
+    while kind is not None and not (hasattr(kind, "extension_name") or hasattr(kind, "unit")):
         kind = getattr(kind, "value_type", None)
     return kind is not None
 

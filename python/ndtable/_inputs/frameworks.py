@@ -10,19 +10,11 @@ import numpy as np
 
 from .. import _dtypes
 from .._errors import DTypeError, InvalidArgumentError
+from .._imported import is_instance
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned for CUDA or ROCm
 _NOT_DENSE = "A sparse, ragged or nested tensor must be made dense first"
 _SYMBOLIC_CLASSES = (("jax.core", "Tracer"), ("torch.fx", "Proxy"), ("keras", "KerasTensor"))
-
-
-def is_instance(source: Any, module: str, *classes: str) -> bool:
-    """Whether `source` is of one of those classes, if their module has been imported."""
-    if (loaded := sys.modules.get(module)) is not None:
-        for name in classes:
-            if isinstance(cls := getattr(loaded, name, None), type) and isinstance(source, cls):
-                return True
-    return False
 
 
 def unwrap(source: Any) -> Any:

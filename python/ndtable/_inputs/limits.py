@@ -5,7 +5,7 @@ from collections.abc import Sized
 
 from .. import _core
 from .._arguments import MAX_RANK, Shape, shape_text
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, ResourceExhaustedError
 
 
 def check_rank(shape: Shape) -> None:
@@ -32,3 +32,8 @@ def length_of(sequence: Sized) -> int:
         raise _core.too_many_elements("An input too long for len()") from None
     check((length,))
     return length
+
+
+def check_fields(count: int) -> None:
+    if count > _core.MAX_FIELDS:
+        raise ResourceExhaustedError(f"{count} fields pass the limit of {_core.MAX_FIELDS}")

@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import _core, _dtypes
 from .._arguments import Shape
+from .._imported import is_instance
 from .._tensor import Spec, Tensor
 from . import limits
-from .frameworks import is_instance
 
 
 def nulls(shape: Shape, spec: Spec) -> Tensor:
@@ -45,7 +45,8 @@ def mask_rows(source: Any, spec: Spec) -> Any:
     """
     if not is_instance(source, "pandas", "Series", "Index"):
         return source
-    if not spec.shape and spec.dtype not in _dtypes.INTEGERS:
+    is_time_key = spec.is_key and spec.dtype in _dtypes.TIMES
+    if not spec.shape and spec.dtype not in _dtypes.INTEGERS and not is_time_key:
         return source
     if source.dtype != object and not (source.dtype == float and spec.dtype in _dtypes.STRINGS):
         return source

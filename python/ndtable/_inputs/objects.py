@@ -1,7 +1,8 @@
 """Python scalars, nested lists and object arrays. Rust reads them, never NumPy, which would take
 `[1, 2**63 + 1]` through float and cut the NULs off strings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -24,6 +25,14 @@ _PYTHON_DTYPES = {
     complex: "complex128",
 }
 
+_REMEDIES = {
+    "Decimal": "give its text, or an integer of its smallest unit",
+    "Fraction": "give its text",
+    "Interval": "give one of its ends, or make a record of both",
+    "Period": "give its start, as to_timestamp() does",
+    "time": "give the timedelta since midnight",
+}
+
 
 def read(source: Any, spec: Spec, simplify: Simplify) -> Tensor:
     if not isinstance(source, np.ndarray):
@@ -42,9 +51,7 @@ def _read_nested(source: Any, spec: Spec, simplify: Simplify, dtype_if_blank: st
         try:
             return _read_as(source, spec, spec.dtype, simplify)
         except DTypeError as error:
-            if spec.dtype in _dtypes.INTEGERS and (advice := _advice(source, spec, simplify)):
-                raise DTypeError(f"{error},{advice}") from None
-            raise
+            raise DTypeError(f"{error}{_advice(source, spec, simplify)}") from None
     dtype = _infer(source, spec, simplify) or dtype_if_blank
     tensor = _read_as(source, spec, dtype, simplify)
     if dtype == "int64" and tensor.misfit is not None:
@@ -62,11 +69,23 @@ def _read_as(source: Any, spec: Spec, dtype: str, simplify: Simplify) -> Tensor:
 
 
 def _advice(source: Any, spec: Spec, simplify: Simplify) -> str:
-    """What to tell someone whose objects were refused as integers."""
-    try:
-        return advice_on_floats(_read_as(source, spec, "float64", simplify))
-    except Error:
-        return ""
+    """What to tell someone whose objects were refused."""
+    with suppress(Error):
+        for leaf in _core.leaf_types(source, lambda item: simplify(item)[0]):
+            if not isinstance(leaf, str) and (remedy := _remedy_for(leaf)):
+                return remedy
+        if spec.dtype in _dtypes.INTEGERS:
+            advice = advice_on_floats(_read_as(source, spec, "float64", simplify))
+            return advice and f",{advice}"
+    return ""
+
+
+def _remedy_for(leaf: type) -> str:
+    if issubclass(leaf, Mapping):
+        return "; give its keys() or values(), or both to Index.from_keys to keep its ids"
+    if issubclass(leaf, Iterator):
+        return "; make a list of it"
+    return f"; {_REMEDIES[leaf.__name__]}" if leaf.__name__ in _REMEDIES else ""
 
 
 def _infer(source: Any, spec: Spec, simplify: Simplify) -> str | None:
@@ -83,16 +102,23 @@ def _infer(source: Any, spec: Spec, simplify: Simplify) -> str | None:
     dtypes |= {_dtype_of(leaf, spec) for leaf in _core.leaf_types(source, note_dtype)}
     if not dtypes or dtypes & _dtypes.STRINGS:
         return min(dtypes & _dtypes.STRINGS, default=None)  # bytes before text
+    if times := sorted(dtypes & _dtypes.TIMES):  # the shortest unit, and whatever else is refused
+        kin = [time for time in times if _dtypes.time_kind(time) == _dtypes.time_kind(times[0])]
+        return min(kin, key=lambda time: _dtypes.UNITS[::-1].index(np.datetime_data(time)[0]))
     if "bfloat16" in dtypes and len(dtypes) > 1:  # which NumPy cannot always promote
         dtypes = dtypes - {"bfloat16"} | {"float32"}
     dtype = _dtypes.name_of(np.result_type(*map(_dtypes.to_numpy, dtypes)))
     return "int64" if dtype == "float64" and not dtypes & _dtypes.FLOATS else dtype
 
 
-def _dtype_of(leaf: type, spec: Spec) -> str:
+def _dtype_of(leaf: type | str, spec: Spec) -> str:
+    if isinstance(leaf, str):
+        return leaf
     if issubclass(leaf, np.number):
         return _dtypes.supported(_dtypes.name_of(np.dtype(leaf)))
     for base, dtype in _PYTHON_DTYPES.items():
         if issubclass(leaf, base):
             return dtype
-    raise DTypeError(f"{spec.name} must hold numbers or strings, not {leaf.__name__}")
+    raise DTypeError(
+        f"{spec.name} must hold numbers, strings or times, not {leaf.__name__}{_remedy_for(leaf)}"
+    )

@@ -2,16 +2,18 @@
 
 import array
 from collections import UserString
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sized
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from .._errors import InvalidArgumentError
+from .._imported import is_instance
 from .._packed import PackedStrings
 from .._tensor import Reader, Spec, Tensor
 from . import arrays, arrow, columns, frameworks, limits, ranges
+from .levels import Level
 
 _PYTHON = (str, bytes, int, float, complex, list, tuple, range, type(None))
 # A class is among these because it has its instances' protocols, but cannot answer them.
@@ -27,7 +29,9 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
         return ranges.resolve(source, spec) if isinstance(source, range) else source
     if isinstance(source, PackedStrings):
         return source._tensor
-    if frameworks.is_instance(source, "ndtable", "Ragged"):
+    if isinstance(source, Level):
+        return source.read(spec, read)
+    if is_instance(source, "ndtable", "Ragged"):
         raise InvalidArgumentError("Only pooling takes a Ragged; give its values, or use its map")
     if (column := columns.resolve(source, spec, read)) is not None:
         return column
@@ -39,10 +43,23 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
         return unwrap(arrays.offered_by(source))
     if isinstance(source, array.array):
         return np.asarray(source)
-    # 5: any other sequence, as a list. The items of a `UserString` are more of those, for ever.
-    if isinstance(source, Sequence) and not isinstance(source, UserString):
-        return list(islice(source, limits.length_of(source)))
-    return source
+    if hasattr(source, "__dlpack__"):
+        return arrays.through_dlpack(source)
+    # 5: any other collection, as a list.
+    return listed(source) if is_collection(source) else source
+
+
+def is_collection(source: Any) -> bool:
+    """Whether `source` means the list of its items, though it is no list itself."""
+    # A dict may mean its keys or its values. The items of a `UserString` are more of those.
+    if isinstance(source, (*_SETTLED, Mapping, UserString)):
+        return False
+    is_table = is_instance(source, "ndtable._keyed", "Keyed")
+    return isinstance(source, Sized) and isinstance(source, Iterable) and not is_table
+
+
+def listed(collection: Any) -> list[Any]:
+    return list(islice(collection, limits.length_of(collection)))
 
 
 def unwrap(source: Any) -> Any:
@@ -55,4 +72,6 @@ def unwrap(source: Any) -> Any:
         return source
     if isinstance(source, bytearray | memoryview):
         return bytes(source)
+    if is_instance(source, "uuid", "UUID"):
+        return source.bytes
     return frameworks.unwrap(columns.unwrap(source))

@@ -14,7 +14,7 @@ def resolve(numbers: range, spec: Spec) -> Tensor | list[int]:
     length = limits.length_of(numbers)
     if length <= _LONGEST_LIST:
         return list(numbers)
-    if spec.dtype == "bool" or spec.dtype in _dtypes.STRINGS:
+    if spec.dtype == "bool" or spec.dtype in _dtypes.STRINGS | _dtypes.TIMES:
         return list(numbers[:_LONGEST_LIST])  # enough to be refused
     low, high = sorted((numbers[0], numbers[-1]))
     dtype = "int64" if high < 2**63 else "uint64"

@@ -1,5 +1,6 @@
 """Inputs whose rows may differ in length, as their values end to end and their offsets."""
 
+import array
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -8,9 +9,9 @@ import numpy as np
 from .. import _core
 from .._errors import InvalidArgumentError
 from .._guards import uses_numpy
+from .._imported import is_instance
 from .._tensor import Integers, Spec, Tensor, TensorLike
-from . import arrow, limits, missing, read, unwrap
-from .frameworks import is_instance
+from . import arrays, arrow, limits, missing, precedence, read, unwrap
 
 _PLAIN_ROWS = {list, tuple, np.ndarray}
 
@@ -35,7 +36,11 @@ def read_rows(source: TensorLike, spec: Spec) -> Rows:
         and source.dtype.name == "object"
     ):
         source = source.to_numpy(na_value=None)
+    if is_instance(source, "pandas", "MultiIndex"):
+        return Rows(read(source, spec), None)
     source = unwrap(source)
+    if _is_plain_collection(source):
+        source = precedence.listed(source)
     if isinstance(source, np.ndarray) and source.dtype.kind == "O" and source.ndim == 1:
         source = source.tolist()
     if isinstance(source, list | tuple):
@@ -93,13 +98,20 @@ def _as_row(item: Any) -> Any:
     if row is None:
         return ()
     if (
-        isinstance(row, range)
+        isinstance(row, range | _core.ArrowColumn)
         or is_instance(row, "pyarrow", "Array")
         or is_instance(row, "polars", "Series")
     ):
         return read(row, Spec("Row")).tolist()
+    if _is_plain_collection(row):
+        return precedence.listed(row)
     is_row = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
     return row if is_row else ""
+
+
+def _is_plain_collection(source: Any) -> bool:
+    is_typed = arrays.is_offered_by(source) or arrow.is_exporter(source)
+    return precedence.is_collection(source) and not is_typed and not isinstance(source, array.array)
 
 
 def _joined(rows: list[Any]) -> Any:
@@ -111,10 +123,15 @@ def _joined(rows: list[Any]) -> Any:
 
 
 def _read_column(column: _core.ArrowColumn, spec: Spec) -> Rows:
-    if column.kind == "null":
+    lists, nulls = column, column.nulls()
+    if column.kind == "field":  # a null struct hides its lists too
+        lists = column.field()
+        own = lists.nulls()
+        nulls = own if nulls is None else nulls if own is None else nulls | own
+    if lists.kind == "null":
         return Rows(missing.nulls((0, *spec.shape), spec), np.zeros(len(column) + 1, np.int64))
-    if column.kind != "list" or column.tensor_json() is not None:
+    if lists.kind != "list" or lists.tensor_json() is not None:
         return Rows(read(arrow.read(column, spec), spec), None)
-    items, lengths = arrow.without_hidden_items(*column.lists(), column.nulls())
+    items, lengths = arrow.without_hidden_items(*lists.lists(), nulls)
     offsets = offsets_of(np.broadcast_to(lengths, len(column)))
     return Rows(read(arrow.read(items, spec), spec), offsets)

@@ -10,11 +10,12 @@ from typing import TypeAlias
 import numpy as np
 
 from .._arguments import Shape
+from .._dtypes import RECORD
 from .._packed import PackedStrings
 from .._schema import Schema
 from .._tensor import Array, Integers, Tensor
 
-Part: TypeAlias = Array | PackedStrings
+Part: TypeAlias = Array | PackedStrings | Tensor
 """Keys or values in a form that pickles with no Python object for each element."""
 
 
@@ -37,6 +38,8 @@ class Routes:
         """The items of `tensor`, which has one for each key, that go to `shard`."""
         shape = (self.size, *tensor.shape[len(self.batch) :])
         part = Tensor(tensor.data, tensor.dtype, shape).take(self.positions[shard])
+        if part.dtype == RECORD:
+            return part
         return part.to_array() if isinstance(part.data, np.ndarray) else PackedStrings._wrap(part)
 
     def put_back(self, result: Array, shard: int, answer: Array, found: Array | None) -> None:

@@ -12,7 +12,7 @@ from .._guards import uses_numpy
 from .._keyed import Valued
 from .._naming import public_in
 from .._schema import ValueSchema
-from .._tensor import Array, DTypeLike, Flags, Tensor, TensorLike
+from .._tensor import Array, DTypeLike, Flags, KeysOut, Tensor, TensorLike
 from . import _checkpoints
 from ._actors import Actors
 from ._checkpoints import ShardFile
@@ -88,16 +88,14 @@ class ShardedTable(Valued):
 
     @uses_numpy
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
-        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape`.
+        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape` or a scalar.
 
         Within a batch the last duplicate wins. `table[keys] = values` does the same.
 
             table.insert([7, 9], [[1, 2], [3, 4]])
         """
         self._actors.check_open()
-        keys, values = self._table_schema.entries(keys, values)
-        routes = self._route_write(keys, values)
-        self._send("insert", routes, lambda shard: (routes.part(values, shard),))
+        self._write("insert", *self._table_schema.entries_or_scalar(keys, values))
 
     __setitem__ = insert
 
@@ -113,12 +111,7 @@ class ShardedTable(Valued):
             counts.accumulate(["to", "be", "to"], 1)
         """
         self._actors.check_open()
-        keys, values = self._table_schema.summands(keys, values, op)
-        routes = self._route_write(keys, values)
-        if values.shape == routes.batch + self.value_shape:
-            self._send("accumulate", routes, lambda shard: (routes.part(values, shard), op))
-        else:
-            self._send("accumulate", routes, lambda _: (values.to_array(), op))
+        self._write("accumulate", *self._table_schema.summands(keys, values, op), op)
 
     @overload
     def lookup(
@@ -139,6 +132,16 @@ class ShardedTable(Valued):
         out: Array | None = None,
         return_found: Literal[True],
     ) -> tuple[Array, Flags]: ...
+
+    @overload
+    def lookup(
+        self,
+        keys: TensorLike,
+        default: TensorLike = None,
+        *,
+        out: Array | None = None,
+        return_found: bool,
+    ) -> Any: ...
 
     @uses_numpy
     def lookup(
@@ -209,7 +212,7 @@ class ShardedTable(Valued):
         return sum(self._send("remove", routes).values())
 
     @uses_numpy
-    def export(self) -> tuple[Array, Array]:
+    def export(self) -> tuple[KeysOut, Array]:
         """The keys, `[n] + key_shape`, and their values, `[n] + value_shape`, in no set order.
 
         This brings the whole table into the calling process, which `save` does not.
@@ -217,6 +220,9 @@ class ShardedTable(Valued):
             keys, values = table.export()
         """
         keys, values = zip(*self._actors.call_all("export"), strict=True)
+        if isinstance(keys[0], dict):
+            columns = {name: np.concatenate([part[name] for part in keys]) for name in keys[0]}
+            return columns, np.concatenate(values)
         return np.concatenate(keys), np.concatenate(values)
 
     def save(self, folder: PathLike) -> None:
@@ -251,11 +257,15 @@ class ShardedTable(Valued):
         self._actors.check_open()
         return self._table_schema.query(keys)
 
-    def _route_write(self, keys: Tensor, values: Tensor) -> Routes:
+    def _write(self, method: str, keys: Tensor, values: Tensor, *rest: Any) -> None:
         keys = keys.decoded()
         _rules.check_storable(keys, self._table_schema.key)
         _rules.check_storable(values, self._table_schema.value)
-        return Routes(self._table_schema, keys, self._actors.count)
+        routes = Routes(self._table_schema, keys, self._actors.count)
+        if values.shape == routes.batch + self.value_shape:
+            self._send(method, routes, lambda shard: (routes.part(values, shard), *rest))
+        else:
+            self._send(method, routes, lambda _: (values.to_array(), *rest))
 
     def _send(
         self, method: str, routes: Routes, rest: Callable[[int], tuple[Any, ...]] = lambda _: ()

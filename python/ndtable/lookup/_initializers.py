@@ -13,7 +13,7 @@ from .._guards import uses_numpy
 from .._tensor import DTypeLike, Spec, Tensor, TensorLike
 from ._policy import exact, public
 
-_RECIPE = 'see "Blank or repeated lines" in the manual, docs/tensorflow.md'
+_RECIPE = 'see "Blank or repeated lines" in the manual, docs/recipes.md'
 
 
 class Entries(NamedTuple):

@@ -13,6 +13,7 @@ from .._hash_table import HashTable, schema_of
 from .._schema import ValueSchema
 from .._table import Table, save_with_note
 from .._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
+from . import _composite
 from ._policy import exact, public
 
 
@@ -38,7 +39,7 @@ class LookupInterface(abc.ABC):
     @property
     def key_dtype(self) -> np.dtype[Any]:
         """The dtype of the keys."""
-        return self._table.key_dtype
+        return self._table_schema.key.numpy_dtype
 
     @property
     def value_dtype(self) -> np.dtype[Any]:
@@ -113,6 +114,9 @@ class LookupInterface(abc.ABC):
 
     def _find(self, keys: TensorLike, default: TensorLike) -> Array:
         """A lookup whose default is one value or one value a key, but never a scalar to spread."""
+        if _composite.is_composite(keys):
+            default = _composite.values_of(default) if _composite.is_composite(default) else default
+            return _composite.with_values(keys, self._find(_composite.values_of(keys), default))
         schema, keys = self._table_schema, self._read_keys(keys)
         if default is not None:
             keys, spec = schema.query(keys), schema.default_spec
@@ -124,6 +128,7 @@ class LookupInterface(abc.ABC):
 def new_table(
     key_dtype: DTypeLike, value_dtype: DTypeLike, default: TensorLike, key_shape: Shape = ()
 ) -> HashTable:
+    key_dtype = _dtypes.parse(key_dtype)  # which refuses a record
     default = exact(default, Spec("Default value", _dtypes.parse(value_dtype)))
     return HashTable(key_dtype, value_dtype, key_shape=key_shape, default=default)
 
@@ -134,9 +139,11 @@ def restore(table: Table, note: str) -> LookupInterface:
         cls = LookupInterface._classes[json.loads(note)["class"]]
         if not isinstance(table, HashTable):
             raise TypeError("it stands beside an Index")
+        if schema_of(table).key.fields:
+            raise TypeError("it stands beside records")
         restored = cls.__new__(cls)
         restored.__setstate__((table, note, {}))
-    except (LookupError, TypeError, ValueError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise DataLossError(
             f"The table file is damaged: its lookup note is wrong: {clipped(str(error), 100)}"
         ) from None

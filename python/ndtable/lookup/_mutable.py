@@ -31,7 +31,8 @@ class _Writable(LookupInterface):
 
         >>> lookup.MutableHashTable("int64", "int64", 0).insert([1, 2], [10, 20])
         """
-        self._table.insert(self._read_keys(keys), self._read_values(values))
+        entries = self._table_schema.entries(self._read_keys(keys), self._read_values(values))
+        self._table.insert(*entries)
 
     def remove(self, keys: TensorLike, name: str | None = None) -> None:
         """Remove those of the keys, `batch + key_shape`, that are present.
@@ -171,13 +172,16 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         return tensor
 
     def _settings(self) -> dict[str, Any]:
-        keys = self._reserved.export()[0].ravel().tolist()
+        keys = self._reserved.export()[0].ravel()
+        keys = (keys.view(np.int64) if keys.dtype.kind in "Mm" else keys).tolist()
         return {"reserved_keys": [key.hex() if isinstance(key, bytes) else key for key in keys]}
 
     def _configure(self, settings: dict[str, Any]) -> None:
         keys = settings["reserved_keys"]
         if self._table_schema.key.dtype == "bytes":
             keys = [bytes.fromhex(key) for key in keys]
+        if self._table_schema.key.dtype in _dtypes.TIMES:
+            keys = list(np.array(keys, np.int64).view(self.key_dtype))
         self._reserve_keys(*np.array(keys, object).reshape(2, *self.key_shape))
 
 

@@ -9,8 +9,9 @@ from .. import _arguments, _dtypes, _rules
 from .._errors import DTypeError, InvalidArgumentError
 from .._guards import uses_numpy
 from .._hash_table import HashTable
-from .._strings import buckets_of
+from .._hashing import buckets_of
 from .._tensor import Array, DTypeLike, Integers, TensorLike
+from . import _composite
 from ._initializers import Initializer
 from ._interface import LookupInterface, new_table
 from ._policy import exact, fill_agreeing, public
@@ -113,6 +114,8 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         >>> lookup.StaticVocabularyTable(None, num_oov_buckets=7).lookup(["elm", "ash"])
         array([2, 6])
         """
+        if _composite.is_composite(keys):
+            return _composite.with_values(keys, self.lookup(_composite.values_of(keys)))
         tensor = self._table_schema.query(exact(keys, _rules.key_spec(self._lookup_dtype)))
         flat = tensor.reshaped((tensor.size,))
         ids, found = self._table.lookup(flat, return_found=True)

@@ -7,7 +7,7 @@ import torch
 from .. import _core, _rules
 from .._bags import Bags
 from .._errors import FailedPreconditionError
-from .._tensor import Array, Spec, Tensor
+from .._tensor import Array, Spec, Tensor, of_encoded
 from . import _refusals
 from ._gradient import Gradient, to_floats
 
@@ -49,8 +49,8 @@ class _Lookup(torch.autograd.Function):
 
 
 def _shaped(flat: Array | _core.Strings, count: int, key: Spec) -> Array | Tensor:
-    if isinstance(flat, _core.Strings):
-        return Tensor(flat, str(key.dtype), (count, *key.shape))
+    if isinstance(flat, _core.Strings) or key.fields:
+        return of_encoded(flat, key, (count,))
     return flat.reshape(count, *key.shape)
 
 

@@ -233,6 +233,11 @@ def _drawn_seed() -> int:
 
 
 def _on_cpu(source: TensorLike) -> TensorLike:
+    """`source` with any tensor that it is, or has as the field of a record, in main memory."""
+    if type(source) is dict:
+        return {name: _on_cpu(column) for name, column in source.items()}
+    if type(source) is tuple and any(isinstance(column, torch.Tensor) for column in source):
+        return tuple(map(_on_cpu, source))
     return source.cpu() if isinstance(source, torch.Tensor) else source
 
 

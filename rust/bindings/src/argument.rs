@@ -6,8 +6,9 @@
 //! raises, or converts it into a [`PyArgument`] and calls again.
 
 use ndtable_tables::{Keys, Operand};
+use ndtable_tensors::columns::Column;
 use ndtable_tensors::{
-    Buffer, DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count,
+    Buffer, DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count, time,
 };
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -117,6 +118,15 @@ impl<'a> Argument<'a> {
         read.ok_or_else(Failure::declined)
     }
 
+    /// As [`Self::read`], for items of `spec`. Only the Python layer can have encoded a record.
+    #[inline]
+    pub fn read_items(object: &'a Object, spec: &Spec) -> Result<Self> {
+        if spec.record().is_some() && !object.is_exact_instance_of::<PyArgument>() {
+            return Err(Failure::declined());
+        }
+        Self::read(object, spec.dtype())
+    }
+
     #[inline]
     fn of_numbers(array: &'a Array, dtype: DType) -> Option<Self> {
         let elements = Elements::Numbers(arrays::numbers(array, dtype)?);
@@ -179,6 +189,11 @@ impl<'a> Argument<'a> {
         Items { len: self.shape[0], elements: self.elements() }
     }
 
+    /// The elements, which are of `dtype`, as one column. Its nulls are the caller's concern.
+    pub fn column(&self, dtype: DType) -> Result<Column<'_>> {
+        Ok(Column::new(dtype, self.elements(), self.codes())?)
+    }
+
     /// Every element as a key of its own.
     pub fn scalar_keys(&self) -> Keys<'_> {
         self.as_keys(self.shape.iter().product())
@@ -211,10 +226,11 @@ pub struct KeyArgument<'a> {
 }
 
 impl<'a> KeyArgument<'a> {
-    /// Keys among which there may be nulls.
+    /// Keys among which there may be nulls. `NaT` need not be flagged as one, since no table holds
+    /// or accepts it.
     #[inline]
     pub fn read(object: &'a Object, spec: &Spec) -> Result<Self> {
-        let argument = Argument::read(object, spec.dtype())?;
+        let argument = Argument::read_items(object, spec)?;
         let batch = argument.batch_of(spec).ok_or_else(Failure::declined)?;
         let (batch_rank, len) = (batch.len(), batch.iter().product());
         // Codes and nulls must stand for whole keys.
@@ -223,6 +239,20 @@ impl<'a> KeyArgument<'a> {
             return Err(Failure::declined());
         }
         Ok(Self { argument, batch_rank, len })
+    }
+
+    /// Keys for a call that treats a null otherwise than a miss or an error.
+    #[inline]
+    pub fn read_with_nulls_flagged(object: &'a Object, spec: &Spec) -> Result<Self> {
+        let keys = Self::read(object, spec)?;
+        if spec.dtype().is_time() && !object.is_exact_instance_of::<PyArgument>() {
+            let times = keys.argument.elements().numbers();
+            let holds_null = || time::not_times(times).next().is_some();
+            if compute(object.py(), Effort::of(0, times.len()), holds_null) {
+                return Err(Failure::declined());
+            }
+        }
+        Ok(keys)
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use crate::argument::Argument;
 use crate::arrays::{self, Array};
 use crate::errors::Result;
 use crate::locks::{Effort, Shared};
+use crate::results::Packing;
 use crate::spec::PySpec;
 use crate::{Object, results};
 
@@ -71,7 +72,7 @@ impl Pool {
         let batch = batch.as_ref().map(Argument::items);
         let effort = Effort::of(ids.len(), ids.len().saturating_mul(spec.width()));
         let gathered = self.pool.read(py, effort, |pool| pool.gather(type_id, ids, batch))?;
-        results::shaped(py, gathered, spec, &shape)
+        results::shaped(py, gathered, spec, &shape, Packing::Array)
     }
 
     fn stack<'py>(&self, py: Python<'py>, type_id: usize) -> Result<Array<'py>> {

@@ -1,31 +1,20 @@
 //! The steps of the Python layer's conversions that visit each element.
 
-use ndtable_tensors::{DType, Nulls, dictionary};
-use numpy::PyUntypedArray;
+use ndtable_tensors::columns::{self, Column};
+use ndtable_tensors::time::{Conversion, Tick};
+use ndtable_tensors::{DType, Nulls, OwnedElements, bail, dictionary};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyInt, PyType};
+use pyo3::types::PyBytes;
 
 use crate::argument::Argument;
 use crate::arrays::{self, Array};
-use crate::arrow::{self, Capsules, Exported, Flat, Lengths};
+use crate::arrow::{Capsules, Exported};
 use crate::errors::Result;
 use crate::locks::{Effort, compute};
-use crate::results::Output;
+use crate::results::Read;
 use crate::spec::{self, PySpec};
 use crate::strings::PyStrings;
 use crate::{Object, objects, results, string_arrays};
-
-/// What was made of Python objects: the fields of a Python `Tensor`.
-#[pyclass(frozen, get_all, module = "ndtable._core")]
-pub struct Read {
-    data: Py<PyAny>,
-    dtype: &'static str,
-    shape: Vec<usize>,
-    /// The elements that are null or that the dtype cannot hold.
-    nulls: Option<Py<PyUntypedArray>>,
-    /// Those that it cannot hold.
-    misfit: Option<Py<PyUntypedArray>>,
-}
 
 /// Reads Python objects as items of `spec`. `simplify` turns others into leaves and lists.
 #[pyfunction]
@@ -40,9 +29,9 @@ pub fn read_objects(object: &Object, spec: PySpec, simplify: &Object) -> Result<
     })
 }
 
-/// The types of the leaves of `object` that are not null, in order of first appearance.
+/// See [`objects::leaf_types`].
 #[pyfunction]
-pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Py<PyType>>> {
+pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Object<'py>>> {
     objects::leaf_types(object, simplify)
 }
 
@@ -102,88 +91,93 @@ pub fn strings_to_arrow<'py>(
     Exported::of_strings(strings.to_packed()?, dtype, Nulls::NONE)?.into_capsules(py)
 }
 
-/// As [`strings_to_arrow`], for a copy of any tensor, which `offsets` may cut into lists.
+/// As [`strings_to_arrow`], for a copy of any tensor, which `offsets` may cut into lists. With
+/// `names` there is a tensor for each, and they are the fields of structs.
 #[pyfunction]
 pub fn to_arrow<'py>(
     py: Python<'py>,
-    #[pyo3(from_py_with = spec::dtype)] dtype: DType,
-    tensor: &Object<'py>,
+    tensors: Vec<Typed<'py>>,
+    names: Option<Vec<String>>,
     offsets: Option<Array<'py>>,
 ) -> Result<Capsules<'py>> {
-    let tensor = Argument::read(tensor, dtype)?;
     let offsets =
         offsets.as_ref().map(|offsets| arrays::elements(offsets, DType::Int64)).transpose()?;
-    let (elements, shape, nulls) = (tensor.elements(), tensor.shape(), tensor.nulls());
-    let effort = Effort::of(offsets.map_or(0, <[i64]>::len), elements.byte_len());
-    let export = || {
-        let column = Exported::of_tensor(elements, dtype, shape, nulls)?;
-        offsets.into_iter().try_fold(column, Exported::cut)
+    let export = |Typed(dtype, tensor): &Typed| -> Result<_> {
+        let tensor = Argument::read(tensor, *dtype)?;
+        let (elements, shape, nulls) = (tensor.elements(), tensor.shape(), tensor.nulls());
+        let effort = Effort::of(0, elements.byte_len());
+        Ok(compute(py, effort, || Exported::of_tensor(elements, *dtype, shape, nulls))?)
     };
-    compute(py, effort, export)?.into_capsules(py)
+    let mut columns = tensors.iter().map(export).collect::<Result<Vec<_>>>()?;
+    let column = match names {
+        Some(names) => Exported::of_fields(&names, columns)?,
+        None => columns.pop().expect("there is a tensor"),
+    };
+    let cut = || offsets.into_iter().try_fold(column, Exported::cut);
+    compute(py, Effort::of(offsets.map_or(0, <[i64]>::len), 0), cut)?.into_capsules(py)
 }
 
-/// An Arrow column, which the Python layer takes apart one level at a time.
-#[pyclass(name = "ArrowColumn", frozen, module = "ndtable._core")]
-pub struct PyArrowColumn(arrow::Column);
+/// The int64 `counts` of a `multiple` of a `unit` as times of `dtype`, and those that do not fit.
+#[pyfunction]
+pub fn convert_times<'py>(
+    py: Python<'py>,
+    counts: Array<'py>,
+    unit: &str,
+    multiple: u32,
+    #[pyo3(from_py_with = spec::dtype)] dtype: DType,
+) -> Result<(Array<'py>, Option<Array<'py>>)> {
+    let Some(tick) = Tick::of(unit, multiple, dtype.is_datetime()) else {
+        bail!(DType, "A duration in the unit {unit} has no fixed length");
+    };
+    let (counts, conversion) =
+        (arrays::elements(&counts, DType::Int64)?, Conversion::new(tick, dtype));
+    let (times, misfits) =
+        compute(py, Effort::of(counts.len(), 0), || conversion.apply_to_all(counts))?;
+    Ok((results::vector(py, times, dtype)?, results::flags(py, misfits)?))
+}
 
-#[pymethods]
-impl PyArrowColumn {
-    /// What `exporter` holds, or `None` if that is a table.
-    #[staticmethod]
-    fn of(exporter: &Object) -> Result<Option<Self>> {
-        Ok(arrow::import(exporter)?.map(Self))
-    }
+/// The keys of `spec`, a record, from a column for each field: a vector of bytes, or `Strings`.
+#[pyfunction]
+pub fn encode_records<'py>(
+    py: Python<'py>,
+    spec: PySpec,
+    fields: Vec<Typed<'py>>,
+) -> Result<Object<'py>> {
+    let spec = spec.checked()?;
+    let record = spec.record().expect("the spec is a record's");
+    let keys = with_columns(py, &fields, |len, columns| record.encode(len, columns))?;
+    results::flat(py, keys?, spec.dtype())
+}
 
-    fn __len__(&self) -> usize {
-        self.0.len()
-    }
+/// The bytes of one encoded key of `spec`, a record of numbers alone.
+#[pyfunction]
+pub fn record_width(spec: PySpec) -> Result<usize> {
+    Ok(spec.checked()?.width())
+}
 
-    /// "null", "dictionary", "list", or the name of a dtype.
-    #[getter]
-    fn kind(&self) -> &'static str {
-        self.0.kind()
-    }
+/// The elements of the matrix that has these `columns`, which are of one dtype.
+#[pyfunction]
+pub fn stack_columns<'py>(py: Python<'py>, columns: Vec<Typed<'py>>) -> Result<Object<'py>> {
+    let matrix: OwnedElements = with_columns(py, &columns, columns::stack)??;
+    results::flat(py, matrix, columns[0].0)
+}
 
-    fn nulls<'py>(&self, py: Python<'py>) -> Result<Option<Array<'py>>> {
-        results::flags(py, self.0.nulls()?)
-    }
+/// The name of a dtype, and a converted tensor of that.
+#[derive(FromPyObject)]
+pub struct Typed<'py>(#[pyo3(from_py_with = spec::dtype)] DType, Object<'py>);
 
-    /// If each list is a tensor, the JSON that gives its shape.
-    fn tensor_json<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
-        self.0.tensor_json().map(|json| results::bytes(py, json)).transpose()
-    }
-
-    /// The elements of a flat column.
-    fn elements<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
-        let dtype = self.0.flat_dtype()?;
-        Ok(match self.0.try_clone()?.into_flat(py)? {
-            Flat::Shared(numbers) => results::shared(py, numbers.into_buffer(), dtype)?.into_any(),
-            Flat::Copied(numbers) => results::vector(py, numbers, dtype)?.into_any(),
-            Flat::Strings(strings) => Bound::new(py, PyStrings::foreign(strings))?.into_any(),
-        })
-    }
-
-    /// The rows at `positions`, in that order.
-    fn take(&self, py: Python, positions: Array) -> Result<Self> {
-        let positions = arrays::elements(&positions, DType::Int64)?;
-        Ok(Self(compute(py, Effort::of(positions.len(), 0), || self.0.take(positions))?))
-    }
-
-    /// The dictionaries end to end, and the entry of each row.
-    fn dictionary<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
-        let mut codes = Output::of_int64(py, &[self.0.len()])?;
-        let out = codes.elements();
-        let entries = compute(py, Effort::of(out.len(), 0), || self.0.dictionary(out))?;
-        Ok((Self(entries), codes.finish()?))
-    }
-
-    /// The items of all the lists end to end, and the length of each list or, if fixed, of all.
-    fn lists<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
-        let (items, lengths) = compute(py, Effort::of(self.0.len(), 0), || self.0.lists())?;
-        let lengths = match lengths {
-            Lengths::Fixed(len) => PyInt::new(py, len).into_any(),
-            Lengths::Each(lengths) => results::vector(py, lengths, DType::Int64)?.into_any(),
-        };
-        Ok((Self(items), lengths))
-    }
+/// Runs `work` on the number of rows and the columns of `tensors`, which are of one size.
+pub fn with_columns<R: Send>(
+    py: Python,
+    tensors: &[Typed],
+    work: impl FnOnce(usize, &[Column]) -> R + Send,
+) -> Result<R> {
+    let arguments = tensors.iter().map(|Typed(dtype, tensor)| Argument::read(tensor, *dtype));
+    let arguments = arguments.collect::<Result<Vec<_>>>()?;
+    let columns = arguments.iter().zip(tensors).map(|(argument, typed)| argument.column(typed.0));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    let len = columns.first().map_or(0, Column::row_count);
+    assert!(columns.iter().all(|column| column.row_count() == len), "the columns are of one size");
+    let bytes = arguments.iter().map(|argument| argument.elements().byte_len()).sum();
+    Ok(compute(py, Effort::of(len * columns.len(), bytes), || work(len, &columns)))
 }

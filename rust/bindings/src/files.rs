@@ -9,12 +9,13 @@ use ndtable_tensors::text_file::{self, Field, Format, Pick};
 use ndtable_tensors::{DType, MappedFile};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::{Effort, compute};
 use crate::tables::{self, PySchema};
-use crate::{Object, results, spec};
+use crate::{results, spec};
 
 /// See [`stored::Loaded`].
 #[pyclass(name = "Loaded", frozen, get_all, module = "ndtable._core")]
@@ -23,6 +24,13 @@ pub struct PyLoaded {
     lookup_note: Option<String>,
     checksum: String,
     is_in_place: bool,
+}
+
+impl PyLoaded {
+    fn of(py: Python, loaded: stored::Loaded) -> Result<Self> {
+        let stored::Loaded { table, lookup_note, checksum, is_in_place } = loaded;
+        Ok(Self { table: tables::wrap(py, table)?.unbind(), lookup_note, checksum, is_in_place })
+    }
 }
 
 #[pyfunction]
@@ -36,9 +44,7 @@ pub fn load(py: Python, path: PathBuf, mmap: bool, verify: bool) -> Result<PyLoa
             false => stored::load(Input::File(&file), verify),
         }
     };
-    let stored::Loaded { table, lookup_note, checksum, is_in_place } =
-        compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?;
-    Ok(PyLoaded { table: tables::wrap(py, table)?.unbind(), lookup_note, checksum, is_in_place })
+    PyLoaded::of(py, compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?)
 }
 
 /// The schema and the checksum of a table file.
@@ -50,15 +56,21 @@ pub fn describe_file(py: Python, path: PathBuf) -> Result<(PySchema, String)> {
     Ok((PySchema(schema.into()), checksum))
 }
 
+/// The table in the `bytes` of a file, which are `bytes` or a vector.
 #[pyfunction]
-pub fn from_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> Result<Object<'py>> {
+pub fn from_bytes(py: Python, bytes: Bytes) -> Result<PyLoaded> {
+    let bytes = match &bytes {
+        Bytes::Object(bytes) => bytes.as_bytes(),
+        Bytes::Vector(bytes) => arrays::elements(bytes, DType::UInt8)?,
+    };
     let load = || stored::load(Input::Memory(bytes), Verify::Everything);
-    tables::wrap(py, compute(py, Effort::of(0, bytes.len()), load)?.table)
+    PyLoaded::of(py, compute(py, Effort::of(0, bytes.len()), load)?)
 }
 
-#[pyfunction]
-pub fn from_array<'py>(py: Python<'py>, bytes: &Array<'py>) -> Result<Object<'py>> {
-    from_bytes(py, arrays::elements(bytes, DType::UInt8)?)
+#[derive(FromPyObject)]
+pub enum Bytes<'py> {
+    Object(Bound<'py, PyBytes>),
+    Vector(Array<'py>),
 }
 
 #[derive(FromPyObject)]

@@ -9,6 +9,7 @@ use pyo3::types::{PyBytes, PyList};
 
 use crate::argument::Argument;
 use crate::arrays::{self, Array};
+use crate::conversions::{Typed, with_columns};
 use crate::errors::Result;
 use crate::locks::{Effort, attached, compute};
 use crate::objects::Sequence;
@@ -73,19 +74,32 @@ pub fn string_join(
     Ok(PyStrings::packed(compute(py, effort, || join::join(&inputs, len, separator, null))?))
 }
 
-/// The buckets of a vector of strings, or of int64 integers.
+/// The buckets of a tensor of strings or integers, which has this `shape`.
 #[pyfunction]
 pub fn hash_bucket<'py>(
     py: Python<'py>,
-    #[pyo3(from_py_with = spec::dtype)] dtype: DType,
-    vector: &Object<'py>,
+    tensor: Typed<'py>,
+    shape: Vec<usize>,
     buckets: NonZeroU64,
 ) -> Result<Object<'py>> {
-    let vector = Argument::read(vector, dtype)?;
-    let mut result = Output::of_int64(py, vector.shape())?;
-    let (items, out) = (vector.items(), result.elements());
-    let effort = Effort::of(items.len, items.elements.byte_len());
-    compute(py, effort, || fingerprint::buckets(items.elements, buckets, out));
+    let mut result = Output::of_int64(py, &shape)?;
+    let out = result.elements();
+    with_columns(py, &[tensor], |_, columns| fingerprint::buckets(&columns[0], buckets, out))?;
+    result.finish()
+}
+
+/// As [`hash_bucket`], for the cross of some `tensors`.
+#[pyfunction]
+pub fn hash_cross<'py>(
+    py: Python<'py>,
+    tensors: Vec<Typed<'py>>,
+    shape: Vec<usize>,
+    buckets: NonZeroU64,
+    key: u64,
+) -> Result<Object<'py>> {
+    let mut result = Output::of_int64(py, &shape)?;
+    let out = result.elements();
+    with_columns(py, &tensors, |_, columns| fingerprint::crosses(columns, key, buckets, out))?;
     result.finish()
 }
 

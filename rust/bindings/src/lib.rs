@@ -49,21 +49,21 @@ mod _core {
     #[pymodule_export]
     use super::{
         argument::PyArgument,
-        arrow::may_hold_codes,
+        arrow::{PyArrowColumn, may_hold_codes},
         constants::Pool,
         conversions::{
-            PyArrowColumn, Read, first_uses, leaf_types, read_objects, read_string_array,
-            string_array, string_parts, strings_to_arrow, to_arrow,
+            convert_times, encode_records, first_uses, leaf_types, read_objects, read_string_array,
+            record_width, stack_columns, string_array, string_parts, strings_to_arrow, to_arrow,
         },
         errors::set_error_types,
-        files::{
-            PyLoaded, TextEntries, describe_file, from_array, from_bytes, load, read_text_file,
-        },
+        files::{PyLoaded, TextEntries, describe_file, from_bytes, load, read_text_file},
         functions::{
-            decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, limit_vector_width,
-            list_diff, parse_tensor, serialize_tensor, set_num_threads, string_join,
+            decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, hash_cross,
+            limit_vector_width, list_diff, parse_tensor, serialize_tensor, set_num_threads,
+            string_join,
         },
         limits::too_many_elements,
+        results::Read,
         strings::PyStrings,
         tables::{
             PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PyReplica, PySchema,
@@ -75,8 +75,10 @@ mod _core {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         fork::install_handlers(module)?;
         interpreter::set_up(module.py())?;
+        objects::set_up(module.py())?;
         warm_up(module.py())?;
         module.add("MAX_ELEMENTS", limits::MAX_ELEMENTS)?;
+        module.add("MAX_FIELDS", ndtable_tensors::record::MAX_FIELDS)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("is_debug_build", cfg!(debug_assertions))
     }

@@ -1,5 +1,6 @@
 //! The Python layer's `Spec`.
 
+use ndtable_tensors::record::{Field, Record};
 use ndtable_tensors::{DType, Spec};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -8,22 +9,27 @@ use crate::Object;
 use crate::errors::Result;
 use crate::interpreter::guard;
 
+/// What the Python layer calls the dtype of a record.
+pub const RECORD: &str = "record";
+
 /// A [`Spec`], with what reading Python objects for it needs beside.
 #[derive(FromPyObject)]
 pub struct PySpec {
     /// What messages call an item.
     pub name: String,
-    #[pyo3(from_py_with = dtype)]
+    #[pyo3(from_py_with = dtype_or_record)]
     pub dtype: DType,
     shape: Vec<usize>,
-    /// Whether `True` is the number 1.
-    pub takes_bools: bool,
+    /// If not, `True` is the number 1.
+    pub is_key: bool,
+    /// The name and the dtype of each, for a record.
+    fields: Option<Vec<(String, String)>>,
 }
 
 impl PySpec {
     /// Scalars of `dtype` and of no other, for a reader whose messages nobody sees.
     pub fn strict(dtype: DType) -> Self {
-        Self { name: String::new(), dtype, shape: Vec::new(), takes_bools: false }
+        Self { name: String::new(), dtype, shape: Vec::new(), is_key: true, fields: None }
     }
 
     /// The elements of one item.
@@ -32,7 +38,13 @@ impl PySpec {
     }
 
     pub fn checked(&self) -> Result<Spec> {
-        Ok(Spec::new(self.dtype, self.shape.clone())?)
+        let Some(fields) = &self.fields else {
+            return Ok(Spec::new(self.dtype, self.shape.clone())?);
+        };
+        let fields = fields
+            .iter()
+            .map(|(name, dtype)| Ok(Field { name: name.clone(), dtype: dtype.parse()? }));
+        Ok(Spec::of_record(Record::new(fields.collect::<Result<_>>()?)?))
     }
 }
 
@@ -41,4 +53,9 @@ pub fn dtype(name: &Object) -> PyResult<DType> {
     guard(name.py());
     let parsed = || -> Result<DType> { Ok(name.extract::<PyBackedStr>()?.parse()?) };
     Ok(parsed()?)
+}
+
+fn dtype_or_record(name: &Object) -> PyResult<DType> {
+    guard(name.py());
+    if name.eq(RECORD)? { Ok(DType::Bytes) } else { dtype(name) }
 }

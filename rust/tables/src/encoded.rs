@@ -1,12 +1,9 @@
 //! Items as rows hold them: numbers as they are, and the strings of one item as a single string.
-//!
-//! A tensor of strings is framed, each part after its length, so that `["ab", "c"]` differs from
-//! `["a", "bc"]`.
 
-use ndtable_tensors::{Elements, Items, PackedStrings, Result, Spec, Strings};
+use std::ops::Range;
 
-/// A length byte that says that the real length follows, in four bytes.
-const LONG_PART: u8 = u8::MAX;
+use ndtable_tensors::assembly::{Pen, Spelling, assemble};
+use ndtable_tensors::{Elements, Items, PackedStrings, Result, Spec, Str, Strings, frame};
 
 pub struct Encoded<'a> {
     plain: Items<'a>,
@@ -18,7 +15,7 @@ impl<'a> Encoded<'a> {
     pub fn new(spec: &Spec, plain: Items<'a>) -> Result<Self> {
         let framed = match plain.elements {
             Elements::Strings(parts) if spec.count() != 1 => {
-                Some(Box::new(frame(parts, plain.len, spec.count())?))
+                Some(Box::new(assemble(plain.len, 1, &Framed { parts, count: spec.count() })?))
             }
             _ => None,
         };
@@ -37,34 +34,24 @@ impl<'a> Encoded<'a> {
     }
 }
 
-fn frame(parts: &dyn Strings, len: usize, count: usize) -> Result<PackedStrings> {
-    let mut framed = PackedStrings::with_capacity(len, parts.byte_len() + parts.len())?;
-    let mut parts = parts.iter();
-    for _ in 0..len {
-        for part in parts.by_ref().take(count) {
-            let first = part.len().min(LONG_PART.into()) as u8;
-            framed.write(&[first])?;
-            if first == LONG_PART {
-                framed.write(&(part.len() as u32).to_le_bytes())?;
-            }
-            framed.write(part.bytes())?;
+/// Items of `count` strings each.
+struct Framed<'a> {
+    parts: &'a dyn Strings,
+    count: usize,
+}
+
+impl Spelling for Framed<'_> {
+    fn spell(&self, items: Range<usize>, pen: &mut impl Pen) {
+        let mut parts = self.parts.range(items.start * self.count..items.end * self.count);
+        for _ in items {
+            parts.by_ref().take(self.count).for_each(|part| frame::write_part(pen, part));
+            pen.end_string();
         }
-        framed.finish_string()?;
     }
-    Ok(framed)
 }
 
 /// The `count` strings of one item. A damaged frame gives wrong ones, but just as many.
-pub fn unframe(mut framed: &[u8], count: usize) -> impl Iterator<Item = &[u8]> {
-    let mut next_part = move || {
-        if count == 1 {
-            return Some(framed);
-        }
-        let len = match *framed.split_off_first()? {
-            LONG_PART => bytemuck::pod_read_unaligned(framed.split_off(..4)?),
-            len => u32::from(len),
-        };
-        framed.split_off(..len as usize)
-    };
-    (0..count).map(move |_| next_part().unwrap_or_default())
+#[inline]
+pub fn unframe(mut framed: Str<'_>, count: usize) -> impl Iterator<Item = Str<'_>> {
+    (0..count).map(move |_| if count == 1 { framed } else { frame::next_part(&mut framed) })
 }

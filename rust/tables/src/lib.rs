@@ -6,8 +6,10 @@
 mod encoded;
 mod engine;
 mod file;
+mod fingerprint;
 mod keys;
 pub mod list_diff;
+mod operand;
 mod row_set;
 mod schema;
 pub mod shards;
@@ -19,9 +21,10 @@ mod tests;
 mod training;
 
 pub use keys::Keys;
+pub use operand::Operand;
 pub use schema::{ColumnSchema, Schema};
 pub use table::{
-    AnyTable, EmbeddingTable, HashTable, Index, Op, Operand, Replica, Table, published, stored,
+    AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, Table, published, stored,
 };
 pub use training::{Bags, Grouping, Limits, Optimizer, Pool, Settings, Unseen, check_offsets};
 

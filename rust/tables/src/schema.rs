@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use ndtable_tensors::{Elements, OwnedElements, Result, Spec, bail};
+use ndtable_tensors::{Elements, OwnedElements, Result, Spec, bail, time};
 
 /// The key counts as one.
 pub const MAX_COLUMNS: usize = 16;
@@ -75,7 +75,7 @@ impl ColumnSchema {
         self.default.as_ref().expect("only the key has no default").view()
     }
 
-    /// As [`Spec::check_storable`], with the column's name in the message.
+    /// As [`Spec::check_storable`], with the column's name in the message. No key may be `NaT`.
     #[inline]
     pub fn check_storable(
         &self,
@@ -87,6 +87,12 @@ impl ColumnSchema {
             Self::VALUE => "Value",
             other => other,
         };
+        if self.name == Self::KEY && self.spec.dtype().is_time() {
+            let mut keys = time::not_times(items.numbers()).map(|time| time / self.spec.count());
+            if let Some(position) = keys.find_map(&position_of) {
+                bail!(InvalidArgument, "{name} at position {position} is null");
+            }
+        }
         self.spec.check_storable(name, items, position_of)
     }
 }
@@ -112,8 +118,8 @@ impl Schema {
 
     fn new(kind: Kind, key: Spec) -> Result<Self> {
         let dtype = key.dtype();
-        if !dtype.is_string() && dtype.integer_range().is_none() {
-            bail!(DType, "Keys must be integers or strings, not {dtype}");
+        if !dtype.suits_keys() {
+            bail!(DType, "Keys must be integers, strings or times, not {dtype}");
         }
         if key.count() == 0 {
             bail!(InvalidArgument, "A key must have at least one element, but key_shape holds a 0");

@@ -8,6 +8,7 @@ use ndtable_tensors::{Buffer, Elements, Items, Result, Spec, threads};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Keys;
+use crate::fingerprint::fingerprint;
 use crate::sieve::positions_where;
 use crate::store::with_width;
 
@@ -40,6 +41,11 @@ fn shards_of(spec: &Spec, keys: Items, count: NonZeroU32) -> Result<Buffer<u32>>
     threads::for_each(threads::tasks(keys.len, &mut shards, 1), |(span, shards)| {
         let shard_of = |hash: u64| ((u128::from(hash) * u128::from(count.get())) >> 64) as u32;
         match keys.elements {
+            _ if spec.record().is_some() => {
+                for (shard, position) in shards.iter_mut().zip(span) {
+                    *shard = shard_of(fingerprint(0, spec, keys.elements, position));
+                }
+            }
             Elements::Numbers(bytes) => {
                 let width = spec.width();
                 let keys = &bytes[span.start * width..];

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::{Error, error};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DType {
     Bool,
     Int8,
@@ -25,12 +25,26 @@ pub enum DType {
     Complex128,
     Text,
     Bytes,
+    DatetimeD,
+    DatetimeH,
+    DatetimeM,
+    DatetimeS,
+    DatetimeMs,
+    DatetimeUs,
+    DatetimeNs,
+    TimedeltaD,
+    TimedeltaH,
+    TimedeltaM,
+    TimedeltaS,
+    TimedeltaMs,
+    TimedeltaUs,
+    TimedeltaNs,
 }
 
 use DType::*;
 
 /// Each dtype in the order of the enum, with its name and the bytes of one element.
-const FACTS: [(DType, &str, usize); 17] = [
+const FACTS: [(DType, &str, usize); 31] = [
     (Bool, "bool", 1),
     (Int8, "int8", 1),
     (Int16, "int16", 2),
@@ -48,10 +62,28 @@ const FACTS: [(DType, &str, usize); 17] = [
     (Complex128, "complex128", 16),
     (Text, "str", 8),
     (Bytes, "bytes", 8),
+    (DatetimeD, "datetime64[D]", 8),
+    (DatetimeH, "datetime64[h]", 8),
+    (DatetimeM, "datetime64[m]", 8),
+    (DatetimeS, "datetime64[s]", 8),
+    (DatetimeMs, "datetime64[ms]", 8),
+    (DatetimeUs, "datetime64[us]", 8),
+    (DatetimeNs, "datetime64[ns]", 8),
+    (TimedeltaD, "timedelta64[D]", 8),
+    (TimedeltaH, "timedelta64[h]", 8),
+    (TimedeltaM, "timedelta64[m]", 8),
+    (TimedeltaS, "timedelta64[s]", 8),
+    (TimedeltaMs, "timedelta64[ms]", 8),
+    (TimedeltaUs, "timedelta64[us]", 8),
+    (TimedeltaNs, "timedelta64[ns]", 8),
 ];
 
 impl DType {
     pub const COUNT: usize = FACTS.len();
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        FACTS.iter().map(|facts| facts.0)
+    }
 
     pub fn name(self) -> &'static str {
         FACTS[self as usize].1
@@ -77,6 +109,52 @@ impl DType {
         matches!(self, Float16 | BFloat16 | Float32 | Float64)
     }
 
+    #[inline]
+    pub fn is_time(self) -> bool {
+        self >= DatetimeD
+    }
+
+    pub fn is_datetime(self) -> bool {
+        (DatetimeD..=DatetimeNs).contains(&self)
+    }
+
+    /// The length of a time's unit.
+    pub fn nanoseconds(self) -> Option<i128> {
+        const SECOND: i128 = 1_000_000_000;
+        Some(match self {
+            DatetimeD | TimedeltaD => 86_400 * SECOND,
+            DatetimeH | TimedeltaH => 3_600 * SECOND,
+            DatetimeM | TimedeltaM => 60 * SECOND,
+            DatetimeS | TimedeltaS => SECOND,
+            DatetimeMs | TimedeltaMs => 1_000_000,
+            DatetimeUs | TimedeltaUs => 1_000,
+            DatetimeNs | TimedeltaNs => 1,
+            _ => return None,
+        })
+    }
+
+    /// Whether keys, or the fields of one, may be of this dtype.
+    pub fn suits_keys(self) -> bool {
+        self.is_string() || self.is_time() || self.integer_range().is_some()
+    }
+
+    /// The value of the integer or time that `bytes` begin with. A large uint64 wraps around.
+    #[inline(always)]
+    pub fn widen(self, bytes: &[u8]) -> i64 {
+        fn read<T: bytemuck::Pod + Into<i64>>(bytes: &[u8]) -> i64 {
+            bytemuck::pod_read_unaligned::<T>(&bytes[..size_of::<T>()]).into()
+        }
+        match self {
+            Int8 => read::<i8>(bytes),
+            Int16 => read::<i16>(bytes),
+            Int32 => read::<i32>(bytes),
+            UInt8 => read::<u8>(bytes),
+            UInt16 => read::<u16>(bytes),
+            UInt32 => read::<u32>(bytes),
+            _ => read::<i64>(bytes),
+        }
+    }
+
     /// The values of an integer dtype.
     pub fn integer_range(self) -> Option<Range<i128>> {
         let bits = 8 * self.size();
@@ -92,8 +170,9 @@ impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let facts = FACTS.iter().find(|facts| facts.1 == name);
-        facts.map(|facts| facts.0).ok_or_else(|| error!(DType, "Unsupported dtype {name}"))
+        Self::all()
+            .find(|dtype| dtype.name() == name)
+            .ok_or_else(|| error!(DType, "Unsupported dtype {name}"))
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{Buffer, Nulls, PackedStrings, Result, Str, Strings, cut, threads};
+use crate::assembly::{BLOCK, Pen, Spelling, assemble};
+use crate::{Nulls, PackedStrings, Result, Str, Strings, cut};
 
-/// A string up to this long is copied as one block.
-const BLOCK: usize = 32;
 /// Rows are joined in runs of this many, so that each input is read a run at a time.
 const RUN: usize = 64;
 
@@ -33,25 +32,7 @@ impl<'a> Input<'a> {
 pub fn join(inputs: &[Input], len: usize, separator: &[u8], null: &[u8]) -> Result<PackedStrings> {
     let padded_separator = [separator, &[0; BLOCK]].concat();
     let separator = Str::within(&padded_separator, 0, separator.len());
-    let joiner = Joiner { inputs, separator, null: null.into() };
-    let step = threads::task_len(len, 0);
-
-    let mut offsets = Buffer::zeroed(len + 1)?;
-    let mut sizes = Buffer::<usize>::zeroed(len.div_ceil(step))?;
-    threads::for_each(cut::spans(0..len, step).zip(sizes.iter_mut()), |(rows, size)| {
-        *size = joiner.measure(rows);
-    });
-    let mut bytes =
-        Buffer::zeroed(sizes.iter().fold(0, |total, &size| size.saturating_add(total)))?;
-
-    let (mut unclaimed, mut claimed) = (&mut bytes[..], 0);
-    let parts = sizes.iter().map(|&size| {
-        claimed += size;
-        (claimed - size, cut::front(&mut unclaimed, size))
-    });
-    let tasks = cut::parts(len, step, &mut offsets[1..], 1).zip(parts);
-    threads::for_each(tasks, |((rows, ends), (base, out))| joiner.write(rows, base, out, ends));
-    Ok(PackedStrings::from_parts(offsets, bytes))
+    assemble(len, 1, &Joiner { inputs, separator, null: null.into() })
 }
 
 struct Joiner<'a> {
@@ -60,7 +41,7 @@ struct Joiner<'a> {
     null: Str<'a>,
 }
 
-impl Joiner<'_> {
+impl Spelling for Joiner<'_> {
     fn measure(&self, rows: Range<usize>) -> usize {
         let separators = self.inputs.len().saturating_sub(1) * self.separator.len();
         let mut size = separators.saturating_mul(rows.len());
@@ -75,39 +56,21 @@ impl Joiner<'_> {
         size
     }
 
-    /// Fills `out`, which begins at offset `base` of the result, and notes where each row ends.
-    fn write(&self, rows: Range<usize>, base: usize, out: &mut [u8], ends: &mut [u64]) {
+    fn spell(&self, rows: Range<usize>, pen: &mut impl Pen) {
         let mut runs = vec![[Str::default(); RUN]; self.inputs.len()];
-        let mut at = 0;
-        for (rows, ends) in cut::spans(rows, RUN).zip(ends.chunks_mut(RUN)) {
+        for rows in cut::spans(rows, RUN) {
             for (input, run) in self.inputs.iter().zip(&mut runs) {
                 input.read(rows.clone(), self.null, &mut run[..rows.len()]);
             }
             let Some((first, others)) = runs.split_first() else { return };
-            for (row, end) in ends.iter_mut().enumerate() {
-                at = put(out, at, first[row]);
+            for row in 0..rows.len() {
+                pen.write(first[row]);
                 for run in others {
-                    at = put(out, at, self.separator);
-                    at = put(out, at, run[row]);
+                    pen.write(self.separator);
+                    pen.write(run[row]);
                 }
-                *end = (base + at) as u64;
+                pen.end_string();
             }
         }
     }
-}
-
-/// Writes `string` at `at` and returns its end. What a block writes beyond is overwritten next.
-#[inline(always)]
-fn put(out: &mut [u8], at: usize, string: Str) -> usize {
-    match (string.block::<BLOCK>(), out[at..].first_chunk_mut()) {
-        (Some(block), Some(target)) => *target = *block,
-        _ => put_exactly(&mut out[at..], string),
-    }
-    at + string.len()
-}
-
-/// Not inlined, or the compiler merges both copies into one call with a varying length.
-#[inline(never)]
-fn put_exactly(out: &mut [u8], string: Str) {
-    out[..string.len()].copy_from_slice(string.bytes());
 }

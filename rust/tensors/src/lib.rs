@@ -3,7 +3,9 @@
 #[cfg(any(target_endian = "big", not(target_pointer_width = "64")))]
 compile_error!("ndtable needs a little-endian 64-bit target");
 
+pub mod assembly;
 mod buffer;
+pub mod columns;
 pub mod constants;
 pub mod cut;
 pub mod dictionary;
@@ -14,6 +16,7 @@ mod excerpt;
 #[cfg(feature = "testing")]
 pub mod faults;
 pub mod fingerprint;
+pub mod frame;
 pub mod join;
 mod mapped_file;
 mod out;
@@ -22,12 +25,14 @@ mod pool;
 mod prefetch;
 pub mod proto;
 pub mod raw;
+pub mod record;
 pub mod simd;
 mod spec;
 mod strings;
 pub mod text_file;
 pub mod threads;
 mod thresholds;
+pub mod time;
 
 pub use buffer::Buffer;
 pub use dtype::DType;

@@ -1,5 +1,9 @@
 //! The dtype and shape of one key, value or constant, and the limits on them.
 
+use std::fmt;
+use std::sync::Arc;
+
+use crate::record::Record;
 use crate::{DType, Elements, Result, bail};
 
 /// NumPy's limit.
@@ -21,6 +25,8 @@ pub struct Spec {
     dtype: DType,
     shape: Vec<usize>,
     count: usize,
+    /// If the item is a record, the dtype and the shape are those of its encoding.
+    record: Option<Arc<Record>>,
 }
 
 impl Spec {
@@ -36,11 +42,24 @@ impl Spec {
                 "One {dtype} tensor of shape {shape:?} passes the limit of 1 GiB"
             );
         }
-        Ok(Self { dtype, count: shape.iter().product(), shape })
+        Ok(Self { dtype, count: shape.iter().product(), shape, record: None })
     }
 
     pub fn scalar(dtype: DType) -> Self {
-        Self { dtype, shape: Vec::new(), count: 1 }
+        Self { dtype, shape: Vec::new(), count: 1, record: None }
+    }
+
+    pub fn of_record(record: Record) -> Self {
+        let (width, record) = (record.width(), Some(Arc::new(record)));
+        match width {
+            Some(width) => Self { dtype: DType::UInt8, shape: vec![width], count: width, record },
+            None => Self { record, ..Self::scalar(DType::Bytes) },
+        }
+    }
+
+    #[inline]
+    pub fn record(&self) -> Option<&Arc<Record>> {
+        self.record.as_ref()
     }
 
     #[inline]
@@ -79,6 +98,11 @@ impl Spec {
         position_of: impl Fn(usize) -> Option<usize>,
     ) -> Result<()> {
         let Elements::Strings(strings) = items else { return Ok(()) };
+        for (field, item) in self.record.iter().flat_map(|record| record.faults_in_text(strings)) {
+            if let Some(at) = position_of(item) {
+                bail!(InvalidArgument, "{name} {field} at position {at} is not valid UTF-8");
+            }
+        }
         let check_text = self.dtype == DType::Text && !strings.is_surely_text();
         if !check_text && strings.byte_len() <= MAX_STRING_BYTES {
             return Ok(());
@@ -95,5 +119,18 @@ impl Spec {
             }
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.record {
+            Some(record) => {
+                let fields = record.fields().iter().map(|field| (&field.name, field.dtype.name()));
+                formatter.debug_map().entries(fields).finish()
+            }
+            None if self.shape.is_empty() => write!(formatter, "{}", self.dtype),
+            None => write!(formatter, "{}{:?}", self.dtype, self.shape),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use crate::{Buffer, Result};
+use crate::{Buffer, Result, bail};
 
 /// A string, and the bytes that happen to follow it in memory.
 ///
@@ -42,6 +42,14 @@ impl<'a> Str<'a> {
     #[inline]
     pub fn block<const N: usize>(self) -> Option<&'a [u8; N]> {
         self.onward.first_chunk().filter(|_| self.len <= N)
+    }
+
+    /// Takes off the first `len` bytes, or as many as there are.
+    #[inline]
+    pub fn split_off_front(&mut self, len: usize) -> Self {
+        let front = Self { onward: self.onward, len: len.min(self.len) };
+        *self = Self { onward: &self.onward[front.len..], len: self.len - front.len };
+        front
     }
 
     pub fn is_utf8(self) -> bool {
@@ -217,13 +225,15 @@ impl Strings for Vec<&[u8]> {
 pub struct PackedStrings {
     offsets: Buffer<u64>,
     bytes: Buffer<u8>,
+    /// How many of the strings, from the first, are known to be UTF-8.
+    known_text: usize,
 }
 
 impl PackedStrings {
     pub fn with_capacity(count: usize, byte_len: usize) -> Result<Self> {
         let mut offsets = Buffer::with_capacity(count.saturating_add(1))?;
         offsets.push(0)?;
-        Ok(Self { offsets, bytes: Buffer::with_capacity(byte_len)? })
+        Ok(Self::from_parts(offsets, Buffer::with_capacity(byte_len)?))
     }
 
     /// Packs the `count` that `strings` yields. It sizes first, so too much is refused at once.
@@ -254,7 +264,21 @@ impl PackedStrings {
 
     /// `offsets` must rise from 0 to the length of `bytes`.
     pub(crate) fn from_parts(offsets: Buffer<u64>, bytes: Buffer<u8>) -> Self {
-        Self { offsets, bytes }
+        Self { offsets, bytes, known_text: 0 }
+    }
+
+    /// Says that the strings so far were checked to be UTF-8, so that nobody checks them again.
+    pub fn vouch_for_text(&mut self) {
+        self.known_text = self.len();
+    }
+
+    /// Refuses text from a table unless it is UTF-8, which that of a mapped file may not be.
+    pub fn check_stored_text(&mut self) -> Result<()> {
+        if !self.is_surely_text() {
+            bail!(DataLoss, "The table file is damaged: its text is not valid UTF-8");
+        }
+        self.vouch_for_text();
+        Ok(())
     }
 
     pub fn reserve(&mut self, count: usize, byte_len: usize) -> Result<()> {
@@ -313,6 +337,6 @@ impl Strings for PackedStrings {
     }
 
     fn is_surely_text(&self) -> bool {
-        self.view().is_surely_text()
+        self.known_text == self.len() || self.view().is_surely_text()
     }
 }

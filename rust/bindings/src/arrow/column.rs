@@ -55,11 +55,12 @@ impl Column {
         self.spans.last().map_or(0, |last| last.position + last.len)
     }
 
-    /// "null", "dictionary", "list", or the name of a dtype.
+    /// "null", "dictionary", "list", "field", or the name of a dtype.
     pub fn kind(&self) -> &'static str {
         match self.layout() {
             Layout::Null => "null",
             Layout::Dictionary(_) => "dictionary",
+            Layout::Field(_) => "field",
             other => other.dtype().map_or("list", DType::name),
         }
     }
@@ -116,7 +117,7 @@ impl Column {
 
     /// Numbers are exempt: they lie in memory, or are refused when they are copied.
     pub(super) fn within_limit(self) -> Result<Self> {
-        let is_exempt = matches!(self.layout(), Layout::Numbers(_));
+        let is_exempt = matches!(self.layout(), Layout::Numbers(_) | Layout::Days);
         if self.len() > MAX_ELEMENTS && !is_exempt { Err(too_long(self.len())) } else { Ok(self) }
     }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow_data::ArrayData;
 use arrow_data::ffi::FFI_ArrowArray;
-use arrow_schema::DataType;
 use arrow_schema::ffi::FFI_ArrowSchema;
+use arrow_schema::{DataType, Field, TimeUnit};
 use bytemuck::Pod;
 use ndtable_tensors::{
-    Buffer, DType, Elements, Nulls, PackedStrings, Result, Strings, bail, error,
+    Buffer, DType, Elements, Nulls, PackedStrings, Result, Str, Strings, bail, error,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -19,14 +19,26 @@ use super::malformed;
 pub type Capsules<'py> = (Bound<'py, PyCapsule>, Bound<'py, PyCapsule>);
 
 /// A column on its way out.
-pub struct Exported(ArrayData);
+pub struct Exported {
+    data_type: DataType,
+    /// It has bytes in the place of text, which would otherwise be checked once more.
+    data: ArrayData,
+}
 
 impl Exported {
     /// `strings`, whose memory it shares.
     pub fn of_strings(strings: Arc<PackedStrings>, dtype: DType, nulls: Nulls) -> Result<Self> {
+        let is_faulty = |(at, string): (usize, Str)| !string.is_utf8() && !nulls.at(at);
+        if dtype == DType::Text && !strings.is_surely_text() {
+            let strings: &dyn Strings = &*strings;
+            if let Some(position) = strings.iter().enumerate().position(is_faulty) {
+                bail!(InvalidArgument, "The text at position {position} is not valid UTF-8");
+            }
+        }
         let offsets = lend(strings.clone(), |strings| bytemuck::cast_slice(strings.offsets()));
         let buffers = vec![offsets, lend(strings.clone(), |strings| strings.bytes())];
-        Self::new(data_type_of(dtype)?, strings.len(), nulls, buffers, None)
+        let bytes = Self::flat(DataType::LargeBinary, strings.len(), nulls, buffers)?;
+        Ok(Self { data_type: data_type_of(dtype)?, ..bytes })
     }
 
     /// A copy of a tensor, in which each axis after the first is a level of lists.
@@ -43,53 +55,91 @@ impl Exported {
             Elements::Numbers(bytes) => {
                 let numbers = match dtype {
                     DType::Bool => bitmap(bytes, |byte| byte != 0)?,
+                    DType::DatetimeD => lend_buffer(narrowed_days(bytes, nulls)?),
                     _ => lend_buffer(Buffer::copy_of(bytes)?),
                 };
-                Self::new(data_type_of(dtype)?, elements.count(dtype), nulls, vec![numbers], None)?
+                Self::flat(data_type_of(dtype)?, elements.count(dtype), nulls, vec![numbers])?
             }
         };
         for axis in (1..shape.len()).rev() {
             let size = shape[axis]
                 .try_into()
                 .map_err(|_| error!(InvalidArgument, "An axis is too long for Arrow"))?;
-            let data_type = DataType::new_fixed_size_list(column.0.data_type().clone(), size, true);
-            column = Self::new(
-                data_type,
-                shape[..axis].iter().product(),
-                Nulls::NONE,
-                Vec::new(),
-                Some(column),
-            )?;
+            let lists =
+                |items: &[DataType]| DataType::new_fixed_size_list(items[0].clone(), size, true);
+            column = Self::nested(lists, shape[..axis].iter().product(), Vec::new(), vec![column])?;
         }
         Ok(column)
     }
 
+    /// The structs that have these `fields`, which are equally long.
+    pub fn of_fields(names: &[String], fields: Vec<Self>) -> Result<Self> {
+        let structs = |types: &[DataType]| {
+            let fields = names.iter().zip(types);
+            DataType::Struct(
+                fields.map(|(name, own)| Field::new(name, own.clone(), true)).collect(),
+            )
+        };
+        Self::nested(
+            structs,
+            fields.first().map_or(0, |field| field.data.len()),
+            Vec::new(),
+            fields,
+        )
+    }
+
     /// The lists into which `offsets` cut this column.
     pub fn cut(self, offsets: &[i64]) -> Result<Self> {
-        let data_type = DataType::new_large_list(self.0.data_type().clone(), true);
+        let lists = |items: &[DataType]| DataType::new_large_list(items[0].clone(), true);
         let buffers = vec![lend_buffer(Buffer::copy_of(offsets)?)];
-        Self::new(data_type, offsets.len().saturating_sub(1), Nulls::NONE, buffers, Some(self))
+        Self::nested(lists, offsets.len().saturating_sub(1), buffers, vec![self])
     }
 
     pub fn into_capsules(self, py: Python<'_>) -> crate::errors::Result<Capsules<'_>> {
-        let schema = FFI_ArrowSchema::try_from(self.0.data_type()).map_err(malformed)?;
+        let schema = FFI_ArrowSchema::try_from(&self.data_type).map_err(malformed)?;
         Ok((
             PyCapsule::new_with_value(py, schema, c"arrow_schema")?,
-            PyCapsule::new_with_value(py, FFI_ArrowArray::new(&self.0), c"arrow_array")?,
+            PyCapsule::new_with_value(py, FFI_ArrowArray::new(&self.data), c"arrow_array")?,
         ))
     }
 
-    fn new(
+    fn flat(
         data_type: DataType,
         len: usize,
         nulls: Nulls,
         buffers: Vec<arrow_buffer::Buffer>,
-        items: Option<Self>,
     ) -> Result<Self> {
         let valid = nulls.may_hold_any().then(|| bitmap(nulls.0, |null| null == 0)).transpose()?;
-        let children = items.into_iter().map(|items| items.0).collect();
-        ArrayData::try_new(data_type, len, valid, 0, buffers, children).map(Self).map_err(malformed)
+        let data = ArrayData::try_new(data_type.clone(), len, valid, 0, buffers, Vec::new());
+        Ok(Self { data_type, data: data.map_err(malformed)? })
     }
+
+    /// `around` gives its type, from those of its `children`.
+    fn nested(
+        around: impl Fn(&[DataType]) -> DataType,
+        len: usize,
+        buffers: Vec<arrow_buffer::Buffer>,
+        children: Vec<Self>,
+    ) -> Result<Self> {
+        let (types, children): (Vec<_>, Vec<_>) =
+            children.into_iter().map(|child| (child.data_type, child.data)).unzip();
+        let stored: Vec<_> = children.iter().map(|child| child.data_type().clone()).collect();
+        let data = ArrayData::try_new(around(&stored), len, None, 0, buffers, children);
+        Ok(Self { data_type: around(&types), data: data.map_err(malformed)? })
+    }
+}
+
+fn narrowed_days(days: &[u8], nulls: Nulls) -> Result<Buffer<i32>> {
+    let mut narrow = Buffer::with_capacity(days.len() / size_of::<i64>())?;
+    for (position, &day) in days.as_chunks().0.iter().enumerate() {
+        match i32::try_from(if nulls.at(position) { 0 } else { i64::from_le_bytes(day) }) {
+            Ok(day) => narrow.push(day)?,
+            Err(_) => {
+                bail!(InvalidArgument, "The date at position {position} is too far for Arrow")
+            }
+        }
+    }
+    Ok(narrow)
 }
 
 fn data_type_of(dtype: DType) -> Result<DataType> {
@@ -108,9 +158,16 @@ fn data_type_of(dtype: DType) -> Result<DataType> {
         DType::Float64 => DataType::Float64,
         DType::Text => DataType::LargeUtf8,
         DType::Bytes => DataType::LargeBinary,
-        DType::BFloat16 | DType::Complex64 | DType::Complex128 => {
-            bail!(DType, "Arrow has no type for {dtype}")
-        }
+        DType::DatetimeD => DataType::Date32,
+        DType::DatetimeS => DataType::Timestamp(TimeUnit::Second, None),
+        DType::DatetimeMs => DataType::Timestamp(TimeUnit::Millisecond, None),
+        DType::DatetimeUs => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DType::DatetimeNs => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        DType::TimedeltaS => DataType::Duration(TimeUnit::Second),
+        DType::TimedeltaMs => DataType::Duration(TimeUnit::Millisecond),
+        DType::TimedeltaUs => DataType::Duration(TimeUnit::Microsecond),
+        DType::TimedeltaNs => DataType::Duration(TimeUnit::Nanosecond),
+        _ => bail!(DType, "Arrow has no type for {dtype}"),
     })
 }
 

@@ -4,13 +4,14 @@ use ndtable_tensors::{Buffer, DType, Elements, Result, error};
 use pyo3::Python;
 
 use super::column::Column;
+use super::nested::widen;
 use super::strings::ArrowStrings;
 use super::types::Layout;
 use crate::locks::{Effort, compute};
 
 pub enum Flat {
     Shared(SharedNumbers),
-    /// Bools, and numbers that are scattered or unaligned.
+    /// Bools, dates, and numbers that are scattered or unaligned.
     Copied(Buffer<u8>),
     Strings(ArrowStrings),
 }
@@ -60,6 +61,7 @@ impl Column {
                 bools.iter_mut().for_each(|bool| *bool = (*bool).min(1));
                 Flat::Copied(bools)
             }
+            Layout::Days => Flat::Copied(compute(py, effort, || self.widened_days())?),
             Layout::Numbers(_) if self.spans().len() == 1 && self.numbers(size).all(is_aligned) => {
                 Flat::Shared(SharedNumbers { column: self, size })
             }
@@ -73,6 +75,15 @@ impl Column {
 
     fn numbers(&self, size: usize) -> impl Iterator<Item = &[u8]> {
         self.spans().map(move |(span, node)| span.part(node.values, size, 0))
+    }
+
+    fn widened_days(&self) -> Result<Buffer<u8>> {
+        let mut days = Buffer::<u8>::zeroed(self.len().saturating_mul(size_of::<i64>()))?;
+        for (span, node) in self.spans() {
+            let out = &mut bytemuck::cast_slice_mut::<_, i64>(&mut days)[span.position..];
+            widen(span.part(node.values, DType::Int32.size(), 0), DType::Int32, out, |day| day);
+        }
+        Ok(days)
     }
 
     fn joined(&self, size: usize) -> Result<Buffer<u8>> {

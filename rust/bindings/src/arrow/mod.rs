@@ -1,5 +1,6 @@
 //! Arrow columns, read in place.
 
+mod class;
 mod column;
 mod export;
 mod ffi;
@@ -9,41 +10,85 @@ mod nested;
 mod strings;
 mod types;
 
+pub use class::PyArrowColumn;
 pub use column::Column;
 pub use export::{Capsules, Exported};
 pub use flat::Flat;
 pub use libraries::may_hold_codes;
-pub use nested::Lengths;
 
-use ndtable_tensors::{DType, Error, error};
+use ndtable_tensors::{DType, Error, error, excerpt};
 use pyo3::prelude::*;
 
 use self::ffi::{Export, Protocol};
 use self::libraries::Library;
+use self::nested::Lengths;
+use self::types::Type;
 use crate::Object;
 use crate::errors::Result;
 
 /// What any `exporter` of an array or a stream holds, or `None` if that is a table.
-pub fn import(exporter: &Object) -> Result<Option<Column>> {
-    let protocol = match Library::of(exporter) {
-        Some(library) => library.protocol,
-        None if exporter.hasattr("__arrow_c_array__")? => Protocol::Array,
-        None => Protocol::Stream,
+fn import(exporter: &Object) -> Result<Option<Column>> {
+    whole_column(export(exporter)?)
+}
+
+/// A column, taken apart if it holds structs.
+enum Fields {
+    Named(Vec<(String, Column)>),
+    Lacking(Column),
+}
+
+/// Those fields of `exporter` whose names are `wanted`. The others may be of any type.
+fn import_fields(exporter: &Object, wanted: impl Fn(&str) -> bool) -> Result<Fields> {
+    let export = export(exporter)?;
+    let schema = export.schema()?;
+    let chosen = types::field_names(schema).map(|names| {
+        let names = names.map(|name| String::from_utf8_lossy(name).into_owned()).enumerate();
+        names.filter(|(_, name)| wanted(name)).collect::<Vec<_>>()
+    });
+    let Some(chosen) = chosen else {
+        return Ok(Fields::Lacking(whole_column(export)?.expect("it is no struct")));
     };
-    Export::of(exporter, protocol)?.map(|export| Ok(Column::of(export.chunks()?)?)).transpose()
+    let types = chosen.iter().map(|(rank, name)| {
+        Type::of_field(schema, *rank).map_err(|error| match error {
+            Error::DType(cause) => error!(DType, "Field '{}': {cause}", excerpt(name.as_bytes())),
+            other => other,
+        })
+    });
+    let types = types.collect::<ndtable_tensors::Result<Vec<_>>>()?;
+    let named = chosen.into_iter().zip(export.chunks(types)?);
+    let named = named.map(|((_, name), chunks)| Ok((name, Column::of(chunks?)?)));
+    named.collect::<Result<_>>().map(Fields::Named)
 }
 
 /// `object`, if it is a known library's flat column of `dtype`. If not, it is left as it was.
 pub fn import_if_flat(object: &Object, dtype: DType) -> Result<Option<Column>> {
     let library = Library::of(object).filter(|library| library.exports_quickly(object, dtype));
     let Some(library) = library else { return Ok(None) };
-    let Ok(Some(export)) = Export::of(object, library.protocol) else { return Ok(None) };
-    let layout = export.column_type.levels()[0].layout;
+    let Ok(export) = Export::of(object, library.protocol) else { return Ok(None) };
+    let Ok(Some(column_type)) = Type::of(export.schema()?) else { return Ok(None) };
+    let layout = column_type.levels()[0].layout;
     let suits = |own: DType| own == dtype || own.is_string() && dtype.is_string();
     if !layout.dtype().is_some_and(suits) || !library.means(layout) {
         return Ok(None);
     }
-    Ok(Some(Column::of(export.chunks()?)?))
+    column_of(export, column_type).map(Some)
+}
+
+fn export<'py>(exporter: &Object<'py>) -> Result<Export<'py>> {
+    let protocol = match Library::of(exporter) {
+        Some(library) => library.protocol,
+        None if exporter.hasattr("__arrow_c_array__")? => Protocol::Array,
+        None => Protocol::Stream,
+    };
+    Export::of(exporter, protocol)
+}
+
+fn whole_column(export: Export) -> Result<Option<Column>> {
+    Type::of(export.schema()?)?.map(|column_type| column_of(export, column_type)).transpose()
+}
+
+fn column_of(export: Export, column_type: Type) -> Result<Column> {
+    Ok(Column::of(export.chunks([column_type])?.next().expect("there is one type")?)?)
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {

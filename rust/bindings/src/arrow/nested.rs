@@ -1,4 +1,4 @@
-//! From a column of lists or codes to the level inside it.
+//! From a column of lists, codes or structs to the level inside it.
 
 use std::ops::Range;
 
@@ -41,13 +41,7 @@ impl Column {
     /// The items of all the lists end to end, and the lengths of the lists.
     pub fn lists(&self) -> Result<(Self, Lengths)> {
         match self.layout() {
-            Layout::FixedList(len) => {
-                let items = self.items(|span, node| {
-                    let item = |row: usize| (node.first_list + row).saturating_mul(len);
-                    Ok(item(span.start)..item(span.rows().end))
-                });
-                Ok((items?, Lengths::Fixed(len)))
-            }
+            Layout::FixedList(len) => Ok((self.fixed_items(len)?, Lengths::Fixed(len))),
             Layout::List(dtype) => {
                 let mut lengths = Buffer::zeroed(self.len())?;
                 let items = self.items(|span, node| {
@@ -58,6 +52,19 @@ impl Column {
             }
             _ => bail!(DType, "The Arrow column has no lists"),
         }
+    }
+
+    /// The one field of a column of structs. Its rows may hide behind null structs.
+    pub fn field(&self) -> Result<Self> {
+        let Layout::Field(_) = self.layout() else { bail!(DType, "The Arrow column has no field") };
+        self.fixed_items(1)
+    }
+
+    fn fixed_items(&self, len: usize) -> Result<Self> {
+        self.items(|span, node| {
+            let item = |row: usize| (node.first_list + row).saturating_mul(len);
+            Ok(item(span.start)..item(span.rows().end))
+        })
     }
 
     fn items(&self, mut covered: impl FnMut(&Span, &Node) -> Result<Range<usize>>) -> Result<Self> {
@@ -89,7 +96,12 @@ fn note_lengths(offsets: &[u8], dtype: DType, lengths: &mut [i64]) -> Result<Ran
 
 /// Writes what `map` makes of each of the `integers` of `dtype`, for as long as `out` has room.
 /// One that is too large for an `i64` becomes negative.
-fn widen(integers: &[u8], dtype: DType, out: &mut [impl Out<i64>], map: impl FnMut(i64) -> i64) {
+pub(super) fn widen(
+    integers: &[u8],
+    dtype: DType,
+    out: &mut [impl Out<i64>],
+    map: impl FnMut(i64) -> i64,
+) {
     fn each<T: Pod + Into<i64>>(
         integers: &[u8],
         out: &mut [impl Out<i64>],

@@ -16,6 +16,8 @@ pub enum Layout {
     /// A byte for each bool, of which any but zero is true.
     Bool8,
     Numbers(DType),
+    /// Dates of 32 bits.
+    Days,
     /// With the dtypes of the strings and of their offsets.
     Strings(DType, DType),
     Views(DType),
@@ -25,6 +27,8 @@ pub enum Layout {
     /// With the dtype of the offsets.
     List(DType),
     FixedList(usize),
+    /// A struct, of which only the field of this rank is read.
+    Field(usize),
 }
 
 impl Layout {
@@ -33,8 +37,10 @@ impl Layout {
         match self {
             Self::Bits | Self::Bool8 => Some(DType::Bool),
             Self::Numbers(dtype) | Self::Strings(dtype, _) | Self::Views(dtype) => Some(dtype),
+            Self::Days => Some(DType::DatetimeD),
             Self::FixedStrings(_) => Some(DType::Bytes),
-            Self::Null | Self::Dictionary(_) | Self::List(_) | Self::FixedList(_) => None,
+            Self::Null | Self::Dictionary(_) => None,
+            Self::List(_) | Self::FixedList(_) | Self::Field(_) => None,
         }
     }
 
@@ -55,6 +61,16 @@ impl Layout {
             b"e" => Self::Numbers(Float16),
             b"f" => Self::Numbers(Float32),
             b"g" => Self::Numbers(Float64),
+            b"tdD" => Self::Days,
+            // A timestamp counts from the epoch in UTC, whatever zone follows its unit.
+            [b't', b's', b's', b':', ..] => Self::Numbers(DatetimeS),
+            [b't', b's', b'm', b':', ..] | b"tdm" => Self::Numbers(DatetimeMs),
+            [b't', b's', b'u', b':', ..] => Self::Numbers(DatetimeUs),
+            [b't', b's', b'n', b':', ..] => Self::Numbers(DatetimeNs),
+            b"tDs" => Self::Numbers(TimedeltaS),
+            b"tDm" => Self::Numbers(TimedeltaMs),
+            b"tDu" => Self::Numbers(TimedeltaUs),
+            b"tDn" => Self::Numbers(TimedeltaNs),
             b"u" => Self::Strings(Text, Int32),
             b"U" => Self::Strings(Text, Int64),
             b"z" => Self::Strings(Bytes, Int32),
@@ -112,19 +128,29 @@ pub struct Type(SmallVec<[Level; 1]>);
 
 impl Type {
     /// The type of a column, or `None` for a struct, which is how a table is exported.
-    pub fn of(mut schema: &Schema) -> Result<Option<Self>> {
-        if schema.format() == Some(b"+s") && extension_of(schema).is_none() {
-            return Ok(None);
-        }
+    pub fn of(schema: &Schema) -> Result<Option<Self>> {
+        (!is_struct(schema)).then(|| Self::down_to_elements(schema, None)).transpose()
+    }
+
+    /// The type of a column with its structs replaced by their field of this `rank`.
+    pub fn of_field(schema: &Schema, rank: usize) -> Result<Self> {
+        Self::down_to_elements(schema, Some(rank))
+    }
+
+    fn down_to_elements(mut schema: &Schema, mut field: Option<usize>) -> Result<Self> {
         let mut levels = SmallVec::new();
         while levels.len() < MAX_RANK {
-            let level = Level::of(schema)?;
+            let level = match field.take_if(|_| is_struct(schema)) {
+                Some(rank) => Level { layout: Layout::Field(rank), tensor: None },
+                None => Level::of(schema)?,
+            };
             let layout = level.layout;
             levels.push(level);
             let inner = match layout {
                 Layout::Dictionary(_) => schema.dictionary(),
                 Layout::List(_) | Layout::FixedList(_) => schema.only_child(),
-                _ => return Ok(Some(Self(levels))),
+                Layout::Field(rank) => schema.child(rank),
+                _ => return Ok(Self(levels)),
             };
             schema = inner.ok_or_else(|| malformed("its lists have no type of item"))?;
         }
@@ -141,22 +167,37 @@ fn extension_of(schema: &Schema) -> Option<&[u8]> {
     schema.metadata("ARROW:extension:name").filter(|name| !name.is_empty())
 }
 
+fn is_struct(schema: &Schema) -> bool {
+    schema.format() == Some(b"+s") && extension_of(schema).is_none()
+}
+
+/// The name of each field of the structs that a column holds, perhaps in lists or a dictionary.
+pub fn field_names(schema: &Schema) -> Option<impl Iterator<Item = &[u8]>> {
+    let levels =
+        std::iter::successors(Some(schema), |level| level.dictionary().or(level.only_child()));
+    let fields = levels.take(MAX_RANK).find(|level| is_struct(level))?;
+    Some((0..).map_while(|rank| fields.child(rank)).map(Schema::name))
+}
+
 fn unsupported(format: &[u8]) -> Error {
-    const NAMES: [(&str, &str); 11] = [
-        ("d:", "decimal"),
-        ("td", "date"),
-        ("tt", "time"),
-        ("ts", "timestamp"),
-        ("tD", "duration"),
-        ("ti", "interval"),
-        ("+v", "list_view"),
-        ("+s", "struct"),
-        ("+m", "map"),
-        ("+u", "union"),
-        ("+r", "run_end_encoded"),
+    const ADVICE: [(&str, &str, &str); 8] = [
+        ("d:", "decimal", "cast it to strings, or to integers of its smallest unit"),
+        ("tt", "time", "make it a duration since midnight"),
+        ("ti", "interval", "make it a duration, or a record of its parts"),
+        ("+v", "list_view", "make it a list"),
+        ("+s", "struct", "give one of its fields"),
+        ("+m", "map", "give its keys or its items"),
+        ("+u", "union", "cast it to one type"),
+        ("+r", "run_end_encoded", "decode it first"),
     ];
-    match NAMES.iter().find(|(code, _)| format.starts_with(code.as_bytes())) {
-        Some((_, name)) => error!(DType, "The Arrow type {name} is not supported"),
-        None => error!(DType, "The Arrow type of format {:?} is not supported", excerpt(format)),
+    match ADVICE.iter().find(|(code, ..)| format.starts_with(code.as_bytes())) {
+        Some((_, name, remedy)) => {
+            error!(DType, "The Arrow type {name} is not supported; {remedy}")
+        }
+        None => error!(
+            DType,
+            "The Arrow type of format {:?} is not supported; cast it to integers or strings",
+            excerpt(format)
+        ),
     }
 }

@@ -6,6 +6,7 @@ use ndtable_tensors::{Buffer, DType, Elements, OwnedElements, PackedStrings, bai
 use pyo3::prelude::*;
 
 use super::node::Leaf;
+use super::times::Time;
 use super::walk::Visitor;
 use crate::errors::Result;
 use crate::spec::PySpec;
@@ -63,7 +64,7 @@ impl<'a> Builder<'a> {
         let (real, imaginary) = match (leaf, self.built.dtype) {
             (Leaf::Null, _) => return self.nulls(1),
             (Leaf::Bool(bool), DType::Bool) => return self.push(bool.into()),
-            (Leaf::Bool(bool), _) if self.spec.takes_bools => {
+            (Leaf::Bool(bool), _) if !self.spec.is_key && !self.built.dtype.is_time() => {
                 return self.number(Leaf::Int(bool.into()));
             }
             (Leaf::Int(integer), _) if self.range.contains(&integer) => {
@@ -81,6 +82,20 @@ impl<'a> Builder<'a> {
             _ => return self.refuse(type_name(leaf)),
         };
         self.push(u128::from(imaginary.to_bits()) << 64 | u128::from(real.to_bits()))
+    }
+
+    #[inline(never)]
+    fn time(&mut self, object: &Object) -> Result<()> {
+        let dtype = self.built.dtype;
+        if !dtype.is_time() {
+            return self.foreign(object);
+        }
+        let time = Time::of(object)?;
+        match (time.mismatch(dtype), time.count_in(dtype)) {
+            (Some(got), _) => self.refuse(got),
+            (None, Some(count)) => self.push(count as u128),
+            (None, None) => self.misfit(),
+        }
     }
 
     /// Adds the low bytes of `bits` as one number.
@@ -109,7 +124,10 @@ impl<'a> Builder<'a> {
 
 impl Visitor for Builder<'_> {
     #[inline(always)]
-    fn leaf(&mut self, leaf: Leaf, _: &Object) -> Result<()> {
+    fn leaf(&mut self, leaf: Leaf, object: &Object) -> Result<()> {
+        if let Leaf::Time = leaf {
+            return self.time(object);
+        }
         let OwnedElements::Strings(strings) = &mut self.built.elements else {
             return self.number(leaf);
         };
@@ -151,6 +169,7 @@ impl Visitor for Builder<'_> {
 fn type_name(leaf: Leaf) -> &'static str {
     let dtype = match leaf {
         Leaf::Null => return "None",
+        Leaf::Time => return "a time",
         Leaf::Bool(_) => DType::Bool,
         Leaf::Int(_) | Leaf::HugeInt(_) => DType::Int64,
         Leaf::Float(_) | Leaf::HugeFloat => DType::Float64,

@@ -2,16 +2,21 @@
 
 mod builder;
 mod node;
+mod times;
 mod walk;
 
 pub use node::Sequence;
+pub use times::set_up;
+
+use std::collections::BTreeSet;
 
 use ndtable_tensors::{DType, OwnedElements};
 use pyo3::prelude::*;
-use pyo3::types::PyType;
+use pyo3::types::{PyString, PyType};
 
 use self::builder::{Builder, Built, gathered_as};
 use self::node::{Leaf, has_custom_type, is_leaf_or_sequence};
+use self::times::Time;
 use self::walk::{Visitor, Walker};
 use crate::errors::Result;
 use crate::spec::PySpec;
@@ -20,6 +25,7 @@ use crate::{Object, Shape};
 /// The elements and shape of `object`, if it holds from 1 to `most` values, all exactly of `dtype`.
 pub fn read_if_plain(object: &Object, dtype: DType, most: usize) -> Option<(OwnedElements, Shape)> {
     if gathered_as(dtype) != dtype
+        || dtype.is_time() // whose zones may run any code
         || has_custom_type(object)
         || !is_leaf_or_sequence(object).ok()?
     {
@@ -49,22 +55,31 @@ fn build<'py>(
     Ok(builder.finish())
 }
 
-/// The types of the leaves of `object` that are not null, in order of first appearance.
-pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Py<PyType>>> {
-    let (walker, mut survey) = (Walker::new(object.py(), Some(simplify)), Survey::default());
+/// The types of the leaves of `object` that are not null, in order of first appearance. For a
+/// time it is the name of its dtype.
+pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Object<'py>>> {
+    let (py, mut survey) = (object.py(), Survey::default());
+    let walker = Walker::new(py, Some(simplify));
     walker.walk(object, &walker.shape_of(object)?, &mut survey)?;
-    Ok(survey.types)
+    let times = survey.times.iter().map(|dtype| PyString::new(py, dtype.name()).into_any());
+    Ok(survey.types.into_iter().map(|class| class.into_bound(py).into_any()).chain(times).collect())
 }
 
 #[derive(Default)]
 struct Survey {
     types: Vec<Py<PyType>>,
+    times: BTreeSet<DType>,
     len: usize,
 }
 
 impl Visitor for Survey {
     fn leaf(&mut self, leaf: Leaf, object: &Object) -> Result<()> {
-        if matches!(leaf, Leaf::Null) { self.nulls(1) } else { self.foreign(object) }
+        match leaf {
+            Leaf::Null => {}
+            Leaf::Time => _ = self.times.insert(Time::of(object)?.dtype()),
+            _ => return self.foreign(object),
+        }
+        self.nulls(1)
     }
 
     fn nulls(&mut self, count: usize) -> Result<()> {

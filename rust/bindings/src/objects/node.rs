@@ -11,6 +11,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyComplex, PyFloat, PyInt, PyList, PyString, PyTuple};
 
+use super::times::is_time;
 use crate::Object;
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
@@ -44,6 +45,8 @@ pub enum Leaf<'a> {
     /// A `str` with a lone surrogate.
     Unencodable,
     Bytes(&'a [u8]),
+    /// Its value is read only where a time is wanted.
+    Time,
 }
 
 impl<'a> Leaf<'a> {
@@ -106,6 +109,8 @@ impl<'a> Leaf<'a> {
             || (is_numpy(NpyTypes::PyIntegerArrType_Type) && is_index())
         {
             Self::integer(object)?
+        } else if is_time(object) {
+            Self::Time
         } else {
             return Ok(None);
         }))

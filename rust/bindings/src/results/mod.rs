@@ -5,13 +5,15 @@ mod create;
 pub use create::{Output, bytes, shared};
 
 use bytemuck::Pod;
-use ndtable_tensors::{Buffer, DType, OwnedElements, OwnedItems, Spec, Strings};
-use numpy::{PyArrayDescr, PyUntypedArrayMethods};
+use ndtable_tensors::{Buffer, DType, Items, OwnedElements, OwnedItems, Spec, Strings};
+use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::arrays::Array;
 use crate::errors::Result;
 use crate::interpreter::guard;
+use crate::locks::{Effort, compute};
 use crate::strings::PyStrings;
 use crate::{Object, string_dtype};
 
@@ -32,14 +34,62 @@ pub fn stacked<'py>(py: Python<'py>, items: OwnedItems, spec: &Spec) -> Result<A
     array(py, items.elements, spec.dtype(), &spec.batched(&[items.len]))
 }
 
-/// Items of `spec` in the shape `batch`, or a scalar if the result has no axes.
+/// How strings leave.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packing {
+    Array,
+    /// As a [`Read`], which the Python layer makes `PackedStrings`.
+    Packed,
+}
+
+/// Items of `spec` in the shape `batch`: a scalar if that leaves no axes, and a dict for records.
 pub fn shaped<'py>(
     py: Python<'py>,
     elements: OwnedElements,
     spec: &Spec,
     batch: &[usize],
+    packing: Packing,
 ) -> Result<Object<'py>> {
-    or_scalar(array(py, elements, spec.dtype(), &spec.batched(batch))?)
+    if let Some(record) = spec.record() {
+        guard(py);
+        let keys = Items { len: batch.iter().product(), elements: elements.view() };
+        let (columns, effort) = (PyDict::new(py), Effort::of(keys.len, keys.elements.byte_len()));
+        for (rank, field) in record.fields().iter().enumerate() {
+            let column = compute(py, effort, || record.decode(keys, rank))?;
+            let column = shaped(py, column, &Spec::scalar(field.dtype), batch, packing)?;
+            columns.set_item(&field.name, column)?;
+        }
+        return Ok(columns.into_any());
+    }
+    let (dtype, shape) = (spec.dtype(), spec.batched(batch));
+    if packing == Packing::Packed && dtype.is_string() {
+        let data = flat(py, elements, dtype)?.unbind();
+        let read = Read { data, dtype: dtype.name(), shape, nulls: None, misfit: None };
+        return Ok(Bound::new(py, read)?.into_any());
+    }
+    or_scalar(array(py, elements, dtype, &shape)?)
+}
+
+/// As [`shaped`], along one axis.
+pub fn listed<'py>(
+    py: Python<'py>,
+    items: OwnedItems,
+    spec: &Spec,
+    packing: Packing,
+) -> Result<Object<'py>> {
+    shaped(py, items.elements, spec, &[items.len], packing)
+}
+
+/// The fields of a Python `Tensor`.
+#[pyclass(frozen, get_all, module = "ndtable._core")]
+pub struct Read {
+    pub data: Py<PyAny>,
+    pub dtype: &'static str,
+    pub shape: Vec<usize>,
+    /// The elements that are null or that the dtype cannot hold.
+    pub nulls: Option<Py<PyUntypedArray>>,
+    /// Those that it cannot hold.
+    pub misfit: Option<Py<PyUntypedArray>>,
 }
 
 pub fn vector<T: Pod + Send + Sync>(
@@ -99,6 +149,15 @@ impl FromPyObject<'_, '_> for Flags {
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
         guard(object.py());
         Ok(if object.is_truthy()? { Self::Wanted } else { Self::Unwanted })
+    }
+}
+
+impl FromPyObject<'_, '_> for Packing {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
+        Ok(if matches!(object.extract()?, Flags::Wanted) { Self::Packed } else { Self::Array })
     }
 }
 

@@ -19,7 +19,7 @@ use crate::argument::{Argument, KeyArgument, Sharing, offered};
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::Effort;
-use crate::results;
+use crate::results::{self, Packing};
 use crate::spec::PySpec;
 
 #[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, weakref, module = "ndtable._core")]
@@ -132,7 +132,7 @@ impl PyEmbeddingTable {
     ) -> Result<Object<'py>> {
         offered(keys, || {
             let gradients = Argument::read(gradients, DType::Float32)?;
-            let argument = KeyArgument::read(keys, self.0.key())?;
+            let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
             let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
             let gradients = gradients.into_values(py, self.vector(), batch, Sharing::Nothing)?;
             let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
@@ -187,12 +187,10 @@ impl PyEmbeddingTable {
         self.0.read(py, Effort::Slight, published::abandon);
     }
 
-    fn export<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Array<'py>)> {
+    fn export<'py>(&self, py: Python<'py>) -> Result<(Object<'py>, Array<'py>)> {
         let (keys, vectors) = self.0.read(py, Effort::Great, EmbeddingTable::export)?;
-        Ok((
-            results::stacked(py, keys, self.0.key())?,
-            results::stacked(py, vectors, self.vector())?,
-        ))
+        let keys = results::listed(py, keys, self.0.key(), Packing::Array)?;
+        Ok((keys, results::stacked(py, vectors, self.vector())?))
     }
 }
 

@@ -8,17 +8,16 @@ use std::sync::Arc;
 
 use ndtable_tables::shards::Shard;
 use ndtable_tables::stored::{self, Input};
-use ndtable_tables::{HashTable, Keys, Operand};
-use ndtable_tensors::{Elements, OwnedElements, Spec};
+use ndtable_tables::{HashTable, Keys, Operand, Table};
+use ndtable_tensors::Spec;
 use pyo3::prelude::*;
 
-use super::base::{Handle, PyTable, effort_on, effort_on_all};
+use super::base::{Handle, PyTable, effort_on, effort_on_all, effort_on_rows};
 use super::schema::{checked_op, value_of};
 use crate::argument::{Argument, KeyArgument, Sharing, ValueArgument, offered};
-use crate::arrays::Array;
 use crate::errors::{Failure, Result};
 use crate::locks::Effort;
-use crate::results::{self, Flags, Output, with_flags};
+use crate::results::{self, Flags, Output, Packing, with_flags};
 use crate::{Object, Shape};
 
 #[pyclass(name = "HashTable", extends = PyTable, frozen, module = "ndtable._core")]
@@ -32,6 +31,7 @@ impl PyHashTable {
         default: Option<&Object<'py>>,
         out: Option<&Object<'py>>,
         return_found: Flags,
+        packing: Packing,
     ) -> Result<Object<'py>> {
         let py = keys.py();
         offered(keys, || {
@@ -49,7 +49,7 @@ impl PyHashTable {
                 found: found.as_mut().map(Output::elements),
             };
             let values = match out {
-                None if self.value().dtype().is_string() => self.lookup_strings(lookup)?,
+                None if self.value().dtype().is_string() => self.lookup_strings(lookup, packing)?,
                 _ => self.lookup_numbers(lookup, out)?,
             };
             with_flags(values, found)
@@ -57,13 +57,14 @@ impl PyHashTable {
     }
 
     fn insert<'py>(&self, keys: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
-        self.with_entries(keys, values, |py, keys, values| {
-            self.0.add_keys(py, keys, values.byte_len(), |table| table.insert(keys, values))
+        self.with_entries(keys, values, Sharing::Scalar, |py, keys, values| {
+            self.0.add_keys(py, keys, bytes_for(keys, values), |table| table.insert(keys, values))
         })
     }
 
     fn import_values<'py>(&self, keys: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
-        self.with_entries(keys, values, |py, keys, values| {
+        self.with_entries(keys, values, Sharing::Nothing, |py, keys, values| {
+            let values = values.elements();
             let effort = |table: &HashTable| {
                 effort_on(table, keys, values.byte_len()).max(effort_on_all(table))
             };
@@ -73,25 +74,36 @@ impl PyHashTable {
 
     fn accumulate<'py>(
         &self,
-        py: Python<'py>,
         keys: &Object<'py>,
         values: &Object<'py>,
         op: &Object<'py>,
     ) -> Result<Object<'py>> {
         let op = checked_op(&self.0.schema, op)?;
-        offered(keys, || {
-            let values = Argument::read(values, self.value().dtype())?;
-            let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
-            let values = self.values(py, values, &keys, Sharing::Scalar)?;
-            let (keys, values) = (keys.keys(), values.operand());
-            self.0.add_keys(py, keys, 0, |table| table.accumulate(keys, values, op))?;
-            Ok(py.None().into_bound(py))
+        self.with_entries(keys, values, Sharing::Scalar, |py, keys, values| {
+            self.0.add_keys(py, keys, 0, |table| table.accumulate(keys, values, op))
         })
     }
 
-    fn export<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Array<'py>)> {
-        let (keys, values) = self.0.read(py, Effort::Great, HashTable::export)?;
-        Ok((results::stacked(py, keys, self.0.key())?, results::stacked(py, values, self.value())?))
+    /// The entries from `start` to `stop`, which count as in a Python slice.
+    fn export<'py>(
+        &self,
+        py: Python<'py>,
+        start: isize,
+        stop: isize,
+        packing: Packing,
+    ) -> Result<(Object<'py>, Object<'py>)> {
+        let entries = |table: &HashTable| {
+            let place = |at: isize| match usize::try_from(at) {
+                Ok(at) => at.min(table.len()),
+                Err(_) => table.len().saturating_add_signed(at),
+            };
+            place(start)..place(stop).max(place(start))
+        };
+        let effort = |table: &HashTable| effort_on_rows(table, entries(table).len());
+        let (keys, values) =
+            self.0.read_judging(py, effort, |table| table.export(entries(table)))?;
+        let keys = results::listed(py, keys, self.0.key(), packing)?;
+        Ok((keys, results::listed(py, values, self.value(), packing)?))
     }
 
     /// See [`stored::insert_share`].
@@ -156,31 +168,30 @@ impl PyHashTable {
     fn lookup_strings<'py>(
         &self,
         Lookup { py, keys, batch, default, found }: Lookup<'_, 'py>,
+        packing: Packing,
     ) -> Result<Object<'py>> {
         let own_default = Operand::Shared(value_of(&self.0.schema).default());
-        let default_bytes = match default.unwrap_or(own_default) {
-            Operand::PerKey(defaults) => defaults.byte_len(),
-            Operand::Shared(default) => default.byte_len().saturating_mul(keys.len),
-        };
+        let default_bytes = bytes_for(keys, default.unwrap_or(own_default));
         let lookup = |table: &HashTable| table.lookup_strings(keys, default, found);
         let strings = self.0.read_rows(py, keys, default_bytes, lookup)?;
-        results::shaped(py, OwnedElements::Strings(strings), self.value(), batch)
+        results::shaped(py, strings.elements, self.value(), batch, packing)
     }
 
-    /// Offers `write` the keys, and a value for each.
+    /// Offers `write` the keys and their values.
     #[inline]
     fn with_entries<'py>(
         &self,
         keys: &Object<'py>,
         values: &Object<'py>,
-        write: impl FnOnce(Python, Keys, Elements) -> Result<()>,
+        sharing: Sharing,
+        write: impl FnOnce(Python, Keys, Operand) -> Result<()>,
     ) -> Result<Object<'py>> {
         let py = keys.py();
         offered(keys, || {
             let values = Argument::read(values, self.value().dtype())?;
             let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
-            let values = self.values(py, values, &keys, Sharing::Nothing)?;
-            write(py, keys.keys(), values.elements())?;
+            let values = self.values(py, values, &keys, sharing)?;
+            write(py, keys.keys(), values.operand())?;
             Ok(py.None().into_bound(py))
         })
     }
@@ -195,5 +206,13 @@ impl PyHashTable {
         sharing: Sharing,
     ) -> Result<ValueArgument<'a>> {
         values.into_values(py, self.value(), keys.batch(), sharing)
+    }
+}
+
+#[inline]
+fn bytes_for(keys: Keys, values: Operand) -> usize {
+    match values {
+        Operand::PerKey(values) => values.byte_len(),
+        Operand::Shared(value) => value.byte_len().saturating_mul(keys.len),
     }
 }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use ndtable_tables::Index;
-use ndtable_tensors::DType;
+use ndtable_tables::{Index, Operand};
+use ndtable_tensors::{DType, Elements, Spec};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
+use super::PySchema;
 use super::base::{Handle, PyTable, effort_on_rows};
 use crate::Object;
-use crate::argument::{KeyArgument, offered};
+use crate::argument::{Argument, KeyArgument, Sharing, ValueArgument, offered};
 use crate::arrays::{self, Array};
-use crate::errors::{Failure, Result};
-use crate::locks::Effort;
-use crate::results::{self, Flags, Output, with_flags};
+use crate::errors::Result;
+use crate::locks::{Effort, compute};
+use crate::results::{self, Flags, Output, Packing, with_flags};
 
 #[pyclass(name = "Index", extends = PyTable, frozen, module = "ndtable._core")]
 pub struct PyIndex(Arc<Handle<Index>>);
@@ -27,6 +28,20 @@ impl PyIndex {
 
 #[pymethods]
 impl PyIndex {
+    /// See [`Index::from_keys`]. The keys are a vector with no codes, and there is an id for each.
+    #[staticmethod]
+    fn from_keys<'py>(
+        schema: &PySchema,
+        keys: &Object<'py>,
+        ids: Option<Array<'py>>,
+    ) -> Result<Bound<'py, Self>> {
+        let (py, keys) = (keys.py(), Argument::read_items(keys, schema.0.key())?);
+        let ids = ids.as_ref().map(|ids| arrays::elements(ids, DType::Int64)).transpose()?;
+        let keys = keys.items();
+        let index = compute(py, Effort::Great, || Index::from_keys(schema.0.clone(), keys, ids))?;
+        Ok(Bound::new(py, Self::over(index))?)
+    }
+
     #[getter]
     fn id_bound(&self, py: Python) -> usize {
         self.0.read(py, Effort::Slight, Index::id_bound)
@@ -42,7 +57,7 @@ impl PyIndex {
     ) -> Result<Object<'py>> {
         offered(keys, || {
             let argument = match null_id {
-                Some(_) => KeyArgument::read(keys, self.0.key())?,
+                Some(_) => KeyArgument::read_with_nulls_flagged(keys, self.0.key())?,
                 None => KeyArgument::read_without_nulls(keys, self.0.key())?,
             };
             let mut ids = Output::of_int64(py, argument.batch())?;
@@ -59,36 +74,57 @@ impl PyIndex {
         py: Python<'py>,
         keys: &Object<'py>,
         default: &Object<'py>,
+        return_found: Flags,
     ) -> Result<Object<'py>> {
         offered(keys, || {
-            let default = default.cast_exact::<PyInt>().ok().and_then(|int| int.extract().ok());
-            let default = default.ok_or_else(Failure::declined)?;
+            let plain = default.cast_exact::<PyInt>().ok().and_then(|int| int.extract().ok());
+            let plain = plain.map(i64::to_le_bytes);
+            let given =
+                plain.is_none().then(|| Argument::read(default, DType::Int64)).transpose()?;
             let argument = KeyArgument::read(keys, self.0.key())?;
-            let mut ids = Output::of_int64(py, argument.batch())?;
-            let (keys, numbers) = (argument.keys(), ids.elements());
-            self.0.read_rows(py, keys, 0, |index| index.lookup(keys, default, numbers))?;
-            ids.finish()
+            let (keys, batch) = (argument.keys(), argument.batch());
+            let id = || Spec::scalar(DType::Int64);
+            let given = given
+                .map(|given| given.into_values(py, &id(), batch, Sharing::Scalar))
+                .transpose()?;
+            let default = match (&plain, &given) {
+                (Some(id), _) => Operand::Shared(Elements::Numbers(id)),
+                (None, given) => given.as_ref().expect("it was read").operand(),
+            };
+            let (mut ids, mut found) =
+                (Output::of_int64(py, batch)?, return_found.output(py, batch)?);
+            let (numbers, flags) = (ids.elements(), found.as_mut().map(Output::elements));
+            self.0.read_rows(py, keys, 0, |index| index.lookup(keys, default, numbers, flags))?;
+            with_flags(ids.finish()?, found)
         })
     }
 
     fn keys_at<'py>(
         &self,
-        py: Python<'py>,
-        ids: Array<'py>,
-        batch: Vec<usize>,
+        ids: &Object<'py>,
+        default: Option<&Object<'py>>,
+        packing: Packing,
     ) -> Result<Object<'py>> {
-        let ids = arrays::elements(&ids, DType::Int64)?;
-        let keys = self.0.read_judging(
-            py,
-            |index| effort_on_rows(index, ids.len()),
-            |index| index.keys_at(ids),
-        )?;
-        results::shaped(py, keys.elements, self.0.key(), &batch)
+        let (py, key) = (ids.py(), self.0.key());
+        offered(ids, || {
+            let default = default.map(|default| Argument::read_items(default, key)).transpose()?;
+            let ids = KeyArgument::read_without_nulls(ids, &Spec::scalar(DType::Int64))?;
+            let fit = |default| {
+                Argument::into_values(default, py, key, ids.batch(), Sharing::ScalarOrValue)
+            };
+            let default = default.map(fit).transpose()?;
+            let (numbers, default) =
+                (ids.keys().elements, default.as_ref().map(ValueArgument::operand));
+            let numbers = numbers.numbers().as_chunks().0;
+            let effort = |index: &Index| effort_on_rows(index, numbers.len());
+            let keys = self.0.read_judging(py, effort, |index| index.keys_at(numbers, default))?;
+            results::shaped(py, keys.elements, key, ids.batch(), packing)
+        })
     }
 
-    fn export<'py>(&self, py: Python<'py>) -> Result<(Array<'py>, Array<'py>)> {
-        let export = |index: &Index| index.ids().and_then(|ids| Ok((index.keys_at(&ids)?, ids)));
-        let (keys, ids) = self.0.read(py, Effort::Great, export)?;
-        Ok((results::stacked(py, keys, self.0.key())?, results::vector(py, ids, DType::Int64)?))
+    fn export<'py>(&self, py: Python<'py>, packing: Packing) -> Result<(Object<'py>, Array<'py>)> {
+        let (keys, ids) = self.0.read(py, Effort::Great, Index::export)?;
+        let keys = results::listed(py, keys, self.0.key(), packing)?;
+        Ok((keys, results::vector(py, ids, DType::Int64)?))
     }
 }

@@ -54,7 +54,7 @@ pub fn look_up<'py>(
     bags: Option<PyBags<'py>>,
     read: impl FnOnce(Keys, Option<&Bags>, &mut [MaybeUninit<u8>]) -> ndtable_tensors::Result<()>,
 ) -> Result<Object<'py>> {
-    let argument = KeyArgument::read(keys, schema.key())?;
+    let argument = KeyArgument::read_with_nulls_flagged(keys, schema.key())?;
     let shape = value_of(schema).spec.batched(batch_of(&argument, bags.as_ref()));
     let bags = bags.as_ref().map(|bags| bags.checked(argument.keys().len)).transpose()?;
     let mut vectors = Output::new(keys.py(), DType::Float32, &shape)?;

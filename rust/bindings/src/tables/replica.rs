@@ -118,7 +118,5 @@ fn effort_on(replica: &Replica, keys: Keys, other_bytes: usize) -> Effort {
 }
 
 fn describe(schema: &Schema) -> String {
-    let (key, dim) = (schema.key(), value_of(schema).spec.count());
-    let shape = if key.shape().is_empty() { String::new() } else { format!("{:?}", key.shape()) };
-    format!("{}{shape} keys with dim={dim}", key.dtype())
+    format!("{} keys with dim={}", schema.key(), value_of(schema).spec.count())
 }

@@ -12,7 +12,7 @@ use crate::arrays::Array;
 use crate::errors::Result;
 use crate::interpreter::guard;
 use crate::locks::{Effort, compute};
-use crate::spec::PySpec;
+use crate::spec::{PySpec, RECORD};
 use crate::{Object, results};
 
 #[pyclass(name = "Schema", frozen, module = "ndtable._core")]
@@ -38,6 +38,13 @@ impl PySchema {
     #[getter]
     fn key(&self) -> (&str, &[usize]) {
         outline(self.0.key())
+    }
+
+    /// The name and the dtype of each field, if a key is a record.
+    #[getter]
+    fn fields(&self) -> Option<Vec<(&str, &str)>> {
+        let fields = self.0.key().record()?.fields().iter();
+        Some(fields.map(|field| (&field.name[..], field.dtype.name())).collect())
     }
 
     #[getter]
@@ -101,10 +108,10 @@ pub fn checked_op(schema: &Schema, op: &Object) -> Result<Op> {
             bail!(InvalidArgument, "op must be 'add', 'min' or 'max', not {shown}")
         }
     };
-    Op::check_dtype(value_of(schema).spec.dtype())?;
+    op.check_dtype(value_of(schema).spec.dtype())?;
     Ok(op)
 }
 
 fn outline(spec: &Spec) -> (&str, &[usize]) {
-    (spec.dtype().name(), spec.shape())
+    if spec.record().is_some() { (RECORD, &[]) } else { (spec.dtype().name(), spec.shape()) }
 }

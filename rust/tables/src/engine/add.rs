@@ -4,7 +4,7 @@
 //! two steps can fail, and undoing them needs no memory.
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Elements, Items, Result, Thresholds, cut, threads};
+use ndtable_tensors::{Buffer, Items, Result, Thresholds, cut, threads};
 
 use super::forms::{Chunk, KeyForm, refill, with_form};
 use super::lookahead::Lookahead;
@@ -14,7 +14,7 @@ use crate::keys::{Keys, Probes};
 use crate::schema::{ColumnId, ColumnSchema, MAX_COLUMNS};
 use crate::sieve::positions_where;
 use crate::store::{Content, Mark, NewRows};
-use crate::{CHUNK, MISSING, Row};
+use crate::{CHUNK, MISSING, Operand, Row};
 
 /// Where the keys of a write went.
 pub struct Placement {
@@ -54,14 +54,14 @@ impl Placement {
 }
 
 impl Engine {
-    /// Finds or adds each key, and writes the columns that are `given` an item for each. Of equal
+    /// Finds or adds each key, and writes the columns that are `given` items. Of equal
     /// keys, the last one's item stays. In any other column, new rows get the default.
-    pub fn write(&mut self, keys: Keys, given: &[(ColumnId, Elements)]) -> Result<Placement> {
+    pub fn write(&mut self, keys: Keys, given: &[(ColumnId, Operand)]) -> Result<Placement> {
         let schema = self.store.schema().clone();
         let mut contents = ArrayVec::<_, MAX_COLUMNS>::new();
         for (id, column) in schema.other_columns() {
-            let elements = given.iter().find(|given| given.0 == id).map(|given| given.1);
-            contents.push((id, content_of(column, keys.len, elements)?));
+            let items = given.iter().find(|given| given.0 == id).map(|given| given.1);
+            contents.push((id, content_of(column, keys.len, items)?));
         }
         keys.check_storable(&schema[ColumnId::KEY])?;
         let probes = keys.probes(schema.key())?;
@@ -73,7 +73,9 @@ impl Engine {
         let (mark, bucket_count) = (self.store.mark(), self.buckets.count());
         let prepared = self.size_and_place(&probes, &mut placement).and_then(|()| {
             let new = &placement.new;
-            contents.iter().try_for_each(|(id, content)| self.store.make_room(*id, content, new))
+            contents
+                .iter()
+                .try_for_each(|(id, content)| self.store.make_room(*id, content, new, keys.len))
         });
         if let Err(error) = prepared {
             self.undo(placement.new, mark, bucket_count);
@@ -174,6 +176,7 @@ impl Engine {
                 self.store.set_run(column, appended, elements);
             }
             Content::Given(_) => self.store.set_each(column, placement.rows(), elements),
+            Content::Shared(_) => self.store.set_all(column, placement.rows(), elements),
         }
     }
 
@@ -197,12 +200,13 @@ impl Engine {
 fn content_of<'a>(
     column: &'a ColumnSchema,
     len: usize,
-    given: Option<Elements<'a>>,
+    given: Option<Operand<'a>>,
 ) -> Result<Content<'a>> {
-    let Some(elements) = given else {
-        let elements = column.default();
-        return Encoded::new(&column.spec, Items { len: 1, elements }).map(Content::Default);
-    };
-    column.check_storable(elements, Some)?;
-    Encoded::new(&column.spec, Items { len, elements }).map(Content::Given)
+    let encode = |len, elements| Encoded::new(&column.spec, Items { len, elements });
+    let Some(given) = given else { return encode(1, column.default()).map(Content::Default) };
+    column.check_storable(given.elements(), Some)?;
+    match given {
+        Operand::PerKey(items) => encode(len, items).map(Content::Given),
+        Operand::Shared(item) => encode(1, item).map(Content::Shared),
+    }
 }

@@ -101,7 +101,8 @@ impl Reader<'_> {
         if place == 0 || removed > MAX_ENTRIES || self.entries() != self.row_count() {
             return Err(damaged("its counts are impossible"));
         }
-        let (key, vector) = (self.spec(ColumnSchema::KEY)?, self.spec(ColumnSchema::VALUE)?);
+        let (key, vector) =
+            (self.header().spec(ColumnSchema::KEY)?, self.header().spec(ColumnSchema::VALUE)?);
         let written = |column, spec| self.read_items(&names::items(column), spec, self.row_count());
         let delta = Delta {
             version: Version { chain: Some(chain), place, checksum: self.checksum()?.to_owned() },

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::ops::Range;
 
-use ndtable_tensors::{Buffer, Result, bail};
+use ndtable_tensors::record::{Field, Record};
+use ndtable_tensors::{Buffer, Result, Spec, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::input::Input;
 use super::{damaged, names};
-use crate::schema::Kind;
+use crate::schema::{ColumnSchema, Kind};
 
 const FORMAT: &str = "ndtable";
 /// The newest that is read. A file has the oldest that can hold its table.
@@ -81,6 +82,32 @@ impl Header {
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
         self.metadata.insert(key.to_owned(), value.to_string());
+    }
+
+    /// Says what the items of `column` are.
+    pub fn set_spec(&mut self, column: &str, spec: &Spec) {
+        let (mut dtype, mut shape) = (spec.dtype().name(), spec.shape());
+        if let Some(record) = spec.record() {
+            let fields = record.fields().iter().map(|field| (&field.name, field.dtype.name()));
+            self.set(names::FIELDS, serde_json::json!(fields.collect::<Vec<_>>()));
+            (dtype, shape) = (names::RECORD, &[]);
+        }
+        self.set(&names::dtype_key(column), dtype);
+        self.set(&names::shape_key(column), serde_json::json!(shape));
+        if spec.record().is_some() || spec.dtype().is_time() {
+            self.set("version", 2);
+        }
+    }
+
+    pub fn spec(&self, column: &str) -> Result<Spec> {
+        let dtype = self.text(&names::dtype_key(column))?;
+        if (column, dtype) != (ColumnSchema::KEY, names::RECORD) {
+            let shape = self.json(&names::shape_key(column))?;
+            return dtype.parse().and_then(|dtype| Spec::new(dtype, shape)).map_err(damaged);
+        }
+        let fields = self.json::<Vec<(String, String)>>(names::FIELDS)?.into_iter();
+        let fields = fields.map(|(name, dtype)| Ok(Field { name, dtype: dtype.parse()? }));
+        fields.collect::<Result<_>>().and_then(Record::new).map(Spec::of_record).map_err(damaged)
     }
 
     pub fn describe(&mut self, tensor: &str, info: TensorInfo) {
@@ -225,7 +252,7 @@ impl Header {
         }
         keys.extend(["entries", "rows", "lookup"].map(String::from));
         if self.get("version") != Some("1") {
-            keys.extend([names::TRAINING, names::DELTA].map(String::from));
+            keys.extend([names::TRAINING, names::DELTA, names::FIELDS].map(String::from));
         }
         keys
     }

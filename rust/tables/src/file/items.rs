@@ -1,6 +1,10 @@
 //! Reading the items of a column, or a default, a block at a time.
 
-use ndtable_tensors::{Buffer, Elements, OffsetStrings, Result, Spec};
+use std::sync::Arc;
+
+use ndtable_tensors::columns::Column;
+use ndtable_tensors::record::Record;
+use ndtable_tensors::{Buffer, Elements, OffsetStrings, OwnedElements, Result, Spec, time};
 
 use super::damaged;
 use super::input::TensorStream;
@@ -8,8 +12,13 @@ use super::input::TensorStream;
 const OFFSET_BYTES: usize = size_of::<u64>();
 
 pub enum ItemStream<'a> {
-    Numbers { tensor: TensorStream<'a>, width: usize },
+    Numbers {
+        tensor: TensorStream<'a>,
+        width: usize,
+    },
     Strings(StringStream<'a>),
+    /// With a stream for each field.
+    Records(Arc<Record>, Vec<ItemStream<'a>>),
 }
 
 pub struct StringStream<'a> {
@@ -27,6 +36,7 @@ pub struct StringStream<'a> {
 pub enum Block<'a> {
     Numbers(&'a [u8]),
     Strings(OffsetStrings<'a, OFFSET_BYTES>),
+    Records(OwnedElements),
 }
 
 impl Block<'_> {
@@ -34,6 +44,7 @@ impl Block<'_> {
         match self {
             Self::Numbers(bytes) => Elements::Numbers(bytes),
             Self::Strings(strings) => Elements::Strings(strings),
+            Self::Records(keys) => keys.view(),
         }
     }
 }
@@ -64,6 +75,11 @@ impl<'a> ItemStream<'a> {
         let strings = match self {
             Self::Numbers { width, .. } => return Ok(within(*width)),
             Self::Strings(strings) => strings,
+            Self::Records(_, fields) => {
+                return fields
+                    .iter()
+                    .try_fold(len, |len, field| field.fit(len, budget / fields.len()));
+            }
         };
         let mut len = within(strings.count * OFFSET_BYTES);
         while len > 1 && strings.bytes_of_next(len)? > budget {
@@ -80,6 +96,7 @@ impl<'a> ItemStream<'a> {
                 Ok(Block::Numbers(tensor.block()))
             }
             Self::Strings(strings) => strings.read(len).map(Block::Strings),
+            Self::Records(record, fields) => read_records(record, fields, len).map(Block::Records),
         }
     }
 
@@ -89,8 +106,25 @@ impl<'a> ItemStream<'a> {
             Self::Numbers { tensor, .. } => Ok(vec![tensor]),
             Self::Strings(strings) if strings.bytes.unread() > 0 => Err(strings.disorder()),
             Self::Strings(strings) => Ok(vec![strings.offsets, strings.bytes]),
+            Self::Records(_, fields) => {
+                fields.into_iter().try_fold(Vec::new(), |mut all, field| {
+                    all.extend(field.finish()?);
+                    Ok(all)
+                })
+            }
         }
     }
+}
+
+fn read_records(record: &Record, fields: &mut [ItemStream], len: usize) -> Result<OwnedElements> {
+    let blocks = fields.iter_mut().map(|field| field.read(len)).collect::<Result<Vec<_>>>()?;
+    let columns = record.fields().iter().zip(&blocks).map(|(field, block)| {
+        if field.dtype.is_time() && time::not_times(block.elements().numbers()).next().is_some() {
+            return Err(damaged(format_args!("a key is null in {field}")));
+        }
+        Column::new(field.dtype, block.elements(), None)
+    });
+    record.encode(len, &columns.collect::<Result<Vec<_>>>()?)
 }
 
 impl StringStream<'_> {

@@ -8,11 +8,11 @@ use ndtable_tensors::{Buffer, Elements, Items, OwnedElements, Result, Thresholds
 use super::items::{Block, ItemStream};
 use super::reader::{Reader, Section, blame_file};
 use super::{damaged, names};
-use crate::Keys;
 use crate::engine::Engine;
 use crate::schema::{ColumnId, ColumnSchema};
 use crate::shards::Shard;
 use crate::store::{Restoration, RowStore};
+use crate::{Keys, Operand};
 
 impl<'a> Reader<'a> {
     /// An engine with all the file's rows. The file is never in memory beside it.
@@ -57,7 +57,9 @@ impl<'a> Reader<'a> {
             });
             let taken = taken.collect::<Result<Vec<_>>>()?;
             let keys = Items { len: own.len(), elements: taken[ColumnId::KEY.position()].view() };
-            let given = schema.other_columns().map(|(id, _)| (id, taken[id.position()].view()));
+            let given = schema
+                .other_columns()
+                .map(|(id, _)| (id, Operand::PerKey(taken[id.position()].view())));
             engine.write(Keys::plain(keys), &given.collect::<Vec<_>>()).map(drop)
         })
     }

@@ -43,8 +43,9 @@ impl Reader<'_> {
     fn mapped_column(&self, file: &MappedFile, column: &ColumnSchema) -> Result<MappedColumn> {
         let (header, ColumnSchema { name, spec, .. }) = (self.header(), column);
         if !spec.dtype().is_string() {
-            let cells =
-                Buffer::within(file, self.numbers(&names::items(name), spec, self.row_count())?);
+            let name =
+                if spec.record().is_some() { names::cells(name) } else { names::items(name) };
+            let cells = Buffer::within(file, self.numbers(&name, spec, self.row_count())?);
             return Ok(MappedColumn { cells, spill: Spill::default() });
         }
         let size = self.row_count() * StringCell::WIDTH;

@@ -20,7 +20,7 @@ pub use save::{save, to_bytes};
 
 use ndtable_tensors::{DType, Error, error};
 
-/// Names the layout of buckets and cells, and the hash. A change to any of them needs a new tag.
+/// Names the layout of buckets, cells and records, and the hash. A change to any of them needs a new tag.
 const INDEX_TAG: &str = "buckets12-cells24-fold2-rapidhash3";
 
 /// A file's index is used only if no probe in it is longer, so that damage cannot make one endless.
@@ -37,7 +37,6 @@ fn safetensors_dtype(dtype: DType) -> &'static str {
         DType::Int8 => "I8",
         DType::Int16 => "I16",
         DType::Int32 => "I32",
-        DType::Int64 => "I64",
         DType::UInt8 | DType::Text | DType::Bytes => "U8",
         DType::UInt16 => "U16",
         DType::UInt32 => "U32",
@@ -47,5 +46,6 @@ fn safetensors_dtype(dtype: DType) -> &'static str {
         DType::Float32 => "F32",
         DType::Float64 | DType::Complex128 => "F64",
         DType::Complex64 => "C64",
+        _ => "I64", // and so are times
     }
 }

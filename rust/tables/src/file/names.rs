@@ -1,5 +1,8 @@
 //! What a file calls the tensors and the metadata of a column.
 
+use ndtable_tensors::Spec;
+use ndtable_tensors::record::Field;
+
 use crate::schema::ColumnSchema;
 
 pub const LIVE: &str = "live";
@@ -9,14 +12,25 @@ pub const WAITING: &str = "waiting.";
 pub const CHAIN: &str = "chain";
 pub const DELTA: &str = "delta";
 pub const REMOVED: &str = "removed.keys";
+/// The dtype of a key that has fields, and the metadata that lists those.
+pub const RECORD: &str = "record";
+pub const FIELDS: &str = "key_fields";
 
 /// The tensor of a column's items. If those are strings, it is the stem of two.
 pub fn items(column: &str) -> String {
     format!("{column}s")
 }
 
+/// The tensor of one field of records. Its `rank` keeps it apart from others, whatever their names.
+pub fn field(stem: &str, rank: usize, field: &Field) -> String {
+    format!("{stem}.{rank}.{}", field.name)
+}
+
 /// The column whose items `tensor` would hold.
 pub fn column_of(tensor: &str) -> Option<&str> {
+    if tensor.starts_with("keys.0.") {
+        return Some(ColumnSchema::KEY);
+    }
     tensor.strip_suffix(".bytes").unwrap_or(tensor).strip_suffix('s')
 }
 
@@ -36,12 +50,17 @@ pub fn cells(column: &str) -> String {
     format!("index.{column}s.cells")
 }
 
+/// Whether a row holds its strings in a frame, and so in another form than the data does.
+pub fn is_framed(spec: &Spec) -> bool {
+    spec.count() != 1 || spec.record().is_some()
+}
+
 /// Where the long strings of a column lie. Single strings spill into their data tensor, and
 /// framed ones, which that does not hold, into a tensor of their own.
 pub fn spill(column: &ColumnSchema) -> String {
-    match column.spec.count() {
-        1 => bytes(&items(&column.name)),
-        _ => format!("index.{}s.spill", column.name),
+    match is_framed(&column.spec) {
+        true => format!("index.{}s.spill", column.name),
+        false => bytes(&items(&column.name)),
     }
 }
 

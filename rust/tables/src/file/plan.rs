@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{Cursor, Seek, Write};
 
+use ndtable_tensors::record::Record;
 use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 
 use super::header::{Header, TensorInfo};
@@ -65,17 +66,19 @@ impl<'a> Plan<'a> {
 
     /// The spec of a column, and its items in the `chosen` rows, or else in all.
     pub fn add_column(&mut self, name: &str, column: Column<'a>, chosen: Option<&'a [Row]>) {
-        self.header.set(&names::dtype_key(name), column.spec().dtype());
-        self.header.set(&names::shape_key(name), serde_json::json!(column.spec().shape()));
+        self.header.set_spec(name, column.spec());
         self.add_items(names::items(name), column, chosen);
     }
 
     pub fn add_items(&mut self, name: String, column: Column<'a>, chosen: Option<&'a [Row]>) {
         let (spec, len) = (column.spec(), chosen.map_or(column.row_count(), <[Row]>::len));
         let row_at = move |at: usize| chosen.map_or(at, |rows| rows[at] as usize);
+        if let Some(record) = spec.record() {
+            return self.add_records(&name, record, len, move |at| column.item(row_at(at)));
+        }
         if spec.dtype().is_string() {
             let strings = move || (0..len).flat_map(move |at| column.parts(row_at(at)));
-            return self.add_strings(&name, len * spec.count(), strings);
+            return self.add_strings(&name, len * spec.count(), move || strings().map(Str::bytes));
         }
         self.add(name, TensorType::of_items(spec, &[len]), move |sink| {
             match column.packed().filter(|_| chosen.is_none()) {
@@ -85,11 +88,42 @@ impl<'a> Plan<'a> {
         });
     }
 
+    /// A tensor for each field of `len` keys.
+    fn add_records(
+        &mut self,
+        stem: &str,
+        record: &'a Record,
+        len: usize,
+        key_at: impl Fn(usize) -> Str<'a> + Copy + 'a,
+    ) {
+        for (rank, field) in record.fields().iter().enumerate() {
+            let (name, size) = (names::field(stem, rank, field), field.dtype.size());
+            let parts = move || (0..len).map(move |at| record.part(key_at(at), rank));
+            if field.dtype.is_string() {
+                self.add_strings(&name, len, move || parts().map(|part| part.string().bytes()));
+            } else {
+                self.add(name, TensorType::of(field.dtype, vec![len]), move |sink| {
+                    parts().try_for_each(|part| sink.write(&part.integer().to_le_bytes()[..size]))
+                });
+            }
+        }
+    }
+
     pub fn add_default(&mut self, column: &'a ColumnSchema) {
         self.add_elements(&names::default(&column.name), &column.spec, &[], column.default());
     }
 
-    pub fn add_elements(&mut self, name: &str, spec: &Spec, batch: &[usize], items: Elements<'a>) {
+    pub fn add_elements(
+        &mut self,
+        name: &str,
+        spec: &'a Spec,
+        batch: &[usize],
+        items: Elements<'a>,
+    ) {
+        if let Some(record) = spec.record() {
+            let len = batch.iter().product();
+            return self.add_records(name, record, len, move |at| record.key_at(items, at));
+        }
         match items {
             Elements::Numbers(bytes) => {
                 self.add(name.to_owned(), TensorType::of_items(spec, batch), |sink| {
@@ -146,15 +180,20 @@ impl<'a> Plan<'a> {
         let tensor = TensorType::of_bytes(&[buckets.count(), size_of::<Bucket>()]);
         self.add("index.buckets".to_owned(), tensor, |sink| sink.write(buckets.bytes()));
         for (id, column) in engine.store().schema().columns() {
+            let cells = engine.store().column(id);
             if column.spec.dtype().is_string() {
-                self.add_cells(column, engine.store().column(id));
+                self.add_cells(column, cells);
+            } else if column.spec.record().is_some() {
+                let (len, name) = (cells.row_count(), names::cells(&column.name));
+                let tensor = TensorType::of_items(&column.spec, &[len]);
+                self.add(name, tensor, move |sink| write_numbers(cells, len, |row| row, sink));
             }
         }
     }
 
     /// The cells of a string column and, unless its data can serve as that, their spill area.
     fn add_cells(&mut self, schema: &ColumnSchema, column: Column<'a>) {
-        let is_framed = schema.spec.count() != 1;
+        let is_framed = names::is_framed(&schema.spec);
         let strings = move || (0..column.row_count()).map(move |row| column.string(row));
         let takes_room = move |string: &Str| !is_framed || StringCell::spills(string.len());
         let tensor = TensorType::of_bytes(&[column.row_count(), StringCell::WIDTH]);

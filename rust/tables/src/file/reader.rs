@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
         if self.is_delta() {
             bail!(DataLoss, "This is a delta, not a whole table: apply it to an ndtable.Replica");
         }
-        let key = self.spec(ColumnSchema::KEY)?;
+        let key = self.header.spec(ColumnSchema::KEY)?;
         let kind = Kind::named(self.header.text("class")?)
             .filter(|kind| kind.leaves_holes() || self.entries == self.row_count)
             .ok_or_else(|| damaged("its class or its counts are not valid"))?;
@@ -152,6 +152,12 @@ impl<'a> Reader<'a> {
             let place = self.header.locate(&name, dtype, size)?;
             Ok::<_, Error>(TensorStream::new(self.input, name, place))
         };
+        if let Some(record) = spec.record() {
+            let fields = record.fields().iter().enumerate().map(|(rank, field)| {
+                self.items(&names::field(name, rank, field), &Spec::scalar(field.dtype), len)
+            });
+            return Ok(ItemStream::Records(record.clone(), fields.collect::<Result<_>>()?));
+        }
         if !spec.dtype().is_string() {
             let tensor =
                 TensorStream::new(self.input, name.to_owned(), self.numbers(name, spec, len)?);
@@ -209,13 +215,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    pub(super) fn spec(&self, column: &str) -> Result<Spec> {
-        let dtype = self.header.text(&names::dtype_key(column))?.parse().map_err(damaged)?;
-        Spec::new(dtype, self.header.json(&names::shape_key(column))?).map_err(damaged)
-    }
-
     fn spec_and_default(&self, column: &str) -> Result<(Spec, OwnedElements)> {
-        let spec = self.spec(column)?;
+        let spec = self.header.spec(column)?;
         self.read_items(&names::default(column), &spec, 1).map(|default| (spec, default.elements))
     }
 }

@@ -6,15 +6,13 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{
-    Buffer, DType, Out, OwnedElements, OwnedItems, PackedStrings, Result, Spec, Str, Strings, bail,
-    cut, prefetch, threads,
-};
+use ndtable_tensors::{Buffer, Out, OwnedElements, OwnedItems, Result, Spec, Str};
+use ndtable_tensors::{cut, prefetch, threads};
 
 use super::Spill;
 use crate::encoded::unframe;
 use crate::sieve::positions_where;
-use crate::{CHUNK, Row};
+use crate::{CHUNK, Operand, Row};
 
 const LINE: usize = 64;
 /// The rows that are fetched ahead of the one in hand, and how much of each.
@@ -112,25 +110,32 @@ impl<'a> Column<'a> {
     }
 
     /// The item in `row` of a string column, as one string.
+    #[inline]
     pub fn string(&self, row: usize) -> Str<'a> {
-        self.spill.string(self.cell(row))
+        self.spill.string(&self.bytes[self.layout.start(row)..])
     }
 
     /// The strings of the item in `row`.
-    pub fn parts(&self, row: usize) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        unframe(self.string(row).bytes(), self.spec.count())
+    #[inline]
+    pub fn parts(&self, row: usize) -> impl Iterator<Item = Str<'a>> + use<'a> {
+        unframe(self.string(row), self.spec.count())
     }
 
-    /// Packs the `parts` of `len` items. Only a mapped file can have spoiled their text.
-    pub fn pack<'p, I>(&self, len: usize, parts: impl Fn() -> I) -> Result<PackedStrings>
-    where
-        I: Iterator<Item = &'p [u8]>,
-    {
-        let packed = PackedStrings::collect(len.saturating_mul(self.spec.count()), parts)?;
-        if self.spec.dtype() == DType::Text && !packed.is_surely_text() {
-            bail!(DataLoss, "The table file is damaged: its text is not valid UTF-8");
-        }
-        Ok(packed)
+    /// The bytes of the item in `row`, of whatever dtype.
+    #[inline]
+    pub fn item(&self, row: usize) -> Str<'a> {
+        if self.spec.dtype().is_string() { self.string(row) } else { self.cell(row).into() }
+    }
+
+    #[inline]
+    pub(super) fn spill(&self) -> &'a Spill {
+        self.spill
+    }
+
+    /// Starts loading the cell of `row`, which need not exist.
+    #[inline]
+    pub(super) fn prefetch(&self, row: usize) {
+        self.layout.prefetch(self.bytes, row, self.layout.width);
     }
 
     /// Copies the cells of `rows` end to end into `out`.
@@ -146,11 +151,8 @@ impl<'a> Column<'a> {
     /// The items in `len` rows, which `row_at` numbers.
     pub fn take(&self, len: usize, row_at: impl Fn(usize) -> usize + Sync) -> Result<OwnedItems> {
         if self.spec.dtype().is_string() {
-            let parts = || (0..len).flat_map(|at| self.parts(row_at(at)));
-            return Ok(OwnedItems {
-                len,
-                elements: OwnedElements::Strings(self.pack(len, parts)?),
-            });
+            let elements = OwnedElements::Strings(self.take_strings(len, row_at, None)?);
+            return Ok(OwnedItems { len, elements });
         }
         let width = self.layout.width;
         let mut taken = Buffer::zeroed(len.saturating_mul(width))?;
@@ -164,11 +166,26 @@ impl<'a> Column<'a> {
         // So little is done with each row that fetching has to start further ahead than usual.
         const AHEAD: usize = 32;
         self.take(rows.len(), |at| {
-            if let Some(&later) = rows.get(at + AHEAD) {
-                self.layout.prefetch(self.bytes, later as usize, self.layout.width);
-            }
+            rows.get(at + AHEAD).inspect(|&&later| self.prefetch(later as usize));
             rows[at] as usize
         })
+    }
+
+    /// The items in `rows`, with `default` wherever there is no such row.
+    pub fn take_or(&self, rows: &[Row], default: Operand) -> Result<OwnedItems> {
+        let (len, width) = (rows.len(), self.layout.width);
+        self.spec.check_storable("Default value", default.elements(), Some)?;
+        if self.spec.dtype().is_string() {
+            let strings = self.take_strings(len, |at| rows[at] as usize, Some(default))?;
+            return Ok(OwnedItems { len, elements: OwnedElements::Strings(strings) });
+        }
+        let mut taken = Buffer::zeroed(len.saturating_mul(width))?;
+        threads::for_each(threads::tasks(len, &mut taken, width), |(span, out)| {
+            self.gather(&rows[span.clone()], out, |at, out| {
+                out.copy_from_slice(default.number_at(span.start + at, width));
+            });
+        });
+        Ok(OwnedItems { len, elements: OwnedElements::Numbers(taken) })
     }
 
     /// Copies the cells of `rows` into `out`. For a row that does not exist, `otherwise` gets its

@@ -23,6 +23,21 @@ impl Holes {
         Self { mapped_live: Some(live), ..Self::default() }
     }
 
+    /// So many `rows`, all of them holes.
+    pub fn all(mut rows: usize) -> Result<Self> {
+        let mut holes = Self::default();
+        holes.cover(rows)?;
+        for level in &mut holes.levels {
+            level.fill(u64::MAX);
+            level
+                .last_mut()
+                .into_iter()
+                .for_each(|last| *last >>= rows.next_multiple_of(64) - rows);
+            rows = level.len();
+        }
+        Ok(holes)
+    }
+
     pub fn try_clone(&self) -> Result<Self> {
         assert!(self.mapped_live.is_none(), "a mapped table is copied from its file");
         let [rows, middle, top] = self.levels.each_ref().map(|level| Buffer::copy_of(level));

@@ -96,7 +96,7 @@ impl Changes {
         if !self.added.contains(row) {
             match &mut self.removed.elements {
                 OwnedElements::Strings(strings) => {
-                    keys.parts(row).try_for_each(|part| strings.push(part))?;
+                    keys.parts(row).try_for_each(|part| strings.push(part.bytes()))?;
                 }
                 numbers => numbers.append(Elements::Numbers(keys.cell(row)))?,
             }

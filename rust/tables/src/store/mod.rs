@@ -9,6 +9,7 @@ mod invariants;
 mod journal;
 mod restore;
 mod strings;
+mod take;
 mod write;
 
 pub(crate) use column::with_width;

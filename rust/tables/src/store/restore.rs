@@ -1,13 +1,14 @@
-//! Stores whose rows come from a file: copied, or left where they lie.
+//! Stores whose rows have their places already: given by the caller, copied from a file, or left there.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndtable_tensors::{Buffer, Elements, Items, Result};
+use ndtable_tensors::{Buffer, Elements, Items, Result, bail};
 
 use super::column::Layout;
 use super::holes::Holes;
 use super::{ColumnStore, Journal, Location, RowStore, Spill, bit, cell_width};
+use crate::Row;
 use crate::encoded::Encoded;
 use crate::schema::{ColumnId, Schema};
 
@@ -62,6 +63,28 @@ pub struct MappedColumn {
 }
 
 impl RowStore {
+    /// The store of an `Index` that has each of `keys` in one of `rows`, and holes in between.
+    pub fn with_keys_in(schema: Arc<Schema>, keys: Items, rows: &[Row]) -> Result<Self> {
+        schema[ColumnId::KEY].check_storable(keys.elements, Some)?;
+        let keys = Encoded::new(schema.key(), keys)?;
+        let mut store = Self::new(schema);
+        store.row_count = rows.iter().max().map_or(0, |&last| last as usize + 1);
+        store.keyed.grow(store.row_count * store.stride)?;
+        store.holes = Holes::all(store.row_count)?;
+        for (second, &row) in rows.iter().enumerate() {
+            if !store.is_live(row as usize) {
+                store.holes.remove(row as usize);
+                continue;
+            }
+            let first = rows.iter().take_while(|&&other| other != row).count();
+            bail!(InvalidArgument, "Id {row} stands at both positions {first} and {second}");
+        }
+        store.len = rows.len();
+        store.reserve_spill(ColumnId::KEY, keys.elements(), 1)?;
+        store.set_each(ColumnId::KEY, rows, keys.elements());
+        Ok(store)
+    }
+
     /// A store that may only be read. It takes `len` on trust, so as not to read `live`.
     pub fn mapped(
         schema: Arc<Schema>,

@@ -66,6 +66,8 @@ pub struct Spill {
     garbage: usize,
     /// The length of the longest that has been stored since the gaps were closed.
     longest: usize,
+    /// If so, nobody has checked its strings, or the cells that go with it.
+    is_mapped: bool,
 }
 
 /// The state of a [`Spill`] before a write.
@@ -78,7 +80,7 @@ pub struct SpillMark {
 impl Spill {
     /// An area in a mapped file, for so many `rows`. Their mean length stands in for the longest.
     pub fn mapped(bytes: Buffer<u8>, rows: usize) -> Self {
-        Self { longest: bytes.len() / rows.max(1), bytes, garbage: 0 }
+        Self { longest: bytes.len() / rows.max(1), bytes, garbage: 0, is_mapped: true }
     }
 
     pub fn try_clone(&self) -> Result<Self> {
@@ -105,6 +107,10 @@ impl Spill {
     #[inline]
     pub fn longest(&self) -> usize {
         self.longest
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.is_mapped
     }
 
     #[inline]
@@ -161,7 +167,7 @@ impl Spill {
             (end, longest) = (end + string.len(), longest.max(string.len()));
             moved.write(cell);
         }
-        *self = Self { bytes, garbage: 0, longest };
+        *self = Self { bytes, longest, ..Self::default() };
     }
 
     pub fn mark(&self) -> SpillMark {
@@ -183,6 +189,6 @@ impl Spill {
             live += len as usize;
         }
         // A file's area holds the short strings too.
-        assert!(live + self.garbage == self.bytes.len() || self.bytes.capacity() == 0);
+        assert!(live + self.garbage == self.bytes.len() || self.is_mapped);
     }
 }

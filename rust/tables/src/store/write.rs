@@ -40,6 +40,8 @@ impl NewRows {
 pub enum Content<'a> {
     /// An item for each key.
     Given(Encoded<'a>),
+    /// One item for all the keys.
+    Shared(Encoded<'a>),
     /// One item, for the new rows alone.
     Default(Encoded<'a>),
 }
@@ -47,7 +49,7 @@ pub enum Content<'a> {
 impl Content<'_> {
     #[inline]
     pub fn elements(&self) -> Elements<'_> {
-        let (Self::Given(items) | Self::Default(items)) = self;
+        let (Self::Given(items) | Self::Shared(items) | Self::Default(items)) = self;
         items.elements()
     }
 }
@@ -141,14 +143,25 @@ impl RowStore {
         Ok(())
     }
 
-    /// Gives the `new` rows their cells in `column`, and makes room for `content` there.
+    /// Gives the `new` rows their cells in `column`, and makes room there for the `content` of so
+    /// many `keys`.
     #[inline]
-    pub fn make_room(&mut self, column: ColumnId, content: &Content, new: &NewRows) -> Result<()> {
+    pub fn make_room(
+        &mut self,
+        column: ColumnId,
+        content: &Content,
+        new: &NewRows,
+        keys: usize,
+    ) -> Result<()> {
         let ColumnStore { location, layout, .. } = &mut self.columns[column.position()];
         if let Location::Apart(cells) = location {
             cells.grow(self.row_count * layout.stride - cells.len())?;
         }
-        let copies = if let Content::Default(_) = content { new.len() } else { 1 };
+        let copies = match content {
+            Content::Given(_) => 1,
+            Content::Shared(_) => keys.min(self.len),
+            Content::Default(_) => new.len(),
+        };
         self.reserve_spill(column, content.elements(), copies)
     }
 
@@ -183,7 +196,8 @@ impl RowStore {
     pub fn set_each(&mut self, column: ColumnId, rows: &[Row], items: Elements) {
         match items {
             Elements::Numbers(numbers) => {
-                let mut cells = self.numbers_mut(column);
+                let column = &mut self.columns[column.position()];
+                let mut cells = column.lend(&mut self.keyed, self.row_count).0;
                 let width = cells.width();
                 with_width!(width => cells.scatter(rows, |cell, position| {
                     cell[..width].copy_from_slice(&numbers[position * width..][..width]);
@@ -192,6 +206,23 @@ impl RowStore {
             Elements::Strings(strings) => {
                 let placed = rows.iter().zip(strings.iter()).filter(|(row, _)| **row != MISSING);
                 self.set_strings(column, placed.map(|(&row, string)| (row as usize, string)));
+            }
+        }
+    }
+
+    /// Puts one `item` in all of `rows` but those that are `MISSING`.
+    pub fn set_all(&mut self, column: ColumnId, rows: &[Row], item: Elements) {
+        let Elements::Strings(strings) = item else {
+            let (mut cells, width) = (self.numbers_mut(column), item.numbers().len());
+            return with_width!(width => cells.scatter(rows, |cell, _| {
+                cell[..width].copy_from_slice(&item.numbers()[..width]);
+            }));
+        };
+        let string = strings.get(0);
+        for row in rows.iter().filter(|&&row| row != MISSING).map(|&row| row as usize) {
+            // There is room for only one copy a row, however often a key is repeated.
+            if self.column(column).string(row).bytes() != string.bytes() {
+                self.set_strings(column, std::iter::once((row, string)));
             }
         }
     }

@@ -2,32 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
-use ndtable_tensors::{DType, Elements, Result, bail};
+use ndtable_tensors::time::NOT_A_TIME;
+use ndtable_tensors::{DType, Result, bail};
 
-use crate::Row;
 use crate::store::ColumnMut;
-
-/// Values for a batch of keys.
-#[derive(Clone, Copy)]
-pub enum Operand<'a> {
-    PerKey(Elements<'a>),
-    /// One value that serves them all.
-    Shared(Elements<'a>),
-}
-
-impl<'a> Operand<'a> {
-    #[inline]
-    pub fn elements(self) -> Elements<'a> {
-        let (Self::PerKey(elements) | Self::Shared(elements)) = self;
-        elements
-    }
-
-    /// The distance between the values of neighbouring keys, if each takes `size`.
-    #[inline]
-    pub(super) fn stride(self, size: usize) -> usize {
-        if let Self::PerKey(_) = self { size } else { 0 }
-    }
-}
+use crate::{Operand, Row};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -39,8 +18,8 @@ pub enum Op {
 impl Op {
     /// Refuses values that cannot be accumulated.
     #[inline]
-    pub fn check_dtype(dtype: DType) -> Result<()> {
-        fold_for(dtype).map(drop)
+    pub fn check_dtype(self, dtype: DType) -> Result<()> {
+        fold_for(self, dtype).map(drop)
     }
 }
 
@@ -48,7 +27,7 @@ impl Op {
 type Fold = fn(Op, &mut ColumnMut, &[Row], Operand);
 
 #[inline]
-pub fn fold_for(dtype: DType) -> Result<Fold> {
+pub fn fold_for(op: Op, dtype: DType) -> Result<Fold> {
     Ok(match dtype {
         DType::Bool => fold_as::<Bool>,
         DType::Int8 => fold_as::<i8>,
@@ -66,6 +45,10 @@ pub fn fold_for(dtype: DType) -> Result<Fold> {
         DType::Complex64 => fold_as::<[f32; 2]>,
         DType::Complex128 => fold_as::<[f64; 2]>,
         DType::Text | DType::Bytes => bail!(DType, "Only numbers can be accumulated, not {dtype}"),
+        _ if dtype.is_datetime() && op == Op::Add => {
+            bail!(DType, "Values of {dtype} cannot be added; use op='min' or op='max'")
+        }
+        _ => fold_as::<Time>,
     })
 }
 
@@ -116,6 +99,25 @@ trait Number: Pod + PartialOrd {
 #[derive(Clone, Copy, PartialEq, PartialOrd, Pod, Zeroable)]
 #[repr(transparent)]
 struct Bool(u8);
+
+/// `NaT` spreads, as NaN does.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Pod, Zeroable)]
+#[repr(transparent)]
+struct Time(i64);
+
+impl Number for Time {
+    fn plus(self, other: Self) -> Self {
+        Self(if self.is_nan() || other.is_nan() {
+            NOT_A_TIME
+        } else {
+            self.0.wrapping_add(other.0)
+        })
+    }
+
+    fn is_nan(self) -> bool {
+        self.0 == NOT_A_TIME
+    }
+}
 
 macro_rules! impl_number {
     (|$a:ident, $b:ident| $plus:expr; $($number:ty),+) => {$(

@@ -1,5 +1,7 @@
 //! What lies under every table: an engine that, if it comes from a mapped file, cannot be written.
 
+use std::ops::Range;
+
 use ndtable_tensors::{MappedFile, OwnedItems, Result, bail};
 
 use crate::engine::Engine;
@@ -71,9 +73,11 @@ impl Core {
         self.file.as_ref()
     }
 
-    pub(crate) fn keys_and_values(&self) -> Result<(OwnedItems, OwnedItems)> {
-        let store = self.engine_for_all().store();
-        let take = |column| store.column(column).take(store.len(), |row| row);
+    pub(crate) fn keys_and_values(&self, rows: Range<usize>) -> Result<(OwnedItems, OwnedItems)> {
+        let is_all = rows.len() == self.engine.store().len();
+        let store =
+            if is_all { self.engine_for_all() } else { self.engine_for(rows.len()) }.store();
+        let take = |column| store.column(column).take(rows.len(), |at| rows.start + at);
         Ok((take(ColumnId::KEY)?, take(ColumnId::VALUE)?))
     }
 }

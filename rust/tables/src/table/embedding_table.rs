@@ -85,7 +85,7 @@ impl EmbeddingTable {
     }
 
     pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
-        self.core.keys_and_values()
+        self.core.keys_and_values(0..self.len())
     }
 
     fn vectors(&self, unseen: Unseen) -> Vectors<'_> {

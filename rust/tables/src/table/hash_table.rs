@@ -1,13 +1,15 @@
 //! `HashTable`: keys to values.
 
-use ndtable_tensors::{Elements, Out, OwnedItems, PackedStrings, Result, cut, threads};
+use std::ops::Range;
+
+use ndtable_tensors::{Elements, Out, OwnedItems, Result, cut, threads};
 
 use super::core::{Core, HasCore};
-use super::{Op, Operand, Table, arithmetic};
+use super::{Op, Table, arithmetic, mark_found};
 use crate::engine::Engine;
 use crate::schema::ColumnId;
 use crate::store::Column;
-use crate::{Keys, MISSING, Row};
+use crate::{Keys, Operand};
 
 pub struct HashTable(pub(super) Core);
 
@@ -60,28 +62,16 @@ impl HashTable {
         keys: Keys,
         default: Option<Operand>,
         found: Option<&mut [impl Out<u8>]>,
-    ) -> Result<PackedStrings> {
-        let column = self.column(ColumnId::VALUE);
-        let (default, count) = (default.unwrap_or_else(|| self.default()), column.spec().count());
-        column.spec().check_storable("Default value", default.elements(), Some)?;
+    ) -> Result<OwnedItems> {
         let rows = self.0.engine_for(keys.len).rows_of(keys)?;
         if let Some(found) = found {
             mark_found(&rows, found);
         }
-        let defaults = default.elements().strings();
-        let parts = |(position, &row): (usize, &Row)| {
-            let row = row as usize;
-            let mut stored = (row < column.row_count()).then(|| column.parts(row));
-            (position * default.stride(count)..).take(count).map(move |at| match &mut stored {
-                Some(parts) => parts.next().expect("an item has all its parts"),
-                None => defaults.get(at).bytes(),
-            })
-        };
-        column.pack(keys.len, || rows.iter().enumerate().flat_map(parts))
+        self.column(ColumnId::VALUE).take_or(&rows, default.unwrap_or_else(|| self.default()))
     }
 
     /// Inserts or overwrites. Of keys that are equal, the last one's value stays.
-    pub fn insert(&mut self, keys: Keys, values: Elements) -> Result<()> {
+    pub fn insert(&mut self, keys: Keys, values: Operand) -> Result<()> {
         self.0.engine_mut()?.write(keys, &[(ColumnId::VALUE, values)]).map(drop)
     }
 
@@ -89,33 +79,31 @@ impl HashTable {
     pub fn import(&mut self, keys: Keys, values: Elements) -> Result<()> {
         let engine = self.0.engine_mut()?;
         let mut replacement = Engine::new(engine.store().schema().clone());
-        replacement.write(keys, &[(ColumnId::VALUE, values)])?;
+        replacement.write(keys, &[(ColumnId::VALUE, Operand::PerKey(values))])?;
         *engine = replacement;
         Ok(())
     }
 
     /// Folds each value into that of its key, in batch order.
     pub fn accumulate(&mut self, keys: Keys, values: Operand, op: Op) -> Result<()> {
-        let fold = arithmetic::fold_for(self.column(ColumnId::VALUE).spec().dtype())?;
+        let fold = arithmetic::fold_for(op, self.column(ColumnId::VALUE).spec().dtype())?;
         let engine = self.0.engine_mut()?;
         let mut placement = engine.write(keys, &[])?;
         let mut column = engine.numbers_mut(ColumnId::VALUE);
         if op != Op::Add {
             // These start from their first value. Folding it in once more will change nothing.
-            let (numbers, width) = (values.elements().numbers(), column.width());
+            let width = column.width();
             for (position, row) in placement.first_occurrences() {
-                column
-                    .cell(row)
-                    .copy_from_slice(&numbers[position * values.stride(width)..][..width]);
+                column.cell(row).copy_from_slice(values.number_at(position, width));
             }
         }
         fold(op, &mut column, placement.rows(), values);
         Ok(())
     }
 
-    /// The keys and their values.
-    pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
-        self.0.keys_and_values()
+    /// The keys and the values of some `entries`, which must exist.
+    pub fn export(&self, entries: Range<usize>) -> Result<(OwnedItems, OwnedItems)> {
+        self.0.keys_and_values(entries)
     }
 
     #[inline]
@@ -127,9 +115,4 @@ impl HashTable {
     fn default(&self) -> Operand<'_> {
         Operand::Shared(self.schema()[ColumnId::VALUE].default())
     }
-}
-
-#[inline]
-fn mark_found(rows: &[Row], found: &mut [impl Out<u8>]) {
-    found.iter_mut().zip(rows).for_each(|(found, &row)| found.set(u8::from(row != MISSING)));
 }

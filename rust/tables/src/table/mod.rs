@@ -12,7 +12,7 @@ pub mod published;
 mod replica;
 pub mod stored;
 
-pub use arithmetic::{Op, Operand};
+pub use arithmetic::Op;
 pub use embedding_table::EmbeddingTable;
 pub use hash_table::HashTable;
 pub use index::Index;
@@ -22,14 +22,14 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use ndtable_tensors::Result;
+use ndtable_tensors::{Out, Result};
 
 use self::core::{Core, HasCore};
 use crate::engine::Engine;
 use crate::file::{Input, Verify};
 use crate::schema::{Kind, Schema};
 use crate::training::Training;
-use crate::{Keys, MISSING};
+use crate::{Keys, MISSING, Row};
 
 /// The calls of every table.
 pub trait Table: HasCore + Send + Sync {
@@ -108,6 +108,11 @@ pub trait Table: HasCore + Send + Sync {
     fn check_invariants(&self) {
         self.core().engine().check_invariants();
     }
+}
+
+#[inline]
+fn mark_found(rows: &[Row], found: &mut [impl Out<u8>]) {
+    found.iter_mut().zip(rows).for_each(|(found, &row)| found.set(u8::from(row != MISSING)));
 }
 
 /// A table of whichever kind its schema says.

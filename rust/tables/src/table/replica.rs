@@ -15,7 +15,7 @@ use crate::row_set::RowSet;
 use crate::schema::{ColumnId, Schema};
 use crate::store::Version;
 use crate::training::{Bags, Vectors};
-use crate::{CHUNK, Keys, MISSING, Row};
+use crate::{CHUNK, Keys, MISSING, Operand, Row};
 
 pub struct Replica {
     base: Core,
@@ -135,7 +135,7 @@ impl Replica {
         let replaced = in_base.filter(|&row| row < base_len);
         self.outdated.make_room(replaced.clone())?;
         let mut removed = self.newer.rows_of(Keys::plain(delta.removed.view()))?;
-        let vectors = [(ColumnId::VALUE, delta.vectors.elements.view())];
+        let vectors = [(ColumnId::VALUE, Operand::PerKey(delta.vectors.elements.view()))];
         self.newer.write(Keys::plain(delta.keys.view()), &vectors)?;
 
         self.newer.remove_rows(&mut removed);

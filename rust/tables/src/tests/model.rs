@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ndtable_tensors::{Items, MappedFile, OwnedElements, Result, Spec};
+use ndtable_tensors::{Elements, Items, MappedFile, OwnedElements, Result, Spec};
 
 use super::samples::{contents, items};
 use crate::engine::HASH_MASK;
@@ -96,7 +96,10 @@ impl Pair {
             }
             (Call::Note(entries), table) => {
                 let (column, table) = (table.schema().column_named(NOTE), &mut **table);
-                table.core_mut().engine_mut()?.write(keys, &[(column.unwrap(), values())])?;
+                table
+                    .core_mut()
+                    .engine_mut()?
+                    .write(keys, &[(column.unwrap(), Operand::PerKey(values()))])?;
                 self.notes.extend(entries.iter().copied());
                 match self.table {
                     AnyTable::Index(_) => drop(self.add_to_model(entries)),
@@ -122,7 +125,7 @@ impl Pair {
                 }
             }
             (Call::Write(entries) | Call::Max(entries), AnyTable::HashTable(table)) => {
-                table.insert(keys, values())?;
+                table.insert(keys, Operand::PerKey(values()))?;
                 self.model.extend(entries.iter().copied());
             }
             (Call::Import(entries), AnyTable::HashTable(table)) => {
@@ -194,13 +197,14 @@ impl Pair {
 
     fn check_ids(&self, index: &Index, keys: Keys, wanted: &[Option<u16>]) {
         let mut ids = vec![0i64; keys.len];
-        index.lookup(keys, -1, &mut ids).unwrap();
+        let default = Operand::Shared(Elements::Numbers(&[0xff; 8]));
+        index.lookup(keys, default, &mut ids, None::<&mut [u8]>).unwrap();
         assert!(ids.into_iter().eq(wanted.iter().map(|id| id.map_or(-1, i64::from))));
         assert_eq!(index.id_bound(), usize::from(self.id_bound));
         let (keys, ids): (Vec<_>, Vec<_>) =
             self.model.iter().map(|(&key, &id)| (key, i64::from(id))).unzip();
         assert_eq!(
-            contents(&index.keys_at(&ids).unwrap().elements),
+            contents(&index.keys_at(bytemuck::cast_slice(&ids), None).unwrap().elements),
             contents(&items(index.schema().key(), &keys))
         );
     }
@@ -243,9 +247,7 @@ fn check_values(table: &HashTable, keys: Keys, wanted: &[Option<u16>]) {
         OwnedElements::Numbers(out) => {
             table.lookup_numbers(keys, None, out, Some(&mut found)).unwrap()
         }
-        OwnedElements::Strings(out) => {
-            *out = table.lookup_strings(keys, None, Some(&mut found)).unwrap()
-        }
+        strings => *strings = table.lookup_strings(keys, None, Some(&mut found)).unwrap().elements,
     }
     let numbers: Vec<_> = wanted.iter().map(|value| value.unwrap_or(0)).collect();
     assert!(contents(&values) == contents(&items(spec, &numbers)));

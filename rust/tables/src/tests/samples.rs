@@ -1,11 +1,13 @@
 //! The specs that tests run on, and items of them.
 
+use ndtable_tensors::columns::Column;
+use ndtable_tensors::record::{Field, Record};
 use ndtable_tensors::{Buffer, DType, Elements, OwnedElements, PackedStrings, Spec};
 
 /// One key form for each path through the engine.
 pub fn key_specs() -> Vec<Spec> {
     use DType::*;
-    specs(&[
+    let plain = specs(&[
         (Int64, &[]),
         (Int16, &[]),
         (Int32, &[3]),
@@ -13,7 +15,12 @@ pub fn key_specs() -> Vec<Spec> {
         (Int32, &[9]),
         (Bytes, &[]),
         (Text, &[2]),
-    ])
+    ]);
+    let record = |dtypes: [DType; 2]| {
+        let fields = dtypes.map(|dtype| Field { name: dtype.to_string(), dtype });
+        Spec::of_record(Record::new(fields.into()).unwrap())
+    };
+    [plain, vec![record([Int16, DatetimeS]), record([Text, UInt16])]].concat()
 }
 
 /// One value form for each place where a value lies.
@@ -27,6 +34,14 @@ fn specs(forms: &[(DType, &[usize])]) -> Vec<Spec> {
 
 /// An item of `spec` that differs for each of `numbers`. Its strings are short and long.
 pub fn items(spec: &Spec, numbers: &[u16]) -> OwnedElements {
+    if let Some(record) = spec.record() {
+        let fields = record.fields().iter();
+        let fields: Vec<_> =
+            fields.map(|field| (field.dtype, items(&Spec::scalar(field.dtype), numbers))).collect();
+        let columns =
+            fields.iter().map(|(dtype, own)| Column::new(*dtype, own.view(), None).unwrap());
+        return record.encode(numbers.len(), &columns.collect::<Vec<_>>()).unwrap();
+    }
     let elements = numbers.iter().flat_map(|&number| std::iter::repeat_n(number, spec.count()));
     if spec.dtype().is_string() {
         let strings: Vec<_> =

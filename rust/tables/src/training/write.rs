@@ -13,7 +13,7 @@ use super::terms::Terms;
 use super::{Bags, Limits, Optimizer, STATE, Training, initial, schema_of};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
-use crate::{Keys, Row};
+use crate::{Keys, Operand, Row};
 
 /// How many keys may wait, for each row that the table may have.
 const WAITING_FOR_EACH_ROW: usize = 2;
@@ -65,7 +65,7 @@ impl Training {
             self.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
         }
         let (old_len, mut served) = (engine.store().len(), self.waiting.0.rows_of(keys)?);
-        let mut placement = engine.write(keys, &[(ColumnId::VALUE, vectors)])?;
+        let mut placement = engine.write(keys, &[(ColumnId::VALUE, Operand::PerKey(vectors))])?;
         engine.numbers_mut(STATE).scatter(placement.rows(), |state, _| state.fill(0));
         self.waiting.0.remove_rows(&mut served);
         self.finish_write(engine, placement.rows(), old_len, self.next_stamp(0));

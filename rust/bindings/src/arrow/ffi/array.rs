@@ -4,9 +4,10 @@
 //! here, or before the offsets and codes in those buffers are followed.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::{ptr, slice};
 
-use ndtable_tensors::{Error, Result, error};
+use ndtable_tensors::{DType, Error, Result, error};
 
 use crate::arrow::malformed;
 use crate::arrow::types::{Layout, Type, VIEW_BYTES};
@@ -33,16 +34,17 @@ impl Array {
         self.release.is_none()
     }
 
-    /// The items of a live array of lists, or the entries of one of codes.
+    /// The level inside a live array: the items of lists, the entries of codes, or a field.
     fn inner(&self, layout: Layout) -> Option<&Self> {
-        // SAFETY: a live array points to as many children as it counts, and to its dictionary.
-        unsafe {
-            match layout {
-                Layout::Dictionary(_) => self.dictionary.as_ref(),
-                _ if self.n_children == 1 => self.children.as_ref()?.as_ref(),
-                _ => None,
-            }
-        }
+        let rank = match layout {
+            // SAFETY: the dictionary of a live array is null or live.
+            Layout::Dictionary(_) => return unsafe { self.dictionary.as_ref() },
+            Layout::Field(rank) if (rank as i64) < self.n_children => rank,
+            Layout::List(_) | Layout::FixedList(_) if self.n_children == 1 => 0,
+            _ => return None,
+        };
+        // SAFETY: a live array points to as many children as it counts.
+        unsafe { part(self.children, rank, 1)?[0].as_ref() }
     }
 
     /// This array's own buffers, unless some that `layout` needs are missing.
@@ -70,9 +72,10 @@ impl Array {
                 node.validity = Some(bits(validity)?);
             }
             match layout {
-                Layout::Null | Layout::FixedList(_) => node.first_list = offset,
+                Layout::Null | Layout::FixedList(_) | Layout::Field(_) => node.first_list = offset,
                 Layout::Bits => node.bits = bits(*starts.get(1)?)?,
                 Layout::Bool8 => node.values = values(1, len)?,
+                Layout::Days => node.values = values(DType::Int32.size(), len)?,
                 Layout::FixedStrings(width) => node.values = values(width, len)?,
                 Layout::Numbers(dtype) | Layout::Dictionary(dtype) => {
                     node.values = values(dtype.size(), len)?;
@@ -190,48 +193,60 @@ impl Node<'_> {
     }
 }
 
+/// All that a producer has exported, but for empty arrays. Several columns may share it.
+#[derive(Default)]
+pub struct Arrays(Vec<Array>);
+
+// SAFETY: the buffers are only read, and an array may be released from any thread.
+unsafe impl Send for Arrays {}
+// SAFETY: as above.
+unsafe impl Sync for Arrays {}
+
+impl Arrays {
+    pub(super) fn push(&mut self, array: Array) -> Result<()> {
+        if array.is_released() {
+            return Err(malformed("its array was already used"));
+        }
+        if array.length != 0 {
+            self.0.try_reserve(1).map_err(no_room)?;
+            self.0.push(array);
+        }
+        Ok(())
+    }
+}
+
 /// The chunks of a column, none of them empty.
 pub struct Chunks {
     column_type: Type,
-    arrays: Vec<Array>,
+    arrays: Arc<Arrays>,
     /// The levels of each array in turn. They are lent for no longer than `arrays` lives.
     nodes: Vec<Node<'static>>,
 }
 
-// SAFETY: the buffers are only read, and an array may be released from any thread.
+// SAFETY: the nodes point into the arrays, which may be shared.
 unsafe impl Send for Chunks {}
 // SAFETY: as above.
 unsafe impl Sync for Chunks {}
 
 impl Chunks {
-    pub(super) fn new(column_type: Type) -> Self {
-        Self { column_type, arrays: Vec::new(), nodes: Vec::new() }
-    }
-
-    /// Adds an array that came with the type of the column.
-    pub(super) fn push(&mut self, array: Array) -> Result<()> {
-        if array.is_released() {
-            return Err(malformed("its array was already used"));
+    /// The type must be read from the schema that came with the arrays.
+    pub(super) fn new(column_type: Type, arrays: Arc<Arrays>) -> Result<Self> {
+        let (levels, mut nodes) = (column_type.levels(), Vec::new());
+        nodes.try_reserve_exact(arrays.0.len() * levels.len()).map_err(no_room)?;
+        for mut next in arrays.0.iter().map(Some) {
+            for level in levels {
+                let array = next.ok_or_else(|| malformed("its children do not match its type"))?;
+                // SAFETY: this is the array's level of the type, and `arrays` keeps it live.
+                let node = unsafe { array.node(level.layout) };
+                nodes.push(node.ok_or_else(|| malformed("its buffers do not match its type"))?);
+                next = array.inner(level.layout);
+            }
         }
-        if array.length == 0 {
-            return Ok(());
-        }
-        let levels = self.column_type.levels();
-        self.arrays.try_reserve(1).and(self.nodes.try_reserve(levels.len())).map_err(no_room)?;
-        self.arrays.push(array);
-        let mut next = self.arrays.last();
-        for level in levels {
-            let array = next.ok_or_else(|| malformed("its children do not match its type"))?;
-            // SAFETY: this is the array's level of the type, and `arrays` keeps it live.
-            let node = unsafe { array.node(level.layout) };
-            self.nodes.push(node.ok_or_else(|| malformed("its buffers do not match its type"))?);
-            next = array.inner(level.layout);
-        }
-        Ok(())
+        Ok(Self { column_type, arrays, nodes })
     }
 
     pub fn len(&self) -> usize {
-        self.arrays.len()
+        self.arrays.0.len()
     }
 
     pub fn column_type(&self) -> &Type {

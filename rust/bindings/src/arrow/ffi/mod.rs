@@ -12,11 +12,12 @@ pub use array::{Bits, Chunks, Node, ViewBuffers};
 pub use schema::Schema;
 
 use std::ffi::CStr;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use self::array::Array;
+use self::array::{Array, Arrays};
 use self::stream::Stream;
 use super::types::Type;
 use crate::Object;
@@ -28,47 +29,50 @@ pub enum Protocol {
     Stream,
 }
 
-/// What an object has exported, of which only the type has been read yet.
-pub struct Export<'py> {
-    pub column_type: Type,
-    source: Source<'py>,
-}
-
-enum Source<'py> {
-    ArrayCapsule(Object<'py>),
-    Stream(Stream<'py>),
+/// What an object has exported, of which only the schema has been read yet.
+pub enum Export<'py> {
+    Capsules { schema: Object<'py>, array: Object<'py> },
+    Stream { schema: Schema, stream: Stream<'py> },
 }
 
 impl<'py> Export<'py> {
-    /// The column that `exporter` exports, or `None` if that is a table.
-    pub fn of(exporter: &Object<'py>, protocol: Protocol) -> Result<Option<Self>> {
-        let (column_type, source) = match protocol {
+    pub fn of(exporter: &Object<'py>, protocol: Protocol) -> Result<Self> {
+        Ok(match protocol {
             Protocol::Stream => {
                 let mut stream = Stream::take(exporter.call_method0("__arrow_c_stream__")?)?;
-                (Type::of(&stream.schema()?)?, Source::Stream(stream))
+                Self::Stream { schema: stream.schema()?, stream }
             }
             Protocol::Array => {
-                let (schema, capsule): (Object, Object) =
-                    exporter.call_method0("__arrow_c_array__")?.extract()?;
-                // SAFETY: a capsule of this name holds this struct, for as long as it lives.
-                let schema = unsafe { &*contents(&schema, c"arrow_schema")? };
-                (Type::of(schema)?, Source::ArrayCapsule(capsule))
+                let (schema, array) = exporter.call_method0("__arrow_c_array__")?.extract()?;
+                Self::Capsules { schema, array }
             }
-        };
-        Ok(column_type.map(|column_type| Self { column_type, source }))
+        })
     }
 
-    pub fn chunks(self) -> Result<Chunks> {
-        let mut chunks = Chunks::new(self.column_type);
-        match self.source {
-            Source::ArrayCapsule(capsule) => {
+    pub fn schema(&self) -> Result<&Schema> {
+        Ok(match self {
+            // SAFETY: a capsule of this name holds this struct, for as long as it lives.
+            Self::Capsules { schema, .. } => unsafe { &*contents(schema, c"arrow_schema")? },
+            Self::Stream { schema, .. } => schema,
+        })
+    }
+
+    /// The chunks of a column for each of the `types`, which must be read from this schema.
+    pub fn chunks(
+        self,
+        types: impl IntoIterator<Item = Type>,
+    ) -> Result<impl Iterator<Item = ndtable_tensors::Result<Chunks>>> {
+        let mut arrays = Arrays::default();
+        match self {
+            Self::Capsules { array, .. } => {
+                let place = contents::<Array>(&array, c"arrow_array")?;
                 // SAFETY: a capsule of this name holds this struct, which the protocol lets us move.
-                let array = unsafe { &mut *contents::<Array>(&capsule, c"arrow_array")? };
-                chunks.push(std::mem::replace(array, Array::RELEASED))?;
+                arrays.push(unsafe { place.replace(Array::RELEASED) })?;
             }
-            Source::Stream(stream) => stream.drain(&mut chunks)?,
+            Self::Stream { stream, .. } => stream.drain(&mut arrays)?,
         }
-        Ok(chunks)
+        let arrays = Arc::new(arrays);
+        Ok(types.into_iter().map(move |column_type| Chunks::new(column_type, arrays.clone())))
     }
 }
 

@@ -7,7 +7,7 @@ use std::{ptr, slice};
 #[repr(C)]
 pub struct Schema {
     format: *const c_char,
-    _name: *const c_char,
+    name: *const c_char,
     metadata: *const u8,
     _flags: i64,
     n_children: i64,
@@ -28,10 +28,20 @@ impl Schema {
         is_live.then(|| unsafe { CStr::from_ptr(self.format) }.to_bytes())
     }
 
-    pub fn only_child(&self) -> Option<&Self> {
-        self.release.filter(|_| self.n_children == 1)?;
+    pub fn name(&self) -> &[u8] {
+        let has_name = self.release.is_some() && !self.name.is_null();
+        // SAFETY: the name of a live schema is null or a C string.
+        if has_name { unsafe { CStr::from_ptr(self.name) }.to_bytes() } else { &[] }
+    }
+
+    pub fn child(&self, rank: usize) -> Option<&Self> {
+        self.release.filter(|_| (rank as i64) < self.n_children && !self.children.is_null())?;
         // SAFETY: a live schema points to as many live children as it counts.
-        unsafe { self.children.as_ref()?.as_ref() }
+        unsafe { self.children.add(rank).read().as_ref() }
+    }
+
+    pub fn only_child(&self) -> Option<&Self> {
+        self.child(0).filter(|_| self.n_children == 1)
     }
 
     pub fn dictionary(&self) -> Option<&Self> {

@@ -6,7 +6,7 @@ use ndtable_tensors::{Buffer, error};
 use pyo3::Python;
 use pyo3::exceptions::PyOSError;
 
-use super::{Array, Chunks, Schema, contents};
+use super::{Array, Arrays, Schema, contents};
 use crate::Object;
 use crate::arrow::malformed;
 use crate::errors::{Failure, Result};
@@ -70,14 +70,14 @@ impl<'py> Stream<'py> {
         self.get(self.get_schema, Schema::RELEASED)
     }
 
-    pub fn drain(mut self, chunks: &mut Chunks) -> Result<()> {
+    pub fn drain(mut self, arrays: &mut Arrays) -> Result<()> {
         loop {
             for _ in 0..CHUNKS_BETWEEN_CHECKS {
                 let array = self.get(self.get_next, Array::RELEASED)?;
                 if array.is_released() {
                     return Ok(());
                 }
-                chunks.push(array)?;
+                arrays.push(array)?;
             }
             self.py.check_signals()?;
             // Producers allocate for each chunk and abort if they cannot, so be refused first.

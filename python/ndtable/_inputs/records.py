@@ -1,0 +1,59 @@
+"""Keys of several fields: each is read as a column, and Rust encodes the rows."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+
+from .. import _core, _dtypes, _tensor
+from .._arguments import shape_text
+from .._casts import cast
+from .._errors import InvalidArgumentError
+from .._tensor import Flags, Reader, Records, Spec, Tensor, TensorLike, if_any
+from . import fields
+
+
+def read(source: TensorLike, spec: Spec, read: Reader) -> Tensor:
+    if isinstance(source, Tensor) and source.dtype == _dtypes.RECORD:
+        return source
+    columns = []
+    for field, column in zip(specs_of(spec), fields.columns_of(source, spec), strict=True):
+        with naming(field):
+            tensor = cast(read(column, field), field)
+        columns.append((field, tensor.with_times_missing() if spec.is_key else tensor))
+    return _encoded(columns, spec)
+
+
+def specs_of(spec: Spec) -> list[Spec]:
+    return [spec.field(name, dtype) for name, dtype in spec.fields or ()]
+
+
+@contextlib.contextmanager
+def naming(field: Spec) -> Iterator[None]:
+    """Make any refusal of a column say whose it is."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        if str(error).startswith(field.name):
+            raise
+        raise type(error)(f"{field.name}: {error}") from None
+
+
+def _encoded(columns: list[tuple[Spec, Tensor]], spec: Spec) -> Records:
+    (first, leading), tensors = columns[0], [tensor for _, tensor in columns]
+    for field, tensor in columns:
+        if tensor.shape != leading.shape:
+            raise InvalidArgumentError(
+                f"The columns of a record must be of one shape, but {field.name} has "
+                f"{shape_text(tensor.shape)} and {first.name} has {shape_text(leading.shape)}"
+            )
+    flat = _core.encode_records(spec, [tensor.to_typed() for tensor in tensors])
+    keys = _tensor.of_encoded(flat, spec, leading.shape)
+    nulls, misfit = _union(one.nulls for one in tensors), _union(one.misfit for one in tensors)
+    if misfit is not None and (own := _union(one.own_nulls(1) for one in tensors)) is not None:
+        misfit = if_any(misfit & ~own)  # a key with a null field is null, whatever its others
+    return Records(keys.data, keys.dtype, keys.shape, nulls, misfit, columns=tuple(columns))
+
+
+def _union(flags: Iterable[Flags | None]) -> Flags | None:
+    present = [own for own in flags if own is not None]
+    return functools.reduce(lambda a, b: a | b, present) if present else None

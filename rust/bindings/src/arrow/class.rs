@@ -1,0 +1,99 @@
+//! An Arrow column as a Python object.
+
+use ndtable_tensors::DType;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyInt};
+
+use super::{Column, Fields, Flat, Lengths, import, import_fields};
+use crate::arrays::{self, Array};
+use crate::errors::Result;
+use crate::locks::{Effort, compute};
+use crate::results::Output;
+use crate::strings::PyStrings;
+use crate::{Object, results};
+
+/// An Arrow column, which the Python layer takes apart one level at a time.
+#[pyclass(name = "ArrowColumn", frozen, module = "ndtable._core")]
+pub struct PyArrowColumn(Column);
+
+#[pymethods]
+impl PyArrowColumn {
+    /// What `exporter` holds, or `None` if that is a table.
+    #[staticmethod]
+    fn of(exporter: &Object) -> Result<Option<Self>> {
+        Ok(import(exporter)?.map(Self))
+    }
+
+    /// The name and the column of each field of `exporter` that is among `names`, or else of all.
+    /// If it holds no structs, it is the whole column.
+    #[staticmethod]
+    fn fields_of<'py>(exporter: &Object<'py>, names: Option<Vec<String>>) -> Result<Object<'py>> {
+        let is_wanted =
+            |name: &str| names.as_ref().is_none_or(|names| names.iter().any(|own| own == name));
+        Ok(match import_fields(exporter, is_wanted)? {
+            Fields::Lacking(column) => Bound::new(exporter.py(), Self(column))?.into_any(),
+            Fields::Named(fields) => {
+                let fields = fields.into_iter().map(|(name, column)| (name, Self(column)));
+                fields.collect::<Vec<_>>().into_pyobject(exporter.py())?
+            }
+        })
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+
+    /// See [`Column::kind`].
+    #[getter]
+    fn kind(&self) -> &'static str {
+        self.0.kind()
+    }
+
+    fn nulls<'py>(&self, py: Python<'py>) -> Result<Option<Array<'py>>> {
+        results::flags(py, self.0.nulls()?)
+    }
+
+    /// If each list is a tensor, the JSON that gives its shape.
+    fn tensor_json<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        self.0.tensor_json().map(|json| results::bytes(py, json)).transpose()
+    }
+
+    /// The elements of a flat column.
+    fn elements<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
+        let dtype = self.0.flat_dtype()?;
+        Ok(match self.0.try_clone()?.into_flat(py)? {
+            Flat::Shared(numbers) => results::shared(py, numbers.into_buffer(), dtype)?.into_any(),
+            Flat::Copied(numbers) => results::vector(py, numbers, dtype)?.into_any(),
+            Flat::Strings(strings) => Bound::new(py, PyStrings::foreign(strings))?.into_any(),
+        })
+    }
+
+    /// The rows at `positions`, in that order.
+    fn take(&self, py: Python, positions: Array) -> Result<Self> {
+        let positions = arrays::elements(&positions, DType::Int64)?;
+        Ok(Self(compute(py, Effort::of(positions.len(), 0), || self.0.take(positions))?))
+    }
+
+    /// The dictionaries end to end, and the entry of each row.
+    fn dictionary<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
+        let mut codes = Output::of_int64(py, &[self.0.len()])?;
+        let out = codes.elements();
+        let entries = compute(py, Effort::of(out.len(), 0), || self.0.dictionary(out))?;
+        Ok((Self(entries), codes.finish()?))
+    }
+
+    /// See [`Column::field`].
+    fn field(&self) -> Result<Self> {
+        Ok(Self(self.0.field()?))
+    }
+
+    /// The items of all the lists end to end, and the length of each list or, if fixed, of all.
+    fn lists<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
+        let (items, lengths) = compute(py, Effort::of(self.0.len(), 0), || self.0.lists())?;
+        let lengths = match lengths {
+            Lengths::Fixed(len) => PyInt::new(py, len).into_any(),
+            Lengths::Each(lengths) => results::vector(py, lengths, DType::Int64)?.into_any(),
+        };
+        Ok((Self(items), lengths))
+    }
+}

@@ -1,0 +1,115 @@
+//! Making packed strings on all threads: each task first measures its part, and then writes it.
+
+use std::ops::Range;
+
+use crate::{Buffer, PackedStrings, Result, Str, cut, threads};
+
+/// A piece up to this long is copied as one block.
+pub const BLOCK: usize = 32;
+
+/// Items whose strings can be spelt out any number of times, always alike.
+pub trait Spelling: Sync {
+    fn spell(&self, items: Range<usize>, pen: &mut impl Pen);
+
+    /// The bytes of the strings of `items`.
+    fn measure(&self, items: Range<usize>) -> usize {
+        let mut tally = Tally(0);
+        self.spell(items, &mut tally);
+        tally.0
+    }
+}
+
+pub trait Pen {
+    /// Adds `piece` to the string in hand.
+    fn write(&mut self, piece: Str);
+
+    /// Adds the first `len` of `bytes` to the string in hand.
+    fn write_some<const N: usize>(&mut self, bytes: [u8; N], len: usize);
+
+    fn end_string(&mut self);
+
+    #[inline(always)]
+    fn write_string(&mut self, string: Str) {
+        self.write(string);
+        self.end_string();
+    }
+}
+
+/// The strings of `len` items, which have `count` each. Too many bytes are refused at once.
+pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<PackedStrings> {
+    let step = threads::task_len(len, count * BLOCK);
+    let mut offsets = Buffer::zeroed(len.saturating_mul(count).saturating_add(1))?;
+    let mut sizes = Buffer::<usize>::zeroed(len.div_ceil(step))?;
+    threads::for_each(cut::spans(0..len, step).zip(sizes.iter_mut()), |(items, size)| {
+        *size = spelling.measure(items);
+    });
+    let mut bytes = Buffer::zeroed(sizes.iter().copied().fold(0, usize::saturating_add))?;
+
+    let (mut unclaimed, mut claimed) = (&mut bytes[..], 0);
+    let tasks = cut::parts(len, step, &mut offsets[1..], count).zip(sizes.iter());
+    let tasks = tasks.map(|((items, ends), &size)| {
+        let (out, base) = (cut::front(&mut unclaimed, size), claimed);
+        claimed += size;
+        (items, Writer { out, at: 0, base, ends: ends.iter_mut() })
+    });
+    threads::for_each(tasks, |(items, mut writer)| spelling.spell(items, &mut writer));
+    Ok(PackedStrings::from_parts(offsets, bytes))
+}
+
+struct Tally(usize);
+
+impl Pen for Tally {
+    #[inline(always)]
+    fn write(&mut self, piece: Str) {
+        self.0 = self.0.saturating_add(piece.len());
+    }
+
+    #[inline(always)]
+    fn write_some<const N: usize>(&mut self, _: [u8; N], len: usize) {
+        self.0 = self.0.saturating_add(len);
+    }
+
+    #[inline(always)]
+    fn end_string(&mut self) {}
+}
+
+/// What a block writes beyond its piece is overwritten next.
+struct Writer<'a> {
+    out: &'a mut [u8],
+    at: usize,
+    /// Where `out` begins in the result.
+    base: usize,
+    ends: std::slice::IterMut<'a, u64>,
+}
+
+impl Pen for Writer<'_> {
+    #[inline(always)]
+    fn write(&mut self, piece: Str) {
+        match (piece.block::<BLOCK>(), self.out[self.at..].first_chunk_mut()) {
+            (Some(block), Some(target)) => *target = *block,
+            _ => write_exactly(&mut self.out[self.at..], piece.bytes()),
+        }
+        self.at += piece.len();
+    }
+
+    #[inline(always)]
+    fn write_some<const N: usize>(&mut self, bytes: [u8; N], len: usize) {
+        match self.out[self.at..].first_chunk_mut() {
+            Some(target) => *target = bytes,
+            None => write_exactly(&mut self.out[self.at..], &bytes[..len]),
+        }
+        self.at += len;
+    }
+
+    #[inline(always)]
+    fn end_string(&mut self) {
+        *self.ends.next().expect("each item has its number of strings") =
+            (self.base + self.at) as u64;
+    }
+}
+
+/// Not inlined, or the compiler merges both copies into one call with a varying length.
+#[inline(never)]
+fn write_exactly(out: &mut [u8], bytes: &[u8]) {
+    out[..bytes.len()].copy_from_slice(bytes);
+}
