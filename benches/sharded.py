@@ -1,40 +1,60 @@
-"""Keys a second through a `ShardedTable`, beside a local table and a bare Ray round trip.
+"""Sharded tables beside a local table and Ray's bare transport of the same bytes.
 
     tests/loopback-only python benches/sharded.py
 
-Exits with 1 if a lookup of the largest batch takes over twice as long as those two together.
+It exits with 1 if a sharded call takes too many times as long as those two together.
 """
 
 import argparse
 import contextlib
-import functools
 import os
 import socket
 import statistics
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import ndtable as nt
-from ndtable.distributed import ShardedTable
+from ndtable.distributed import ShardedEmbeddingTable, ShardedTable
+from timing import distinct_integers, seconds, zipf_ranks
 
-ENTRIES = 2_000_000
-BATCHES = (100, 1_000, 10_000, 100_000, 1_000_000)
-LIMIT = 2.0
+ENTRIES, WIDTH, LOOKUP_LIMIT = 2_000_000, 16, 2.0
+ROWS, DIM, BAGS, STEP_LIMIT = 1_000_000, 64, 4096, 1.5
+
+Keys = NDArray[np.int64]
 
 
 class Echo:
-    """Takes keys and answers with as many values, doing no work."""
+    """Takes and gives as many bytes as a shard, and does no work."""
 
-    def __init__(self, value_shape: tuple[int, ...]) -> None:
-        self.values = np.ones((max(BATCHES), *value_shape), np.float32)
+    def __init__(self, count: int, width: int) -> None:
+        self.values = np.ones((count, width), np.float32)
 
-    def answer(self, keys: NDArray[np.int64]) -> NDArray[np.float32]:
+    def answer(self, keys: Keys) -> NDArray[np.float32]:
         return self.values[: len(keys)]
+
+    def take(self, keys: Keys, values: NDArray[np.float32]) -> None:
+        pass
+
+
+class Echoes:
+    def __init__(self, ray: Any, shards: int, count: int, width: int) -> None:
+        self.ray, self.values = ray, np.ones((count, width), np.float32)
+        self.actors = [ray.remote(num_cpus=0)(Echo).remote(count, width) for _ in range(shards)]
+
+    def parts(self, keys: Keys) -> Iterator[tuple[Any, Keys]]:
+        return zip(self.actors, np.array_split(keys, len(self.actors)), strict=True)
+
+    def fetch(self, keys: Keys) -> None:
+        self.ray.get([actor.answer.remote(part) for actor, part in self.parts(keys)])
+
+    def send(self, keys: Keys) -> None:
+        parts = self.parts(keys)
+        self.ray.get([actor.take.remote(part, self.values[: len(part)]) for actor, part in parts])
 
 
 def start_ray() -> Any:
@@ -47,76 +67,77 @@ def start_ray() -> Any:
     return ray
 
 
-def round_trip(ray: Any, echoes: list[Any], keys: NDArray[np.int64]) -> None:
-    parts = np.array_split(keys, len(echoes))
-    ray.get([echo.answer.remote(part) for echo, part in zip(echoes, parts, strict=True)])
+def compare(label: str, calls: Sequence[Callable[[Any], object]], batches: Sequence[Any]) -> float:
+    """Print a row for the local, the bare and the sharded call. The first rounds warm up."""
+    times = [[seconds(partial(call, batch)) for call in calls] for batch in batches]
+    local, bare, sharded = (statistics.median(column) for column in zip(*times[4:], strict=True))
+    cells = " | ".join(f"{taken * 1e3:.2f}" for taken in (local, bare, sharded))
+    print(f"| {label} | {cells} | {sharded / (local + bare):.2f} |", flush=True)
+    return sharded / (local + bare)
 
 
-def median_seconds(
-    calls: list[Callable[[NDArray[np.int64]], object]], batches: NDArray[np.int64]
-) -> list[float]:
-    """The calls take turns, so that noise falls on all alike. The first two rounds warm up."""
-    times: list[list[float]] = [[] for _ in calls]
-    for keys in batches:
-        for call, seconds in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call(keys)
-            seconds.append(time.perf_counter() - start)
-    return [statistics.median(seconds[2:]) for seconds in times]
+def lookups_are_fast(ray: Any, shards: int) -> bool:
+    rng, stored = np.random.default_rng(0), distinct_integers(ENTRIES)
+    values = rng.random((ENTRIES, WIDTH), np.float32)
+    local, echoes = nt.HashTable.from_arrays(stored, values), Echoes(ray, shards, ENTRIES, WIDTH)
+    table = ShardedTable("int64", "float32", num_shards=shards, value_shape=WIDTH)
+    with contextlib.closing(table):
+        table.insert(stored, values)
+        np.testing.assert_array_equal(table[stored[::100]], values[::100])
+        calls = local.lookup, echoes.fetch, table.lookup
+        ratios = [
+            compare(f"Look up {size:,} keys | {shards}", calls, rng.choice(stored, (15, size)))
+            for size in (1_000, 100_000, 1_000_000)
+        ]
+    return max(ratios) < LOOKUP_LIMIT
 
 
-def measure(ray: Any, value_shape: tuple[int, ...], shard_counts: list[int]) -> float:
-    """Print a table, and give the worst ratio at the largest batch."""
-    rng = np.random.default_rng(0)
-    stored = rng.integers(0, 2**63, ENTRIES)
-    values = rng.random((ENTRIES, *value_shape), np.float32)
-    local = nt.HashTable.from_arrays(stored, values)
+def step_is_fast(ray: Any, shards: int, is_zipf: bool) -> bool:
+    rng, stored = np.random.default_rng(0), distinct_integers(ROWS)
+    grads, optimizer = rng.normal(size=(BAGS, DIM)).astype(np.float32), nt.optim.Adagrad(0.05)
 
-    print(f"\n{local!r}, in millions of keys a second\n")
-    print("| Shards | Batch | Local | Bare Ray | Lookup | Lookup, ms | Ratio | Accumulate |")
-    print("|--:|--:|--:|--:|--:|--:|--:|--:|")
-    worst = 0.0
-    for count in shard_counts:
-        echoes = [ray.remote(num_cpus=0)(Echo).remote(value_shape) for _ in range(count)]
-        table = ShardedTable("int64", "float32", num_shards=count, value_shape=value_shape)
-        with contextlib.closing(table):
-            table.insert(stored, values)
-            if not np.array_equal(table.lookup(stored[::100]), values[::100]):
-                sys.exit("The sharded table gave wrong values")
+    def batch() -> tuple[nt.Ragged, Keys]:
+        offsets = np.append(0, rng.integers(10, 31, BAGS).cumsum())
+        count = offsets[-1]
+        keys = stored[zipf_ranks(rng, ROWS, count) if is_zipf else rng.integers(ROWS, size=count)]
+        return nt.Ragged(keys, offsets), np.unique(keys)
 
-            def accumulate(keys: NDArray[np.int64], table: ShardedTable = table) -> None:
-                table.accumulate(keys, values[: len(keys)])
+    def step_of(table: Any) -> Callable[[tuple[nt.Ragged, Keys]], None]:
+        def step(batch: tuple[nt.Ragged, Keys]) -> None:
+            table.lookup(batch[0], pool="sum", training=True)
+            table.update(batch[0], grads, optimizer, pool="sum")
 
-            bare_trip = functools.partial(round_trip, ray, echoes)
-            for size in BATCHES:
-                batches = rng.choice(stored, (9 if size == max(BATCHES) else 15, size))
-                here, bare, lookup = median_seconds(
-                    [local.lookup, bare_trip, table.lookup], batches
-                )
-                (write,) = median_seconds([accumulate], batches)
-                ratio = lookup / (here + bare)
-                rates = [f"{size / seconds / 1e6:.3g}" for seconds in (here, bare, lookup, write)]
-                cells = [*rates[:3], f"{lookup * 1e3:.1f}", f"{ratio:.2f}", rates[3]]
-                print(f"| {count} | {size:,} | {' | '.join(cells)} |", flush=True)
-            worst = max(worst, ratio)
-        for echo in echoes:
-            ray.kill(echo)
-    return worst
+        return step
+
+    def transport(batch: tuple[nt.Ragged, Keys]) -> None:
+        echoes.fetch(batch[1])
+        echoes.send(batch[1])
+
+    local, echoes = nt.EmbeddingTable("int64", DIM), Echoes(ray, shards, 30 * BAGS, DIM)
+    with contextlib.closing(ShardedEmbeddingTable("int64", DIM, num_shards=shards)) as table:
+        for part in np.split(stored, 10):
+            for one in (local, table):
+                one.update(part, np.ones((len(part), DIM), np.float32), optimizer)
+        label = f"Train {BAGS:,} bags of {'Zipf' if is_zipf else 'uniform'} keys | {shards}"
+        calls = step_of(local), transport, step_of(table)
+        ratio = compare(label, calls, [batch() for _ in range(45)])
+        np.testing.assert_array_equal(table[stored[:100_000]], local[stored[:100_000]])
+    return ratio < STEP_LIMIT
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Benchmark ShardedTable on a local Ray.")
-    parser.add_argument("--shards", type=int, nargs="+", default=[1, 2, 4])
-    parser.add_argument("--widths", type=int, nargs="+", default=[1, 16], help="floats in a value")
-    options = parser.parse_args()
-    ray = start_ray()
+    parser = argparse.ArgumentParser(description="Benchmark the sharded tables on a local Ray.")
+    parser.add_argument("--shards", type=int, nargs="+", default=[2])
+    counts, ray = parser.parse_args().shards, start_ray()
+    print("| Call | Shards | Local, ms | Bare Ray, ms | Sharded, ms | Ratio |")
+    print("|---|--:|--:|--:|--:|--:|")
     try:
-        worst = max(measure(ray, (width,), options.shards) for width in options.widths)
+        verdicts = [lookups_are_fast(ray, count) for count in counts]
+        verdicts += [step_is_fast(ray, count, zipf) for count in counts for zipf in (True, False)]
     finally:
         ray.shutdown()
-    print("\nRatio is the lookup's time over that of the local table and bare Ray together.")
-    print(f"The worst at {max(BATCHES):,} keys is {worst:.2f}, and the limit is {LIMIT:.0f}.")
-    sys.exit(worst > LIMIT)
+    print(f"The ratio must be under {LOOKUP_LIMIT} for a lookup, and {STEP_LIMIT} for training.")
+    sys.exit(not all(verdicts))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from ._errors import InvalidArgumentError
 from ._guards import uses_numpy
 from ._inputs.rows import even_offsets
 from ._ragged import rows_of
-from ._schema import Schema
+from ._schema import Schema, ValueSchema
 from ._tensor import Array, Flags, Integers, Spec, Tensor, TensorLike
 
 Pool: TypeAlias = Literal["sum", "mean"] | None
@@ -56,6 +56,16 @@ def read(
     nulls = keys.own_nulls(schema.key.elements)
     weights = None if weights is None else _read_weights(weights, shape, offsets, nulls)
     return keys, Bags(offsets, batch, weights, is_mean=pool == "mean", uncounted=nulls)
+
+
+def read_update(
+    schema: ValueSchema, keys: TensorLike, grads: TensorLike, pool: object, weights: TensorLike
+) -> tuple[Tensor, Bags | None, Tensor]:
+    """As `read`, for keys that may get rows, and with a gradient for each key or bag."""
+    keys, bags = read(schema, keys, pool, weights)
+    keys = schema.keys_to_store(keys, allow_nulls=True)
+    batch = schema.batch_of(keys) if bags is None else bags.batch
+    return keys, bags, _rules.values(grads, schema.value._replace(name="Gradient"), batch)
 
 
 def _read_weights(

@@ -1,13 +1,14 @@
 """`EmbeddingTable`: keys to vectors that are trained."""
 
-from . import _arguments, _bags, _core, _optimizers, _publishing, _rules
+from . import _arguments, _bags, _core, _optimizers, _publishing
 from ._arguments import PathLike, ShapeLike
-from ._bags import Pool
+from ._bags import Bags, Pool
+from ._core import Grouping
 from ._errors import DTypeError
 from ._naming import public
 from ._schema import Schema, ValueSchema
 from ._table import Table
-from ._tensor import Array, DTypeLike, KeysOut, TensorLike
+from ._tensor import Array, DTypeLike, KeysOut, Tensor, TensorLike
 
 
 @public
@@ -114,8 +115,7 @@ class EmbeddingTable(Table):
             vectors = self._core.lookup(keys, None, bool(training))
             if vectors is not NotImplemented:
                 return vectors
-        keys, bags = _bags.read(self._table_schema, keys, pool, weights)
-        return self._core.lookup(self._table_schema.key_argument(keys), bags, bool(training))
+        return self._read(*_bags.read(self._table_schema, keys, pool, weights), bool(training))
 
     def __getitem__(self, keys: TensorLike) -> Array:
         return self.lookup(keys)
@@ -142,10 +142,7 @@ class EmbeddingTable(Table):
         is_plain = pool is None and weights is None
         if is_plain and self._core.update(keys, None, grads, rule) is not NotImplemented:
             return
-        keys, bags = _bags.read(schema, keys, pool, weights)
-        keys = schema.keys_to_store(keys, allow_nulls=True)
-        batch = schema.batch_of(keys) if bags is None else bags.batch
-        grads = _rules.values(grads, schema.value._replace(name="Gradient"), batch)
+        keys, bags, grads = _bags.read_update(schema, keys, grads, pool, weights)
         self._core.update(schema.key_argument(keys), bags, grads.to_argument(), rule)
 
     def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
@@ -183,6 +180,15 @@ class EmbeddingTable(Table):
         [0, 1, 2]
         """
         return _publishing.publish(self._core, _arguments.path(path), full=bool(full))
+
+    def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
+        return self._core.lookup(self._table_schema.key_argument(keys), bags, is_training)
+
+    def _read_grouped(
+        self, keys: Tensor, bags: Bags | None, is_training: bool
+    ) -> tuple[Array, Grouping]:
+        """As `_read`, with what it takes to sum the gradients of equal keys later."""
+        return self._core.lookup_grouped(self._table_schema.key_argument(keys), bags, is_training)
 
 
 def take_over(table: EmbeddingTable, file: Array) -> None:

@@ -50,7 +50,9 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
 
 def load_as(cls: type[AnyTable], path: PathLike, *, mmap: bool, verify: bool | None) -> AnyTable:
     path = _arguments.path(path)
-    _require_class(cls, describe(path)[0].kind, path)  # before a large file is read in vain
+    _require_class(
+        cls, type(open_blank(path).table).__name__, path
+    )  # before a large file is read in vain
     opened = open_table(path, mmap=bool(mmap), verify=_verifies(mmap, verify), cls=cls, depth=1)
     with _naming_the_file(path):
         table = opened.restored()
@@ -120,13 +122,13 @@ def reopen(
     return opened.table
 
 
-def describe(path: str) -> tuple[_core.Schema, str]:
-    """The schema and the checksum of a file, for which none of its entries are read."""
+def open_blank(path: str) -> Opened:
+    """The table of a file without its entries, none of which are read."""
     with reading(path):
-        return _core.describe_file(path)
+        return _opened(_core.load_blank(path), None)
 
 
-def insert_share(table: HashTable, path: str, *, shard: int, shard_count: int, budget: int) -> str:
+def insert_share(table: Table, path: str, *, shard: int, shard_count: int, budget: int) -> str:
     """Insert the entries of a file that belong to `shard`, and give the file's checksum.
 
     It reads about `budget` bytes at a time. If it raises, only some of them are in the table.

@@ -236,11 +236,5 @@ def _is_matrix(keys: TensorLike, key_ndim: int, value_shape: Shape) -> bool:
 # What the rest of the package may do with a table, beyond its public calls.
 
 
-def empty_table(schema: ValueSchema) -> HashTable:
-    table = HashTable.__new__(HashTable)
-    start(table, schema, capacity=0)
-    return table
-
-
 def schema_of(table: HashTable) -> ValueSchema:
     return table._table_schema

@@ -187,7 +187,7 @@ class Tensor:
         return self.dtype, self.to_argument()
 
 
-@dataclass(slots=True)
+@dataclass
 class Records(Tensor):
     """Keys that Rust has encoded, with the columns that they were made from."""
 

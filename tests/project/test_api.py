@@ -28,6 +28,20 @@ TABLE = {
     "save": "(path)",
     "to_bytes": "()",
 }
+SHARDED = {
+    "__contains__": "(key)",
+    "__getitem__": "(keys)",
+    "__len__": "()",
+    "close": "()",
+    "contains": "(keys)",
+    "export": "()",
+    "key_dtype": ATTRIBUTE,
+    "key_shape": ATTRIBUTE,
+    "load": "(folder, *, num_shards=None)",
+    "num_shards": ATTRIBUTE,
+    "remove": "(keys)",
+    "save": "(folder)",
+}
 SPECS = dict.fromkeys(["key_dtype", "key_shape", "value_dtype", "value_shape"], ATTRIBUTE)
 ACCUMULATE = "(keys, values, op='add')"
 LOOKUP = "(keys, default=None, *, out=None, return_found=False)"
@@ -203,23 +217,26 @@ API = {
     },
     "ndtable.lookup.experimental": MUTABLE_CLASSES,
     "ndtable.distributed": {
+        "ShardedEmbeddingTable": {
+            **SHARDED,
+            **dict.fromkeys(["dim", "init_scale", "seed", "step"], ATTRIBUTE),
+            **dict.fromkeys(["min_count", "max_rows", "ttl"], ATTRIBUTE),
+            "__init__": "(key_dtype, dim, *, num_shards, key_shape=(), init_scale=0.05, seed=0, "
+            "min_count=1, max_rows=None, ttl=None)",
+            "__setitem__": "(keys, vectors)",
+            "insert": "(keys, vectors)",
+            "lookup": "(keys, *, pool=None, weights=None, training=False)",
+            "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
+        },
         "ShardedTable": {
+            **SHARDED,
             **SPECS,
             "__init__": "(key_dtype, value_dtype, *, num_shards, key_shape=(), value_shape=None, "
             "default=None)",
-            "__contains__": "(key)",
-            "__getitem__": "(keys)",
-            "__len__": "()",
             "__setitem__": "(keys, values)",
             "accumulate": ACCUMULATE,
-            "close": "()",
-            "contains": "(keys)",
-            "export": "()",
             "insert": "(keys, values)",
-            "load": "(folder, *, num_shards=None)",
             "lookup": LOOKUP,
-            "remove": "(keys)",
-            "save": "(folder)",
         },
     },
 }

@@ -18,10 +18,11 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from ndtable.distributed import ShardedTable, _sharded_table
+from ndtable.distributed import ShardedTable, _handle
 from ndtable.distributed._actors import Actors
 from support.loopback import require_loopback
 from support.paths import ROOT
+from support.shards import has_ended, in_shard, kill, nodes_of
 
 pytestmark = [
     pytest.mark.heavy,
@@ -42,39 +43,8 @@ def squares(keep):
     return table
 
 
-def in_shard(table, shard, function):
-    import ray
-
-    return ray.get(table._actors.handles[shard].__ray_call__.remote(function))
-
-
 def keys_in(table, shard):
-    return in_shard(table, shard, lambda shard: shard.export()[0])
-
-
-def nodes_of(table):
-    import ray
-
-    return [
-        in_shard(table, shard, lambda _: ray.get_runtime_context().get_node_id())
-        for shard in range(table._actors.count)
-    ]
-
-
-def has_ended(pid):
-    for _ in range(600):
-        try:
-            os.kill(pid, 0)
-        except ProcessLookupError:
-            return True
-        time.sleep(0.1)
-    return False
-
-
-def kill(table, shard):
-    pid = in_shard(table, shard, lambda _: os.getpid())
-    os.kill(pid, signal.SIGKILL)
-    assert has_ended(pid)
+    return in_shard(table, shard, lambda shard: shard.run(nt.HashTable.export)[0])
 
 
 def described(result):
@@ -322,12 +292,12 @@ def test_a_load_ends_though_another_thread_keeps_saving(squares, keep, tmp_path,
     squares.save(tmp_path)
     starts = []
 
-    def start(count):
+    def start(owner, count):
         starts.append(count)
         assert len(starts) == 1, "it starts the shards again"
-        return Actors(count)
+        return Actors(owner, count)
 
-    monkeypatch.setattr(_sharded_table, "Actors", start)
+    monkeypatch.setattr(_handle, "Actors", start)
     stop = threading.Event()
 
     def keep_saving():

@@ -14,7 +14,7 @@ import pytest
 
 import ndtable as nt
 from ndtable import _atomic
-from ndtable._schema import Schema, ValueSchema
+from ndtable._schema import Schema
 from ndtable.distributed import ShardedTable, _checkpoints, _manifest, _shard
 from ndtable.distributed._routing import Routes, overlapping
 from support.paths import TESTS
@@ -44,7 +44,7 @@ def write(table, paths):
 def numbers_in(folder):
     numbers = []
 
-    def read(schema, files):
+    def read(blank, files):
         numbers[:] = [file.load()[0] for file in files]
 
     _checkpoints.load(str(folder), read)
@@ -103,18 +103,18 @@ def test_the_version_1_checkpoint_loads_in_slices(count, monkeypatch):
     monkeypatch.setattr(_shard, "_SLICE_BYTES", 200)
     shards = [_shard.Shard() for _ in range(count)]
 
-    def read(schema, files):
+    def read(blank, files):
         for number, shard in enumerate(shards):
-            shard.load(schema, files, number, count)
+            shard.start(blank, files, number, count)
 
     _checkpoints.load(str(STORED), read)
     keys = [f"key{number}" for number in range(30)]
     for number, (key, shard) in enumerate(zip(keys, shards_of(keys, count, "str"), strict=True)):
-        assert shards[shard].lookup([key, "absent"], False)[0].tolist() == [
+        assert shards[shard].run(nt.HashTable.lookup, [key, "absent"]).tolist() == [
             [number, -number],
             [0.5, 1.5],
         ]
-    assert sum(shard.size() for shard in shards) == 30
+    assert sum(shard.run(len) for shard in shards) == 30
 
 
 def test_a_save_replaces_the_last_and_sweeps_only_its_own_kind(tmp_path):
@@ -180,7 +180,7 @@ def test_a_load_that_a_save_overtakes_starts_again(tmp_path):
     save(tmp_path, 1)
     seen = []
 
-    def read(schema, files):
+    def read(blank, files):
         seen.append(files[0].load()[0])
         if len(seen) == 1:
             save(tmp_path, 2)
@@ -194,7 +194,7 @@ def test_a_load_that_was_overtaken_makes_the_next_save_wait(tmp_path):
     save(tmp_path, 1)
     seen, saves = [], []
 
-    def read(schema, files):
+    def read(blank, files):
         saves.append(pool.submit(save, tmp_path, len(saves) + 2))
         wait(saves, timeout=None if len(saves) == 1 else 0.5)
         seen.append(files[0].load()[0])
@@ -208,7 +208,7 @@ def test_a_load_that_was_overtaken_makes_the_next_save_wait(tmp_path):
 def test_a_load_tries_again_a_few_times_if_a_file_goes_stale(stale_reads, stored):
     attempts = []
 
-    def read(schema, files):
+    def read(blank, files):
         attempts.append(files)
         if len(attempts) <= stale_reads:
             raise OSError(errno.ESTALE, "Stale file handle")
@@ -229,9 +229,9 @@ def test_a_save_that_cannot_list_its_folder_has_still_saved(tmp_path, monkeypatc
     assert (numbers_in(tmp_path), len(generations(tmp_path))) == ([2, 2], 1)
 
 
-def test_a_schema_of_long_text_can_be_copied():
-    schema = ValueSchema.of_entries("int64", "str", value_shape=2, default="x" * 40)
-    assert copy.deepcopy(schema).default().tolist() == ["x" * 40] * 2
+def test_a_handle_with_a_default_of_long_text_can_be_copied(in_process):
+    table = ShardedTable("int64", "str", num_shards=2, value_shape=2, default="x" * 40)
+    assert copy.deepcopy(table)[[None, 1]].tolist() == [["x" * 40] * 2] * 2
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
-"""A table spread over a Ray cluster. Using it needs the extra `ray`.
+"""Tables spread over a Ray cluster. Using them needs the extra `ray`.
 
-Each shard is a Ray actor that holds a `HashTable`:
+Each shard is a Ray actor that holds a local table:
 
     ray.init()
-    table = ShardedTable("int64", "float32", num_shards=4, value_shape=(64,))
+    counts = ShardedTable("str", "int64", num_shards=4)
+    users = ShardedEmbeddingTable("int64", 64, num_shards=4)
 """
 
+from ._sharded_embedding_table import ShardedEmbeddingTable
 from ._sharded_table import ShardedTable
 
-__all__ = ["ShardedTable"]
+__all__ = ["ShardedEmbeddingTable", "ShardedTable"]

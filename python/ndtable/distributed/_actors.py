@@ -1,45 +1,61 @@
 """Starting and calling the shards. Nothing else touches Ray."""
 
 import contextlib
+import os
 import random
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 from .._errors import Error, FailedPreconditionError, ResourceExhaustedError, UnavailableError
 from ._shard import Shard, closed_error
 
+Calls: TypeAlias = Iterable[tuple[int, tuple[Any, ...]]]
+"""The number of each shard that is to be called, and its arguments."""
+
 
 class Actors:
-    """The Ray actors of one table, by shard number."""
+    """The Ray actors of one table, by shard number. Messages name its class as `owner`."""
 
-    def __init__(self, count: int) -> None:
-        ray = _running_ray()
+    def __init__(self, owner: str, count: int) -> None:
+        ray = _running_ray(owner)
         nodes = _nodes(ray)
         pinned_to = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         # A restarted shard would be empty, and a retried call could accumulate twice.
         actor = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(Shard)
         # Ray ignores a soft affinity for an actor that reserves nothing, and picks at random.
         places = [pinned_to(nodes[shard % len(nodes)], soft=False) for shard in range(count)]
-        self.count = count
+        self.owner, self.count = owner, count
+        self.identity = os.urandom(16)
+        """What the copies of a handle have in common."""
         self.handles = [actor.options(scheduling_strategy=place).remote() for place in places]
         self._connection = _connection(ray)
 
-    def __getstate__(self) -> tuple[int, list[Any]]:
+    def __getstate__(self) -> tuple[str, int, bytes, list[Any]]:
         if self.handles:
             self._connected_ray()  # Ray aborts the process if it pickles a handle it does not know
-        return self.count, self.handles
+        return self.owner, self.count, self.identity, self.handles
 
-    def __setstate__(self, state: tuple[int, list[Any]]) -> None:
-        self.count, self.handles = state
+    def __setstate__(self, state: tuple[str, int, bytes, list[Any]]) -> None:
+        self.owner, self.count, self.identity, self.handles = state
         if self.handles:
-            self._connection = _connection(_running_ray())
+            self._connection = _connection(_running_ray(self.owner))
 
     def check_open(self) -> None:
         if not self.handles:
             raise closed_error()
 
-    def call(self, method: str, calls: Iterable[tuple[int, tuple[Any, ...]]]) -> dict[int, Any]:
-        """Run a method on shards at once, given each one's number and arguments.
+    def run(self, verb: Callable[..., Any], calls: Calls) -> dict[int, Any]:
+        """Call `verb`, such as `HashTable.insert`, on the tables of some shards."""
+        return self.call("run", ((shard, (verb, *arguments)) for shard, arguments in calls))
+
+    def run_all(
+        self, verb: Callable[..., Any], arguments: Callable[[int], tuple[Any, ...]] = lambda _: ()
+    ) -> list[Any]:
+        calls = ((shard, arguments(shard)) for shard in range(self.count))
+        return list(self.run(verb, calls).values())
+
+    def call(self, method: str, calls: Calls) -> dict[int, Any]:
+        """Call a method of `Shard` on some at once. Each starts while the next call is prepared.
 
         Even if one fails, this waits for the others, so that no write lands after the error.
         """
@@ -68,9 +84,6 @@ class Actors:
             raise self._explain(ray, failures) from failures[min(failures)]
         return answers
 
-    def call_all(self, method: str, *arguments: Any) -> list[Any]:
-        return list(self.call(method, ((shard, arguments) for shard in range(self.count))).values())
-
     def close(self) -> None:
         """Free the shards' tables, and let go of the actors.
 
@@ -78,7 +91,7 @@ class Actors:
         that the table is closed, where a killed one would pass for lost.
         """
         with contextlib.suppress(FailedPreconditionError, UnavailableError):
-            self.call_all("close")
+            self.call("close", ((shard, ()) for shard in range(self.count)))
         self.handles = []
 
     def kill(self) -> None:
@@ -90,11 +103,11 @@ class Actors:
 
     def _connected_ray(self) -> Any:
         """The module, if this process is still connected as it was when it got the handles."""
-        ray = _running_ray()
+        ray = _running_ray(self.owner)
         if _connection(ray) != self._connection:
             raise UnavailableError(
                 "This handle is from before ray.shutdown(), so its shards are lost or out of "
-                "reach. ShardedTable.load recovers the last checkpoint."
+                f"reach. {self.owner}.load recovers the last checkpoint."
             )
         return ray
 
@@ -120,11 +133,11 @@ class Actors:
         subject = "Shard {} of {} is" if len(lost) == 1 else "Shards {} of {} are"
         return UnavailableError(
             f"{subject.format(', '.join(map(str, lost)), self.count)} lost or out of reach. "
-            "ShardedTable.load recovers the last checkpoint."
+            f"{self.owner}.load recovers the last checkpoint."
         )
 
 
-def _running_ray() -> Any:
+def _running_ray(owner: str) -> Any:
     """The module. Left to itself, Ray would start a local cluster at the first call."""
     try:
         import ray
@@ -132,12 +145,12 @@ def _running_ray() -> Any:
         if error.name != "ray":
             raise
         raise ModuleNotFoundError(
-            "ShardedTable needs Ray, the extra ndtable[ray]. Install it with: pip install ray",
+            f"{owner} needs Ray, the extra ndtable[ray]. Install it with: pip install ray",
             name="ray",
         ) from None
     if not ray.is_initialized():
         raise FailedPreconditionError(
-            "ShardedTable needs a running Ray. Call ray.init() first, to start or join a cluster."
+            f"{owner} needs a running Ray. Call ray.init() first, to start or join a cluster."
         )
     return ray
 

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .. import _atomic, _files
+from .._embedding_table import EmbeddingTable
 from .._errors import DataLossError, FailedPreconditionError
 from .._hash_table import HashTable
-from .._schema import ValueSchema
+from .._table import Table
 from . import _manifest
 from ._manifest import Manifest
 
@@ -27,31 +28,26 @@ class ShardFile(NamedTuple):
     path: str
     checksum: str
 
-    def load(self) -> HashTable:
-        table = _files.reopen(self.path, self.checksum, mmap=False, verify=True)
-        if not isinstance(table, HashTable):
-            raise self._not_a_shard()
-        return table
+    def load(self) -> Table:
+        return _files.reopen(self.path, self.checksum, mmap=False, verify=True)
 
-    def schema(self) -> ValueSchema:
-        schema, checksum = _files.describe(self.path)
+    def blank(self) -> HashTable | EmbeddingTable:
+        """The file's table without its entries, none of which are read."""
+        blank, _, checksum = _files.open_blank(self.path)
         _files.require_same_file(self.path, self.checksum, checksum)
-        if schema.kind != "HashTable":
-            raise self._not_a_shard()
-        return ValueSchema(schema)
+        if not isinstance(blank, HashTable | EmbeddingTable):
+            raise DataLossError(f"The file is not a shard of a table ({self.path})")
+        return blank
 
-    def insert_share(self, table: HashTable, shard: int, count: int, budget: int) -> None:
+    def insert_share(self, table: Table, shard: int, count: int, budget: int) -> None:
         found = _files.insert_share(table, self.path, shard=shard, shard_count=count, budget=budget)
         _files.require_same_file(self.path, self.checksum, found)
 
-    def _not_a_shard(self) -> DataLossError:
-        return DataLossError(f"The file is not a shard of a table ({self.path})")
 
-
-def write_shard(table: HashTable, path: str) -> str:
+def write_shard(table: Table, path: str) -> str:
     """Save `table`, and give the file's checksum."""
     table.save(path)
-    return _files.describe(path)[1]
+    return _files.open_blank(path).checksum
 
 
 def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> None:
@@ -70,14 +66,14 @@ def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> No
             _remove_all_but(folder, generation, replaced)
 
 
-def load(folder: str, read: Callable[[ValueSchema, list[ShardFile]], None]) -> None:
-    """Give `read` the checkpoint's schema and its files, and again if a save takes those away."""
+def load(folder: str, read: Callable[[Table, list[ShardFile]], None]) -> None:
+    """Give `read` an empty table like the saved one, and the files; again if a save takes those."""
     for attempt in range(1, _LOAD_ATTEMPTS + 1):
         # A load that saves have overtaken makes them wait, or it might never finish.
         with _holding_back_saves(folder) if attempt > 1 else contextlib.nullcontext():
             try:
                 files = _files_of(folder, _manifest.read(folder))
-                return read(_shared_schema(files), files)
+                return read(_whole_blank(files), files)
             except OSError as error:
                 if error.errno not in _GONE or attempt == _LOAD_ATTEMPTS:
                     raise
@@ -106,7 +102,7 @@ def _fill(
 ) -> Manifest:
     try:
         manifest = Manifest(generation, write(_paths(folder, generation, count)))
-        _shared_schema(_files_of(folder, manifest))  # to see from here what the shards wrote
+        _whole_blank(_files_of(folder, manifest))  # to see from here what the shards wrote
     except FileNotFoundError as error:
         raise FailedPreconditionError(
             f"{folder} must be on a file system that this process and every shard share"
@@ -114,13 +110,23 @@ def _fill(
     return manifest
 
 
-def _shared_schema(files: list[ShardFile]) -> ValueSchema:
-    """The schema of the files. This checks every header, and reads no entries."""
-    first = files[0].schema()
-    for file in files[1:]:
-        if not file.schema().core.has_columns_of(first.core):
+def _whole_blank(files: list[ShardFile]) -> Table:
+    """An empty table like the one that the files make up. This checks every header."""
+    blanks = [file.blank() for file in files]
+    for file, blank in zip(files, blanks, strict=True):
+        if _outline(blank) != _outline(blanks[0]):
             raise DataLossError(f"The file is a shard of another table ({file.path})")
-    return first
+    trained = [blank for blank in blanks if isinstance(blank, EmbeddingTable)]
+    if not trained:
+        return blanks[0]
+    # A save can fall between the parts of an update, and then finds some shards a step ahead.
+    latest = max(trained, key=lambda blank: blank.step)
+    latest.max_rows = sum(blank.max_rows or 0 for blank in trained) or None
+    return latest
+
+
+def _outline(table: HashTable | EmbeddingTable) -> object:
+    return type(table), table._table_schema.key, table._table_schema.value
 
 
 def _paths(folder: str, generation: str, count: int) -> list[str]:

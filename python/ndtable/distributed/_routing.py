@@ -13,10 +13,12 @@ from .._arguments import Shape
 from .._dtypes import RECORD
 from .._packed import PackedStrings
 from .._schema import Schema
-from .._tensor import Array, Integers, Tensor
+from .._tensor import Array, Integers, Tensor, of_encoded
 
 Part: TypeAlias = Array | PackedStrings | Tensor
 """Keys or values in a form that pickles with no Python object for each element."""
+
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Routes:
@@ -37,10 +39,8 @@ class Routes:
     def part(self, tensor: Tensor, shard: int) -> Part:
         """The items of `tensor`, which has one for each key, that go to `shard`."""
         shape = (self.size, *tensor.shape[len(self.batch) :])
-        part = Tensor(tensor.data, tensor.dtype, shape).take(self.positions[shard])
-        if part.dtype == RECORD:
-            return part
-        return part.to_array() if isinstance(part.data, np.ndarray) else PackedStrings._wrap(part)
+        rows = self.positions.get(shard, _NO_ROWS)
+        return _sendable(Tensor(tensor.data, tensor.dtype, shape).take(rows))
 
     def put_back(self, result: Array, shard: int, answer: Array, found: Array | None) -> None:
         """Write a shard's answer, or the `found` items of it, into the C-contiguous `result`."""
@@ -53,9 +53,38 @@ class Routes:
         _items(result, self.batch)[rows] = items
 
 
+class DistinctRoutes:
+    """As `Routes`, but each key goes only once. Rust pools vectors and sums gradients."""
+
+    def __init__(self, schema: Schema, keys: Tensor, count: int, *, to_store: bool) -> None:
+        self.core = schema.core.spread(schema.key_argument(keys), count, to_store=to_store)
+        ends = self.core.ends.tolist()
+        self._keys = of_encoded(self.core.keys, schema.key, (ends[-1],))
+        self.spans = list(map(slice, [0, *ends], ends))
+        """For each shard, where its keys lie among all the distinct ones."""
+
+    def sizes(self) -> list[int]:
+        return [span.stop - span.start for span in self.spans]
+
+    def keys(self, shard: int) -> Part:
+        span = self.spans[shard]
+        return _sendable(self._keys.take(np.arange(span.start, span.stop)))
+
+
+def share_of(total: int, shard: int, count: int) -> int:
+    """The part of `total` that `shard` gets. The parts add up to it."""
+    return total // count + (shard < total % count)
+
+
 def overlapping(shard: int, count: int, other_count: int) -> range:
     """The shards, of `other_count`, that share hashes with `shard` of `count`."""
     return range(shard * other_count // count, ((shard + 1) * other_count - 1) // count + 1)
+
+
+def _sendable(part: Tensor) -> Part:
+    if part.dtype == RECORD:
+        return part
+    return part.to_array() if isinstance(part.data, np.ndarray) else PackedStrings._wrap(part)
 
 
 def _items(array: Array, batch: Shape) -> Array:

@@ -1,8 +1,9 @@
 """A table's gradient between `backward` and `step`, held where torch can see it."""
 
+import gc
 import math
 import threading
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeAlias
 from weakref import WeakValueDictionary
 
 import torch
@@ -12,7 +13,10 @@ from .._errors import FailedPreconditionError
 from .._index import Index
 from .._optimizers import Optimizer
 from .._tensor import Array, TensorLike
+from ..distributed import ShardedEmbeddingTable
 from . import _refusals
+
+AnyTable: TypeAlias = EmbeddingTable | ShardedEmbeddingTable
 
 BY_TABLE: "WeakValueDictionary[int, Gradient]" = WeakValueDictionary()
 """Every gradient, by the `id` of its table, which it keeps alive."""
@@ -29,7 +33,7 @@ class Gradient(torch.nn.Module):
     Pickles of modules name this class, and its table and parameters.
     """
 
-    def __init__(self, table: EmbeddingTable) -> None:
+    def __init__(self, table: AnyTable) -> None:
         super().__init__()
         self.table = table
         # This one joins the graph, and tells the dtype, the device and whether it is frozen.
@@ -48,8 +52,10 @@ class Gradient(torch.nn.Module):
             _refusals.mark(parameter, is_sealed=is_sealed)
 
     @classmethod
-    def of(cls, table: EmbeddingTable) -> "Gradient":
-        return BY_TABLE.get(id(table)) or cls(table)
+    def of(cls, table: AnyTable) -> "Gradient":
+        if id(table) not in BY_TABLE and _of_another_handle(table):
+            gc.collect()  # or a model that is gone could pass on its gradient, or being frozen
+        return BY_TABLE.get(id(table)) or _of_another_handle(table) or cls(table)
 
     @property
     def carrier(self) -> torch.nn.Parameter:
@@ -76,9 +82,11 @@ class Gradient(torch.nn.Module):
     def may_be_refused(self) -> bool:
         """Whether an update could fail for any cause but memory."""
         table, grad = self.table, self.carrier.grad
-        return grad is not None and (
-            table.read_only or grad.shape[0] > (table.max_rows or math.inf)
-        )
+        if grad is None:
+            return False
+        if isinstance(table, ShardedEmbeddingTable):
+            return True
+        return table.read_only or grad.shape[0] > (table.max_rows or math.inf)
 
     def apply_with(self, optimizer: Optimizer) -> None:
         """Update the table, if it has a gradient."""
@@ -129,7 +137,7 @@ class _Sums:
     def keys(self) -> TensorLike:
         return self._keys.export()[0] if isinstance(self._keys, Index) else self._keys
 
-    def add(self, table: EmbeddingTable, keys: TensorLike, rows: torch.Tensor) -> None:
+    def add(self, table: AnyTable, keys: TensorLike, rows: torch.Tensor) -> None:
         """It takes time in proportion to the new rows, however many calls a step has."""
         if not isinstance(index := self._keys, Index):
             index = Index(table.key_dtype, key_shape=table.key_shape)
@@ -139,6 +147,16 @@ class _Sums:
             self._room = torch.cat([self.rows, rows.new_zeros(most, table.dim)])
         ids = torch.from_numpy(index.add(keys)).to(rows.device)
         self._keys, self.rows = index, self._room[: len(index)].index_add_(0, ids, rows)
+
+
+def _of_another_handle(table: AnyTable) -> Gradient | None:
+    """The gradient that a copy of the handle of a sharded table has."""
+    if isinstance(table, ShardedEmbeddingTable):
+        for gradient in list(BY_TABLE.values()):
+            other = gradient.table
+            if isinstance(other, ShardedEmbeddingTable) and other._is_handle_of(table):
+                return gradient
+    return None
 
 
 def to_floats(tensor: torch.Tensor) -> Array:

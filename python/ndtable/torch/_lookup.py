@@ -6,6 +6,7 @@ import torch
 
 from .. import _core, _rules
 from .._bags import Bags
+from .._embedding_table import EmbeddingTable
 from .._errors import FailedPreconditionError
 from .._tensor import Array, Spec, Tensor, of_encoded
 from . import _refusals
@@ -18,13 +19,14 @@ def look_up(gradient: Gradient, keys: Tensor, bags: Bags | None, is_training: bo
         raise FailedPreconditionError("A trace would keep the vectors of these keys as constants")
     table, anchor = gradient.table, gradient.anchor
     _refusals.check_unwritten(anchor)
-    schema, is_training = table._table_schema, is_training and anchor.requires_grad
+    is_training = is_training and anchor.requires_grad
     if not (anchor.requires_grad and torch.is_grad_enabled()):
-        vectors = table._core.lookup(schema.key_argument(keys), bags, is_training)
-        return torch.from_numpy(vectors).to(anchor)
+        return torch.from_numpy(table._read(keys, bags, is_training)).to(anchor)
     _refusals.check_trainable(anchor)
-    argument = schema.key_argument(_rules.whole(keys, schema.key, allow_nulls=True))
-    vectors, grouping = table._core.lookup_grouped(argument, bags, is_training)
+    if isinstance(table, EmbeddingTable):
+        _refusals.check_single_copy(anchor)
+    keys = _rules.whole(keys, table._table_schema.key, allow_nulls=True)
+    vectors, grouping = table._read_grouped(keys, bags, is_training)
     output: torch.Tensor = _Lookup.apply(anchor, gradient, grouping, vectors)
     return output
 

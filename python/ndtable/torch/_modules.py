@@ -14,7 +14,7 @@ from .._naming import public_in
 from .._ragged import Ragged, has_gradient, read_offsets
 from .._schema import Schema
 from .._tensor import DTypeLike, TensorLike
-from ._gradient import Gradient
+from ._gradient import AnyTable, Gradient
 from ._lookup import look_up
 
 public = public_in("ndtable.torch")
@@ -23,14 +23,16 @@ public = public_in("ndtable.torch")
 class TableModule(torch.nn.Module):
     _gradient: Gradient
 
-    def __init__(self, table: EmbeddingTable) -> None:
-        if not isinstance(table, EmbeddingTable):
-            raise DTypeError(f"table must be an EmbeddingTable, not {type(table).__name__}")
+    def __init__(self, table: AnyTable) -> None:
+        if not isinstance(table, AnyTable):
+            raise DTypeError(
+                f"table must be an EmbeddingTable, local or sharded, not {type(table).__name__}"
+            )
         super().__init__()
         self._gradient = Gradient.of(table)
 
     @property
-    def table(self) -> EmbeddingTable:
+    def table(self) -> EmbeddingTable | Any:  # a plain union would make every user narrow it
         """The table that holds the vectors and the optimizer's state."""
         return self._gradient.table
 
@@ -42,12 +44,13 @@ class TableModule(torch.nn.Module):
         return repr(self.table)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        saved = torch.from_numpy(self.table._core.to_array())
-        # Modules that share a table share its tensor too, so that a file holds it once.
-        earlier = destination.get(self._gradient.last_saved_as)
-        is_shared = earlier is not None and earlier.dtype == saved.dtype and earlier.equal(saved)
-        destination[prefix + "table"] = earlier if is_shared else saved
-        self._gradient.last_saved_as = prefix + "table"
+        if isinstance(self.table, EmbeddingTable):  # a sharded one has its own checkpoints
+            saved = torch.from_numpy(self.table._core.to_array())
+            # Modules that share a table share its tensor too, so that a file holds it once.
+            earlier = destination.get(self._gradient.last_saved_as)
+            is_same = earlier is not None and earlier.dtype == saved.dtype and earlier.equal(saved)
+            destination[prefix + "table"] = earlier if is_same else saved
+            self._gradient.last_saved_as = prefix + "table"
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(
@@ -61,7 +64,10 @@ class TableModule(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         others = dict(state_dict)
-        if (saved := others.pop(prefix + "table", None)) is None:
+        if not isinstance(self.table, EmbeddingTable):
+            if others.pop(prefix + "table", None) is not None:
+                unexpected_keys.append(prefix + "table")
+        elif (saved := others.pop(prefix + "table", None)) is None:
             missing_keys.append(prefix + "table")
         elif not isinstance(saved, torch.Tensor) or saved.dtype != torch.uint8:
             error_msgs.append(f"{prefix}table must be the uint8 tensor that state_dict gave")
@@ -113,7 +119,7 @@ class Embedding(TableModule):
         super().__init__(table)
 
     @classmethod
-    def from_table(cls, table: EmbeddingTable) -> Self:
+    def from_table(cls, table: AnyTable) -> Self:
         """A module over `table`. Those that share one share its gradient, as tied weights do."""
         module = cls.__new__(cls)
         TableModule.__init__(module, table)
@@ -163,7 +169,7 @@ class EmbeddingBag(TableModule):
     @classmethod
     def from_table(
         cls,
-        table: EmbeddingTable,
+        table: AnyTable,
         *,
         mode: Literal["sum", "mean"] = "mean",
         include_last_offset: bool = False,
@@ -174,7 +180,7 @@ class EmbeddingBag(TableModule):
         return module
 
     def _start(
-        self, table: EmbeddingTable, mode: Literal["sum", "mean"], include_last_offset: bool
+        self, table: AnyTable, mode: Literal["sum", "mean"], include_last_offset: bool
     ) -> None:
         if not isinstance(mode, str) or mode not in ("sum", "mean"):
             raise InvalidArgumentError(f"mode must be 'sum' or 'mean', not {shown(mode)}")

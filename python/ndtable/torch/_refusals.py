@@ -39,20 +39,24 @@ def check_unwritten(anchor: torch.Tensor) -> None:
 def check_trainable(anchor: torch.Tensor) -> None:
     if not isinstance(anchor, Parameter):
         raise FailedPreconditionError("The parameters of a table cannot be replaced")
-    if in_process_group() and torch.distributed.get_world_size() > 1:
-        raise FailedPreconditionError(
-            "A local table cannot be trained in a process group of several ranks: "
-            "each rank's copy would drift from the others. Freeze it, or train on one rank"
-        )
-    if anchor.is_cpu and anchor.is_shared():  # type: ignore[no-untyped-call]
-        raise FailedPreconditionError(
-            "A table cannot be trained in shared memory: each process would change its own copy"
-        )
     if not anchor._backward_hooks:
         anchor.register_hook(_refuse_other_gradients)  # type: ignore[no-untyped-call]
     hooks = [*(anchor._backward_hooks or {}).values(), *(anchor._post_accumulate_grad_hooks or ())]
     if hooks != [_refuse_other_gradients]:
         raise FailedPreconditionError(f"A hook never sees the gradient of a table. {_ADVICE}")
+
+
+def check_single_copy(anchor: torch.Tensor) -> None:
+    """Refuse to train a local table in several processes."""
+    if in_process_group() and torch.distributed.get_world_size() > 1:
+        raise FailedPreconditionError(
+            "A local table cannot be trained in a process group of several ranks: each rank's "
+            "copy would drift from the others. Freeze it, or use a ShardedEmbeddingTable"
+        )
+    if anchor.is_cpu and anchor.is_shared():  # type: ignore[no-untyped-call]
+        raise FailedPreconditionError(
+            "A table cannot be trained in shared memory: each process would change its own copy"
+        )
 
 
 def _refuse_other_gradients(grad: torch.Tensor | None) -> None:

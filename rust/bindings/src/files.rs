@@ -14,8 +14,7 @@ use pyo3::types::PyBytes;
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::{Effort, compute};
-use crate::tables::{self, PySchema};
-use crate::{results, spec};
+use crate::{results, spec, tables};
 
 /// See [`stored::Loaded`].
 #[pyclass(name = "Loaded", frozen, get_all, module = "ndtable._core")]
@@ -47,13 +46,11 @@ pub fn load(py: Python, path: PathBuf, mmap: bool, verify: bool) -> Result<PyLoa
     PyLoaded::of(py, compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?)
 }
 
-/// The schema and the checksum of a table file.
+/// See [`stored::load_blank`].
 #[pyfunction]
-pub fn describe_file(py: Python, path: PathBuf) -> Result<(PySchema, String)> {
-    let describe = || stored::describe(Input::File(&File::open(&path)?));
-    let (schema, checksum) =
-        compute(py, Effort::Great, describe).map_err(|error| Failure::at(&path, error))?;
-    Ok((PySchema(schema.into()), checksum))
+pub fn load_blank(py: Python, path: PathBuf) -> Result<PyLoaded> {
+    let load = || stored::load_blank(Input::File(&File::open(&path)?));
+    PyLoaded::of(py, compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?)
 }
 
 /// The table in the `bytes` of a file, which are `bytes` or a vector.

@@ -56,7 +56,7 @@ mod _core {
             record_width, stack_columns, string_array, string_parts, strings_to_arrow, to_arrow,
         },
         errors::set_error_types,
-        files::{PyLoaded, TextEntries, describe_file, from_bytes, load, read_text_file},
+        files::{PyLoaded, TextEntries, from_bytes, load, load_blank, read_text_file},
         functions::{
             decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, hash_cross,
             limit_vector_width, list_diff, parse_tensor, serialize_tensor, set_num_threads,
@@ -67,7 +67,7 @@ mod _core {
         strings::PyStrings,
         tables::{
             PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PyReplica, PySchema,
-            PyTable, check_offsets, copy_table, empty_table,
+            PySpread, PyTable, check_offsets, copy_table, empty_table,
         },
     };
 

@@ -26,7 +26,9 @@ pub use schema::{ColumnSchema, Schema};
 pub use table::{
     AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, Table, published, stored,
 };
-pub use training::{Bags, Grouping, Limits, Optimizer, Pool, Settings, Unseen, check_offsets};
+pub use training::{
+    Bags, Grouping, Limits, Optimizer, Pool, Settings, ShardKeys, Spread, Unseen, check_offsets,
+};
 
 /// A row number.
 type Row = u32;

@@ -1,10 +1,13 @@
 //! The calls of every table.
 
 use std::fs::File;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ndtable_tables::{Keys, Schema, Table, stored};
+use ndtable_tables::shards::Shard;
+use ndtable_tables::stored::{self, Input, Share};
+use ndtable_tables::{Keys, Schema, Table};
 use ndtable_tensors::{DType, Spec};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
@@ -167,6 +170,23 @@ impl PyTable {
             stored::save(table, lookup_note, &mut File::options().write(true).open(&path)?)
         });
         saved.map_err(|error| Failure::at(&path, error))
+    }
+
+    /// See [`stored::insert_share`].
+    #[pyo3(signature = (path, *, shard, shard_count, budget))]
+    fn insert_share(
+        &self,
+        py: Python,
+        path: PathBuf,
+        shard: u32,
+        shard_count: NonZeroU32,
+        budget: usize,
+    ) -> Result<String> {
+        let share = Share { shard: Shard { number: shard, count: shard_count }, budget };
+        let insert = |table: &mut (dyn Table + 'static)| {
+            stored::insert_share(table, Input::File(&File::open(&path)?), share)
+        };
+        self.handle.write(py, |_| Effort::Great, insert).map_err(|error| Failure::at(&path, error))
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {

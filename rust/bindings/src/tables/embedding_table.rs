@@ -143,6 +143,12 @@ impl PyEmbeddingTable {
         })
     }
 
+    fn rows_to_update(&self, py: Python, keys: &Object) -> Result<usize> {
+        let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
+        let keys = argument.keys();
+        Ok(self.0.read_rows(py, keys, 0, |table| table.rows_to_update(keys))?)
+    }
+
     fn insert<'py>(
         &self,
         py: Python<'py>,

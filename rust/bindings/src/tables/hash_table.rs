@@ -1,13 +1,8 @@
 //! The calls of a `HashTable`.
 
-use std::fs::File;
 use std::mem::MaybeUninit;
-use std::num::NonZeroU32;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use ndtable_tables::shards::Shard;
-use ndtable_tables::stored::{self, Input};
 use ndtable_tables::{HashTable, Keys, Operand, Table};
 use ndtable_tensors::Spec;
 use pyo3::prelude::*;
@@ -16,7 +11,6 @@ use super::base::{Handle, PyTable, effort_on, effort_on_all, effort_on_rows};
 use super::schema::{checked_op, value_of};
 use crate::argument::{Argument, KeyArgument, Sharing, ValueArgument, offered};
 use crate::errors::{Failure, Result};
-use crate::locks::Effort;
 use crate::results::{self, Flags, Output, Packing, with_flags};
 use crate::{Object, Shape};
 
@@ -104,23 +98,6 @@ impl PyHashTable {
             self.0.read_judging(py, effort, |table| table.export(entries(table)))?;
         let keys = results::listed(py, keys, self.0.key(), packing)?;
         Ok((keys, results::listed(py, values, self.value(), packing)?))
-    }
-
-    /// See [`stored::insert_share`].
-    #[pyo3(signature = (path, *, shard, shard_count, budget))]
-    fn insert_share(
-        &self,
-        py: Python,
-        path: PathBuf,
-        shard: u32,
-        shard_count: NonZeroU32,
-        budget: usize,
-    ) -> Result<String> {
-        let shard = Shard { number: shard, count: shard_count };
-        let insert = |table: &mut HashTable| {
-            stored::insert_share(table, Input::File(&File::open(&path)?), shard, budget)
-        };
-        self.0.write(py, |_| Effort::Great, insert).map_err(|error| Failure::at(&path, error))
     }
 }
 

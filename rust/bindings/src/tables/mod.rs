@@ -7,6 +7,7 @@ mod index;
 mod pooling;
 mod replica;
 mod schema;
+mod spread;
 
 pub use base::PyTable;
 pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
@@ -15,6 +16,7 @@ pub use index::PyIndex;
 pub use pooling::{PyGrouping, check_offsets};
 pub use replica::PyReplica;
 pub use schema::PySchema;
+pub use spread::PySpread;
 
 use ndtable_tables::AnyTable;
 use pyo3::prelude::*;

@@ -19,7 +19,7 @@ use crate::{Object, Shape};
 pub struct PyBags<'py> {
     offsets: Array<'py>,
     /// The shape in which the bags stand.
-    batch: Vec<usize>,
+    pub batch: Vec<usize>,
     weights: Option<Array<'py>>,
     is_mean: bool,
     uncounted: Option<Array<'py>>,

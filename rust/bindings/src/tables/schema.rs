@@ -7,6 +7,7 @@ use ndtable_tables::{ColumnSchema, Op, Schema, shards};
 use ndtable_tensors::{DType, OwnedElements, Spec, bail, excerpt};
 use pyo3::prelude::*;
 
+use super::PySpread;
 use crate::argument::{Argument, KeyArgument, Sharing};
 use crate::arrays::Array;
 use crate::errors::Result;
@@ -61,10 +62,6 @@ impl PySchema {
         results::array(py, copy?, spec.dtype(), spec.shape())
     }
 
-    fn has_columns_of(&self, other: &Self) -> bool {
-        self.0.has_columns_of(&other.0)
-    }
-
     /// The name of the class of its tables.
     #[getter]
     fn kind(&self) -> &'static str {
@@ -88,6 +85,12 @@ impl PySchema {
         let split = compute(py, effort, || shards::split(self.0.key(), keys, shard_count))?;
         let positions = results::vector(py, split.positions, DType::Int64)?;
         Ok((positions, results::vector(py, split.ends, DType::Int64)?))
+    }
+
+    /// The distinct ones of `keys`, by shard. `to_store` refuses those that no table would hold.
+    #[pyo3(signature = (keys, shard_count, *, to_store))]
+    fn spread(&self, keys: &Object, shard_count: NonZeroU32, to_store: bool) -> Result<PySpread> {
+        PySpread::new(&self.0, keys, shard_count, to_store)
     }
 }
 

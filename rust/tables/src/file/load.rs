@@ -3,16 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndtable_tensors::{Buffer, Elements, Items, OwnedElements, Result, Thresholds};
+use ndtable_tensors::{Buffer, Elements, Result, Thresholds};
 
 use super::items::{Block, ItemStream};
 use super::reader::{Reader, Section, blame_file};
 use super::{damaged, names};
 use crate::engine::Engine;
-use crate::schema::{ColumnId, ColumnSchema};
-use crate::shards::Shard;
+use crate::schema::ColumnSchema;
 use crate::store::{Restoration, RowStore};
-use crate::{Keys, Operand};
 
 impl<'a> Reader<'a> {
     /// An engine with all the file's rows. The file is never in memory beside it.
@@ -36,40 +34,12 @@ impl<'a> Reader<'a> {
         restoration.finish()
     }
 
-    /// Writes into `engine` the rows whose keys belong to `shard`, about `budget` bytes of the
-    /// file at a time. If it fails, some of them may have been written.
-    pub fn copy_share(&self, shard: Shard, budget: usize, engine: &mut Engine) -> Result<()> {
-        let section = self.own_section()?;
-        let schema = &section.schema;
-        if !schema.has_columns_of(engine.store().schema()) || schema.kind().leaves_holes() {
-            return Err(damaged("it is not a shard of this table"));
-        }
-        self.for_each_block(self.columns(&section)?, section.row_count, budget, |rows, block| {
-            let keys = Items { len: rows.len(), elements: block[ColumnId::KEY.position()] };
-            let own = shard.positions_in(schema.key(), keys)?;
-            let taken = schema.columns().zip(block).map(|((_, column), &elements)| {
-                OwnedElements::take(
-                    elements,
-                    column.spec.dtype(),
-                    column.spec.count(),
-                    own.iter().copied(),
-                )
-            });
-            let taken = taken.collect::<Result<Vec<_>>>()?;
-            let keys = Items { len: own.len(), elements: taken[ColumnId::KEY.position()].view() };
-            let given = schema
-                .other_columns()
-                .map(|(id, _)| (id, Operand::PerKey(taken[id.position()].view())));
-            engine.write(Keys::plain(keys), &given.collect::<Vec<_>>()).map(drop)
-        })
-    }
-
-    fn own_section(&self) -> Result<Section> {
+    pub(super) fn own_section(&self) -> Result<Section> {
         Ok(Section { prefix: "", schema: Arc::new(self.schema()?), row_count: self.row_count() })
     }
 
     /// A stream for each column. With these in hand, the file is known to hold all the rows.
-    fn columns(
+    pub(super) fn columns(
         &self,
         Section { prefix, schema, row_count }: &Section,
     ) -> Result<Vec<ItemStream<'a>>> {
@@ -80,7 +50,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Calls `visit` with each run of rows, and the elements that each of `columns` has in it.
-    fn for_each_block(
+    pub(super) fn for_each_block(
         &self,
         mut columns: Vec<ItemStream>,
         row_count: usize,

@@ -10,6 +10,7 @@ mod names;
 mod plan;
 mod reader;
 mod save;
+mod share;
 mod sink;
 mod training;
 
@@ -17,6 +18,7 @@ pub use delta::{Delta, save_delta, save_full};
 pub use input::Input;
 pub use reader::{Reader, Verify};
 pub use save::{save, to_bytes};
+pub use share::Share;
 
 use ndtable_tensors::{DType, Error, error};
 

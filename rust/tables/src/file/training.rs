@@ -46,13 +46,16 @@ impl Reader<'_> {
     /// As [`Self::training`], with the waiting keys.
     pub fn whole_training(&self, schema: &Schema) -> Result<Option<Training>> {
         let Some(training) = self.training(schema)? else { return Ok(None) };
+        let waiting = self.read_section(self.waiting_section(&training)?, None)?;
+        Ok(Some(Training { waiting: Waiting(super::load::linked(waiting)?), ..training }))
+    }
+
+    pub(super) fn waiting_section(&self, training: &Training) -> Result<Section> {
         let row_count = self.header().json::<Note>(names::TRAINING)?.waiting;
         if row_count > MAX_ENTRIES {
             return Err(damaged("its counts are impossible"));
         }
         let schema = training.waiting.0.store().schema().clone();
-        let waiting =
-            self.read_section(Section { prefix: names::WAITING, schema, row_count }, None)?;
-        Ok(Some(Training { waiting: Waiting(super::load::linked(waiting)?), ..training }))
+        Ok(Section { prefix: names::WAITING, schema, row_count })
     }
 }

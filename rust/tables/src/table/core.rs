@@ -22,6 +22,10 @@ pub trait HasCore {
     fn training(&self) -> Option<&Training> {
         None
     }
+
+    fn parts_mut(&mut self) -> (&mut Core, Option<&mut Training>) {
+        (self.core_mut(), None)
+    }
 }
 
 impl Core {

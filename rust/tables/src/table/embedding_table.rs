@@ -79,6 +79,11 @@ impl EmbeddingTable {
         self.training.update(self.core.engine_mut()?, keys, bags, gradients, optimizer)
     }
 
+    /// See [`Training::rows_to_update`].
+    pub fn rows_to_update(&self, keys: Keys) -> Result<usize> {
+        self.training.rows_to_update(self.core.engine_for(keys.len), keys)
+    }
+
     /// See [`Training::insert`].
     pub fn insert(&mut self, keys: Keys, vectors: Elements) -> Result<()> {
         self.training.insert(self.core.engine_mut()?, keys, vectors)
@@ -145,5 +150,9 @@ impl HasCore for EmbeddingTable {
 
     fn training(&self) -> Option<&Training> {
         Some(&self.training)
+    }
+
+    fn parts_mut(&mut self) -> (&mut Core, Option<&mut Training>) {
+        (&mut self.core, Some(&mut self.training))
     }
 }

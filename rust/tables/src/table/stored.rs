@@ -5,12 +5,10 @@ use std::io::{Seek, Write};
 use ndtable_tensors::{Buffer, MappedFile, Result};
 
 use super::core::Core;
-use super::{AnyTable, HashTable, Table};
+use super::{AnyTable, Table};
 use crate::engine::Engine;
 use crate::file::{self, Reader};
-pub use crate::file::{Input, Verify};
-use crate::schema::Schema;
-use crate::shards::Shard;
+pub use crate::file::{Input, Share, Verify};
 use crate::training::Training;
 
 pub struct Loaded {
@@ -73,23 +71,25 @@ pub(super) fn with_mapped<T>(
     })
 }
 
-/// The schema and the checksum of a file, for which none of its rows are read.
-pub fn describe(file: Input) -> Result<(Schema, String)> {
+/// The table of a file without its rows and waiting keys, none of which are read.
+pub fn load_blank(file: Input) -> Result<Loaded> {
     Reader::with(file, Verify::Header, |reader| {
-        Ok((reader.schema()?, reader.checksum()?.to_owned()))
+        let schema = reader.schema()?;
+        let training = reader.training(&schema)?;
+        loaded(reader, AnyTable::over(Core::writable(Engine::new(schema.into())), training))
     })
 }
 
-/// Inserts the rows of `file` that belong to `shard`, reading about `budget` bytes of each column
-/// at a time, and gives the file's checksum. If it fails, the table is fit only to be dropped.
+/// Inserts a share of the rows of `file`, and gives its checksum. If it fails, the table is fit
+/// only to be dropped.
 pub fn insert_share(
-    table: &mut HashTable,
+    table: &mut (impl Table + ?Sized),
     file: Input,
-    shard: Shard,
-    budget: usize,
+    share: Share,
 ) -> Result<String> {
     Reader::with(file, Verify::Everything, |reader| {
-        reader.copy_share(shard, budget, table.0.engine_mut()?)?;
+        let (core, training) = table.parts_mut();
+        reader.copy_share(share, core.engine_mut()?, training)?;
         Ok(reader.checksum()?.to_owned())
     })
 }

@@ -43,6 +43,11 @@ impl Grouping {
         Ok((Self { terms, key_count: distinct.len }, distinct))
     }
 
+    /// The grouping of keys that have these `places` among `key_count` distinct ones.
+    pub(super) fn of_places(places: &[Row], key_count: usize, bags: Option<&Bags>) -> Result<Self> {
+        Ok(Self { terms: Terms::new(places, bags)?, key_count })
+    }
+
     pub fn key_count(&self) -> usize {
         self.key_count
     }

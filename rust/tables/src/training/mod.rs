@@ -7,8 +7,10 @@ mod forgetting;
 mod grouping;
 mod initial;
 mod optimizers;
+mod pooling;
 mod read;
 mod settings;
+mod spread;
 mod terms;
 mod write;
 
@@ -18,6 +20,7 @@ pub use grouping::Grouping;
 pub use optimizers::Optimizer;
 pub use read::{Unseen, Vectors};
 pub use settings::{Limits, Progress, Settings};
+pub use spread::{ShardKeys, Spread};
 
 use ndtable_tensors::{Buffer, DType, OwnedElements, Result, Spec};
 
@@ -42,6 +45,14 @@ impl Training {
 
     pub fn try_clone(&self) -> Result<Self> {
         Ok(Self { waiting: self.waiting.try_clone()?, ..*self })
+    }
+
+    /// Gets ready for rows of a table whose training has come as far as `other`. It tells which
+    /// of their columns are of use: the state of another optimizer is not.
+    pub fn receive_from(&mut self, other: &Progress) -> impl Fn(ColumnId) -> bool + use<> {
+        self.progress.writes = self.progress.writes.max(other.writes);
+        let is_same_optimizer = other.optimizer == self.progress.optimizer;
+        move |column| column != STATE || is_same_optimizer
     }
 
     /// The schema of rows with vectors of `dim` floats, and the state of the present optimizer.

@@ -1,16 +1,14 @@
-//! Looking up vectors, and pooling them. It changes nothing.
+//! Looking up the vectors of a table. It changes nothing.
 
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, Out, Result, Spec, cut, threads};
+use ndtable_tensors::{Out, Result, Spec, cut, threads};
 
-use super::floats::{Float, add_scaled, floats, padded, prefetch, with_dim};
+use super::floats::{Float, floats, prefetch};
+use super::pooling::{Source, pool};
 use super::{Bags, Settings, initial};
 use crate::sieve::positions_where;
 use crate::store::Column;
 use crate::{CHUNK, Keys, Row};
-
-/// The vectors that are fetched ahead of the one in hand.
-const VECTORS_AHEAD: usize = 12;
 
 /// What a key without a row reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,18 +45,7 @@ impl Vectors<'_> {
             });
             return Ok(());
         };
-        let task_count = keys.len.div_ceil(threads::task_len(keys.len, width)).max(1);
-        let tasks = cut::parts(bags.count(), bags.count().div_ceil(task_count).max(1), out, width);
-        // The result can only be written, so each task takes its sums elsewhere.
-        let mut sums = Buffer::zeroed(tasks.len() * padded(dim))?;
-        threads::for_each(tasks.zip(sums.chunks_exact_mut(padded(dim))), |((span, out), sum)| {
-            let outs = span.zip(out.chunks_exact_mut(width));
-            vectorized(
-                #[inline(always)]
-                || with_dim!(dim => self.pool(&keys, rows, bags, &mut sum[..dim], outs)),
-            );
-        });
-        Ok(())
+        pool(&VectorsOf(self, keys), rows, bags, dim, out)
     }
 
     /// Copies the vectors of those `rows` that lie in the first column.
@@ -87,43 +74,6 @@ impl Vectors<'_> {
         }
     }
 
-    /// Writes each bag of `outs`, which follow each other.
-    #[inline(always)]
-    fn pool<'o, O: Out<u8> + 'o>(
-        &self,
-        keys: &Keys,
-        rows: &[Row],
-        bags: &Bags,
-        sum: &mut [f32],
-        outs: impl Iterator<Item = (usize, &'o mut [O])>,
-    ) {
-        let (dim, mut fetched) = (sum.len(), 0);
-        let stored = |row: Row| self.stored(row).map(|vector| &vector[..dim]);
-        for (bag, out) in outs {
-            sum.fill(0.0);
-            for position in bags.positions(bag) {
-                let ahead = (position + VECTORS_AHEAD).min(rows.len());
-                let later = &rows[fetched.max(position)..ahead];
-                for &row in later {
-                    stored(row).map(prefetch);
-                }
-                fetched = ahead;
-
-                let weight = bags.weight(position);
-                if let Some(vector) = stored(rows[position]) {
-                    add_scaled(sum, weight, vector.iter().map(|number| number.get()));
-                } else if let Some(vector) = self.initial(keys, position) {
-                    add_scaled(sum, weight, vector);
-                }
-            }
-            let divisor = bags.divisor(bag);
-            if divisor != 1.0 {
-                sum.iter_mut().for_each(|sum| *sum /= divisor);
-            }
-            Out::set_all(out, bytemuck::cast_slice(sum));
-        }
-    }
-
     #[inline(always)]
     fn stored(&self, row: Row) -> Option<&[Float]> {
         let (column, row) = match (row as usize).checked_sub(self.first.row_count()) {
@@ -137,5 +87,19 @@ impl Vectors<'_> {
     fn initial(&self, keys: &Keys, position: usize) -> Option<impl Iterator<Item = f32>> {
         let (settings, spec) = self.initial.filter(|_| !keys.nulls.at(position))?;
         Some(initial::vector(settings, spec, keys, position))
+    }
+}
+
+struct VectorsOf<'a>(&'a Vectors<'a>, Keys<'a>);
+
+impl Source for VectorsOf<'_> {
+    #[inline(always)]
+    fn stored(&self, row: Row) -> Option<&[Float]> {
+        self.0.stored(row)
+    }
+
+    #[inline(always)]
+    fn initial(&self, position: usize) -> Option<impl Iterator<Item = f32>> {
+        self.0.initial(&self.1, position)
     }
 }

@@ -59,6 +59,13 @@ impl Training {
         Ok(())
     }
 
+    /// How many rows an update of `keys` would write.
+    pub fn rows_to_update(&self, engine: &Engine, keys: Keys) -> Result<usize> {
+        let (mut rows, len) = (engine.rows_of(keys)?, engine.store().len());
+        self.waiting.judge(&keys, &mut rows, len as Row, self.settings.limits.min_count)?;
+        Ok(Terms::new(&rows, None)?.rows()?.len())
+    }
+
     /// Sets rows, with fresh state and no admission.
     pub fn insert(&mut self, engine: &mut Engine, keys: Keys, vectors: Elements) -> Result<()> {
         if self.check_fits(keys.len).is_err() {

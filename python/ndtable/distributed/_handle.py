@@ -1,0 +1,202 @@
+"""What the sharded tables have in common: a handle that checks calls and joins the answers."""
+
+import os
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+
+from .. import _arguments, _rules
+from .._arguments import PathLike
+from .._errors import DTypeError
+from .._guards import uses_numpy
+from .._keyed import Keyed
+from .._schema import ValueSchema
+from .._table import Table
+from .._tensor import Array, Flags, KeysOut, Tensor, TensorLike
+from . import _checkpoints
+from ._actors import Actors
+from ._checkpoints import ShardFile
+from ._routing import Routes
+
+Local = TypeVar("Local", bound=Table)
+
+_MAX_SHARDS = 65_536
+
+
+class Handle(Keyed, Generic[Local]):
+    _NAME: ClassVar[str]
+    _LOCAL: ClassVar[type[Any]]
+    """The class of the table in each shard."""
+
+    _table_schema: ValueSchema
+    _blank: Local
+    """An empty local table with the settings of the whole."""
+
+    def _start(self, blank: Local, num_shards: int) -> None:
+        count = _shard_count(num_shards)
+        self._adopt(blank, count)
+        self._actors = Actors(self._NAME, count)
+        try:
+            self._fill([])
+        except BaseException:
+            self._actors.kill()
+            raise
+
+    @classmethod
+    def load(cls, folder: PathLike, *, num_shards: int | None = None) -> Self:
+        """The table that `save` wrote to `folder`, by default in as many shards as it had.
+
+        Each shard reads and verifies only the files that hold its keys.
+
+            table = ShardedTable.load("/mnt/shared/counts", num_shards=8)
+        """
+        wanted = None if num_shards is None else _shard_count(num_shards)
+        table, started, folder = cls.__new__(cls), dict[int, Actors](), _absolute(folder)
+
+        def read(blank: Table, files: list[ShardFile]) -> None:
+            if not isinstance(blank, cls._LOCAL):
+                raise DTypeError(
+                    f"The checkpoint is not of a {cls._NAME}: "
+                    f"each of its shards is of class {type(blank).__name__} ({folder})"
+                )
+            count = wanted or len(files)
+            table._adopt(blank, count)
+            if count not in started:  # a second attempt need not wait for new processes
+                started[count] = Actors(cls._NAME, count)
+            table._actors = started[count]
+            table._fill(files)
+
+        try:
+            _checkpoints.load(folder, read)
+            del started[table.num_shards]
+        finally:
+            for unused in started.values():
+                unused.kill()
+        return table
+
+    def _adopt(self, blank: Local, count: int) -> None:
+        """Take the settings of `blank`, if they suit `count` shards."""
+        self._blank, self._table_schema = blank, ValueSchema(blank._core.schema)
+
+    def _fill(self, files: list[ShardFile]) -> None:
+        count = self.num_shards
+        calls = ((shard, (self._blank, files, shard, count)) for shard in range(count))
+        self._actors.call("start", calls)
+
+    @property
+    def num_shards(self) -> int:
+        """The number of Ray actors that hold the table."""
+        return self._actors.count
+
+    def __len__(self) -> int:
+        return sum(self._actors.run_all(len))
+
+    @uses_numpy
+    def contains(self, keys: TensorLike) -> Flags:
+        """Whether each key is present: `batch + key_shape` to `batch`.
+
+        `key in table` asks about one key.
+
+            table.contains([9, 5])  # [True, False]
+        """
+        routes = self._routes(keys)
+        found = np.zeros(routes.batch, bool)
+        for shard, hits in self._send(Table.contains, routes).items():
+            routes.put_back(found, shard, hits, None)
+        result: Flags = unboxed(found)
+        return result
+
+    @uses_numpy
+    def remove(self, keys: TensorLike) -> int:
+        """Remove those of the keys, `batch + key_shape`, that are present, and count them.
+
+        A key that stands twice counts once.
+
+            table.remove([9, 9, 5])  # 1
+        """
+        return sum(self._send(Table.remove, self._routes(keys)).values())
+
+    @uses_numpy
+    def export(self) -> tuple[KeysOut, Array]:
+        """The keys, `[n] + key_shape`, and their values or vectors, in no set order.
+
+        This brings the whole table into the calling process, which `save` does not.
+
+            keys, values = table.export()
+        """
+        keys, values = zip(*self._actors.run_all(self._LOCAL.export), strict=True)
+        if isinstance(keys[0], dict):
+            columns = {name: np.concatenate([part[name] for part in keys]) for name in keys[0]}
+            return columns, np.concatenate(values)
+        return np.concatenate(keys), np.concatenate(values)
+
+    def save(self, folder: PathLike) -> None:
+        """Write a checkpoint, which atomically and durably replaces any that `folder` holds.
+
+        Each shard writes its own file, so every node must see `folder` at the same path.
+
+            table.save("/mnt/shared/counts")
+        """
+        self._actors.check_open()
+
+        def write(paths: list[str]) -> list[str]:
+            return self._actors.run_all(_checkpoints.write_shard, lambda shard: (paths[shard],))
+
+        _checkpoints.save(_absolute(folder), self.num_shards, write)
+
+    def close(self) -> None:
+        """Free the table, for every copy of the handle. It does no harm to close twice.
+
+        Any other call is then a `FailedPreconditionError`.
+
+            with contextlib.closing(ShardedTable("str", "int64", num_shards=4)) as counts:
+                counts.accumulate(words, 1)
+        """
+        self._actors.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_table_schema"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._adopt(self._blank, self.num_shards)
+
+    def __repr__(self) -> str:
+        state = "" if self._actors.handles else ", closed"
+        return f"<{type(self).__name__} {self._table_schema}, {self.num_shards} shards{state}>"
+
+    def _is_handle_of(self, other: Self) -> bool:
+        return self._actors.identity == other._actors.identity
+
+    def _routes(self, keys: TensorLike) -> Routes:
+        self._actors.check_open()
+        return Routes(self._table_schema, self._table_schema.query(keys), self.num_shards)
+
+    def _routes_to_store(self, keys: Tensor) -> Routes:
+        keys = keys.decoded()
+        _rules.check_storable(keys, self._table_schema.key)
+        return Routes(self._table_schema, keys, self.num_shards)
+
+    def _send(
+        self,
+        verb: Callable[..., Any],
+        routes: Routes,
+        rest: Callable[[int], tuple[Any, ...]] = lambda _: (),
+    ) -> dict[int, Any]:
+        """Call `verb` on the shards that have keys, with those keys and the `rest`."""
+        calls = ((shard, (routes.keys(shard), *rest(shard))) for shard in routes.positions)
+        return self._actors.run(verb, calls)
+
+
+def unboxed(array: Array) -> Any:
+    return array if array.ndim else array[()]
+
+
+def _shard_count(num_shards: int) -> int:
+    return _arguments.integer("num_shards", num_shards, 1, _MAX_SHARDS)
+
+
+def _absolute(folder: PathLike) -> str:
+    """`folder` as the caller means it. The shards have working directories of their own."""
+    return os.path.realpath(_arguments.path(folder))

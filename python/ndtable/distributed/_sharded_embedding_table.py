@@ -1,0 +1,209 @@
+"""`ShardedEmbeddingTable`: an `EmbeddingTable` in shards."""
+
+import math
+from functools import partial
+from operator import attrgetter
+
+from .. import _bags, _core, _optimizers
+from .._arguments import ShapeLike
+from .._bags import Bags, Pool
+from .._embedding_table import EmbeddingTable
+from .._errors import InvalidArgumentError, ResourceExhaustedError
+from .._guards import uses_numpy
+from .._naming import public_in
+from .._tensor import Array, DTypeLike, Tensor, TensorLike
+from ._handle import Handle
+from ._routing import DistinctRoutes, Part, share_of
+
+
+@public_in("ndtable.distributed")
+class ShardedEmbeddingTable(Handle[EmbeddingTable]):
+    """An `EmbeddingTable` spread over `num_shards` Ray actors, on a Ray that is already running.
+
+    The other arguments are those of `EmbeddingTable`, and `max_rows` is divided among the shards.
+    A pickled or copied handle refers to the same table, and the updates of all callers count. A
+    call that needs a lost shard raises `UnavailableError`.
+
+        ray.init()
+        table = ShardedEmbeddingTable("str", 64, num_shards=4, min_count=2)
+        vectors = table.lookup(bags, pool="mean", training=True)
+        table.update(bags, grads, ndtable.optim.Adagrad(lr=0.05), pool="mean")
+    """
+
+    _NAME, _LOCAL = "ShardedEmbeddingTable", EmbeddingTable
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        dim: int,
+        *,
+        num_shards: int,
+        key_shape: ShapeLike = (),
+        init_scale: float = 0.05,
+        seed: int = 0,
+        min_count: int = 1,
+        max_rows: int | None = None,
+        ttl: int | None = None,
+    ) -> None:
+        blank = EmbeddingTable(
+            key_dtype,
+            dim,
+            key_shape=key_shape,
+            init_scale=init_scale,
+            seed=seed,
+            min_count=min_count,
+            max_rows=max_rows,
+            ttl=ttl,
+        )
+        self._start(blank, num_shards)
+
+    def _adopt(self, blank: EmbeddingTable, count: int) -> None:
+        if blank.max_rows is not None and blank.max_rows < count:
+            raise InvalidArgumentError(
+                f"max_rows={blank.max_rows} cannot be divided among {count} shards"
+            )
+        super()._adopt(blank, count)
+
+    @property
+    def dim(self) -> int:
+        """The floats in a vector."""
+        return self._blank.dim
+
+    @property
+    def init_scale(self) -> float:
+        """The bound of the numbers in an initial vector."""
+        return self._blank.init_scale
+
+    @property
+    def seed(self) -> int:
+        """What decides the initial vectors, beside the keys."""
+        return self._blank.seed
+
+    @property
+    def min_count(self) -> int:
+        """A key gets its row in this update that holds it, whichever callers make them."""
+        return self._blank.min_count
+
+    @property
+    def max_rows(self) -> int | None:
+        """The most rows that a write leaves in all. Each shard keeps to its share."""
+        return self._blank.max_rows
+
+    @property
+    def ttl(self) -> int | None:
+        """The updates, of all callers, that a row outlives unwritten."""
+        return self._blank.ttl
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far, of all callers. It asks every shard."""
+        steps: list[int] = self._actors.run_all(attrgetter("step"))
+        return max(steps)
+
+    @uses_numpy
+    def lookup(
+        self,
+        keys: TensorLike,
+        *,
+        pool: Pool = None,
+        weights: TensorLike = None,
+        training: bool = False,
+    ) -> Array:
+        """The vectors of the keys or bags, as `EmbeddingTable.lookup` gives them.
+
+        Each distinct key is fetched once, and the pooling is done here.
+
+            table.lookup([["oak", "elm"], ["ash"]], pool="mean")
+        """
+        self._actors.check_open()
+        return self._read(*_bags.read(self._table_schema, keys, pool, weights), bool(training))
+
+    def __getitem__(self, keys: TensorLike) -> Array:
+        return self.lookup(keys)
+
+    @uses_numpy
+    def update(
+        self,
+        keys: TensorLike,
+        grads: TensorLike,
+        optimizer: _optimizers.Optimizer,
+        *,
+        pool: Pool = None,
+        weights: TensorLike = None,
+    ) -> None:
+        """One step of training, as `EmbeddingTable.update`. It advances the clock of every shard.
+
+        The gradients of equal keys are summed here, and no part is ever applied twice.
+
+            table.update(["oak", "elm"], grads, ndtable.optim.SGD(lr=0.1))
+        """
+        self._actors.check_open()
+        _optimizers.checked(optimizer)
+        keys, bags, grads = _bags.read_update(self._table_schema, keys, grads, pool, weights)
+        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=True)
+        if crowded := self._crowded(routes.sizes()):  # unless enough of those keys have to wait
+            calls = ((shard, (routes.keys(shard),)) for shard in crowded)
+            self._check_room(self._actors.run(_rows_to_update, calls))
+        sums = routes.core.grouping(bags).sum(grads.to_argument())
+        self._actors.run_all(
+            EmbeddingTable.update,
+            lambda shard: (routes.keys(shard), sums[routes.spans[shard]], optimizer),
+        )
+
+    @uses_numpy
+    def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
+        """Set rows, with fresh optimizer state and no admission: a warm start.
+
+        Within a batch the last duplicate wins. `table[keys] = vectors` does the same.
+
+            table.insert(words, pretrained)
+        """
+        self._actors.check_open()
+        keys, vectors = self._table_schema.entries(keys, vectors)
+        routes = self._routes_to_store(keys)
+        if self.max_rows is not None:
+            distinct = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
+            self._check_room(dict(enumerate(distinct.sizes())))
+        # All shards count every write, so that rows of different ones can be compared by age.
+        self._actors.run_all(
+            EmbeddingTable.insert, lambda shard: (routes.keys(shard), routes.part(vectors, shard))
+        )
+
+    __setitem__ = insert
+
+    def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
+        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
+        return self._fetch(routes, bags, is_training)
+
+    def _read_grouped(
+        self, keys: Tensor, bags: Bags | None, is_training: bool
+    ) -> tuple[Array, _core.Grouping]:
+        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=True)
+        return self._fetch(routes, bags, is_training), routes.core.grouping(bags)
+
+    def _fetch(self, routes: DistinctRoutes, bags: Bags | None, is_training: bool) -> Array:
+        calls = ((shard, (routes.keys(shard),)) for shard, n in enumerate(routes.sizes()) if n)
+        parts = self._actors.run(partial(EmbeddingTable.lookup, training=is_training), calls)
+        return routes.core.read(list(parts.values()), bags)
+
+    def _crowded(self, sizes: list[int]) -> list[int]:
+        """The shards whose share of `max_rows` is less than their size."""
+        return [shard for shard, size in enumerate(sizes) if size > self._room_in(shard)]
+
+    def _check_room(self, needed: dict[int, int]) -> None:
+        """Refuse here what one shard would, or the others would have applied their parts."""
+        for shard, rows in needed.items():
+            if rows > (room := self._room_in(shard)):
+                raise ResourceExhaustedError(
+                    f"One write needs {rows} rows in shard {shard} of {self.num_shards}, "
+                    f"whose share of max_rows={self.max_rows} is {room}"
+                )
+
+    def _room_in(self, shard: int) -> float:
+        if self.max_rows is None:
+            return math.inf
+        return share_of(self.max_rows, shard, self.num_shards)
+
+
+def _rows_to_update(table: EmbeddingTable, keys: Part) -> int:
+    return table._core.rows_to_update(table._table_schema.query_argument(keys))

@@ -1,0 +1,66 @@
+//! Taking from a file only the rows of one shard, for a checkpoint that is loaded in other shards.
+
+use ndtable_tensors::{Items, OwnedElements, Result};
+
+use super::damaged;
+use super::reader::{Reader, Section};
+use crate::engine::Engine;
+use crate::schema::ColumnId;
+use crate::shards::Shard;
+use crate::training::Training;
+use crate::{Keys, Operand};
+
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub shard: Shard,
+    /// About how many bytes of each column are read at a time.
+    pub budget: usize,
+}
+
+impl Reader<'_> {
+    /// Writes a share of the rows into `engine`, and of any waiting keys into `training`. If it
+    /// fails, some of them may have been written.
+    pub fn copy_share(
+        &self,
+        share: Share,
+        engine: &mut Engine,
+        training: Option<&mut Training>,
+    ) -> Result<()> {
+        let rows = self.own_section()?;
+        let Some((saved, training)) = self.training(&rows.schema)?.zip(training) else {
+            return self.copy_section(&rows, share, engine, |_| true);
+        };
+        self.copy_section(&rows, share, engine, training.receive_from(&saved.progress))?;
+        self.copy_section(&self.waiting_section(&saved)?, share, &mut training.waiting.0, |_| true)
+    }
+
+    fn copy_section(
+        &self,
+        section: &Section,
+        Share { shard, budget }: Share,
+        engine: &mut Engine,
+        is_wanted: impl Fn(ColumnId) -> bool,
+    ) -> Result<()> {
+        let (schema, own) = (&section.schema, engine.store().schema().clone());
+        let is_alike = schema.kind() == own.kind()
+            && schema.columns().count() == own.columns().count()
+            && schema.columns().all(|(id, column)| !is_wanted(id) || column.spec == own[id].spec);
+        if !is_alike || schema.kind().leaves_holes() {
+            return Err(damaged("it is not a shard of this table"));
+        }
+        self.for_each_block(self.columns(section)?, section.row_count, budget, |rows, block| {
+            let keys = Items { len: rows.len(), elements: block[ColumnId::KEY.position()] };
+            let positions = shard.positions_in(schema.key(), keys)?;
+            let taken = schema.columns().zip(block).map(|((_, column), &elements)| {
+                let spec = &column.spec;
+                OwnedElements::take(elements, spec.dtype(), spec.count(), positions.iter().copied())
+            });
+            let taken = taken.collect::<Result<Vec<_>>>()?;
+            let view = |column: ColumnId| taken[column.position()].view();
+            let keys = Items { len: positions.len(), elements: view(ColumnId::KEY) };
+            let wanted = schema.other_columns().map(|(id, _)| id).filter(|&id| is_wanted(id));
+            let given: Vec<_> = wanted.map(|id| (id, Operand::PerKey(view(id)))).collect();
+            engine.write(Keys::plain(keys), &given).map(drop)
+        })
+    }
+}

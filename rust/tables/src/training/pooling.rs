@@ -1,0 +1,80 @@
+//! Pooling the vectors of each bag into one.
+
+use ndtable_tensors::simd::vectorized;
+use ndtable_tensors::{Buffer, Out, Result, cut, threads};
+
+use super::Bags;
+use super::floats::{Float, add_scaled, padded, prefetch, with_dim};
+use crate::Row;
+
+/// The vectors that are fetched ahead of the one in hand.
+const VECTORS_AHEAD: usize = 12;
+
+/// The vectors of a batch of keys. A key that has none adds nothing to its bag.
+pub trait Source: Sync {
+    fn stored(&self, row: Row) -> Option<&[Float]>;
+
+    /// That of the key at `position`, whose row has none.
+    fn initial(&self, _position: usize) -> Option<impl Iterator<Item = f32>> {
+        None::<std::iter::Empty<f32>>
+    }
+}
+
+/// Fills `out` with `dim` floats for each of the `bags`, whose keys have these `rows`.
+pub fn pool(
+    source: &impl Source,
+    rows: &[Row],
+    bags: &Bags,
+    dim: usize,
+    out: &mut [impl Out<u8>],
+) -> Result<()> {
+    let width = dim * size_of::<f32>();
+    let task_count = rows.len().div_ceil(threads::task_len(rows.len(), width)).max(1);
+    let tasks = cut::parts(bags.count(), bags.count().div_ceil(task_count).max(1), out, width);
+    // The result can only be written, so each task takes its sums elsewhere.
+    let mut sums = Buffer::zeroed(tasks.len() * padded(dim))?;
+    threads::for_each(tasks.zip(sums.chunks_exact_mut(padded(dim))), |((span, out), sum)| {
+        let outs = span.zip(out.chunks_exact_mut(width));
+        vectorized(
+            #[inline(always)]
+            || with_dim!(dim => pool_each(source, rows, bags, &mut sum[..dim], outs)),
+        );
+    });
+    Ok(())
+}
+
+/// Writes each bag of `outs`, which follow each other.
+#[inline(always)]
+fn pool_each<'o, O: Out<u8> + 'o>(
+    source: &impl Source,
+    rows: &[Row],
+    bags: &Bags,
+    sum: &mut [f32],
+    outs: impl Iterator<Item = (usize, &'o mut [O])>,
+) {
+    let (dim, mut fetched) = (sum.len(), 0);
+    let stored = |row: Row| source.stored(row).map(|vector| &vector[..dim]);
+    for (bag, out) in outs {
+        sum.fill(0.0);
+        for position in bags.positions(bag) {
+            let ahead = (position + VECTORS_AHEAD).min(rows.len());
+            let later = &rows[fetched.max(position)..ahead];
+            for &row in later {
+                stored(row).map(prefetch);
+            }
+            fetched = ahead;
+
+            let weight = bags.weight(position);
+            if let Some(vector) = stored(rows[position]) {
+                add_scaled(sum, weight, vector.iter().map(|number| number.get()));
+            } else if let Some(vector) = source.initial(position) {
+                add_scaled(sum, weight, vector);
+            }
+        }
+        let divisor = bags.divisor(bag);
+        if divisor != 1.0 {
+            sum.iter_mut().for_each(|sum| *sum /= divisor);
+        }
+        Out::set_all(out, bytemuck::cast_slice(sum));
+    }
+}

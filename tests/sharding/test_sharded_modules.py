@@ -1,0 +1,66 @@
+"""The modules of `ndtable.torch` over a sharded table, with its shards in this process."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import ndtable as nt
+from ndtable.distributed import ShardedEmbeddingTable
+
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("in_process")]
+
+
+@pytest.fixture
+def ntt():
+    import ndtable.torch
+
+    return ndtable.torch
+
+
+@pytest.mark.parametrize("dtype", ["int64", "str", {"id": "int64"}])
+def test_modules_train_it_as_they_do_a_local_table(ntt, dtype):
+    def keys_of(numbers):
+        return {"id": numbers} if isinstance(dtype, dict) else numbers.astype(dtype)
+
+    tables = nt.EmbeddingTable(dtype, 4), ShardedEmbeddingTable(dtype, 4, num_shards=3)
+    for table in tables:
+        rng = np.random.default_rng(0)
+        bags, singles = ntt.EmbeddingBag.from_table(table), ntt.Embedding.from_table(table)
+        optimizer = ntt.Adam([bags, singles], 0.1)
+        for _ in range(5):
+            optimizer.zero_grad()
+            numbers = rng.integers(40, size=(6, 4))
+            (bags(keys_of(numbers[:, 1:])) * singles(keys_of(numbers[:, 0]))).sum().backward()
+            optimizer.step()
+    keys = keys_of(np.arange(50))
+    assert tables[1].step == 5
+    assert tables[0][keys].tobytes() == tables[1][keys].tobytes()
+    assert singles.eval()(keys).detach().numpy().tobytes() == tables[0][keys].tobytes()
+
+
+def test_state_dict_holds_no_rows(ntt):
+    module = ntt.Embedding.from_table(ShardedEmbeddingTable("int64", 2, num_shards=2))
+    local = ntt.Embedding("int64", 2)
+    assert not module.state_dict()
+    module.load_state_dict({})
+    with pytest.raises(RuntimeError, match=r'Unexpected key.*"table"'):
+        module.load_state_dict(local.state_dict())
+    with pytest.raises(RuntimeError, match=r'Missing key.*"table"'):
+        local.load_state_dict(module.state_dict())
+
+
+def test_copies_of_a_handle_share_one_update(ntt):
+    table = ShardedEmbeddingTable("int64", 1, num_shards=2, init_scale=0)
+    modules = [ntt.Embedding.from_table(handle) for handle in (table, copy.deepcopy(table))]
+    sum(module([7]) for module in modules).sum().backward()
+    ntt.SGD(modules, 1).step()
+    assert (table.step, table[7].tolist()) == (1, [-2])
+
+
+def test_a_model_that_is_gone_passes_nothing_on_to_another_handle(ntt):
+    table = ShardedEmbeddingTable("int64", 1, num_shards=2)
+    cycle = [ntt.Embedding.from_table(copy.deepcopy(table)).requires_grad_(False)]
+    cycle.append(cycle)
+    del cycle
+    assert ntt.Embedding.from_table(table)([7]).requires_grad
