@@ -33,6 +33,8 @@ def parse(dtype: Any) -> str:
         raise DTypeError(
             "Only the keys of ndtable's own tables can be records, and not nested ones"
         )
+    if _names_fields(dtype):
+        raise DTypeError("A record's dtype is a dict of names to dtypes, and only a key can be one")
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     elif hasattr(dtype, "as_datatype_enum"):  # TensorFlow, whose strings are bytes
@@ -44,10 +46,25 @@ def parse(dtype: Any) -> str:
     try:
         name = name_of(np.dtype(dtype))
     except (TypeError, ValueError, SyntaxError, LookupError, OverflowError, RecursionError):
-        raise DTypeError(f"Unsupported dtype {shown(dtype)}") from None
+        raise _unsupported(dtype) from None
+    if name == "object" and isinstance(dtype, type) and dtype not in (object, np.object_):
+        raise _unsupported(dtype)
     if name == "object":
         raise DTypeError("The dtype object could mean text or bytes; give str or bytes")
     return supported(name)
+
+
+def _names_fields(dtype: Any) -> bool:
+    is_structured = isinstance(dtype, np.dtype) and dtype.names is not None
+    is_schema = is_instance(dtype, "pyarrow", "Schema") or is_instance(dtype, "pandas", "Series")
+    return is_structured or is_schema
+
+
+def _unsupported(dtype: Any) -> DTypeError:
+    return DTypeError(
+        f"Unsupported dtype {shown(dtype)}; give one such as 'int64', 'str', 'bytes' or "
+        "'datetime64[us]'"
+    )
 
 
 def parse_timeless(dtype: Any) -> str:

@@ -3,8 +3,7 @@
 from typing import Any, Literal, Self, overload
 
 from . import _arguments, _core, _inputs, _packed
-from ._arguments import INT64_MAX, Shape, ShapeLike
-from ._imported import is_instance
+from ._arguments import INT64_MAX, ShapeLike
 from ._inference import inferred
 from ._keyed import Valued
 from ._naming import public
@@ -60,7 +59,7 @@ class HashTable(Table, Valued):
         <HashTable int64[3] -> str, 2 entries>
         """
         values = _inputs.read(values, Spec("Value"))
-        key = inferred(keys, key_ndim, may_be_records=not _is_matrix(keys, key_ndim, values.shape))
+        key = inferred(keys, key_ndim)
         table = cls(
             key.dtype,
             values.dtype,
@@ -223,14 +222,6 @@ def _bound(name: str, value: int | None, default: int) -> int:
     if value is None:
         return default
     return max(-INT64_MAX, min(_arguments.integer(name, value, None, None), INT64_MAX))
-
-
-def _is_matrix(keys: TensorLike, key_ndim: int, value_shape: Shape) -> bool:
-    """Whether `keys` is a `MultiIndex` that is meant as its tuples, though it may have names."""
-    if not is_instance(keys, "pandas", "MultiIndex"):
-        return False
-    is_uniform = len({level.inferred_type for level in keys.levels}) == 1
-    return bool(key_ndim) or (is_uniform and value_shape[:2] == (len(keys), keys.nlevels))
 
 
 # What the rest of the package may do with a table, beyond its public calls.

@@ -182,5 +182,7 @@ def _id_arguments(
     if ids.nulls is not None:
         ids = Tensor(np.where(ids.nulls, -1, ids.numbers), ids.dtype, ids.shape)
     spec = key._replace(name="Default key", is_key=False)
+    if key.fields and np.isscalar(default):
+        default = (default,) * len(key.fields)
     default = _rules.values(default, spec, ids.shape, also=((), spec.shape))
     return ids.to_argument(), default.to_argument()

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from . import _arguments, _rules
 from ._arguments import Shape
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
+from ._imported import is_instance
 from ._inputs import fields, records
 from ._tensor import DTypeLike, TensorLike
 
@@ -22,25 +21,40 @@ class Inferred(NamedTuple):
 
 
 @uses_numpy
-def inferred(source: TensorLike, key_ndim: int, *, may_be_records: bool = True) -> Inferred:
+def inferred(source: TensorLike, key_ndim: int) -> Inferred:
     """Whatever names its fields holds records. Of other keys, the last `key_ndim` axes are one."""
     if isinstance(source, Mapping) and not _holds_columns(source):
         raise DTypeError(
             "A dict of keys to numbers is no batch of keys; pass its keys() and its values()"
         )
+    may_be_records = not (is_instance(source, "pandas", "MultiIndex") and key_ndim)
     source = fields.named_in(source) if may_be_records else source
     if may_be_records and isinstance(source, dict):
         if _arguments.integer("key_ndim", key_ndim):
             raise InvalidArgumentError("key_ndim must be 0 for keys that are records")
         return _inferred_records(source)
-    keys = _rules.inferred_keys(source)
+    try:
+        keys = _rules.inferred_keys(source)
+    except DTypeError as error:
+        if not _holds_tuples(source):
+            raise
+        raise DTypeError(f"{error}; for records, name the fields in a dict of columns") from None
     rank = len(keys.shape) - _arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
     return Inferred(keys, keys.dtype, keys.shape[rank:], keys.shape[:rank])
 
 
 def _holds_columns(source: Mapping[Any, Any]) -> bool:
-    first = next(iter(source.values()), 0)
-    return not isinstance(first, int | float | np.number)
+    """Whether it is not a vocabulary, whose values are all single numbers."""
+    return not all(map(_is_number, source.values()))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or getattr(value, "ndim", None) == 0
+
+
+def _holds_tuples(source: TensorLike) -> bool:
+    first = source[0] if isinstance(source, list) and source else None
+    return isinstance(first, tuple) or is_instance(source, "pandas", "MultiIndex")
 
 
 def _inferred_records(columns: dict[str, TensorLike]) -> Inferred:

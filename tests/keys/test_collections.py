@@ -133,3 +133,15 @@ def test_a_multi_index_is_its_rows(dtype, elements, codes, step):
         [[elements[0]] * 2, *([row[::-1] for row in rows] if dtype == "str" else [])], null_id=-1
     )
     assert index[levels].tolist() == index[rows].tolist()
+
+
+@pytest.mark.parametrize("form", [lambda key: key, lambda key: [key]])
+def test_a_table_of_text_refuses_a_uuid(form):
+    with pytest.raises(nt.DTypeError, match="give its str"):
+        nt.Index("str").lookup(form(uuid.UUID(int=1)))
+
+
+def test_a_multi_index_of_values_keeps_its_nan():
+    table = nt.HashTable("int64", "float32", value_shape=2)
+    table.insert([1, 2], pd.MultiIndex.from_arrays([[1.0, np.nan], [1.5, 2]]))
+    assert np.isnan(table[2][0])

@@ -133,7 +133,55 @@ class TestInference:
     def test_a_named_multi_index_can_still_be_a_matrix(self):
         pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=["a", "b"])
         assert nt.HashTable.from_arrays(pairs, [5, 6], key_ndim=1).key_shape == (2,)
-        assert len(nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])) == 4
+        assert nt.Index.from_keys(pairs, key_ndim=1).key_shape == (2,)
+
+    def test_the_shape_of_the_values_does_not_decide_what_a_key_is(self):
+        pairs = pd.MultiIndex.from_arrays([[1, 1], [3, 4]], names=["a", "b"])
+        assert nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])[1, 3].tolist() == [5, 6]
+
+    def test_a_later_dict_may_not_have_more_fields(self):
+        with pytest.raises(nt.InvalidArgumentError, match=r"position 1 has the fields.*'b'"):
+            nt.Index.from_keys([{"a": 1}, {"a": 1, "b": 3}])
+
+    def test_tuples_of_mixed_types_need_names(self):
+        with pytest.raises(nt.DTypeError, match="name the fields"):
+            nt.Index.from_keys([("a", 1), ("b", 2)])
+
+
+class TestPairs:
+    @pytest.fixture
+    def pairs(self):
+        return nt.Index.from_keys({"a": [1, 3, 2], "b": [2, 4, 1]})
+
+    @pytest.mark.parametrize("index", [False, True])
+    def test_named_tuples_are_matched_by_name(self, pairs, index):
+        rows = list(pd.DataFrame({"b": [2, 4], "a": [1, 3]}).itertuples(index=index))
+        assert pairs[rows].tolist() == [0, 1]
+        assert pairs[[None, *rows]].tolist() == [-1, 0, 1]
+        assert pairs[rows[1]] == 1
+
+    def test_a_first_row_of_nulls_does_not_turn_the_others(self, pairs):
+        assert pairs[[(None, None), ((1, 2), (3, 4))]].tolist() == [[-1, -1], [0, 1]]
+
+    def test_other_columns_may_have_any_label(self, pairs):
+        frame = pd.DataFrame([[0, 3, 4]], columns=pd.Index([pd.NA, "a", "b"], dtype=object))
+        assert pairs[frame].tolist() == [1]
+
+    def test_a_row_that_stands_twice_counts_twice_in_a_position(self, pairs):
+        row = [(1, 2), (1, 2)]
+        with pytest.raises(nt.InvalidArgumentError, match="position 5"):
+            pairs[[row, row, [(1, 2), (1,)]]]
+
+    def test_a_scalar_default_fills_every_field(self, pairs):
+        assert pairs.keys_at([1, 9], default=-1)["b"].tolist() == [4, -1]
+
+    @pytest.mark.parametrize(
+        "dtype",
+        [np.dtype([("a", "i8")]), pa.schema({"a": pa.int8()}), pd.DataFrame({"a": [1]}).dtypes],
+    )
+    def test_other_lists_of_fields_point_to_a_dict(self, dtype):
+        with pytest.raises(nt.DTypeError, match="dict of names to dtypes"):
+            nt.Index(dtype)
 
 
 class TestBadInput:

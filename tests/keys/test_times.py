@@ -249,3 +249,11 @@ def test_the_lookup_classes():
 def test_ragged_times(unit):
     times = np.array([1, NAT, 3], f"M8[{unit}]")
     assert pa.array(nt.Ragged(times, [0, 2, 3])).flatten() == pa.array(times)
+
+
+def test_the_nat_of_pandas_is_a_value_even_alone():
+    table = nt.HashTable("int64", "datetime64[s]", default=pd.NaT)
+    table.insert([1], pd.NaT)
+    assert np.isnat(table[[1, 2]]).all()
+    assert np.isnat(nt.HashTable("int64", "timedelta64[s]").lookup(1, pd.NaT))
+    assert np.isnat(nt.HashTable.from_arrays([1, 2], [pd.Timestamp(5), pd.NaT])[2])

@@ -1,12 +1,11 @@
 """From anything that a caller may pass as an array to a `Tensor`."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from .. import _dtypes
-from .._errors import InvalidArgumentError
+from .._errors import DTypeError, InvalidArgumentError
 from .._guards import uses_numpy
 from .._imported import is_instance
 from .._tensor import Spec, Tensor, TensorLike
@@ -21,10 +20,10 @@ def read(source: TensorLike, spec: Spec) -> Tensor:
     if spec.fields is not None:
         return records.read(source, spec, read)
     if not isinstance(source, Tensor):
-        source = resolve(source, spec)
+        source = resolve(_scalar_for(spec, source), spec)
     tensor = _read_typed(source)
     if tensor is None:
-        return objects.read(source, spec, functools.partial(_simplify, spec))
+        return objects.read(source, spec, _simplify)
     return missing.retyped_if_blank(tensor, spec)
 
 
@@ -49,12 +48,21 @@ def _read_typed(source: Any) -> Tensor | None:
     return arrays.read_rows(source) if isinstance(source, list | tuple) else None
 
 
+def _scalar_for(spec: Spec, item: Any) -> Any:
+    """`item`, unless it is a scalar whose meaning depends on what is wanted."""
+    if spec.dtype in _dtypes.TIMES and is_instance(item, "pandas.api.typing", "NaTType"):
+        return spec.numpy_dtype.type("NaT", "D")
+    if not is_instance(item, "uuid", "UUID"):
+        return item
+    if spec.is_key and spec.dtype == "str":  # its bytes would only ever miss
+        raise DTypeError(f"{spec.name} must be text, not a UUID; give its str, or use bytes")
+    return item.bytes
+
+
 def _simplify(spec: Spec, item: Any) -> tuple[Any, str | None]:
     """An item of a list as plain Python, and its dtype. What is no tensor stays as it is."""
-    if is_instance(item, "uuid", "UUID"):
-        return item.bytes, None
-    if spec.dtype in _dtypes.TIMES and is_instance(item, "pandas.api.typing", "NaTType"):
-        return spec.numpy_dtype.type("NaT", "D"), None
+    if (scalar := _scalar_for(spec, item)) is not item:
+        return scalar, None
     resolved = resolve(item, Spec("Row"))
     if isinstance(resolved, np.ndarray) and resolved.dtype.kind == "O":
         limits.check_walk(resolved.shape)

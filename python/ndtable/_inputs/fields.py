@@ -18,10 +18,13 @@ Names: TypeAlias = list[str] | None
 """The fields that are wanted, or None for all that there are."""
 
 
-def columns_of(source: Any, spec: Spec) -> list[Any]:
-    """A column for each field of `spec`. Nested lists of records give lists nested alike."""
+def columns_of(source: Any, spec: Spec, *, is_exact: bool = False) -> list[Any]:
+    """A column for each field of `spec`. Nested lists of records give lists nested alike.
+
+    If `is_exact`, no dict may have other fields.
+    """
     try:
-        return _Splitter(spec).split(source)
+        return _Splitter(spec, is_exact).split(source)
     except RecursionError:
         raise InvalidArgumentError("The list holds itself, or is nested too deep") from None
 
@@ -40,7 +43,7 @@ def named_in(source: Any) -> dict[str, Any] | Any:
         return _by_name(source, None, "Key")
     names = list(_by_name(first, None, "Key"))
     spec = Spec("Key", fields=tuple((name, "") for name in names))
-    return dict(zip(names, columns_of(source, spec), strict=True))
+    return dict(zip(names, columns_of(source, spec, is_exact=True), strict=True))
 
 
 def _may_hold_any(item: Any) -> bool:
@@ -80,6 +83,7 @@ def _checked(present: list[Any], names: Names, subject: str) -> list[str]:
             if not isinstance(name, str):
                 raise DTypeError(f"The name of a field must be a str, not {shown(name)}")
         limits.check_fields(len(present))
+    present = [name for name in present if isinstance(name, str)]
     for name in present if names is None else names:
         if (count := present.count(name)) != 1:
             fault = "stands twice in" if count else "is missing from"
@@ -103,22 +107,32 @@ def _may_export_structs(source: Any) -> bool:
 
 
 class _Splitter:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, is_exact: bool) -> None:
+        self.is_exact = is_exact
         self.subject, self.names = spec.name, [name for name, _ in spec.fields or ()]
         self.position, self.is_inside_list = 0, False
         # A list may stand in many places. Each is kept, so that no other takes its id.
-        self.done: dict[int, tuple[Any, list[Any]]] = {}
+        self.done: dict[int, tuple[Any, list[Any], int]] = {}
 
     def split(self, source: Any) -> list[Any]:
         count = len(self.names)
-        if isinstance(source, list) or (isinstance(source, tuple) and _holds_records(source)):
+        if isinstance(source, list) or (isinstance(source, tuple) and self._is_row(source)):
+            start = self.position
             if id(source) not in self.done:
-                self.done[id(source)] = source, self._split_rows(source)
-            return self.done[id(source)][1]
+                self.done[id(source)] = source, self._split_rows(source), self.position - start
+            _, columns, records = self.done[id(source)]
+            self.position = start + records
+            return columns
         if isinstance(source, tuple):
-            self._require_count(len(source), "tuple")
+            if (places := self._places_in(type(source))) is None:
+                self._require_count(len(source), "tuple")
             self.position += 1
-            return list(source)
+            return [source[place] for place in places or range(count)]
+        if self.is_exact and isinstance(source, Mapping) and len(source) > count:
+            raise InvalidArgumentError(
+                f"{self.subject} at position {self.position} has the fields "
+                f"{shown(list(source))}, but the first has only {shown(self.names)}"
+            )
         source = self._by_name(source)
         if isinstance(source, dict):
             self.position += 1
@@ -159,22 +173,34 @@ class _Splitter:
         got = "a column with no fields" if isinstance(held, _core.ArrowColumn | Tensor) else None
         raise DTypeError(
             f"{self.subject} at position {self.position} must be a record of {shown(self.names)}, "
-            f"such as a tuple, a dict or a row of a frame, but got {got or type(source).__name__}"
+            f"such as a tuple or a dict, but got {got or type(source).__name__}; "
+            "give many as a list of those, a dict of columns or a frame"
         )
 
     def _split_rows(self, rows: list[Any] | tuple[Any, ...]) -> list[Any]:
         kinds, count = set(map(type, rows)), len(self.names)
         labels: Iterable[Any] | None = None
         self.is_inside_list = True
-        if all(issubclass(kind, tuple) for kind in kinds) and set(map(len, rows)) <= {count}:
-            labels = None if rows and _holds_records(rows[0]) else range(count)
+        if kinds <= {tuple} and set(map(len, rows)) <= {count}:
+            first = next((row for row in rows if any(item is not None for item in row)), None)
+            labels = None if first and _holds_records(first) else range(count)
         elif kinds == {dict} and all(map(set(self.names).issubset, rows)):
-            labels = self.names
+            labels = None if self.is_exact and max(map(len, rows)) > count else self.names
+        elif len(kinds) == 1:
+            labels = self._places_in(kinds.pop())
         if labels is None:
             rows, labels = [self.split(row) for row in rows], range(count)
         else:
             self.position += len(rows)
         return [list(map(itemgetter(label), rows)) for label in labels]
+
+    def _is_row(self, items: tuple[Any, ...]) -> bool:
+        return self._places_in(type(items)) is None and _holds_records(items)
+
+    def _places_in(self, kind: type) -> list[int] | None:
+        """Where a named tuple has the fields, if it has them all."""
+        own = getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
+        return list(map(own.index, self.names)) if set(self.names) <= set(own) else None
 
     def _require_count(self, count: int, kind: str) -> None:
         if count != len(self.names):

@@ -41,7 +41,7 @@ def stacked(source: Any, spec: Spec, read: Reader) -> Tensor | None:
         return None
     if spec.dtype is None and all(level.dtype == np.int64 for level in source.levels):
         spec = spec._replace(dtype="int64")
-    if spec.dtype is None:
+    if spec.dtype is None or spec.dtype in _dtypes.FLOATS | _dtypes.COMPLEX:  # NaN has no code
         return None
     one = spec._replace(shape=())
     given = [Level(source, rank).read(one, read) for rank in range(source.nlevels)]

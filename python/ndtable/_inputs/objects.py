@@ -14,7 +14,7 @@ from .._errors import DTypeError, Error
 from .._tensor import Spec, Tensor
 from . import arrays
 
-Simplify: TypeAlias = Callable[[Any], tuple[Any, str | None]]
+Simplify: TypeAlias = Callable[[Spec, Any], tuple[Any, str | None]]
 
 _PYTHON_DTYPES = {
     str: "str",
@@ -51,7 +51,7 @@ def _read_nested(source: Any, spec: Spec, simplify: Simplify, dtype_if_blank: st
         try:
             return _read_as(source, spec, spec.dtype, simplify)
         except DTypeError as error:
-            raise DTypeError(f"{error}{_advice(source, spec, simplify)}") from None
+            raise DTypeError(f"{error}{_advice(source, spec, simplify, str(error))}") from None
     dtype = _infer(source, spec, simplify) or dtype_if_blank
     tensor = _read_as(source, spec, dtype, simplify)
     if dtype == "int64" and tensor.misfit is not None:
@@ -62,17 +62,18 @@ def _read_nested(source: Any, spec: Spec, simplify: Simplify, dtype_if_blank: st
 
 def _read_as(source: Any, spec: Spec, dtype: str, simplify: Simplify) -> Tensor:
     spec = spec._replace(dtype=dtype)
-    read = _core.read_objects(source, spec, lambda item: simplify(item)[0])
+    read = _core.read_objects(source, spec, lambda item: simplify(spec, item)[0])
     shape = tuple(read.shape)
     tensor = Tensor(read.data, read.dtype, shape, read.nulls, read.misfit, from_lists=True)
     return tensor if dtype in _dtypes.STRINGS else cast(tensor, spec)
 
 
-def _advice(source: Any, spec: Spec, simplify: Simplify) -> str:
-    """What to tell someone whose objects were refused."""
+def _advice(source: Any, spec: Spec, simplify: Simplify, refusal: str) -> str:
+    """What to tell someone whose objects met this `refusal`."""
     with suppress(Error):
-        for leaf in _core.leaf_types(source, lambda item: simplify(item)[0]):
-            if not isinstance(leaf, str) and (remedy := _remedy_for(leaf)):
+        for leaf in _core.leaf_types(source, lambda item: simplify(spec, item)[0]):
+            is_refused = not isinstance(leaf, str) and leaf.__name__ in refusal
+            if is_refused and (remedy := _remedy_for(leaf)):
                 return remedy
         if spec.dtype in _dtypes.INTEGERS:
             advice = advice_on_floats(_read_as(source, spec, "float64", simplify))
@@ -80,7 +81,7 @@ def _advice(source: Any, spec: Spec, simplify: Simplify) -> str:
     return ""
 
 
-def _remedy_for(leaf: type) -> str:
+def _remedy_for(leaf: Any) -> str:
     if issubclass(leaf, Mapping):
         return "; give its keys() or values(), or both to Index.from_keys to keep its ids"
     if issubclass(leaf, Iterator):
@@ -93,7 +94,7 @@ def _infer(source: Any, spec: Spec, simplify: Simplify) -> str | None:
     dtypes: set[str] = set()
 
     def note_dtype(item: Any) -> Any:
-        plain, dtype = simplify(item)
+        plain, dtype = simplify(spec, item)
         if dtype is None:
             return plain
         dtypes.add(dtype)

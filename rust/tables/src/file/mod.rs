@@ -48,6 +48,9 @@ fn safetensors_dtype(dtype: DType) -> &'static str {
         DType::Float32 => "F32",
         DType::Float64 | DType::Complex128 => "F64",
         DType::Complex64 => "C64",
-        _ => "I64", // and so are times
+        other => {
+            debug_assert!(other == DType::Int64 || other.is_time());
+            "I64"
+        }
     }
 }
