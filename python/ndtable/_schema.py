@@ -85,6 +85,10 @@ class ValueSchema(Schema):
         fill = _rules.values(fill, spec._replace(shape=fill.shape and shape), ())
         return cls(_core.Schema.hash_table(key, Spec("Value", dtype, shape), fill.to_argument()))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As the file of an empty table, which leaves out no column.
+        return _unpickle, (_core.empty_table(self.core).to_bytes(),)
+
     def __str__(self) -> str:
         return f"{super().__str__()} -> {_type_text(self.value)}"
 
@@ -170,3 +174,7 @@ def _type_text(spec: Spec) -> str:
     if spec.fields is not None:
         return f"{{{', '.join(f'{name}: {dtype}' for name, dtype in spec.fields)}}}"
     return f"{spec.dtype}{shape_text(spec.shape) if spec.shape else ''}"
+
+
+def _unpickle(file: bytes) -> ValueSchema:
+    return ValueSchema(_core.from_bytes(file).table.schema)

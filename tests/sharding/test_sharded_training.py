@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import ndtable as nt
 from ndtable.distributed import ShardedEmbeddingTable
 from support.paths import ROOT
 from support.sharded_training import Twins
-from support.shards import kill, nodes_of
+from support.shards import has_ended, in_shard, kill, nodes_of
 
 pytestmark = [
     pytest.mark.heavy,
@@ -127,12 +128,16 @@ def test_two_ranks_train_one_table_and_resume_after_a_node_dies(cluster, ray, ke
         assert table.step == 120 and losses[-1] < losses[0] / 20
         table.save(tmp_path / "table")
         saved = table[KEYS]
+        pid = in_shard(table, nodes_of(table).index(doomed.node_id), lambda _: os.getpid())
     finally:
         cluster.remove_node(doomed, allow_graceful=False)
-    for rank in ranks:
+    assert has_ended(pid)
+    for training in [rank.train.remote(1) for rank in ranks]:
         with pytest.raises(nt.UnavailableError, match=r"ShardedEmbeddingTable.load"):
-            ray.get(rank.train.remote(10**6), timeout=120)
+            ray.get(training, timeout=60)
 
+    while sum(node["Alive"] for node in ray.nodes()) > 2:  # or a shard could be sent there
+        time.sleep(0.1)
     table = keep(ShardedEmbeddingTable.load(tmp_path / "table", num_shards=2))
     assert table[KEYS].tobytes() == saved.tobytes()
     later, _ = train(table, dense, 10)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,26 +19,23 @@ from ._actors import Actors
 from ._checkpoints import ShardFile
 from ._routing import Routes
 
-Local = TypeVar("Local", bound=Table)
-
 _MAX_SHARDS = 65_536
 
 
-class Handle(Keyed, Generic[Local]):
+class Handle(Keyed):
     _NAME: ClassVar[str]
     _LOCAL: ClassVar[type[Any]]
     """The class of the table in each shard."""
 
     _table_schema: ValueSchema
-    _blank: Local
-    """An empty local table with the settings of the whole."""
 
-    def _start(self, blank: Local, num_shards: int) -> None:
+    def _start(self, blank: Table, num_shards: int) -> None:
+        """Start shards like `blank`, which is an empty local table."""
         count = _shard_count(num_shards)
         self._adopt(blank, count)
         self._actors = Actors(self._NAME, count)
         try:
-            self._fill([])
+            self._fill(blank, [])
         except BaseException:
             self._actors.kill()
             raise
@@ -65,7 +62,7 @@ class Handle(Keyed, Generic[Local]):
             if count not in started:  # a second attempt need not wait for new processes
                 started[count] = Actors(cls._NAME, count)
             table._actors = started[count]
-            table._fill(files)
+            table._fill(blank, files)
 
         try:
             _checkpoints.load(folder, read)
@@ -75,14 +72,15 @@ class Handle(Keyed, Generic[Local]):
                 unused.kill()
         return table
 
-    def _adopt(self, blank: Local, count: int) -> None:
-        """Take the settings of `blank`, if they suit `count` shards."""
-        self._blank, self._table_schema = blank, ValueSchema(blank._core.schema)
+    def _adopt(self, blank: Any, count: int) -> None:
+        """Take the schema and the settings of `blank`, if they suit `count` shards."""
+        raise NotImplementedError
 
-    def _fill(self, files: list[ShardFile]) -> None:
+    def _fill(self, blank: Table, files: list[ShardFile]) -> None:
         count = self.num_shards
-        calls = ((shard, (self._blank, files, shard, count)) for shard in range(count))
-        self._actors.call("start", calls)
+        self._actors.call(
+            "start", ((shard, (blank, files, shard, count)) for shard in range(count))
+        )
 
     @property
     def num_shards(self) -> int:
@@ -154,13 +152,6 @@ class Handle(Keyed, Generic[Local]):
                 counts.accumulate(words, 1)
         """
         self._actors.close()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_table_schema"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._adopt(self._blank, self.num_shards)
 
     def __repr__(self) -> str:
         state = "" if self._actors.handles else ", closed"

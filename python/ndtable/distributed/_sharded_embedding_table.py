@@ -3,6 +3,7 @@
 import math
 from functools import partial
 from operator import attrgetter
+from typing import NamedTuple
 
 from .. import _bags, _core, _optimizers
 from .._arguments import ShapeLike
@@ -11,13 +12,22 @@ from .._embedding_table import EmbeddingTable
 from .._errors import InvalidArgumentError, ResourceExhaustedError
 from .._guards import uses_numpy
 from .._naming import public_in
+from .._schema import ValueSchema
 from .._tensor import Array, DTypeLike, Tensor, TensorLike
 from ._handle import Handle
 from ._routing import DistinctRoutes, Part, share_of
 
 
+class _Settings(NamedTuple):
+    init_scale: float
+    seed: int
+    min_count: int
+    max_rows: int | None
+    ttl: int | None
+
+
 @public_in("ndtable.distributed")
-class ShardedEmbeddingTable(Handle[EmbeddingTable]):
+class ShardedEmbeddingTable(Handle):
     """An `EmbeddingTable` spread over `num_shards` Ray actors, on a Ray that is already running.
 
     The other arguments are those of `EmbeddingTable`, and `max_rows` is divided among the shards.
@@ -62,37 +72,40 @@ class ShardedEmbeddingTable(Handle[EmbeddingTable]):
             raise InvalidArgumentError(
                 f"max_rows={blank.max_rows} cannot be divided among {count} shards"
             )
-        super()._adopt(blank, count)
+        self._table_schema = ValueSchema.of_entries(
+            blank.key_dtype, "float32", key_shape=blank.key_shape, value_shape=blank.dim
+        )
+        self._settings = _Settings(*(getattr(blank, name) for name in _Settings._fields))
 
     @property
     def dim(self) -> int:
         """The floats in a vector."""
-        return self._blank.dim
+        return self._table_schema.value.elements
 
     @property
     def init_scale(self) -> float:
         """The bound of the numbers in an initial vector."""
-        return self._blank.init_scale
+        return self._settings.init_scale
 
     @property
     def seed(self) -> int:
         """What decides the initial vectors, beside the keys."""
-        return self._blank.seed
+        return self._settings.seed
 
     @property
     def min_count(self) -> int:
         """A key gets its row in this update that holds it, whichever callers make them."""
-        return self._blank.min_count
+        return self._settings.min_count
 
     @property
     def max_rows(self) -> int | None:
         """The most rows that a write leaves in all. Each shard keeps to its share."""
-        return self._blank.max_rows
+        return self._settings.max_rows
 
     @property
     def ttl(self) -> int | None:
         """The updates, of all callers, that a row outlives unwritten."""
-        return self._blank.ttl
+        return self._settings.ttl
 
     @property
     def step(self) -> int:

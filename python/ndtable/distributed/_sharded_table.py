@@ -9,7 +9,7 @@ import numpy as np
 from .. import _rules
 from .._arguments import ShapeLike
 from .._guards import uses_numpy
-from .._hash_table import HashTable
+from .._hash_table import HashTable, schema_of
 from .._keyed import Valued
 from .._naming import public_in
 from .._tensor import Array, DTypeLike, Flags, Tensor, TensorLike
@@ -18,7 +18,7 @@ from ._routing import Routes
 
 
 @public_in("ndtable.distributed")
-class ShardedTable(Handle[HashTable], Valued):
+class ShardedTable(Handle, Valued):
     """A `HashTable` spread over `num_shards` Ray actors, on a Ray that is already running.
 
     Keys have shape `batch + key_shape`, and values `batch + value_shape`. The other arguments are
@@ -48,6 +48,9 @@ class ShardedTable(Handle[HashTable], Valued):
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )
         self._start(blank, num_shards)
+
+    def _adopt(self, blank: HashTable, count: int) -> None:
+        self._table_schema = schema_of(blank)
 
     @uses_numpy
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
