@@ -21,10 +21,8 @@ class _Lazy:
         return value
 
 
-cykhash, hirola, pa, pc, pd, pl, tf = map(
-    _Lazy,
-    ["cykhash", "hirola", "pyarrow", "pyarrow.compute", "pandas", "polars", "tensorflow"],
-)
+arraykit, cykhash, faiss, hirola = map(_Lazy, ["arraykit", "cykhash", "faiss", "hirola"])
+pa, pc, pd, pl, tf = map(_Lazy, ["pyarrow", "pyarrow.compute", "pandas", "polars", "tensorflow"])
 
 
 def tensor(array: Any) -> Any:

@@ -50,9 +50,8 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
 
 def load_as(cls: type[AnyTable], path: PathLike, *, mmap: bool, verify: bool | None) -> AnyTable:
     path = _arguments.path(path)
-    _require_class(
-        cls, type(open_blank(path).table).__name__, path
-    )  # before a large file is read in vain
+    kind = type(open_blank(path).table).__name__
+    _require_class(cls, kind, path)  # before a large file is read in vain
     opened = open_table(path, mmap=bool(mmap), verify=_verifies(mmap, verify), cls=cls, depth=1)
     with _naming_the_file(path):
         table = opened.restored()

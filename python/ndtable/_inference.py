@@ -27,10 +27,11 @@ def inferred(source: TensorLike, key_ndim: int) -> Inferred:
         raise DTypeError(
             "A dict of keys to numbers is no batch of keys; pass its keys() and its values()"
         )
-    may_be_records = not (is_instance(source, "pandas", "MultiIndex") and key_ndim)
-    source = fields.named_in(source) if may_be_records else source
-    if may_be_records and isinstance(source, dict):
-        if _arguments.integer("key_ndim", key_ndim):
+    key_ndim = _arguments.integer("key_ndim", key_ndim, None, None)
+    if not (key_ndim and is_instance(source, "pandas", "MultiIndex")):
+        source = fields.named_in(source)
+    if isinstance(source, dict):
+        if key_ndim:
             raise InvalidArgumentError("key_ndim must be 0 for keys that are records")
         return _inferred_records(source)
     try:

@@ -160,6 +160,10 @@ class TestPairs:
         assert pairs[[None, *rows]].tolist() == [-1, 0, 1]
         assert pairs[rows[1]] == 1
 
+    def test_a_named_tuple_with_only_some_of_the_names_is_refused(self, pairs):
+        with pytest.raises(nt.InvalidArgumentError, match="field 'a' is missing"):
+            pairs[list(pd.DataFrame({"b": [2], "x": [1]}).itertuples(index=False))]
+
     def test_a_first_row_of_nulls_does_not_turn_the_others(self, pairs):
         assert pairs[[(None, None), ((1, 2), (3, 4))]].tolist() == [[-1, -1], [0, 1]]
 

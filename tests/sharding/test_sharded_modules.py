@@ -64,3 +64,19 @@ def test_a_model_that_is_gone_passes_nothing_on_to_another_handle(ntt):
     cycle.append(cycle)
     del cycle
     assert ntt.Embedding.from_table(table)([7]).requires_grad
+
+
+def test_a_copy_of_a_module_is_frozen_by_itself_and_never_doubles_an_update(ntt):
+    table = ShardedEmbeddingTable("int64", 1, num_shards=2)
+    modules = [module := ntt.Embedding.from_table(table), copy.deepcopy(module)]
+    optimizer = ntt.SGD(modules, 1)
+    sum(module([7]) for module in modules).sum().backward()
+    with pytest.raises(nt.FailedPreconditionError, match="Make both with from_table"):
+        optimizer.step()
+    optimizer.zero_grad()
+    teacher = modules[1].requires_grad_(False)
+    (module([7]) + teacher([7])).sum().backward()
+    optimizer.step()
+    assert table.step == 1
+    del module, modules, optimizer
+    assert ntt.Embedding.from_table(table)([7]).requires_grad

@@ -84,7 +84,7 @@ def rank_class():
             model = torch.nn.Sequential(ntt.EmbeddingBag.from_table(table), torch.nn.Linear(8, 1))
             if dense is not None:
                 model.load_state_dict(dense)
-            self.model = torch.nn.parallel.DistributedDataParallel(model)
+            self.model = torch.nn.parallel.DistributedDataParallel(model.requires_grad_(True))
             dense_optimizer = torch.optim.SGD(ntt.dense_parameters(model), 0.1)
             self.optimizers = ntt.Adagrad(model, 0.2), dense_optimizer
 
@@ -100,6 +100,7 @@ def rank_class():
                 for optimizer in self.optimizers:
                     optimizer.step()
                 losses.append(loss.item())
+            self.model = torch.nn.parallel.DistributedDataParallel(self.model.module)  # as if anew
             return losses, self.model.module.state_dict()
 
     return Rank

@@ -198,9 +198,11 @@ class _Splitter:
         return self._places_in(type(items)) is None and _holds_records(items)
 
     def _places_in(self, kind: type) -> list[int] | None:
-        """Where a named tuple has the fields, if it has them all."""
-        own = getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
-        return list(map(own.index, self.names)) if set(self.names) <= set(own) else None
+        """Where a named tuple has the fields, unless it has none of them."""
+        own = list(getattr(kind, "_fields", ())) if issubclass(kind, tuple) else []
+        if set(own).isdisjoint(self.names):
+            return None
+        return list(map(own.index, _checked(own, self.names, self.subject)))
 
     def _require_count(self, count: int, kind: str) -> None:
         if count != len(self.names):

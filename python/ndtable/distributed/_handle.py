@@ -157,9 +157,6 @@ class Handle(Keyed):
         state = "" if self._actors.handles else ", closed"
         return f"<{type(self).__name__} {self._table_schema}, {self.num_shards} shards{state}>"
 
-    def _is_handle_of(self, other: Self) -> bool:
-        return self._actors.identity == other._actors.identity
-
     def _routes(self, keys: TensorLike) -> Routes:
         self._actors.check_open()
         return Routes(self._table_schema, self._table_schema.query(keys), self.num_shards)

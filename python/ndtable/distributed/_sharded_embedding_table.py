@@ -200,7 +200,7 @@ class ShardedEmbeddingTable(Handle):
         return routes.core.read(list(parts.values()), bags)
 
     def _crowded(self, sizes: list[int]) -> list[int]:
-        """The shards whose share of `max_rows` is less than their size."""
+        """The shards that get more keys than their share of `max_rows`."""
         return [shard for shard, size in enumerate(sizes) if size > self._room_in(shard)]
 
     def _check_room(self, needed: dict[int, int]) -> None:

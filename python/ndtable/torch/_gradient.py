@@ -24,6 +24,21 @@ BY_TABLE: "WeakValueDictionary[int, Gradient]" = WeakValueDictionary()
 _ADDING = threading.Lock()
 
 
+class _Frozen(torch.nn.Parameter):
+    """A parameter that stays frozen when its model is unfrozen."""
+
+    @property
+    def requires_grad(self) -> bool:
+        return False
+
+    @requires_grad.setter
+    def requires_grad(self, _: bool) -> None:
+        pass
+
+    def requires_grad_(self, mode: bool = True) -> Self:
+        return self
+
+
 class Gradient(torch.nn.Module):
     """The submodule that all the modules over one table share.
 
@@ -44,18 +59,27 @@ class Gradient(torch.nn.Module):
     def _start(self, *, is_copy: bool) -> None:
         BY_TABLE[id(self.table)] = self
         self._sums: _Sums | None = None
+        self._is_copy = is_copy
         self.last_saved_as: str | None = None
         self.mark(is_sealed=is_copy)
 
     def mark(self, *, is_sealed: bool) -> None:
+        self.spare.__class__ = _Frozen  # torch makes plain ones when it moves or unpickles them
         for parameter in self.parameters():
             _refusals.mark(parameter, is_sealed=is_sealed)
 
     @classmethod
     def of(cls, table: AnyTable) -> "Gradient":
-        if id(table) not in BY_TABLE and _of_another_handle(table):
+        if own := BY_TABLE.get(id(table)):
+            return own
+        if cls._of_another_handle(table):
             gc.collect()  # or a model that is gone could pass on its gradient, or being frozen
-        return BY_TABLE.get(id(table)) or _of_another_handle(table) or cls(table)
+        return cls._of_another_handle(table) or cls(table)
+
+    @staticmethod
+    def _of_another_handle(table: AnyTable) -> "Gradient | None":
+        originals = (one for one in list(BY_TABLE.values()) if not one._is_copy)
+        return next((one for one in originals if identity(one.table) == identity(table)), None)
 
     @property
     def carrier(self) -> torch.nn.Parameter:
@@ -92,6 +116,16 @@ class Gradient(torch.nn.Module):
         """Update the table, if it has a gradient."""
         if (sums := self._pending()) is not None:
             self.table.update(sums.keys(), to_floats(sums.rows), optimizer)
+            self._empty_stand_ins()
+
+    def _empty_stand_ins(self) -> None:
+        """`DistributedDataParallel` could not broadcast one that has the shape of a gradient."""
+        for stand_in in (self.anchor, self.spare):
+            if len(stand_in):
+                stand_in.data = stand_in.new_empty(0, self.table.dim)
+
+    def is_pending(self) -> bool:
+        return self._pending() is not None
 
     def _pending(self) -> "_Sums | None":
         """The sums as torch has left them, unless `zero_grad` has been by."""
@@ -109,6 +143,7 @@ class Gradient(torch.nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._empty_stand_ins()
         self._start(is_copy=True)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
@@ -149,14 +184,9 @@ class _Sums:
         self._keys, self.rows = index, self._room[: len(index)].index_add_(0, ids, rows)
 
 
-def _of_another_handle(table: AnyTable) -> Gradient | None:
-    """The gradient that a copy of the handle of a sharded table has."""
-    if isinstance(table, ShardedEmbeddingTable):
-        for gradient in list(BY_TABLE.values()):
-            other = gradient.table
-            if isinstance(other, ShardedEmbeddingTable) and other._is_handle_of(table):
-                return gradient
-    return None
+def identity(table: AnyTable) -> object:
+    """What is equal for all the handles of one table."""
+    return table._actors.identity if isinstance(table, ShardedEmbeddingTable) else id(table)
 
 
 def to_floats(tensor: torch.Tensor) -> Array:

@@ -8,8 +8,8 @@ import torch
 
 from .. import _arguments
 from .. import _optimizers as optim
-from .._errors import DTypeError, Error, InvalidArgumentError
-from ._gradient import BY_TABLE, Gradient
+from .._errors import DTypeError, Error, FailedPreconditionError, InvalidArgumentError
+from ._gradient import BY_TABLE, Gradient, identity
 from ._modules import public
 from ._refusals import is_stand_in
 
@@ -51,6 +51,7 @@ class TableOptimizer(torch.optim.Optimizer):
         """Update each table that has a gradient. It returns the result of any `closure`."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        _refuse_copies(self._gradients)
         rules = [self._rule_of(group) for group in self.param_groups]
         steps = list(zip(self._gradients, rules, strict=True))
         # A table that refuses its update should do so before the others have changed.
@@ -115,6 +116,17 @@ def dense_parameters(model: Model) -> list[torch.nn.Parameter]:
     []
     """
     return [one for one in _modules_of(model).parameters() if not is_stand_in(one)]
+
+
+def _refuse_copies(gradients: list[Gradient]) -> None:
+    """Refuse to update one sharded table twice in a step."""
+    if len({identity(one.table) for one in gradients}) < len(gradients):
+        pending = [identity(one.table) for one in gradients if one.is_pending()]
+        if len(set(pending)) < len(pending):
+            raise FailedPreconditionError(
+                "A module and its copy both have a gradient for one sharded table. "
+                "Make both with from_table, so that they share one, or freeze the copy"
+            )
 
 
 def _modules_of(model: Model) -> torch.nn.ModuleList:
