@@ -7,7 +7,7 @@ from ._arguments import INT64_MAX, ShapeLike
 from ._inference import inferred
 from ._keyed import Valued
 from ._naming import public
-from ._schema import ValueSchema
+from ._schema import ValueSchema, of_names
 from ._table import Table, start
 from ._tensor import Array, DTypeLike, Flags, KeysOut, Spec, TensorLike
 
@@ -40,6 +40,9 @@ class HashTable(Table, Valued):
         default: TensorLike = None,
         capacity: int = 0,
     ) -> None:
+        is_named = type(key_dtype) is type(value_dtype) is str and type(key_shape) is tuple
+        if is_named and not key_shape and value_shape is default is None:
+            return start(self, of_names(key_dtype, value_dtype), capacity)
         schema = ValueSchema.of_entries(
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )

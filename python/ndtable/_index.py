@@ -11,7 +11,7 @@ from ._errors import InvalidArgumentError
 from ._guards import uses_numpy
 from ._inference import inferred
 from ._naming import public
-from ._schema import Schema
+from ._schema import Schema, of_names
 from ._table import Table, start
 from ._tensor import DTypeLike, Flags, Integers, KeysOut, Spec, Tensor, TensorLike
 
@@ -37,7 +37,9 @@ class Index(Table):
     def __init__(
         self, key_dtype: DTypeLike, *, key_shape: ShapeLike = (), capacity: int = 0
     ) -> None:
-        start(self, Schema.of_keys(key_dtype, key_shape), capacity)
+        is_named = type(key_dtype) is str and type(key_shape) is tuple and not key_shape
+        schema = of_names(key_dtype) if is_named else Schema.of_keys(key_dtype, key_shape)
+        start(self, schema, capacity)
 
     @classmethod
     def from_keys(cls, keys: TensorLike, ids: TensorLike = None, *, key_ndim: int = 0) -> Self:

@@ -3,6 +3,7 @@
 Local tables, the lookup classes and sharded tables all check their arguments here.
 """
 
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -150,6 +151,15 @@ class ValueSchema(Schema):
         arrays = [array for array in map(_inputs.unwrap, inputs) if isinstance(array, np.ndarray)]
         if any(np.may_share_memory(out, array) for array in arrays):
             raise InvalidArgumentError("out must not overlap the keys or the default")
+
+
+# Making a schema takes longer than a small call, and most are asked for again and again.
+@functools.lru_cache
+def of_names(key_dtype: str, value_dtype: str | None = None) -> Schema:
+    """That of scalar keys and, with `value_dtype`, of scalar values with no default."""
+    if value_dtype is None:
+        return Schema.of_keys(key_dtype, ())
+    return ValueSchema.of_entries(key_dtype, value_dtype)
 
 
 def _parse_key(dtype: DTypeLike, shape: ShapeLike) -> Spec:

@@ -144,8 +144,9 @@ class Table(Keyed):
 
 def start(table: Table, schema: Schema, capacity: int) -> None:
     """Make `table` an empty one of `schema`."""
-    table._adopt(_core.empty_table(schema.core), schema)
-    table.reserve(capacity)
+    table._core, table._table_schema, table._origin = _core.empty_table(schema.core), schema, None
+    if type(capacity) is not int or capacity:
+        table.reserve(capacity)
 
 
 def save_with_note(table: Table, path: PathLike, lookup_note: str | None) -> None:

@@ -533,7 +533,7 @@ class TestObject:
 @pytest.mark.parametrize("value_shape", [(), (0,), (1,), (2,), (2, 2)])
 @pytest.mark.parametrize("batch", [(), (0,), (1,), (2,), (2, 2)])
 def test_rust_and_python_take_the_same_shapes(batch, value_shape):
-    """Exact arrays are read by Rust, and those of another dtype are checked by Python first."""
+    """Exact arrays are read by Rust, and big-endian ones are checked by Python first."""
 
     def outcome(call, shape, dtype):
         table = nt.HashTable("int64", "int64", value_shape=value_shape)
@@ -545,7 +545,7 @@ def test_rust_and_python_take_the_same_shapes(batch, value_shape):
 
     for call in ("insert", "accumulate", "lookup"):
         for shape in [(), (0,), (1,), (2,), (2, 2), (2, 1), (2, 0), batch + value_shape]:
-            assert outcome(call, shape, np.int64) == outcome(call, shape, np.int32)
+            assert outcome(call, shape, np.int64) == outcome(call, shape, ">i8")
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).max == np.finfo(float).max, reason="No long double")
@@ -562,5 +562,5 @@ def test_a_subclass_may_have_private_names_of_its_own():
 
     table = Mine("int64", "int64")
     table._start()
-    table.insert(np.int8([1]), np.int8([2]))
+    table.insert(np.array([1], ">i2"), np.int8([2]))
     assert (entries(table), table.copy()._schema) == ([(1, 2)], "mine")

@@ -110,3 +110,29 @@ def test_an_empty_index():
     assert_same(index.export()[0], np.zeros((0, 2), np.uint16))
     assert_same(index.export()[1], array([], "int64"))
     assert repr(index) == "<Index uint16[2], 0 entries>"
+
+
+@pytest.mark.parametrize("repeats", [0, 1, 1000, 20_000])
+def test_a_large_build_numbers_keys_as_first_seen_wherever_they_repeat(repeats):
+    rng = np.random.default_rng(repeats)
+    keys = rng.permutation(2**40 + np.arange(400_000) * 7)
+    keys[rng.integers(len(keys), size=repeats)] = keys[rng.integers(len(keys), size=repeats)]
+    ids = {key: rank for rank, key in enumerate(dict.fromkeys(keys.tolist()))}
+    index, table = nt.Index("int64"), nt.HashTable("int64", "int64")
+    assert index.add(keys).tolist() == index[keys].tolist() == [ids[key] for key in keys.tolist()]
+    table.insert(keys, np.arange(len(keys)))
+    last = {key: position for position, key in enumerate(keys.tolist())}
+    assert [part.tolist() for part in table.export()] == [list(last), list(last.values())]
+
+
+@pytest.mark.parametrize("distinct", [1, 100, 40_000])
+@pytest.mark.parametrize("spell", [int, lambda number: "k" * (number % 40) + str(number)])
+def test_a_batch_far_larger_than_its_table_agrees_with_a_dict(distinct, spell):
+    rng = np.random.default_rng(distinct)
+    keys = [spell(number) for number in (rng.zipf(1.1, 200_000) % distinct).tolist()]
+    ids = {key: rank for rank, key in enumerate(dict.fromkeys(keys))}
+    index = nt.Index(type(keys[0]))
+    assert index.add(keys).tolist() == [ids[key] for key in keys]
+    for most in (distinct, 50 * distinct):  # mostly hits, and mostly misses
+        queries = [spell(number) for number in rng.integers(most, size=200_000).tolist()]
+        assert index[queries].tolist() == [ids.get(key, -1) for key in queries]

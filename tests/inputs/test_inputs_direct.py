@@ -1,8 +1,10 @@
 """Arguments that Rust reads itself, and what becomes of those that it declines."""
 
 import sys
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -12,6 +14,8 @@ from ndtable import _core
 from support.table_checks import TEXT, entries, refused
 
 COLUMNS = [pa.array, lambda items: pa.chunked_array([items[:1], items[1:]]), pl.Series]
+WRAPPERS = [pd.Series, pd.Index, lambda items: pa.array(items).dictionary_encode()]
+INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 STRING_ARRAYS = [lambda items, dtype=dtype: np.array(items, dtype) for dtype in ("U", "S", TEXT)]
 
 
@@ -34,7 +38,10 @@ def package_calls(call):
 @pytest.mark.parametrize(
     ("build", "keys"),
     [
-        *((build, [7, 9]) for build in [np.array, list, *COLUMNS]),
+        *((build, [7, 9]) for build in [np.array, list, *COLUMNS, *WRAPPERS]),
+        *((build, [7, 9]) for build in [np.int8, np.uint64, partial(pa.array, type=pa.int32())]),
+        *((build, ["oak", "elm"]) for build in WRAPPERS),
+        (partial(pl.Series, dtype=pl.Categorical), ["oak", "elm"]),
         *((build, ["oak", "elm"]) for build in [list, *COLUMNS, *STRING_ARRAYS]),
     ],
 )
@@ -45,7 +52,42 @@ def test_a_flat_argument_is_not_converted_in_python(build, keys):
     assert entries(table) == list(zip(keys, [1, 2], strict=True))
 
 
-@pytest.mark.parametrize("build", COLUMNS)
+@pytest.mark.parametrize("build", [np.asarray, pa.array, pd.Series])
+@pytest.mark.parametrize("given", INTEGERS)
+@pytest.mark.parametrize("own", INTEGERS)
+def test_an_integer_of_another_dtype_is_never_wrapped_around(own, given, build):
+    edges = {edge for dtype in INTEGERS for edge in (np.iinfo(dtype).min, np.iinfo(dtype).max)}
+    edges = sorted({edge + step for edge in edges for step in (-1, 0, 1)})
+
+    def within(dtype):
+        return [edge for edge in edges if np.iinfo(dtype).min <= edge <= np.iinfo(dtype).max]
+
+    stored = np.array(within(own), own)
+    table = nt.HashTable.from_arrays(stored, stored)
+    assert table.contains(build(np.array([], given))).shape == (0,)
+    for number in within(given):
+        column, fits = build(np.array([0, number], given)), number in within(own)
+        values, found = table.lookup(column, return_found=True)
+        assert (values.tolist(), found.tolist()) == ([0, number if fits else 0], [True, fits])
+        if not fits:
+            with refused(table, nt.InvalidArgumentError, "position 1"):
+                table.insert(stored[:2], column)
+
+
+@pytest.mark.heavy
+def test_torch_tensors_and_lists_of_rows_are_not_converted_in_python():
+    import torch
+
+    voxels, index = torch.tensor([[1, 2], [3, 4], [1, 2]]), nt.Index("int64", key_shape=2)
+    for keys in (voxels, voxels.int(), list(voxels), list(voxels.short())):
+        assert package_calls(partial(index.add, keys)) == ["add"]
+        assert index[keys].tolist() == [0, 1, 0]
+    assert index[voxels.T.contiguous().T].tolist() == [0, 1, 0]
+    with pytest.raises(nt.DTypeError):  # stacking would have made integers of them
+        index.add([voxels[0], voxels[0].bool()])
+
+
+@pytest.mark.parametrize("build", [*COLUMNS, WRAPPERS[-1]])
 def test_the_nulls_of_a_flat_column_miss_and_are_never_stored(build):
     table, column = nt.HashTable.from_arrays([0, 7], [10, 70], default=-1), build([7, None])
     assert table[column].tolist() == [70, -1]

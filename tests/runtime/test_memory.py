@@ -1,6 +1,7 @@
 """Memory that runs out, memory that must stay flat, and the stated limits."""
 
 import itertools
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -237,3 +238,22 @@ def test_more_than_two_gibibytes_of_strings(tmp_path):
 
     values = nt.HashTable.from_arrays(np.arange(count), column).export()[1]
     assert all(value == filler + number for value, number in zip(values, numbers, strict=True))
+
+
+def test_a_large_result_is_an_ordinary_array_though_its_memory_is_reused():
+    keys = np.arange(1_000_000)
+    table = nt.HashTable.from_arrays(keys, keys + 1)
+    kept, dropped = table[keys], table[keys]
+    address = dropped.ctypes.data
+    del dropped
+    misses = table[keys - len(keys)]
+    assert sys.platform != "linux" or misses.ctypes.data == address
+    assert not misses.any() and np.array_equal(kept, keys + 1)
+
+    assert kept.flags.owndata and kept.base is None
+    kept.flags.writeable = False
+    kept.flags.writeable = True
+    kept.resize(2 * len(keys), refcheck=False)
+    assert np.array_equal(kept, np.append(keys + 1, misses))
+    kept.resize(3, refcheck=False)
+    assert kept.tolist() == [1, 2, 3]

@@ -1,14 +1,16 @@
 //! The one way into Rust for tensors.
 //!
 //! Converting an argument in Python takes longer than a whole small call. So a table's methods are
-//! first [`offered`] the caller's own objects. They take a flat array, a flat Arrow column or a
-//! short list of the exact dtype and shape, and decline anything else, with no message. Python then
-//! raises, or converts it into a [`PyArgument`] and calls again.
+//! first [`offered`] the caller's own objects. They take what needs no rule: a flat array, tensor
+//! or column, or a short list, of the right shape and of a dtype that loses nothing. They decline
+//! anything else, with no message. Python then raises, or converts it into a [`PyArgument`] and
+//! calls again.
 
 use ndtable_tables::{Keys, Operand};
 use ndtable_tensors::columns::Column;
 use ndtable_tensors::{
-    Buffer, DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count, time,
+    Buffer, DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count, integers,
+    time,
 };
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -18,11 +20,12 @@ use crate::errors::{Failure, Result};
 use crate::interpreter::guard;
 use crate::locks::{Effort, compute};
 use crate::strings::PyStrings;
-use crate::{Object, Shape, arrow, objects, string_arrays};
+use crate::{Object, Shape, arrow, objects, string_arrays, wrappers};
 
 /// What costs a visit to each element is read only up to this size, since it is read again if
 /// another argument is declined.
 const MAX_VISITED_ELEMENTS: usize = 256;
+const MAX_CAST_ELEMENTS: usize = 1 << 14;
 
 /// The result of `call`, or `NotImplemented` if it declines arguments that are still the caller's.
 /// Declining converted ones is an error, as nobody would make the call a third time.
@@ -103,6 +106,8 @@ enum Storage<'a> {
         codes: Option<&'a [u32]>,
     },
     Owned(Box<OwnedElements>),
+    /// Contiguous numbers, in an array that the caller has not seen.
+    Unwrapped(Array<'a>),
     /// With a flag for each element if any is null.
     Arrow(Box<(arrow::Flat, Buffer<u8>)>),
 }
@@ -111,11 +116,10 @@ impl<'a> Argument<'a> {
     /// `object` as a tensor of exactly `dtype`, unless it must be declined.
     #[inline]
     pub fn read(object: &'a Object, dtype: DType) -> Result<Self> {
-        let read = match arrays::exact(object) {
-            Some(array) if !dtype.is_string() => Self::of_numbers(array, dtype),
-            _ => Self::read_other(object, dtype)?,
-        };
-        read.ok_or_else(Failure::declined)
+        match arrays::exact(object).and_then(|array| Self::of_numbers(array, dtype)) {
+            Some(numbers) => Ok(numbers),
+            None => Self::read_other(object, dtype)?.ok_or_else(Failure::declined),
+        }
     }
 
     /// As [`Self::read`], for items of `spec`. Only the Python layer can have encoded a record.
@@ -136,25 +140,69 @@ impl<'a> Argument<'a> {
 
     fn read_other(object: &'a Object, dtype: DType) -> Result<Option<Self>> {
         guard(object.py());
-        let owned = |elements, shape| Self { storage: Storage::Owned(Box::new(elements)), shape };
         if let Ok(converted) = object.cast_exact::<PyArgument>() {
             return Ok(converted.get().borrow(object.py(), dtype));
         }
-        if let Some(array) = arrays::exact(object).filter(|array| string_arrays::is_flat(array)) {
-            let read = (array.len() <= MAX_VISITED_ELEMENTS).then(|| string_arrays::read(array));
-            let whole = read.transpose()?.filter(|read| !read.absent.contains(&1));
-            return Ok(
-                whole.map(|read| owned(OwnedElements::Strings(read.strings), array.shape().into()))
-            );
+        if let Some(read) = Self::read_bare(object, dtype)? {
+            return Ok(Some(read));
+        }
+        let Some(contents) = wrappers::contents(object, MAX_VISITED_ELEMENTS)? else {
+            return Ok(None);
+        };
+        match arrays::exact(&contents).filter(|array| arrays::numbers(array, dtype).is_some()) {
+            Some(array) => Ok(Some(Self {
+                storage: Storage::Unwrapped(array.clone()),
+                shape: array.shape().into(),
+            })),
+            None => Self::read_bare(&contents, dtype),
+        }
+    }
+
+    /// An array that has to be converted, a list or an Arrow column.
+    fn read_bare(object: &Object, dtype: DType) -> Result<Option<Self>> {
+        if let Some(array) = arrays::exact(object) {
+            if let Some((own, numbers)) = arrays::integer_dtype(array).zip(arrays::bytes(array)) {
+                return Self::cast(numbers, own, dtype, array.shape().into());
+            }
+            if dtype.is_string() && string_arrays::is_flat(array) {
+                let read =
+                    (array.len() <= MAX_VISITED_ELEMENTS).then(|| string_arrays::read(array));
+                let whole = read.transpose()?.filter(|read| !read.absent.contains(&1));
+                let strings = whole.map(|read| OwnedElements::Strings(read.strings));
+                return Ok(strings.map(|strings| Self::owned(strings, array.shape().into())));
+            }
         }
         if let Some((elements, shape)) = objects::read_if_plain(object, dtype, MAX_VISITED_ELEMENTS)
         {
-            return Ok(Some(owned(elements, shape)));
+            return Ok(Some(Self::owned(elements, shape)));
         }
-        let Some(column) = arrow::import_if_flat(object, dtype)? else { return Ok(None) };
-        let (shape, nulls) = ([column.len()][..].into(), column.nulls()?);
-        let storage = Storage::Arrow(Box::new((column.into_flat(object.py())?, nulls)));
-        Ok(Some(Self { storage, shape }))
+        let column = arrow::import_if_flat(object, dtype, MAX_VISITED_ELEMENTS)?;
+        column.map_or(Ok(None), |column| Self::of_column(object.py(), column, dtype))
+    }
+
+    fn of_column(py: Python, column: arrow::Column, dtype: DType) -> Result<Option<Self>> {
+        let (own, len) = (column.flat_dtype()?, column.len());
+        if own == dtype || own.is_string() {
+            let nulls = column.nulls()?;
+            let storage = Storage::Arrow(Box::new((column.into_flat(py)?, nulls)));
+            return Ok(Some(Self { storage, shape: [len][..].into() }));
+        }
+        if len > MAX_CAST_ELEMENTS || !column.nulls()?.is_empty() {
+            return Ok(None);
+        }
+        Self::cast(column.into_flat(py)?.elements().numbers(), own, dtype, [len][..].into())
+    }
+
+    fn cast(numbers: &[u8], from: DType, to: DType, shape: Shape) -> Result<Option<Self>> {
+        if numbers.len() > MAX_CAST_ELEMENTS * from.size() {
+            return Ok(None);
+        }
+        let cast = integers::cast(numbers, from, to)?;
+        Ok(cast.map(|numbers| Self::owned(OwnedElements::Numbers(numbers), shape)))
+    }
+
+    fn owned(elements: OwnedElements, shape: Shape) -> Self {
+        Self { storage: Storage::Owned(Box::new(elements)), shape }
     }
 
     #[inline]
@@ -167,6 +215,9 @@ impl<'a> Argument<'a> {
         match &self.storage {
             Storage::Borrowed { elements, .. } => *elements,
             Storage::Owned(elements) => elements.view(),
+            Storage::Unwrapped(array) => {
+                Elements::Numbers(arrays::bytes(array).unwrap_or_default())
+            }
             Storage::Arrow(column) => column.0.elements(),
         }
     }
@@ -179,7 +230,7 @@ impl<'a> Argument<'a> {
     pub fn nulls(&self) -> Nulls<'_> {
         match &self.storage {
             Storage::Borrowed { nulls, .. } => *nulls,
-            Storage::Owned(_) => Nulls::NONE,
+            Storage::Owned(_) | Storage::Unwrapped(_) => Nulls::NONE,
             Storage::Arrow(column) => Nulls(&column.1),
         }
     }

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use ndtable_tensors::{DType, bail};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
 
 use crate::errors::Result;
 use crate::interpreter::guard;
@@ -32,6 +33,17 @@ pub fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDe
     Ok(cached.get_or_init(|| descriptor).bind(py))
 }
 
+/// What lies at `slot` of NumPy's table of functions, for those that rust-numpy does not bind.
+///
+/// # Safety
+/// A `T` must lie there.
+pub unsafe fn api_slot<T: Copy>(py: Python, slot: usize) -> PyResult<T> {
+    let capsule = py.import("numpy._core.multiarray")?.getattr("_ARRAY_API")?;
+    let table = capsule.cast::<PyCapsule>()?.pointer_checked(None)?;
+    // SAFETY: the caller vouches for it.
+    Ok(unsafe { table.cast::<usize>().add(slot).cast::<T>().read() })
+}
+
 /// `object`, if it is an array and of no subclass, such as a masked array.
 #[inline]
 pub fn exact<'a, 'py>(object: &'a Bound<'py, PyAny>) -> Option<&'a Array<'py>> {
@@ -40,8 +52,19 @@ pub fn exact<'a, 'py>(object: &'a Bound<'py, PyAny>) -> Option<&'a Array<'py>> {
 
 #[inline]
 pub fn holds(array: &Array, dtype: DType) -> bool {
-    let is_dtype = |wanted| array.dtype().is_equiv_to(wanted);
-    !dtype.is_string() && descriptor(array.py(), dtype).is_ok_and(is_dtype)
+    let own = array.dtype();
+    let is_dtype = |wanted| own.is_equiv_to(wanted);
+    !dtype.is_string()
+        && own.itemsize() == dtype.size()
+        && descriptor(array.py(), dtype).is_ok_and(is_dtype)
+}
+
+/// The dtype of an array of integers in native byte order.
+pub fn integer_dtype(array: &Array) -> Option<DType> {
+    use DType::*;
+    [Int64, Int32, Int16, Int8, UInt64, UInt32, UInt16, UInt8]
+        .into_iter()
+        .find(|&dtype| holds(array, dtype))
 }
 
 /// The memory of a C-contiguous array of any dtype.

@@ -24,6 +24,7 @@ mod string_arrays;
 mod string_dtype;
 mod strings;
 mod tables;
+mod wrappers;
 
 use ndtable_tensors::{Buffer, DType};
 use pyo3::prelude::*;
@@ -37,6 +38,7 @@ fn warm_up(py: Python) -> errors::Result<()> {
     let array = results::vector(py, Buffer::<u8>::zeroed(1)?, DType::UInt8)?;
     arrays::elements::<u8>(&array, DType::UInt8)?;
     string_dtype::api(py)?;
+    results::Allocator::get(py)?;
     py.get_type::<pyo3::panic::PanicException>(); // every fetched error is compared with it
     Ok(())
 }

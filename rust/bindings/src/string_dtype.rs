@@ -9,7 +9,6 @@ use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyCapsule;
 
 use crate::arrays::{self, Array};
 use crate::errors::Result;
@@ -38,13 +37,8 @@ pub struct Api {
 
 pub fn api(py: Python) -> PyResult<Api> {
     static API: PyOnceLock<Api> = PyOnceLock::new();
-    let fetch = || {
-        let capsule = py.import("numpy._core.multiarray")?.getattr("_ARRAY_API")?;
-        let table = capsule.cast::<PyCapsule>()?.pointer_checked(None)?;
-        // SAFETY: the package requires NumPy 2, whose ABI fixes these slots.
-        Ok(unsafe { table.cast::<usize>().add(313).cast::<Api>().read() })
-    };
-    API.get_or_try_init(py, fetch).copied()
+    // SAFETY: the package requires NumPy 2, whose ABI fixes these slots.
+    API.get_or_try_init(py, || unsafe { arrays::api_slot(py, 313) }).copied()
 }
 
 /// The elements of an array, with its allocator locked. No Python code may run meanwhile.

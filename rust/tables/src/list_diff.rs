@@ -22,7 +22,7 @@ pub struct Difference {
 pub fn list_diff(dtype: DType, x: Keys, y: Keys, position_dtype: DType) -> Result<Difference> {
     Spec::scalar(dtype).check_storable("x", x.elements, Some)?;
     let index = index_of(dtype, y)?;
-    let mut is_kept = Buffer::<u8>::zeroed(x.len)?;
+    let mut is_kept = Buffer::<u8>::scratch(x.len)?;
     index.finder(x)?.map_into(&mut is_kept, |row| u8::from(row == MISSING));
 
     let last = is_kept.iter().rposition(|&kept| kept == 1).unwrap_or(0);
@@ -98,7 +98,7 @@ fn select(
     let count = |flags: &[u8]| {
         flags.chunks(128).map(|run| usize::from(run.iter().sum::<u8>())).sum::<usize>()
     };
-    let mut selected = Buffer::zeroed(count(is_kept) * width)?;
+    let mut selected = Buffer::scratch(count(is_kept) * width)?;
     let mut unclaimed = &mut selected[..];
     let tasks = cut::spans(0..is_kept.len(), threads::task_len(is_kept.len(), width))
         .map(|span| (cut::front(&mut unclaimed, count(&is_kept[span.clone()]) * width), span));

@@ -37,7 +37,7 @@ impl Shard {
 }
 
 fn shards_of(spec: &Spec, keys: Items, count: NonZeroU32) -> Result<Buffer<u32>> {
-    let mut shards = Buffer::zeroed(keys.len)?;
+    let mut shards = Buffer::scratch(keys.len)?;
     threads::for_each(threads::tasks(keys.len, &mut shards, 1), |(span, shards)| {
         let shard_of = |hash: u64| ((u128::from(hash) * u128::from(count.get())) >> 64) as u32;
         match keys.elements {
@@ -75,7 +75,7 @@ pub fn split(spec: &Spec, keys: Keys, count: NonZeroU32) -> Result<Split> {
     routed().for_each(|(_, &shard)| cursors[shard as usize] += 1);
     let total =
         cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));
-    let mut positions = Buffer::zeroed(total as usize)?;
+    let mut positions = Buffer::scratch(total as usize)?;
     for (position, &shard) in routed() {
         let cursor = &mut cursors[shard as usize];
         positions[*cursor as usize] = position as i64;

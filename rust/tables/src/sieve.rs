@@ -10,11 +10,14 @@ pub fn positions_where<T: Copy>(
     test: impl Fn(T) -> bool,
 ) -> impl Iterator<Item = usize> {
     items.chunks(64).enumerate().flat_map(move |(word, items)| {
-        let mut flags = [0; 64];
-        flags.iter_mut().zip(items).for_each(|(flag, &item)| *flag = 0xff * u8::from(test(item)));
-        let masks = flags.as_chunks().0.iter().map(|&flags| u8x16::from_array(flags).to_bitmask());
-        set_bits(masks.rfold(0, |bits, mask| bits << 16 | u64::from(mask)))
-            .map(move |bit| 64 * word + bit)
+        let (groups, rest) = items.as_chunks::<16>();
+        let bits = rest.iter().rfold(0, |bits, &item| bits << 1 | u64::from(test(item)));
+        let bits = groups.iter().rfold(bits, |bits, group| {
+            let flags =
+                u8x16::from_array(std::array::from_fn(|at| 0xff * u8::from(test(group[at]))));
+            bits << 16 | u64::from(flags.to_bitmask())
+        });
+        set_bits(bits).map(move |bit| 64 * word + bit)
     })
 }
 

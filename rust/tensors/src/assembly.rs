@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use crate::simd::vectorized;
 use crate::{Buffer, PackedStrings, Result, Str, cut, threads};
 
 /// A piece up to this long is copied as one block.
 pub const BLOCK: usize = 32;
 
-/// Items whose strings can be spelt out any number of times, always alike.
+/// Items whose strings can be spelt out any number of times, always alike. Methods that are
+/// always inlined get the best instructions of the CPU.
 pub trait Spelling: Sync {
     fn spell(&self, items: Range<usize>, pen: &mut impl Pen);
 
@@ -38,12 +40,16 @@ pub trait Pen {
 /// The strings of `len` items, which have `count` each. Too many bytes are refused at once.
 pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<PackedStrings> {
     let step = threads::task_len(len, count * BLOCK);
-    let mut offsets = Buffer::zeroed(len.saturating_mul(count).saturating_add(1))?;
+    let mut offsets = Buffer::scratch(len.saturating_mul(count).saturating_add(1))?;
+    offsets[0] = 0;
     let mut sizes = Buffer::<usize>::zeroed(len.div_ceil(step))?;
     threads::for_each(cut::spans(0..len, step).zip(sizes.iter_mut()), |(items, size)| {
-        *size = spelling.measure(items);
+        *size = vectorized(
+            #[inline(always)]
+            || spelling.measure(items),
+        );
     });
-    let mut bytes = Buffer::zeroed(sizes.iter().copied().fold(0, usize::saturating_add))?;
+    let mut bytes = Buffer::scratch(sizes.iter().copied().fold(0, usize::saturating_add))?;
 
     let (mut unclaimed, mut claimed) = (&mut bytes[..], 0);
     let tasks = cut::parts(len, step, &mut offsets[1..], count).zip(sizes.iter());
@@ -52,11 +58,17 @@ pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<Pa
         claimed += size;
         (items, Writer { out, at: 0, base, ends: ends.iter_mut() })
     });
-    threads::for_each(tasks, |(items, mut writer)| spelling.spell(items, &mut writer));
+    threads::for_each(tasks, |(items, writer)| {
+        vectorized(
+            #[inline(always)]
+            || spelling.spell(items, &mut { writer }),
+        )
+    });
     Ok(PackedStrings::from_parts(offsets, bytes))
 }
 
-struct Tally(usize);
+/// A pen that only counts bytes.
+pub struct Tally(pub usize);
 
 impl Pen for Tally {
     #[inline(always)]

@@ -8,7 +8,8 @@ use std::slice;
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
-use crate::{MappedFile, Result, error, pages};
+use crate::recycling::{Recycled, with_room};
+use crate::{Error, MappedFile, Result, error, pages};
 
 const HUGE_PAGE: usize = 2 << 20;
 /// From here on a buffer takes huge pages, and so at most twice what it needs.
@@ -21,6 +22,7 @@ struct CacheLine([u8; 64]);
 enum Block {
     Heap(Vec<CacheLine>),
     Pages(MmapMut),
+    Recycled(Recycled),
     File(#[expect(dead_code, reason = "keeps the mapping alive")] MappedFile),
 }
 
@@ -44,6 +46,24 @@ impl<T: Pod> Buffer<T> {
     pub fn zeroed(len: usize) -> Result<Self> {
         let mut buffer = Self::with_capacity(len)?;
         buffer.len = len;
+        Ok(buffer)
+    }
+
+    /// `len` elements with any values, each of which must be written before it is read. This is for
+    /// results and working memory: what a table holds should leave the process when it is freed.
+    pub fn scratch(len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        let mut buffer = if bytes <= LARGE {
+            Self::zeroed(len)?
+        } else {
+            let pages = bytes.checked_next_multiple_of(HUGE_PAGE).and_then(Recycled::new);
+            let mut block = Block::Recycled(pages.ok_or_else(|| refused(bytes))?);
+            let start = NonNull::new(block.start().cast()).expect("a block has an address");
+            Self { start, len, capacity: len, block }
+        };
+        if cfg!(feature = "testing") {
+            bytemuck::cast_slice_mut::<T, u8>(&mut buffer).fill(0xa5); // so that nothing relies on 0
+        }
         Ok(buffer)
     }
 
@@ -86,6 +106,14 @@ impl<T: Pod> Buffer<T> {
         self.reallocate(total.max(self.capacity + step))
     }
 
+    /// The elements and then the spare capacity, which [`Self::grow`] takes in as it finds it. So
+    /// whatever is not taken in must be left zero.
+    #[inline]
+    pub fn with_spare(&mut self) -> &mut [T] {
+        // SAFETY: `block` holds `capacity` elements at `start`, and none is a file's or unset.
+        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.capacity) }
+    }
+
     /// Appends `extra` zeros and returns them.
     #[inline]
     pub fn grow(&mut self, extra: usize) -> Result<&mut [T]> {
@@ -125,7 +153,7 @@ impl<T: Pod> Buffer<T> {
         const { assert!(align_of::<T>() <= align_of::<CacheLine>() && size_of::<T>() > 0) };
         assert!(!matches!(self.block, Block::File(_)), "a mapped file never grows");
         let bytes = capacity.saturating_mul(size_of::<T>());
-        let refused = || error!(ResourceExhausted, "Out of memory: cannot allocate {bytes} bytes");
+        let refused = || refused(bytes);
         #[cfg(feature = "testing")]
         if crate::faults::refuses() {
             return Err(refused());
@@ -135,11 +163,11 @@ impl<T: Pod> Buffer<T> {
         let rounded = bytes.checked_next_multiple_of(unit).ok_or_else(refused)?;
         let memory = match &mut self.block {
             Block::Pages(map) if pages::GROW_IN_PLACE && unit == HUGE_PAGE => {
-                pages::resize(map, rounded).map_err(|_| refused())?;
+                with_room(|| pages::resize(map, rounded).ok()).ok_or_else(refused)?;
                 map.as_mut_ptr()
             }
             _ => {
-                let mut block = Block::zeroed(rounded).ok_or_else(refused)?;
+                let mut block = with_room(|| Block::zeroed(rounded)).ok_or_else(refused)?;
                 // SAFETY: the new block is apart from the old, and holds `len` elements or more.
                 unsafe {
                     block.start().cast::<T>().copy_from_nonoverlapping(self.as_ptr(), self.len)
@@ -152,6 +180,10 @@ impl<T: Pod> Buffer<T> {
         self.capacity = rounded / size_of::<T>();
         Ok(())
     }
+}
+
+fn refused(bytes: usize) -> Error {
+    error!(ResourceExhausted, "Out of memory: cannot allocate {bytes} bytes")
 }
 
 impl Block {
@@ -170,6 +202,7 @@ impl Block {
         match self {
             Self::Heap(lines) => lines.as_mut_ptr().cast(),
             Self::Pages(map) => map.as_mut_ptr(),
+            Self::Recycled(pages) => pages.start(),
             Self::File(_) => unreachable!("a mapped file is never written"),
         }
     }
@@ -177,7 +210,8 @@ impl Block {
 
 impl<T> Default for Buffer<T> {
     fn default() -> Self {
-        Self { start: NonNull::dangling(), len: 0, capacity: 0, block: Block::Heap(Vec::new()) }
+        let start = NonNull::<CacheLine>::dangling().cast();
+        Self { start, len: 0, capacity: 0, block: Block::Heap(Vec::new()) }
     }
 }
 
@@ -236,6 +270,14 @@ mod tests {
         let mut buffer = Buffer::copy_of(&[7u8; 10]).unwrap();
         buffer.truncate(2);
         assert_eq!(buffer.grow(8).unwrap(), [0; 8]);
+    }
+
+    #[test]
+    fn scratch_memory_grows_into_zeros() {
+        let mut buffer = Buffer::<u8>::scratch(LARGE + 1).unwrap();
+        buffer.fill(7);
+        assert_eq!(buffer.grow(100).unwrap(), [0; 100]);
+        assert_eq!(buffer[LARGE], 7);
     }
 
     #[test]

@@ -105,9 +105,10 @@ pub fn stack(len: usize, columns: &[Column]) -> Result<OwnedElements> {
 /// `len` rows of `width` bytes, each of which has a number of every column, and then zeros.
 pub(crate) fn side_by_side(len: usize, columns: &[Column], width: usize) -> Result<Buffer<u8>> {
     const ROWS_IN_THE_CACHE: usize = 8 * RUN;
-    let mut matrix = Buffer::zeroed(len.saturating_mul(width))?;
+    let mut matrix = Buffer::scratch(len.saturating_mul(width))?;
     threads::for_each(threads::tasks(len, &mut matrix, width), |(span, out)| {
         for (rows, out) in cut::parts(span.len(), ROWS_IN_THE_CACHE, out, width) {
+            out.fill(0);
             let mut offset = 0;
             for column in columns {
                 let places = out.chunks_exact_mut(width).map(|row| &mut row[offset..]);

@@ -35,6 +35,12 @@ mod system {
         }
     }
 
+    /// Lets the system take the pages whenever it is short of memory, and tells whether it will.
+    pub fn offer_back(map: &mut MmapMut) -> bool {
+        // SAFETY: it is borrowed for writing, and a page that is written again is no longer offered.
+        unsafe { map.unchecked_advise(UncheckedAdvice::Free) }.is_ok()
+    }
+
     pub fn read_singly(file: &Mmap) {
         let _ = file.advise(Advice::Random);
     }
@@ -72,6 +78,10 @@ mod system {
     }
 
     pub fn discard(_: &mut MmapMut, _: Range<usize>) {}
+
+    pub fn offer_back(_: &mut MmapMut) -> bool {
+        false
+    }
 
     pub fn read_singly(_: &Mmap) {}
 

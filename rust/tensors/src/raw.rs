@@ -50,11 +50,14 @@ fn record_width(records: &dyn Strings, format: Format) -> Result<usize> {
 
 pub fn decode(records: &dyn Strings, format: Format) -> Result<Decoded> {
     let (dtype, width) = (format.dtype, record_width(records, format)?);
-    let mut decoded = Buffer::zeroed(records.len().saturating_mul(width))?;
+    let mut decoded = Buffer::scratch(records.len().saturating_mul(width))?;
     threads::for_each(threads::tasks(records.len(), &mut decoded, width), |(span, out)| {
         for (target, record) in out.chunks_exact_mut(width.max(1)).zip(records.range(span)) {
             let len = record.len().min(width);
             target[..len].copy_from_slice(&record.bytes()[..len]);
+            if len < width {
+                target[len..].fill(0);
+            }
         }
         if !format.little_endian {
             swap_byte_order(dtype, out);

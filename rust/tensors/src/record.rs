@@ -7,7 +7,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::assembly::{Pen, Spelling, assemble};
+use crate::assembly::{Pen, Spelling, Tally, assemble};
 use crate::columns::{Column, RUN, side_by_side};
 use crate::{Buffer, DType, Elements, Items, OwnedElements, Result, Str, Strings};
 use crate::{bail, cut, excerpt, frame, threads};
@@ -128,7 +128,7 @@ impl Record {
             return Ok(OwnedElements::Strings(strings));
         }
         let size = dtype.size();
-        let mut numbers = Buffer::zeroed(keys.len * size)?;
+        let mut numbers = Buffer::scratch(keys.len * size)?;
         threads::for_each(threads::tasks(keys.len, &mut numbers, size), |(span, mut out)| {
             field.for_each(span, |part| {
                 cut::front(&mut out, size).copy_from_slice(&part.integer().to_le_bytes()[..size]);
@@ -162,8 +162,11 @@ impl fmt::Display for Field {
 fn write_integer(pen: &mut impl Pen, integer: i64) {
     let folded = (integer << 1 ^ integer >> 63) as u64;
     let len = (u64::BITS + 7 - folded.leading_zeros()) / 8;
-    pen.write_some([len as u8], 1);
-    pen.write_some(folded.to_le_bytes(), len as usize);
+    if len < 8 {
+        return pen.write_some((folded << 8 | u64::from(len)).to_le_bytes(), 1 + len as usize);
+    }
+    pen.write_some([8], 1);
+    pen.write_some(folded.to_le_bytes(), 8);
 }
 
 #[inline]
@@ -181,6 +184,27 @@ enum Run<'a> {
 }
 
 impl Spelling for Framed<'_> {
+    /// The order does not matter here, and a column at a time is faster.
+    #[inline(always)]
+    fn measure(&self, rows: Range<usize>) -> usize {
+        let (mut tally, mut integers, mut strings) = (Tally(0), [0; RUN], [Str::default(); RUN]);
+        for column in self.0 {
+            for rows in cut::spans(rows.clone(), RUN) {
+                if column.dtype().is_string() {
+                    column.read_strings(rows.start, &mut strings[..rows.len()]);
+                    strings[..rows.len()]
+                        .iter()
+                        .for_each(|&part| frame::write_part(&mut tally, part));
+                } else {
+                    column.read_integers(rows.start, &mut integers[..rows.len()]);
+                    integers[..rows.len()].iter().for_each(|&part| write_integer(&mut tally, part));
+                }
+            }
+        }
+        tally.0
+    }
+
+    #[inline(always)]
     fn spell(&self, rows: Range<usize>, pen: &mut impl Pen) {
         let empty = |column: &Column| match column.dtype().is_string() {
             true => Run::Strings([Str::default(); RUN]),

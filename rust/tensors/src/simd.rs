@@ -32,7 +32,7 @@ impl Level {
     #[inline]
     fn supported() -> Self {
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("lzcnt") {
             let has_avx512 = is_x86_feature_detected!("avx512f")
                 && is_x86_feature_detected!("fma")
                 && is_x86_feature_detected!("f16c");
@@ -48,18 +48,18 @@ impl Level {
 pub fn vectorized<R>(kernel: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx2")]
+        #[target_feature(enable = "avx2,lzcnt")]
         fn avx2<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
 
-        #[target_feature(enable = "avx512f")]
+        #[target_feature(enable = "avx512f,lzcnt")]
         fn avx512<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
 
         match Level::current() {
-            // SAFETY: the CPU has this feature, and those that it implies.
+            // SAFETY: the CPU has these features, and those that they imply.
             Level::Avx512 => return unsafe { avx512(kernel) },
             // SAFETY: as above.
             Level::Avx2 => return unsafe { avx2(kernel) },

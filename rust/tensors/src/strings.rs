@@ -78,6 +78,13 @@ pub trait Strings: Sync {
     /// Fills `run` with the strings from `start` on, which must exist.
     fn read<'a>(&'a self, start: usize, run: &mut [Str<'a>]);
 
+    /// Fills `run` with the strings at `positions`, which must exist.
+    fn pick<'a>(&'a self, positions: &[usize], run: &mut [Str<'a>]) {
+        run.chunks_exact_mut(1)
+            .zip(positions)
+            .for_each(|(one, &position)| self.read(position, one));
+    }
+
     /// True only if every string is UTF-8. Forms with offsets always know.
     fn is_surely_text(&self) -> bool {
         false

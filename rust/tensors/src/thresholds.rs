@@ -10,9 +10,15 @@ pub struct Thresholds {
     pub task_bytes: usize,
     /// Rows of so many bytes in all are taken to be in the cache, and probed with no lookahead.
     pub cached_bytes: usize,
-    /// A batch of fewer keys is not worth counting before it is added.
+    /// A batch of fewer keys is not worth a shortcut.
+    pub guessed_keys: usize,
+    /// A table of fewer entries grows in leaps, by the rate at which a batch brings new keys.
+    pub small_entries: usize,
+    /// If a larger one has to grow for more keys than this, they are counted first.
     pub counted_keys: usize,
-    /// The fewest keys that threads look for together, before one adds those that are missing.
+    /// The keys that are looked for together, before those that are missing are added: at first,
+    /// and once a write is well under way.
+    pub first_block_keys: usize,
     pub block_keys: usize,
     /// A table whose rows took fewer bytes is not worth shrinking.
     pub shrunk_bytes: usize,
@@ -25,7 +31,10 @@ impl Thresholds {
         task_items: 8192,
         task_bytes: 2 << 20,
         cached_bytes: 2 << 20,
-        counted_keys: 2048,
+        guessed_keys: 256,
+        small_entries: 1 << 14,
+        counted_keys: 1 << 17,
+        first_block_keys: 128,
         block_keys: 1 << 16,
         shrunk_bytes: 64 << 10,
         read_bytes: 1 << 20,
@@ -49,7 +58,10 @@ impl Thresholds {
         task_items: 96,
         task_bytes: 4096,
         cached_bytes: 0,
+        guessed_keys: 2,
+        small_entries: 6,
         counted_keys: 4,
+        first_block_keys: 3,
         block_keys: 200,
         shrunk_bytes: 0,
         read_bytes: 300,

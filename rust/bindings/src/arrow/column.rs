@@ -28,6 +28,13 @@ impl Span {
         self.start..self.start + self.len
     }
 
+    /// Those of these rows that lie at `positions` of the column. There must be some.
+    pub fn within(&self, positions: &Range<usize>) -> Self {
+        let position = self.position.max(positions.start);
+        let len = (self.position + self.len).min(positions.end) - position;
+        Self { start: self.start + position - self.position, len, position, ..*self }
+    }
+
     /// The part of `values` that these rows have, at `width` bytes each, and `extra` more.
     #[inline]
     pub fn part<'a>(&self, values: &'a [u8], width: usize, extra: usize) -> &'a [u8] {

@@ -1,10 +1,10 @@
 //! The elements of a column that has no lists and no dictionary.
 
+use ndtable_tensors::integers::widen;
 use ndtable_tensors::{Buffer, DType, Elements, Result, error};
 use pyo3::Python;
 
 use super::column::Column;
-use super::nested::widen;
 use super::strings::ArrowStrings;
 use super::types::Layout;
 use crate::locks::{Effort, compute};
@@ -78,7 +78,7 @@ impl Column {
     }
 
     fn widened_days(&self) -> Result<Buffer<u8>> {
-        let mut days = Buffer::<u8>::zeroed(self.len().saturating_mul(size_of::<i64>()))?;
+        let mut days = Buffer::<u8>::scratch(self.len().saturating_mul(size_of::<i64>()))?;
         for (span, node) in self.spans() {
             let out = &mut bytemuck::cast_slice_mut::<_, i64>(&mut days)[span.position..];
             widen(span.part(node.values, DType::Int32.size(), 0), DType::Int32, out, |day| day);

@@ -3,26 +3,21 @@
 //! Any other exporter may be a stream that is read only once, or may mean something else than what
 //! it exports, as a pandas column of objects does. The Python layer knows about those.
 
-use std::sync::OnceLock;
-
 use ndtable_tensors::DType;
 use pyo3::prelude::*;
-use pyo3::types::PyType;
 
 use super::ffi::Protocol;
 use super::types::Layout;
+use crate::Object;
+use crate::imports::{Class, name};
 use crate::interpreter::guard;
-use crate::{Object, imports};
 
 /// The widest code of polars, and its bit of validity.
 const MAX_CODE_BYTES: usize = 5;
 
 pub struct Library {
-    module: &'static str,
-    class: &'static str,
+    class: Class,
     pub protocol: Protocol,
-    /// Set only with the GIL held, so a fork never finds it locked.
-    found: OnceLock<Py<PyType>>,
 }
 
 static LIBRARIES: [Library; 3] = [
@@ -33,33 +28,25 @@ static LIBRARIES: [Library; 3] = [
 
 impl Library {
     const fn new(module: &'static str, class: &'static str, protocol: Protocol) -> Self {
-        Self { module, class, protocol, found: OnceLock::new() }
+        Self { class: Class::new(module, class), protocol }
     }
 
     pub fn of(object: &Object) -> Option<&'static Self> {
         guard(object.py());
-        let is_of = |class: &Py<PyType>| imports::is_of_type(object, class.bind(object.py()));
-        LIBRARIES.iter().find(|library| library.class(object.py()).is_some_and(is_of))
+        LIBRARIES.iter().find(|library| library.class.includes(object))
     }
 
     /// Whether a column that exports `layout` holds just that. Polars exports a column of objects
     /// as their addresses.
     pub fn means(&self, layout: Layout) -> bool {
-        !(self.module == "polars" && matches!(layout, Layout::FixedStrings(_)))
+        !(self.class.module == "polars" && matches!(layout, Layout::FixedStrings(_)))
     }
 
     /// False for what may be a polars `Enum` of strings, whose export copies every category.
     pub fn exports_quickly(&self, column: &Object, dtype: DType) -> bool {
-        self.module != "polars" || !dtype.is_string() || matches!(may_hold_codes(column), Ok(false))
-    }
-
-    /// The class, if its module has been imported.
-    fn class(&self, py: Python) -> Option<&Py<PyType>> {
-        if self.found.get().is_none() {
-            let class = imports::imported(py, self.module)?.getattr(self.class).ok()?;
-            let _ = self.found.set(class.cast_into().ok()?.unbind());
-        }
-        self.found.get()
+        self.class.module != "polars"
+            || !dtype.is_string()
+            || matches!(may_hold_codes(column), Ok(false))
     }
 }
 
@@ -72,11 +59,14 @@ pub fn may_hold_codes(series: &Object) -> PyResult<bool> {
     let rows = series.len()?;
     Ok(rows > 0
         && !is_surely_text(series)
-        && series.call_method0("estimated_size")?.extract::<usize>()? <= MAX_CODE_BYTES * rows)
+        && series.call_method0(name!(series, "estimated_size"))?.extract::<usize>()?
+            <= MAX_CODE_BYTES * rows)
 }
 
 /// A shortcut for text as short as codes. Polars has no public one, and only speed depends on it.
 fn is_surely_text(series: &Object) -> bool {
-    let first = series.getattr("_s").and_then(|inner| inner.call_method1("get_str", (0,)));
+    let first = series
+        .getattr(name!(series, "_s"))
+        .and_then(|inner| inner.call_method1(name!(inner, "get_str"), (0,)));
     first.is_ok_and(|first| !first.is_none())
 }

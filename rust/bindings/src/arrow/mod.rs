@@ -22,7 +22,7 @@ use pyo3::prelude::*;
 use self::ffi::{Export, Protocol};
 use self::libraries::Library;
 use self::nested::Lengths;
-use self::types::Type;
+use self::types::{Layout, Level, Type};
 use crate::Object;
 use crate::errors::Result;
 
@@ -60,18 +60,35 @@ fn import_fields(exporter: &Object, wanted: impl Fn(&str) -> bool) -> Result<Fie
     named.collect::<Result<_>>().map(Fields::Named)
 }
 
-/// `object`, if it is a known library's flat column of `dtype`. If not, it is left as it was.
-pub fn import_if_flat(object: &Object, dtype: DType) -> Result<Option<Column>> {
+/// `object`, if it is a known library's flat column that may serve as one of `dtype`. A dictionary
+/// column is decoded, if it has no more than `most_decoded` rows. Any other is left as it was.
+pub fn import_if_flat(
+    object: &Object,
+    dtype: DType,
+    most_decoded: usize,
+) -> Result<Option<Column>> {
     let library = Library::of(object).filter(|library| library.exports_quickly(object, dtype));
     let Some(library) = library else { return Ok(None) };
     let Ok(export) = Export::of(object, library.protocol) else { return Ok(None) };
     let Ok(Some(column_type)) = Type::of(export.schema()?) else { return Ok(None) };
-    let layout = column_type.levels()[0].layout;
-    let suits = |own: DType| own == dtype || own.is_string() && dtype.is_string();
+    let (layout, has_codes) = match column_type.levels() {
+        [Level { layout: Layout::Dictionary(_), .. }, entries] => (entries.layout, true),
+        levels => (levels[0].layout, false),
+    };
+    let suits = |own: DType| {
+        own == dtype
+            || own.is_string() && dtype.is_string()
+            || own.integer_range().is_some() && dtype.integer_range().is_some()
+    };
     if !layout.dtype().is_some_and(suits) || !library.means(layout) {
         return Ok(None);
     }
-    column_of(export, column_type).map(Some)
+    let column = column_of(export, column_type)?;
+    Ok(match has_codes {
+        true if column.len() > most_decoded => None,
+        true => column.decoded()?,
+        false => Some(column),
+    })
 }
 
 fn export<'py>(exporter: &Object<'py>) -> Result<Export<'py>> {

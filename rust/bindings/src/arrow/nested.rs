@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytemuck::Pod;
+use ndtable_tensors::integers::widen;
 use ndtable_tensors::{Buffer, DType, Out, Result, bail};
 
 use super::column::{Column, Span};
@@ -36,6 +36,14 @@ impl Column {
             });
         }
         Ok(entries)
+    }
+
+    /// The entry of each row of a dictionary column, unless a row has none.
+    pub fn decoded(&self) -> Result<Option<Self>> {
+        let mut codes = Buffer::<i64>::zeroed(self.len())?;
+        let entries = self.dictionary(&mut codes)?;
+        let is_whole = self.nulls()?.is_empty() && !codes.contains(&-1);
+        is_whole.then(|| entries.take(bytemuck::cast_slice(&codes))).transpose()
     }
 
     /// The items of all the lists end to end, and the lengths of the lists.
@@ -92,32 +100,4 @@ fn note_lengths(offsets: &[u8], dtype: DType, lengths: &mut [i64]) -> Result<Ran
     is_rising
         .then_some(first[0] as usize..end as usize)
         .ok_or_else(|| malformed("its offsets are out of order"))
-}
-
-/// Writes what `map` makes of each of the `integers` of `dtype`, for as long as `out` has room.
-/// One that is too large for an `i64` becomes negative.
-pub(super) fn widen(
-    integers: &[u8],
-    dtype: DType,
-    out: &mut [impl Out<i64>],
-    map: impl FnMut(i64) -> i64,
-) {
-    fn each<T: Pod + Into<i64>>(
-        integers: &[u8],
-        out: &mut [impl Out<i64>],
-        mut map: impl FnMut(i64) -> i64,
-    ) {
-        for (out, integer) in out.iter_mut().zip(integers.chunks_exact(size_of::<T>())) {
-            out.set(map(bytemuck::pod_read_unaligned::<T>(integer).into()));
-        }
-    }
-    match dtype {
-        DType::Int8 => each::<i8>(integers, out, map),
-        DType::Int16 => each::<i16>(integers, out, map),
-        DType::Int32 => each::<i32>(integers, out, map),
-        DType::UInt8 => each::<u8>(integers, out, map),
-        DType::UInt16 => each::<u16>(integers, out, map),
-        DType::UInt32 => each::<u32>(integers, out, map),
-        _ => each::<i64>(integers, out, map),
-    }
 }

@@ -1,8 +1,10 @@
 //! Arrow strings of any form and any number of chunks, read in place.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
-use ndtable_tensors::{DType, FixedStrings, OffsetStrings, Result, Str, Strings, cut};
+use ndtable_tensors::{DType, FixedStrings, OffsetStrings, Result, Str, Strings, cut, threads};
+use smallvec::{SmallVec, smallvec};
 
 use super::column::{Column, Span};
 use super::ffi::{Node, ViewBuffers};
@@ -33,6 +35,18 @@ impl<'a> Form<'a> {
             _ => Self::Views(Views { views: part(VIEW_BYTES, 0), buffers: node.view_buffers }),
         }
     }
+
+    #[inline(always)]
+    fn fill(&self, start: usize, run: &mut [Str<'a>]) {
+        match self {
+            Self::Narrow(strings) => strings.fill(start, run),
+            Self::Wide(strings) => strings.fill(start, run),
+            Self::Fixed(strings) => strings.fill(start, run),
+            Self::Views(views) => {
+                run.iter_mut().zip(start..).for_each(|(string, at)| *string = views.get(at).0)
+            }
+        }
+    }
 }
 
 struct Views<'a> {
@@ -61,6 +75,16 @@ impl<'a> Views<'a> {
 impl Column {
     /// The bytes of all the strings, each of which is checked to lie within its buffer.
     pub(super) fn checked_byte_len(&self) -> Result<usize> {
+        // So little is done for a string that it takes many to pay for a thread.
+        let tasks = cut::spans(0..self.len(), 16 * threads::task_len(self.len() / 16, 1));
+        let mut sizes: SmallVec<[_; 1]> = smallvec![None; tasks.len()];
+        threads::for_each(tasks.zip(&mut sizes), |(rows, size)| *size = self.byte_len_of(rows));
+        let total =
+            sizes.iter().try_fold(0usize, |total, size| Some(total.saturating_add((*size)?)));
+        total.ok_or_else(|| malformed("a string lies outside its buffer"))
+    }
+
+    fn byte_len_of(&self, rows: Range<usize>) -> Option<usize> {
         let of_span = |span: &Span, node: &Node| match Form::of(self.layout(), span, node) {
             Form::Narrow(strings) => strings.is_sound().then(|| strings.byte_len()),
             Form::Wide(strings) => strings.is_sound().then(|| strings.byte_len()),
@@ -72,11 +96,11 @@ impl Column {
                 (string.len() == claimed || is_null()).then(|| total.saturating_add(string.len()))
             }),
         };
-        self.spans()
-            .try_fold(0usize, |total, (span, node)| {
-                Some(total.saturating_add(of_span(span, node)?))
-            })
-            .ok_or_else(|| malformed("a string lies outside its buffer"))
+        let mut spans =
+            self.spans_from(rows.start).take_while(|(span, _)| span.position < rows.end);
+        spans.try_fold(0usize, |total, (span, node)| {
+            Some(total.saturating_add(of_span(&span.within(&rows), node)?))
+        })
     }
 }
 
@@ -100,18 +124,23 @@ impl Strings for ArrowStrings {
         for (span, node) in self.column.spans_from(position) {
             let start = position.saturating_sub(span.position);
             let len = run.len().min(span.len - start);
-            let part = cut::front(&mut run, len);
-            match Form::of(layout, span, node) {
-                Form::Narrow(strings) => strings.fill(start, part),
-                Form::Wide(strings) => strings.fill(start, part),
-                Form::Fixed(strings) => strings.fill(start, part),
-                Form::Views(views) => {
-                    part.iter_mut().zip(start..).for_each(|(string, at)| *string = views.get(at).0)
-                }
-            }
+            Form::of(layout, span, node).fill(start, cut::front(&mut run, len));
             if run.is_empty() {
                 break;
             }
+        }
+    }
+
+    fn pick<'a>(&'a self, mut positions: &[usize], mut run: &mut [Str<'a>]) {
+        while let Some(&first) = positions.first() {
+            let (span, node) = self.column.spans_from(first).next().expect("the string exists");
+            let form = Form::of(self.column.layout(), span, node);
+            let within = positions.iter().map(|position| position.wrapping_sub(span.position));
+            let len = within.take_while(|&at| at < span.len).fold(0, |len, at| {
+                form.fill(at, cut::front(&mut run, 1));
+                len + 1
+            });
+            positions = &positions[len..];
         }
     }
 

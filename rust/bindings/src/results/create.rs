@@ -15,11 +15,15 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use super::Allocator;
 use crate::Object;
 use crate::arrays::{self, Array, descriptor};
 use crate::errors::Result;
 use crate::interpreter::{Turns, guard};
 use crate::locks::{Effort, compute};
+
+/// The C library reuses the memory of smaller results by itself.
+const RECYCLED_BYTES: usize = 4 << 20;
 
 /// An array that a call is about to fill, as elements of `T`: its own type, or bytes.
 pub struct Output<'py, T> {
@@ -31,7 +35,7 @@ impl<'py> Output<'py, u8> {
     /// A new numeric array. Every byte must be written before Python sees it.
     #[inline]
     pub fn new(py: Python<'py>, dtype: DType, shape: &[usize]) -> Result<Self> {
-        allocate(descriptor(py, dtype)?.clone(), shape).map(Self::over)
+        Self::of(py, dtype, shape)
     }
 
     /// The caller's own array, if it is writable, of this dtype and shape, and apart from `inputs`.
@@ -60,11 +64,21 @@ impl<'py> Output<'py, u8> {
 impl<'py> Output<'py, i64> {
     #[inline]
     pub fn of_int64(py: Python<'py>, shape: &[usize]) -> Result<Self> {
-        allocate(descriptor(py, DType::Int64)?.clone(), shape).map(Self::over)
+        Self::of(py, DType::Int64, shape)
     }
 }
 
 impl<'py, T> Output<'py, T> {
+    #[inline]
+    fn of(py: Python<'py>, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let bytes = shape.iter().fold(dtype.size(), |size, &dim| size.saturating_mul(dim));
+        let dtype = descriptor(py, dtype)?.clone();
+        if bytes < RECYCLED_BYTES {
+            return allocate(dtype, shape).map(Self::over);
+        }
+        Allocator::get(py)?.apply(py, || allocate(dtype, shape))?.map(Self::over)
+    }
+
     #[inline]
     fn over(array: Array<'py>) -> Self {
         let bytes = arrays::memory(&array).expect("an output is contiguous");

@@ -1,8 +1,10 @@
 //! The one way out: from the elements that a kernel made to what Python gets.
 
 mod create;
+mod recycled;
 
 pub use create::{Output, bytes, shared};
+pub use recycled::Allocator;
 
 use bytemuck::Pod;
 use ndtable_tensors::{Buffer, DType, Items, OwnedElements, OwnedItems, Spec, Strings};

@@ -4,24 +4,24 @@
 //! two steps can fail, and undoing them needs no memory.
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Items, Result, Thresholds, cut, threads};
+use ndtable_tensors::{Buffer, Items, Result, Thresholds, threads};
 
-use super::forms::{Chunk, KeyForm, refill, with_form};
-use super::lookahead::Lookahead;
-use super::{Engine, find};
+use super::forms::with_form;
+use super::probe::Kernel;
+use super::shortcut::Shortcut;
+use super::{Engine, build, find};
 use crate::encoded::Encoded;
 use crate::keys::{Keys, Probes};
 use crate::schema::{ColumnId, ColumnSchema, MAX_COLUMNS};
-use crate::sieve::positions_where;
 use crate::store::{Content, Mark, NewRows};
-use crate::{CHUNK, MISSING, Operand, Row};
+use crate::{Operand, Row};
 
 /// Where the keys of a write went.
 pub struct Placement {
-    rows: Buffer<Row>,
+    pub(super) rows: Buffer<Row>,
     /// Each key's row is its position, and `rows` does not say so yet. Most builds never ask.
-    is_unlisted: bool,
-    new: NewRows,
+    pub(super) is_unlisted: bool,
+    pub(super) new: NewRows,
 }
 
 impl Placement {
@@ -65,13 +65,13 @@ impl Engine {
         }
         keys.check_storable(&schema[ColumnId::KEY])?;
         let probes = keys.probes(schema.key())?;
-        let decoded = keys.codes.map(|codes| Buffer::zeroed(codes.len())).transpose()?;
+        let decoded = keys.codes.map(|codes| Buffer::scratch(codes.len())).transpose()?;
         let (rows, new) =
-            (Buffer::zeroed(probes.keys.len())?, self.store.begin(probes.keys.len())?);
+            (Buffer::scratch(probes.keys.len())?, self.store.begin(probes.keys.len())?);
         let mut placement = Placement { rows, is_unlisted: false, new };
 
         let (mark, bucket_count) = (self.store.mark(), self.buckets.count());
-        let prepared = self.size_and_place(&probes, &mut placement).and_then(|()| {
+        let prepared = self.place(&probes, &mut placement).and_then(|()| {
             let new = &placement.new;
             contents
                 .iter()
@@ -90,81 +90,47 @@ impl Engine {
         Ok(placement)
     }
 
-    fn size_and_place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
-        let may_all_differ = self.presize(probes)? == probes.keys.len();
-        placement.is_unlisted =
-            may_all_differ && self.build_if_distinct(probes, &mut placement.new)?;
-        if placement.is_unlisted { Ok(()) } else { self.place(probes, placement) }
-    }
-
+    /// Gives every key a row, a block at a time. What each block finds decides how the next goes.
     fn place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
-        let (len, mut mostly_known) = (probes.keys.len(), true);
-        let block_len = Thresholds::current().block_keys.max(len / 32);
-        for (block, rows) in cut::parts(len, block_len, &mut placement.rows, 1) {
-            if mostly_known {
-                self.find_all(probes, block.start, rows);
-            } else {
-                rows.fill(MISSING);
-            }
-            let (old_len, new) = (self.store.len(), &mut placement.new);
-            with_form!(self.key_spec(), form => self.add_missing(form, probes, block.start, rows, new))?;
-            mostly_known = (self.store.len() - old_len) * 2 < block.len();
-        }
-        Ok(())
-    }
-
-    /// Finds or adds, in order, the keys from position `first` on whose row is still missing.
-    #[inline(never)]
-    fn add_missing<F: KeyForm>(
-        &mut self,
-        form: F,
-        probes: &Probes,
-        first: usize,
-        rows: &mut [Row],
-        new: &mut NewRows,
-    ) -> Result<()> {
-        let batch = probes.keys.elements();
-        let (mut ahead, mut open) = (Lookahead::new(), ArrayVec::<usize, CHUNK>::new());
-        let mut room = Chunk::new();
-        for span in cut::spans(0..rows.len(), CHUNK / 4) {
-            let is_last = span.end == rows.len();
-            positions_where(&rows[span.clone()], |row| row == MISSING)
-                .for_each(|at| open.push(span.start + at));
-            if open.remaining_capacity() >= CHUNK / 4 && !is_last {
-                continue;
-            }
-            if probes.nulls.may_hold_any() {
-                open.retain(|at| !probes.nulls.at(first + *at));
-            }
-            let keys = refill(&mut room, open.iter().map(|at| form.key_at(batch, first + at)));
-            for step in Lookahead::steps(keys.len()) {
-                for at in ahead.advance(self, form, keys, step) {
-                    let (key, hash) = (keys[at], ahead.hashes[at]);
-                    rows[open[at]] = match self.probe(form, key, hash) {
-                        Some((_, row)) => row,
-                        None => self.add_new(form, key, hash, new)?,
-                    };
+        let (len, was_empty) = (probes.keys.len(), self.store.row_count() == 0);
+        let (mut done, mut mostly_known, mut is_counted) = (0, !was_empty, false);
+        let (mut shortcut, mut added_none) = (Shortcut::default(), false);
+        while done < len {
+            if !is_counted && self.should_count(len - done, was_empty) {
+                is_counted = true;
+                let expected = self.count_distinct(probes);
+                if let Some(keys) = build::keys_for(probes).filter(|_| was_empty && expected == len)
+                {
+                    return self.build_rest(keys, done, placement);
                 }
+                self.presize(expected)?;
             }
-            open.clear();
+            let (old_len, block_len) = (self.store.len(), self.block_len(done, len, added_none));
+            let (rows, new) = (&mut placement.rows[done..][..block_len], &mut placement.new);
+            if mostly_known || probes.nulls.may_hold_any() {
+                let kernel = match Shortcut::suits(self, len) {
+                    true => shortcut.catch_up(self, len).map(|()| Kernel::Guessing(&shortcut))?,
+                    false => self.kernel(),
+                };
+                self.find_all(kernel, probes, done, rows);
+                with_form!(self.key_spec(), form => self.add_missing(form, probes, done, rows, new))?;
+            } else {
+                with_form!(self.key_spec(), form => self.add_all(form, probes, done, rows, new))?;
+            }
+            let added = self.store.len() - old_len;
+            (done, mostly_known, added_none) =
+                (done + block_len, added * 2 < block_len, added == 0);
         }
         Ok(())
     }
 
-    #[inline(always)]
-    fn add_new<F: KeyForm>(
-        &mut self,
-        form: F,
-        key: F::Key<'_>,
-        hash: u64,
-        new: &mut NewRows,
-    ) -> Result<Row> {
-        if self.store.len() >= self.capacity() {
-            self.grow()?;
-        }
-        let row = form.add(key, &mut self.store, new)?;
-        self.buckets.link(hash, row);
-        Ok(row)
+    /// The first blocks are short, as a key that is new in a block is slow in all of it. They go on
+    /// doubling for as long as the last one `added_none`.
+    #[inline]
+    fn block_len(&self, done: usize, len: usize, added_none: bool) -> usize {
+        let Thresholds { first_block_keys, block_keys, .. } = Thresholds::current();
+        let most = if added_none { usize::MAX } else { block_keys.max(len / 32) };
+        done.max(self.store.len()).clamp(first_block_keys, most).min(len - done)
     }
 
     #[inline]

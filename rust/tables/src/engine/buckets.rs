@@ -44,8 +44,14 @@ impl Bucket {
 
     /// The first slot with the tag of `hash` whose row `is_wanted` accepts.
     #[inline(always)]
+    #[expect(clippy::manual_find, reason = "`find` is not always inlined")]
     fn find(&self, hash: u64, mut is_wanted: impl FnMut(Row) -> bool) -> Option<usize> {
-        set_bits(self.slots_with(tag(hash)).into()).find(|&slot| is_wanted(self.row(slot)))
+        for slot in set_bits(self.slots_with(tag(hash)).into()) {
+            if is_wanted(self.row(slot)) {
+                return Some(slot);
+            }
+        }
+        None
     }
 
     #[inline]
@@ -181,6 +187,12 @@ impl Buckets {
         None
     }
 
+    /// For a loop that finds or adds keys with no branch on which it is.
+    #[inline(always)]
+    pub fn homes(&mut self) -> Homes<'_> {
+        Homes(self.all_mut())
+    }
+
     /// Enters `row` under `hash`. There must be room.
     #[inline(always)]
     pub fn link(&mut self, hash: u64, row: Row) {
@@ -208,39 +220,46 @@ impl Buckets {
         self.all_mut()[slot.bucket].rows[slot.slot] = row.to_le_bytes();
     }
 
-    pub fn clear(&mut self) {
-        self.bytes.fill(0);
-        self.reach = 0;
+    /// Gives every link the row that `renumbered` makes of its own, on all threads.
+    pub fn renumber(&mut self, renumbered: impl Fn(Row) -> Row + Sync) {
+        threads::for_each(threads::tasks(self.count(), self.all_mut(), 1), |(_, buckets)| {
+            // A free slot has a row too, which means nothing.
+            for row in buckets.iter_mut().flat_map(|bucket| &mut bucket.rows) {
+                *row = renumbered(Row::from_le_bytes(*row)).to_le_bytes();
+            }
+        });
     }
 
     /// Lets `fill` work on each of `count` regions at once, then links what they left over.
-    /// It returns false if `fill` does, or if two rows `are_equal`.
+    /// It returns the rows that were left out because they `are_equal` to earlier ones.
     pub fn fill_regions(
         &mut self,
         count: usize,
-        fill: impl Fn(&mut Region) -> bool + Sync,
+        fill: impl Fn(&mut Region) -> Result<()> + Sync,
         are_equal: impl Fn(Row, Row) -> bool,
-    ) -> bool {
+    ) -> Result<Buffer<Repeat>> {
         let total = self.count();
-        let mut outcomes: Vec<Option<Overflow>> =
-            (0..count).map(|_| Some(Overflow::default())).collect();
+        let mut outcomes: Vec<Result<Outcome>> =
+            (0..count).map(|_| Ok(Outcome::default())).collect();
         let parts = cut::parts(total, total.div_ceil(count).max(1), self.all_mut(), 1);
         threads::for_each(parts.zip(&mut outcomes), |((range, buckets), outcome)| {
             let mut region =
-                Region { first: range.start, buckets, total, overflow: Overflow::default() };
-            *outcome = fill(&mut region).then_some(region.overflow);
+                Region { first: range.start, buckets, total, outcome: Outcome::default() };
+            *outcome = fill(&mut region).map(|()| region.outcome);
         });
+        let mut all_repeats = Buffer::default();
         for outcome in outcomes {
-            let Some(Overflow { reach, left_over }) = outcome else { return false };
+            let Outcome { reach, left_over, repeats } = outcome?;
             self.reach = self.reach.max(reach);
+            all_repeats.extend(&repeats)?;
             for (hash, row) in left_over {
-                if self.probe(hash, |other| are_equal(row, other)).is_some() {
-                    return false;
+                match self.probe(hash, |other| are_equal(row, other)) {
+                    Some((_, first)) => all_repeats.push(Repeat { row, first })?,
+                    None => self.link(hash, row),
                 }
-                self.link(hash, row);
             }
         }
-        true
+        Ok(all_repeats)
     }
 
     /// There are `len` links, and the reach and the overflow counts agree with where they lie.
@@ -270,8 +289,43 @@ impl Buckets {
     }
 }
 
+/// The buckets, for those keys that their home settles.
+pub struct Homes<'a>(&'a mut [Bucket]);
+
+impl Homes<'_> {
+    /// The first row with the tag of `hash` or, if its key is surely absent, `next_row`, which is
+    /// then linked. It gives up unless `confirm` accepts that row, and whether it is the next.
+    #[inline(always)]
+    pub fn find_or_link(
+        &mut self,
+        hash: u64,
+        next_row: Row,
+        confirm: impl FnOnce(Row, bool) -> bool,
+    ) -> Option<Row> {
+        let bucket = self.0.get_mut(home(hash, self.0.len()))?;
+        let tagged = bucket.slots_with(tag(hash));
+        let free = select_unpredictable(bucket.has_overflowed(hash), 0, bucket.slots_with(0));
+        let slot = select_unpredictable(tagged == 0, free, tagged).trailing_zeros() as usize;
+        let link = bucket.rows.get_mut(slot)?;
+        let row = select_unpredictable(tagged == 0, next_row, Row::from_le_bytes(*link));
+        confirm(row, tagged == 0).then(|| {
+            (bucket.tags[slot], *link) = (tag(hash), row.to_le_bytes());
+            row
+        })
+    }
+}
+
+/// A row whose key an earlier one has too.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Repeat {
+    pub row: Row,
+    pub first: Row,
+}
+
 #[derive(Default)]
-struct Overflow {
+struct Outcome {
+    repeats: Buffer<Repeat>,
     reach: usize,
     /// The few keys that passed the last bucket of their region.
     left_over: Vec<(u64, Row)>,
@@ -282,7 +336,7 @@ pub struct Region<'a> {
     first: usize,
     buckets: &'a mut [Bucket],
     total: usize,
-    overflow: Overflow,
+    outcome: Outcome,
 }
 
 impl Region<'_> {
@@ -301,18 +355,23 @@ impl Region<'_> {
         prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
-    /// Whether `is_wanted` accepts a row on the probe path of `hash`, within this region.
+    /// The first row on the probe path of `hash`, within this region, that `is_wanted` accepts.
     #[inline(always)]
-    pub fn holds(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> bool {
+    pub fn find(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<Row> {
         for bucket in &self.buckets[self.home(hash)..] {
-            if bucket.find(hash, &is_wanted).is_some() {
-                return true;
+            if let Some(slot) = bucket.find(hash, &is_wanted) {
+                return Some(bucket.row(slot));
             }
             if !bucket.has_overflowed(hash) {
                 break;
             }
         }
-        false
+        None
+    }
+
+    #[cold]
+    pub fn note_repeat(&mut self, repeat: Repeat) -> Result<()> {
+        self.outcome.repeats.push(repeat)
     }
 
     /// As [`Buckets::link`], for a hash that this region owns.
@@ -324,9 +383,9 @@ impl Region<'_> {
             Some(0) => {}
             Some(distance) => {
                 path[..distance].iter_mut().for_each(|bucket| bucket.count_overflow(hash, 1));
-                self.overflow.reach = self.overflow.reach.max(distance);
+                self.outcome.reach = self.outcome.reach.max(distance);
             }
-            None => self.overflow.left_over.push((hash, row)),
+            None => self.outcome.left_over.push((hash, row)),
         }
     }
 }

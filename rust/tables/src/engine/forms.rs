@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Elements, Result, Str};
+use ndtable_tensors::{Elements, Result, Str, Strings, cut};
 
-use super::hash::Hasher;
-use crate::store::{NewRows, RowStore, StringCell};
+use super::hash::{self, Hasher};
+use crate::sieve::positions_where;
+use crate::store::{KeyRows, NewRows, RowStore, Spill, StringCell};
 use crate::{CHUNK, Row};
 
 /// Runs `$body` with `$form` bound to the form for keys of `$spec`.
@@ -29,9 +30,9 @@ pub(super) use with_form;
 pub type Chunk<K> = ArrayVec<K, CHUNK>;
 
 #[inline(always)]
-pub fn refill<K>(room: &mut Chunk<K>, keys: impl Iterator<Item = K>) -> &[K] {
+fn refill<K>(room: &mut Chunk<K>, keys: impl Iterator<Item = K>) -> &[K] {
     room.clear();
-    room.extend(keys);
+    keys.for_each(|key| room.push(key));
     room
 }
 
@@ -53,14 +54,37 @@ pub trait KeyForm: Copy + Sync {
         refill(room, positions.map(|position| self.key_at(batch, position)))
     }
 
+    /// As [`Self::chunk`], for keys that lie apart.
     #[inline]
-    fn key_in_row(self, store: &RowStore, row: usize) -> Self::Key<'_> {
-        self.key_at(Elements::Numbers(store.key_onward(row)), 0)
+    fn pick<'a: 'r, 'r>(
+        self,
+        batch: Elements<'a>,
+        positions: &[usize],
+        room: &'r mut Chunk<Self::Key<'a>>,
+    ) -> &'r [Self::Key<'a>] {
+        refill(room, positions.iter().map(|&position| self.key_at(batch, position)))
+    }
+
+    #[inline]
+    fn key_in_row(self, stored: KeyRows<'_>, row: usize) -> Self::Key<'_> {
+        self.key_at(Elements::Numbers(stored.onward(row)), 0)
     }
 
     fn hash(self, key: Self::Key<'_>, hasher: &Hasher) -> u64;
 
-    fn is_in(self, key: Self::Key<'_>, store: &RowStore, row: usize) -> bool;
+    /// A cheaper hash, for where a collision costs only a probe. Its high bits are the good ones.
+    #[inline]
+    fn rough_hash(self, key: Self::Key<'_>, hasher: &Hasher) -> u64 {
+        self.hash(key, hasher)
+    }
+
+    fn is_in(self, key: Self::Key<'_>, stored: KeyRows, row: usize) -> bool;
+
+    /// What a row holds for `key`, if that is all of it and takes no call to compare.
+    #[inline(always)]
+    fn short_cell<'k>(self, _key: &'k Self::Key<'_>) -> Option<&'k [u8]> {
+        None
+    }
 
     /// Gives `key` a row.
     fn add(self, key: Self::Key<'_>, store: &mut RowStore, new: &mut NewRows) -> Result<Row>;
@@ -104,8 +128,18 @@ impl<const N: usize> KeyForm for Words<N> {
     }
 
     #[inline]
-    fn is_in(self, key: [u8; N], store: &RowStore, row: usize) -> bool {
-        differences(Self::words(key), Self::words(self.key_in_row(store, row))) == 0
+    fn rough_hash(self, key: [u8; N], _: &Hasher) -> u64 {
+        hash::rough(Self::words(key))
+    }
+
+    #[inline]
+    fn is_in(self, key: [u8; N], stored: KeyRows, row: usize) -> bool {
+        differences(Self::words(key), Self::words(self.key_in_row(stored, row))) == 0
+    }
+
+    #[inline(always)]
+    fn short_cell<'k>(self, key: &'k Self::Key<'_>) -> Option<&'k [u8]> {
+        Some(key)
     }
 
     #[inline(always)]
@@ -140,8 +174,8 @@ impl KeyForm for Vector {
     }
 
     #[inline]
-    fn is_in(self, key: &[u8], store: &RowStore, row: usize) -> bool {
-        key == self.key_in_row(store, row)
+    fn is_in(self, key: &[u8], stored: KeyRows, row: usize) -> bool {
+        key == self.key_in_row(stored, row)
     }
 
     #[inline]
@@ -161,9 +195,51 @@ pub struct StringKey<'a> {
 }
 
 impl<'a> From<Str<'a>> for StringKey<'a> {
-    #[inline]
+    #[inline(always)]
     fn from(string: Str<'a>) -> Self {
         Self { cell: StringCell::new(string, 0), bytes: string.bytes() }
+    }
+}
+
+/// The keys of `len` strings, which `read` gives a run at a time.
+#[inline]
+fn string_keys<'a, 'r>(
+    len: usize,
+    room: &'r mut Chunk<StringKey<'a>>,
+    read: impl Fn(Range<usize>, &mut [Str<'a>]),
+) -> &'r [StringKey<'a>] {
+    let mut run = [Str::default(); 64];
+    room.clear();
+    for at in cut::spans(0..len, run.len()) {
+        let run = &mut run[..at.len()];
+        read(at, run);
+        run.iter().for_each(|&string| room.push(string.into()));
+    }
+    room
+}
+
+/// Not inlined, so that the loops of short keys stay small.
+#[inline(never)]
+fn is_long_string_in(bytes: &[u8], spill: &Spill, cell: &[u8]) -> bool {
+    bytes == spill.string(cell).bytes()
+}
+
+impl ByteString {
+    /// As [`KeyForm::chunk`], but with the short keys first, so that the branches on their length
+    /// can be foreseen. `order` gets the place in the chunk of each.
+    pub fn chunk_by_length<'a: 'r, 'r>(
+        strings: &'a dyn Strings,
+        positions: Range<usize>,
+        order: &mut Chunk<usize>,
+        room: &'r mut Chunk<StringKey<'a>>,
+    ) -> &'r [StringKey<'a>] {
+        let run = &mut [Str::default(); CHUNK][..positions.len()];
+        strings.read(positions.start, run);
+        for is_long in [false, true] {
+            positions_where(run, |string| StringCell::spills(string.len()) == is_long)
+                .for_each(|at| order.push(at));
+        }
+        refill(room, order.iter().map(|&at| run[at].into()))
     }
 }
 
@@ -182,14 +258,26 @@ impl KeyForm for ByteString {
         positions: Range<usize>,
         room: &'r mut Chunk<Self::Key<'a>>,
     ) -> &'r [Self::Key<'a>] {
-        refill(room, batch.strings().range(positions).map(StringKey::from))
+        let read =
+            |at: Range<usize>, run: &mut _| batch.strings().read(positions.start + at.start, run);
+        string_keys(positions.len(), room, read)
     }
 
     #[inline]
-    fn key_in_row(self, store: &RowStore, row: usize) -> StringKey<'_> {
+    fn pick<'a: 'r, 'r>(
+        self,
+        batch: Elements<'a>,
+        positions: &[usize],
+        room: &'r mut Chunk<Self::Key<'a>>,
+    ) -> &'r [Self::Key<'a>] {
+        string_keys(positions.len(), room, |at, run| batch.strings().pick(&positions[at], run))
+    }
+
+    #[inline]
+    fn key_in_row(self, stored: KeyRows<'_>, row: usize) -> StringKey<'_> {
         StringKey {
-            cell: StringCell::read(store.key_onward(row)),
-            bytes: store.key_spill().string(store.key_onward(row)).bytes(),
+            cell: StringCell::read(stored.onward(row)),
+            bytes: stored.spill().string(stored.onward(row)).bytes(),
         }
     }
 
@@ -199,11 +287,21 @@ impl KeyForm for ByteString {
     }
 
     #[inline]
-    fn is_in(self, key: StringKey, store: &RowStore, row: usize) -> bool {
+    fn rough_hash(self, key: StringKey, hasher: &Hasher) -> u64 {
+        if key.cell.is_spilled() { hasher.bytes(key.bytes) } else { hash::rough(key.cell.0) }
+    }
+
+    #[inline(always)]
+    fn is_in(self, key: StringKey, stored: KeyRows, row: usize) -> bool {
         if key.cell.is_spilled() {
-            return key.bytes == self.key_in_row(store, row).bytes;
+            return is_long_string_in(key.bytes, stored.spill(), stored.onward(row));
         }
-        differences(key.cell.0, StringCell::read(store.key_onward(row)).0) == 0
+        differences(key.cell.0, StringCell::read(stored.onward(row)).0) == 0
+    }
+
+    #[inline(always)]
+    fn short_cell<'k>(self, key: &'k StringKey) -> Option<&'k [u8]> {
+        (!key.cell.is_spilled()).then(|| bytemuck::bytes_of(&key.cell))
     }
 
     #[inline(always)]

@@ -63,6 +63,14 @@ impl Hasher {
     }
 }
 
+/// Only its high bits depend on all of the key. No file holds it.
+#[inline]
+pub fn rough([a, b, c]: [u64; 3]) -> u64 {
+    let terms =
+        [(a, 0x9e37_79b9_7f4a_7c15), (b, 0xbf58_476d_1ce4_e5b9), (c, 0x94d0_49bb_1331_11eb)];
+    terms.iter().fold(0, |sum, (word, factor)| sum.wrapping_add(word.wrapping_mul(*factor)))
+}
+
 #[inline]
 fn fold(a: u64, b: u64) -> u64 {
     let product = u128::from(a) * u128::from(b);

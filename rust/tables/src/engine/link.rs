@@ -1,10 +1,10 @@
 //! Filling empty buckets from the rows, on all threads.
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{cut, threads};
+use ndtable_tensors::{Buffer, Result, cut, threads};
 
 use super::Engine;
-use super::buckets::{Buckets, Region};
+use super::buckets::{Buckets, Region, Repeat};
 use super::forms::{KeyForm, with_form};
 use crate::sieve::positions_where;
 use crate::{CHUNK, Row};
@@ -14,19 +14,15 @@ const LINKS_AHEAD: usize = 24;
 impl Engine {
     /// Enters every key in `buckets`.
     pub(super) fn link_into(&self, buckets: &mut Buckets) {
-        self.link_all::<false>(buckets);
+        self.link_all::<false>(buckets).expect("only repeats take memory");
     }
 
-    /// Enters every key in the engine's own buckets, which are empty, or gives up at a duplicate.
-    pub(super) fn link_if_distinct(&mut self) -> bool {
-        let mut buckets = std::mem::take(&mut self.buckets);
-        let are_distinct = self.link_all::<true>(&mut buckets);
-        self.buckets = buckets;
-        are_distinct
+    /// Enters in `buckets` the first row that has each key, and lists the others.
+    pub(super) fn link_distinct(&self, buckets: &mut Buckets) -> Result<Buffer<Repeat>> {
+        self.link_all::<true>(buckets)
     }
 
-    /// Enters every key in `buckets`. With `CHECK` it gives up at a duplicate, and returns false.
-    fn link_all<const CHECK: bool>(&self, buckets: &mut Buckets) -> bool {
+    fn link_all<const CHECK: bool>(&self, buckets: &mut Buckets) -> Result<Buffer<Repeat>> {
         let regions = threads::scanners(self.store.len(), 0);
         let are_equal = |a, b| CHECK && self.have_equal_keys(a as usize, b as usize);
         let fill = |region: &mut Region| with_form!(self.key_spec(), form => self.link_own::<_, CHECK>(form, region, are_equal));
@@ -39,7 +35,7 @@ impl Engine {
         form: F,
         region: &mut Region,
         are_equal: impl Fn(Row, Row) -> bool,
-    ) -> bool {
+    ) -> Result<()> {
         let (mut hashes, mut own) = ([0; CHUNK], ArrayVec::<(u64, Row), CHUNK>::new());
         let chunks = cut::spans(0..self.store.row_count(), CHUNK);
         for chunk in chunks.filter(|chunk| !self.store.are_holes(chunk.clone())) {
@@ -56,23 +52,23 @@ impl Engine {
             own.iter().take(LINKS_AHEAD).for_each(|&(hash, _)| region.prefetch(hash));
             for (at, &(hash, row)) in own.iter().enumerate() {
                 own.get(at + LINKS_AHEAD).inspect(|&&(hash, _)| region.prefetch(hash));
-                if CHECK && region.holds(hash, |other| are_equal(row, other)) {
-                    return false;
+                match CHECK.then(|| region.find(hash, |other| are_equal(row, other))).flatten() {
+                    Some(first) => region.note_repeat(Repeat { row, first })?,
+                    None => region.link(hash, row),
                 }
-                region.link(hash, row);
             }
             own.clear();
         }
-        true
+        Ok(())
     }
 
     #[inline(never)]
     fn have_equal_keys(&self, a: usize, b: usize) -> bool {
-        with_form!(self.key_spec(), form => form.is_in(form.key_in_row(&self.store, a), &self.store, b))
+        with_form!(self.key_spec(), form => form.is_in(form.key_in_row(self.store.keys(), a), self.store.keys(), b))
     }
 
     #[inline]
     pub(super) fn hash_of_row<F: KeyForm>(&self, form: F, row: usize) -> u64 {
-        form.hash(form.key_in_row(&self.store, row), &self.hasher)
+        form.hash(form.key_in_row(self.store.keys(), row), &self.hasher)
     }
 }

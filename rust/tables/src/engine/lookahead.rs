@@ -63,6 +63,18 @@ impl Lookahead {
         group_at(Stage::Ready)
     }
 
+    /// Makes all the keys ready at once, for a table whose rows are in the cache anyway.
+    #[inline(always)]
+    pub fn hash_all<F: KeyForm>(
+        &mut self,
+        engine: &Engine,
+        form: F,
+        keys: &[F::Key<'_>],
+    ) -> Range<usize> {
+        self.fetch_buckets(engine, form, keys, 0..keys.len());
+        0..keys.len()
+    }
+
     #[inline(always)]
     fn fetch_buckets<F: KeyForm>(
         &mut self,
@@ -91,10 +103,10 @@ impl Lookahead {
 
     #[inline(always)]
     fn fetch_long_strings(&self, Engine { store, .. }: &Engine, group: Range<usize>) {
-        let spill = store.key_spill();
+        let (stored, spill) = (store.keys(), store.keys().spill());
         if !spill.is_empty() {
             for &candidate in &self.candidates[group] {
-                spill.prefetch(StringCell::read(store.key_onward(store.or_first(candidate))));
+                spill.prefetch(StringCell::read(stored.onward(store.or_first(candidate))));
             }
         }
     }

@@ -2,14 +2,18 @@
 
 mod add;
 mod buckets;
+mod build;
 mod distinct;
 mod find;
 mod forms;
 mod hash;
 mod link;
 mod lookahead;
+mod probe;
 mod remove;
 mod resize;
+mod settle;
+mod shortcut;
 mod tidy;
 
 pub use buckets::{Bucket, Buckets};
@@ -114,7 +118,7 @@ impl Engine {
         with_form!(self.key_spec(), form => {
             self.buckets.check_invariants(store.len(), |row| self.hash_of_row(form, row as usize));
             for row in store.live_rows() {
-                let found = self.probe(form, form.key_in_row(store, row), self.hash_of_row(form, row));
+                let found = self.probe(form, form.key_in_row(store.keys(), row), self.hash_of_row(form, row));
                 assert_eq!(found.map(|(_, found)| found as usize), Some(row));
             }
         });

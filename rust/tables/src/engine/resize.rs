@@ -1,19 +1,23 @@
 //! Choosing the number of buckets.
 
-use ndtable_tensors::{Elements, Result, Thresholds, bail};
+use ndtable_tensors::{Result, Thresholds, bail};
 
 use super::forms::with_form;
 use super::{Buckets, Engine, Hasher, distinct};
 use crate::MAX_ENTRIES;
 use crate::keys::Probes;
-use crate::store::{NewRows, RowStore};
+use crate::store::RowStore;
+
+/// The most by which a small table grows at once, as a factor and from nothing.
+const LEAP: usize = 8;
+const FIRST_LEAP: usize = 1024;
 
 impl Engine {
     /// An engine over the rows of `store`, unless two of them hold one key.
     pub fn over(store: RowStore) -> Result<Option<Self>> {
-        let buckets = Buckets::new(Buckets::count_for(store.scan_cost()))?;
-        let mut engine = Self::of_parts(Hasher::random(), buckets, store);
-        Ok(engine.link_if_distinct().then_some(engine))
+        let mut buckets = Buckets::new(Buckets::count_for(store.scan_cost()))?;
+        let engine = Self::of_parts(Hasher::random(), Buckets::default(), store);
+        Ok(engine.link_distinct(&mut buckets)?.is_empty().then_some(Self { buckets, ..engine }))
     }
 
     /// The entries that fit before the buckets must be filled anew.
@@ -30,42 +34,39 @@ impl Engine {
         Ok(())
     }
 
-    /// Makes room at once for the keys of a batch that outnumbers the table, and returns how many
-    /// distinct ones it expects there. For any other batch it expects them all.
-    pub(super) fn presize(&mut self, probes: &Probes) -> Result<usize> {
-        if probes.keys.len() <= self.capacity().max(Thresholds::current().counted_keys) {
-            return Ok(probes.keys.len());
-        }
-        let expected = with_form!(self.key_spec(), form => distinct::estimate(form, &probes.keys));
+    /// Whether the keys that a write has `left` are worth counting, so as to grow only once or, if
+    /// the table `was_empty`, to build it on all threads.
+    #[inline]
+    pub(super) fn should_count(&self, left: usize, was_empty: bool) -> bool {
+        let Thresholds { small_entries, counted_keys, .. } = Thresholds::current();
+        let room = if was_empty { self.capacity() / 8 } else { self.capacity() };
+        self.store.len() >= small_entries && left > room.max(counted_keys)
+    }
+
+    pub(super) fn count_distinct(&self, probes: &Probes) -> usize {
+        with_form!(self.key_spec(), form => distinct::estimate(form, &probes.keys))
+    }
+
+    /// Makes room for the keys that are `expected`.
+    pub(super) fn presize(&mut self, expected: usize) -> Result<()> {
         let larger = self.buckets_for(expected.min(MAX_ENTRIES))?;
         self.store.reserve_keys(expected.min(MAX_ENTRIES))?;
         larger.into_iter().for_each(|buckets| self.replace_buckets(buckets));
-        Ok(expected)
+        Ok(())
     }
 
-    /// Builds an empty engine from integer keys on all threads, by betting that they all differ:
-    /// then each key's row is its position. If the bet is lost, the engine is empty again.
-    pub(super) fn build_if_distinct(&mut self, probes: &Probes, new: &mut NewRows) -> Result<bool> {
-        let Elements::Numbers(keys) = probes.keys.elements() else { return Ok(false) };
-        let (len, fewest) = (probes.keys.len(), Thresholds::current().counted_keys);
-        let fills_the_buckets = (fewest.max(self.capacity() / 8)..=self.capacity()).contains(&len);
-        if self.store.row_count() > 0 || probes.nulls.may_hold_any() || !fills_the_buckets {
-            return Ok(false);
-        }
-        self.store.append_keys(keys, len, new)?;
-        let are_distinct = self.link_if_distinct();
-        if !are_distinct {
-            self.buckets.clear();
-            self.store.take_back(new);
-        }
-        Ok(are_distinct)
-    }
-
+    /// Grows for the key at `position` of a batch of `total`, of which so many have been `added`.
     #[cold]
-    pub(super) fn grow(&mut self) -> Result<()> {
+    pub(super) fn grow(&mut self, added: usize, position: usize, total: usize) -> Result<()> {
         let len = self.store.len();
         check_entries(len + 1)?;
-        self.rebuild(Buckets::count_for(len + len / 2 + 1))
+        let mut entries = len + len / 2 + 1;
+        if len < Thresholds::current().small_entries {
+            let foreseen = len + (total - position).saturating_mul(added + 1) / (position + 1);
+            entries = entries.max(foreseen.min((len * LEAP).max(FIRST_LEAP)));
+            self.store.reserve_keys(entries.min(len + total - position))?;
+        }
+        self.rebuild(Buckets::count_for(entries))
     }
 
     pub(super) fn rebuild(&mut self, bucket_count: usize) -> Result<()> {

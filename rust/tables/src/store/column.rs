@@ -6,13 +6,13 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Out, OwnedElements, OwnedItems, Result, Spec, Str};
+use ndtable_tensors::{Buffer, Out, OwnedElements, OwnedItems, Result, Spec, Str, Thresholds};
 use ndtable_tensors::{cut, prefetch, threads};
 
 use super::Spill;
 use crate::encoded::unframe;
 use crate::sieve::positions_where;
-use crate::{CHUNK, Operand, Row};
+use crate::{CHUNK, MISSING, Operand, Row};
 
 const LINE: usize = 64;
 /// The rows that are fetched ahead of the one in hand, and how much of each.
@@ -155,7 +155,7 @@ impl<'a> Column<'a> {
             return Ok(OwnedItems { len, elements });
         }
         let width = self.layout.width;
-        let mut taken = Buffer::zeroed(len.saturating_mul(width))?;
+        let mut taken = Buffer::scratch(len.saturating_mul(width))?;
         let tasks = threads::tasks(len, &mut taken, width);
         threads::for_each(tasks, |(span, out)| self.copy(span.map(&row_at), out));
         Ok(OwnedItems { len, elements: OwnedElements::Numbers(taken) })
@@ -179,7 +179,7 @@ impl<'a> Column<'a> {
             let strings = self.take_strings(len, |at| rows[at] as usize, Some(default))?;
             return Ok(OwnedItems { len, elements: OwnedElements::Strings(strings) });
         }
-        let mut taken = Buffer::zeroed(len.saturating_mul(width))?;
+        let mut taken = Buffer::scratch(len.saturating_mul(width))?;
         threads::for_each(threads::tasks(len, &mut taken, width), |(span, out)| {
             self.gather(&rows[span.clone()], out, |at, out| {
                 out.copy_from_slice(default.number_at(span.start + at, width));
@@ -300,11 +300,24 @@ impl<'a> ColumnMut<'a> {
     ///
     /// Threads divide the table, not the batch, so each row sees its updates in batch order.
     pub fn scatter(&mut self, rows: &[Row], update: impl Fn(&mut [u8], usize) + Sync) {
+        if self.layout.width <= LINE && self.bytes.len() <= Thresholds::current().cached_bytes {
+            return self.update_cached(rows, update);
+        }
         let threads = threads::scanners(rows.len(), self.layout.width);
         let step = self.rows.len().div_ceil(threads).max(1);
         threads::for_each(self.split(self.rows.clone(), step), |mut part| {
             part.update_own(rows, &update)
         });
+    }
+
+    /// For narrow cells in the cache, finding a thread's own rows takes longer than the updates.
+    #[inline(never)]
+    fn update_cached(&mut self, rows: &[Row], update: impl Fn(&mut [u8], usize)) {
+        let (Layout { offset, stride, width }, bytes) = (self.layout, &mut *self.bytes);
+        for (position, &row) in rows.iter().enumerate().filter(|(_, row)| **row != MISSING) {
+            let start = offset + row as usize * stride;
+            update(&mut bytes[start..start + width], position);
+        }
     }
 
     fn update_own(&mut self, rows: &[Row], update: impl Fn(&mut [u8], usize)) {

@@ -1,6 +1,6 @@
 //! Freeing rows, and giving back their memory.
 
-use ndtable_tensors::Result;
+use ndtable_tensors::{Result, release_recycled};
 
 use super::holes::ROWS_IN_A_WORD;
 use super::{Column, ColumnStore, RowStore, StringCell};
@@ -68,10 +68,11 @@ impl RowStore {
         }
     }
 
-    /// Gives back the memory of rows that are gone.
+    /// Gives back the memory of rows that are gone, and what was kept from the batches they came in.
     pub fn shrink(&mut self) {
         self.buffers().for_each(|(bytes, _)| bytes.shrink_to(0));
         self.discard_holes();
+        release_recycled();
     }
 
     /// Gives back the pages that hold nothing but holes.

@@ -9,6 +9,7 @@ mod invariants;
 mod journal;
 mod restore;
 mod strings;
+mod tail;
 mod take;
 mod write;
 
@@ -207,17 +208,32 @@ impl RowStore {
     }
 }
 
-/// What the probing kernels see: the keys.
-impl RowStore {
+/// The keys of a store, in a form that a loop can keep in registers.
+#[derive(Clone, Copy)]
+pub struct KeyRows<'a> {
+    bytes: &'a [u8],
+    stride: usize,
+    columns: &'a [ColumnStore],
+}
+
+impl<'a> KeyRows<'a> {
     /// The key in `row`, and all that follows it.
     #[inline]
-    pub fn key_onward(&self, row: usize) -> &[u8] {
-        &self.keyed[row * self.stride..]
+    pub fn onward(self, row: usize) -> &'a [u8] {
+        &self.bytes[row * self.stride..]
     }
 
     #[inline]
-    pub fn key_spill(&self) -> &Spill {
+    pub fn spill(self) -> &'a Spill {
         &self.columns[ColumnId::KEY.position()].spill
+    }
+}
+
+/// What the probing kernels see: the keys.
+impl RowStore {
+    #[inline]
+    pub fn keys(&self) -> KeyRows<'_> {
+        KeyRows { bytes: &self.keyed, stride: self.stride, columns: &self.columns }
     }
 
     /// The memory that probes range over.

@@ -123,7 +123,8 @@ impl Spill {
         if cell.is_spilled() {
             let start = self.bytes.as_ptr().wrapping_add(cell.0[0] as usize);
             prefetch(start);
-            prefetch(start.wrapping_add(cell.0[1].min(64) as usize));
+            // A comparison loads whole vectors, even of a shorter string.
+            prefetch(start.wrapping_add(cell.0[1].clamp(32, 64) as usize - 1));
         }
     }
 

@@ -19,7 +19,7 @@ pub struct NewRows {
     /// The holes that it filled, in order.
     reused: Buffer<Row>,
     /// The rows that it added after those.
-    appended: Range<usize>,
+    pub(super) appended: Range<usize>,
 }
 
 impl NewRows {
@@ -31,7 +31,7 @@ impl NewRows {
         self.appended.clone()
     }
 
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.reused.len() + self.appended.len()
     }
 }
@@ -143,6 +143,19 @@ impl RowStore {
         Ok(())
     }
 
+    /// Drops some rising `rows` of those that [`Self::append_keys`] added, and closes the gaps.
+    pub fn squeeze_out(&mut self, rows: impl Iterator<Item = usize>, new: &mut NewRows) {
+        let (stride, mut rows, mut dropped) = (self.stride, rows.peekable(), 0);
+        while let Some(row) = rows.next() {
+            let end = rows.peek().copied().unwrap_or(self.row_count);
+            self.keyed.copy_within((row + 1) * stride..end * stride, (row - dropped) * stride);
+            dropped += 1;
+        }
+        (self.row_count, self.len) = (self.row_count - dropped, self.len - dropped);
+        self.keyed.truncate(self.row_count * stride);
+        new.appended.end = self.row_count;
+    }
+
     /// Gives the `new` rows their cells in `column`, and makes room there for the `content` of so
     /// many `keys`.
     #[inline]
@@ -247,7 +260,9 @@ impl RowStore {
                 new.reused
                     .iter()
                     .for_each(|&row| cells.cell(row as usize).copy_from_slice(numbers));
-                cells.fill(new.appended(), numbers, 0);
+                if numbers.iter().any(|&byte| byte != 0) {
+                    cells.fill(new.appended(), numbers, 0); // they were appended as zeros
+                }
             }
             Elements::Strings(strings) => {
                 let string = strings.get(0);

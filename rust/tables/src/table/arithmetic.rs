@@ -60,7 +60,7 @@ fn fold_as<T: Number>(op: Op, column: &mut ColumnMut, rows: &[Row], values: Oper
     }
 }
 
-fn fold_with<T: Pod>(
+fn fold_with<T: Pod + Sync>(
     column: &mut ColumnMut,
     rows: &[Row],
     values: Operand,
@@ -68,22 +68,26 @@ fn fold_with<T: Pod>(
 ) {
     let width = column.width();
     let (bytes, stride) = (values.elements().numbers(), values.stride(width));
-    let fold_one = |stored: &mut [u8], given: &[u8]| {
-        let read = |bytes: &[u8]| bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]);
-        let result = combine(read(stored), read(given));
+    let read = |bytes: &[u8]| bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]);
+    let fold_one = |stored: &mut [u8], given: T| {
+        let result = combine(read(stored), given);
         stored[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&result));
     };
-    column.scatter(rows, |cell, position| {
-        let value = &bytes[position * stride..];
-        if width == size_of::<T>() {
-            return fold_one(cell, value);
-        }
-        let pairs = cell.chunks_exact_mut(size_of::<T>()).zip(value.chunks_exact(size_of::<T>()));
-        pairs.for_each(|(stored, given)| fold_one(stored, given));
-    });
+    if width != size_of::<T>() {
+        column.scatter(rows, |cell, position| {
+            let given = bytes[position * stride..].chunks_exact(size_of::<T>()).map(read);
+            let stored = cell.chunks_exact_mut(size_of::<T>());
+            stored.zip(given).for_each(|(stored, given)| fold_one(stored, given));
+        });
+    } else if let Operand::Shared(_) = values {
+        let value = read(bytes);
+        column.scatter(rows, move |cell, _| fold_one(cell, value));
+    } else {
+        column.scatter(rows, |cell, position| fold_one(cell, read(&bytes[position * width..])));
+    }
 }
 
-trait Number: Pod + PartialOrd {
+trait Number: Pod + Sync + PartialOrd {
     fn plus(self, other: Self) -> Self;
 
     fn is_nan(self) -> bool {

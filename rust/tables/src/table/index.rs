@@ -111,7 +111,7 @@ impl Index {
     /// `default`, or else an error.
     pub fn keys_at(&self, ids: &[[u8; 8]], default: Option<Operand>) -> Result<OwnedItems> {
         let store = self.0.engine_for(ids.len()).store();
-        let mut rows = Buffer::<Row>::zeroed(ids.len())?;
+        let mut rows = Buffer::<Row>::scratch(ids.len())?;
         threads::for_each(threads::tasks(ids.len(), &mut rows, 1), |(span, rows)| {
             for (row, &id) in rows.iter_mut().zip(&ids[span]) {
                 let id = usize::from_le_bytes(id);

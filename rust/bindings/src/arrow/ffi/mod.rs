@@ -22,6 +22,7 @@ use self::stream::Stream;
 use super::types::Type;
 use crate::Object;
 use crate::errors::Result;
+use crate::imports::name;
 
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -39,11 +40,13 @@ impl<'py> Export<'py> {
     pub fn of(exporter: &Object<'py>, protocol: Protocol) -> Result<Self> {
         Ok(match protocol {
             Protocol::Stream => {
-                let mut stream = Stream::take(exporter.call_method0("__arrow_c_stream__")?)?;
+                let mut stream =
+                    Stream::take(exporter.call_method0(name!(exporter, "__arrow_c_stream__"))?)?;
                 Self::Stream { schema: stream.schema()?, stream }
             }
             Protocol::Array => {
-                let (schema, array) = exporter.call_method0("__arrow_c_array__")?.extract()?;
+                let (schema, array) =
+                    exporter.call_method0(name!(exporter, "__arrow_c_array__"))?.extract()?;
                 Self::Capsules { schema, array }
             }
         })

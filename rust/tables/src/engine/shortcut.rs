@@ -1,0 +1,111 @@
+//! Guessing rows in a table that is small beside its batch.
+//!
+//! A rough hash leads straight to one row, which is then compared: a third of the work of a probe.
+//! A wrong guess costs only that probe, so a shortcut needs no upkeep, and lasts for one call.
+
+use std::hint::select_unpredictable;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ndtable_tensors::{Buffer, Result, Thresholds};
+
+use super::Engine;
+use super::forms::{KeyForm, with_form};
+use crate::{MISSING, Row};
+
+const MAX_ROWS: usize = 1 << 17;
+/// A large batch pays for so many slots even in a tiny table, in which hardly a guess then fails.
+const SPARE_SLOTS: usize = 1 << 14;
+/// More lie too far from the core for one loop, as each check would have to wait for its guess.
+const MAX_NEAR_SLOTS: usize = 1 << 17;
+/// The keys that pay for entering one row.
+const KEYS_FOR_A_ROW: usize = 2;
+
+#[derive(Default)]
+pub struct Shortcut {
+    /// A row for each value of the highest bits of a hash, or 0 if no key has that.
+    slots: Buffer<Row>,
+    /// The one slot in which 0 is a row.
+    first_slot: usize,
+    /// The rows that have been entered.
+    len: usize,
+    is_futile: AtomicBool,
+}
+
+impl Shortcut {
+    /// Whether it is worth having for so many `keys`. A hole could pass for a key of zeros.
+    #[inline]
+    pub fn suits(Engine { store, .. }: &Engine, keys: usize) -> bool {
+        let enough = (store.len() * KEYS_FOR_A_ROW).max(Thresholds::current().guessed_keys);
+        keys >= enough && (1..=MAX_ROWS).contains(&store.len()) && !store.has_holes()
+    }
+
+    /// Enters the rows that it lacks, for a batch of so many `keys`. The earlier of two rows keeps
+    /// a slot, as it is the likelier to be a frequent key's.
+    pub fn catch_up(&mut self, engine: &Engine, keys: usize) -> Result<()> {
+        let Engine { store, hasher, .. } = engine;
+        if self.slots.len() < 4 * store.len() {
+            let count = (8 * store.len()).max((keys / 4).min(SPARE_SLOTS)).next_power_of_two();
+            (self.slots, self.len) = (Buffer::scratch(count)?, 0);
+            self.slots.fill(0);
+        }
+        let (shift, slots) = (self.shift(), &mut self.slots[..]);
+        with_form!(engine.key_spec(), form => {
+            let place = |row| (form.rough_hash(form.key_in_row(store.keys(), row), hasher) >> shift) as usize;
+            for row in self.len..store.len() {
+                let slot = &mut slots[place(row)];
+                *slot = select_unpredictable(*slot == 0, row as Row, *slot);
+            }
+            self.first_slot = place(0);
+            slots[self.first_slot] = 0;
+        });
+        self.len = store.len();
+        Ok(())
+    }
+
+    /// Fills `rows`, with `MISSING` wherever the guess is wrong.
+    #[inline(never)]
+    pub fn guess<F: KeyForm>(
+        &self,
+        engine: &Engine,
+        form: F,
+        keys: &[F::Key<'_>],
+        rows: &mut [Row],
+    ) {
+        let (shift, slots, stored) = (self.shift(), &self.slots[..], engine.store.keys());
+        let guess = |key| slots[(form.rough_hash(key, &engine.hasher) >> shift) as usize];
+        let checked = |key, guess| {
+            select_unpredictable(form.is_in(key, stored, guess as usize), guess, MISSING)
+        };
+        if slots.len() <= MAX_NEAR_SLOTS {
+            rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = checked(key, guess(key)));
+        } else {
+            rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = guess(key));
+            rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = checked(key, *row));
+        }
+    }
+
+    /// False only if `key` is absent, which most absent keys show by an empty slot.
+    #[inline(always)]
+    pub fn may_hold<F: KeyForm>(&self, engine: &Engine, form: F, key: F::Key<'_>) -> bool {
+        let slot = (form.rough_hash(key, &engine.hasher) >> self.shift()) as usize;
+        (self.slots[slot] != 0) | (slot == self.first_slot)
+    }
+
+    /// Whether guessing has been given up, as when most keys are absent.
+    #[inline]
+    pub fn is_futile(&self) -> bool {
+        self.is_futile.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn note_outcome(&self, wrong: usize, guesses: usize) {
+        if 2 * wrong > guesses {
+            self.is_futile.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn shift(&self) -> u32 {
+        self.slots.len().leading_zeros() + 1
+    }
+}
