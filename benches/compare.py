@@ -59,7 +59,7 @@ def machine_limit(table_bytes: int, keys: int) -> float:
 def measure(title: str, target: float, sides: Sides, with_limit: bool) -> Row | None:
     threads = nt.get_num_threads()
     nt.set_num_threads(sides.threads or threads)
-    times = in_turns(checked_calls(sides))
+    times = in_turns(checked_calls(sides), rounds=7, rest=0.03)
     nt.set_num_threads(threads)
     ours = times.pop("ndtable")
     if not times:

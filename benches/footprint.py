@@ -4,13 +4,14 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import ndtable as nt
-from timing import distinct_integers, in_new_process, in_turns, report, status_bytes
+from timing import distinct_integers, in_new_process, in_turns, report, seconds, status_bytes
 
 M = 1_000_000
 
@@ -23,6 +24,13 @@ def final_and_peak_bytes(entries: int, batches: int) -> tuple[int, int]:
         table.insert(batch, batch)
     assert len(table) == entries
     return status_bytes("VmRSS") - before, status_bytes("VmHWM") - before
+
+
+def longest_pause(entries: int, *, is_reserved: bool) -> float:
+    """The seconds of the slowest batch on the way to so many `entries`."""
+    table = nt.HashTable("int64", "int64", capacity=entries if is_reserved else 0)
+    batches = np.array_split(distinct_integers(entries), entries // 4096)
+    return max(seconds(partial(table.insert, batch, batch)) for batch in batches)
 
 
 def import_seconds() -> float:
@@ -56,6 +64,11 @@ def main() -> None:
     report("Resident bytes an entry, 10M int64 pairs", final / (10 * M), 25, " B")
     final, peak = in_new_process(final_and_peak_bytes, 100 * M, 100)
     report("Peak memory while growing to 100M, over the final", peak / final, 1.5)
+    for entries, is_reserved in (10 * M, False), (100 * M, False), (100 * M, True):
+        pause, how = longest_pause(entries, is_reserved=is_reserved), "reserved" * is_reserved
+        print(
+            f"Longest pause on the way to {entries:,} {how or 'unreserved'}: {pause * 1e3:.0f} ms"
+        )
     compare_sizes()
 
 

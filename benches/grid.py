@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 
 import ndtable as nt
 from compare import checked_calls
-from peers import arraykit, arrow, pa, pandas_index, pc, pd, pl
-from timing import Call, distinct_integers, distinct_words, in_turns, zipf_ranks
+from peers import arraykit_map, arrow, pa, pandas_index, pc, pd, pl
+from timing import Call, distinct_integers, distinct_words, in_turns, on_each, zipf_ranks
 from workloads import Sides
 
 VOCABULARIES, SIZES = (100, 10_000, 1_000_000), (1_000, 64_000, 2_000_000)
 KEYS_IN_A_TURN, ROUNDS = 500_000, 7
-"""A turn takes many batches, or the caches and the branch predictor would learn them."""
 WORST_TARGET, MEAN_TARGET = 1, 2
 
 
@@ -38,15 +37,7 @@ class Data(NamedTuple):
         return keys.astype(object) if self.dtype == "str" else keys
 
     def each(self, call: Callable[[Any], Any], form: Callable[[Any], Any]) -> Call:
-        """What runs `call` on every batch in this `form`, and returns the last result."""
-        *first, last = map(form, self.batches)
-
-        def run() -> Any:
-            for batch in first:
-                call(batch)
-            return call(last)
-
-        return run
+        return on_each(call, map(form, self.batches))
 
     def sides(self, ours: Callable[[Any], Any], peers: dict[str, Any], comparable: Any) -> Sides:
         return Sides(sum(map(len, self.batches)), self.each(ours, self.native), peers, comparable)
@@ -102,8 +93,7 @@ def lookup(data: Data) -> Sides:
         return data.each(partial(pc.index_in, value_set=data.column(data.vocabulary)), data.column)
 
     def with_arraykit() -> Call:
-        (frozen := data.vocabulary.copy()).flags.writeable = False
-        return data.each(arraykit.FrozenAutoMap(frozen).get_all, np.asarray)
+        return data.each(arraykit_map(data.vocabulary).get_all, np.asarray)
 
     peers = {"pandas": with_pandas, "arraykit": with_arraykit}
     if len(data.vocabulary) <= 10 * len(data.batches[0]):  # it makes its table anew in each call

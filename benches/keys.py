@@ -31,23 +31,30 @@ def as_polars(rows: Any) -> pl.DataFrame:
 def records() -> None:
     keys, queries = map(as_polars, keys_and_queries(sales, ENTRIES, QUERIES))
     index, numbered = nt.Index.from_keys(keys), keys.with_row_index("id")
-    levels, wanted = (pd.MultiIndex.from_frame(frame.to_pandas()) for frame in (keys, queries))
+    levels, frame = pd.MultiIndex.from_frame(keys.to_pandas()), queries.to_pandas()
+    factorized = pd.MultiIndex.from_frame(frame)
 
     def join() -> pl.Series:
         return queries.join(numbered, keys.columns, "left", maintain_order="left")["id"]
 
     ids = index.lookup(queries)
     assert np.array_equal(ids, join().cast(pl.Int64).fill_null(-1))
-    assert np.array_equal(ids, levels.get_indexer(wanted))
+    assert np.array_equal(ids, levels.get_indexer(factorized))
+    assert np.array_equal(ids, index.lookup(factorized))
     calls = {
         "ndtable": lambda: index.lookup(queries),
         "polars": join,
-        "pandas": lambda: levels.get_indexer(wanted),
+        "pandas": lambda: levels.get_indexer(pd.MultiIndex.from_frame(frame)),
+        "ndtable, factorized": lambda: index.lookup(factorized),
+        "pandas, factorized": lambda: levels.get_indexer(factorized),
     }
     times = in_turns(calls, ROUNDS)
-    print(", ".join(f"{name} {time / QUERIES * 1e9:.0f} ns" for name, time in times.items()))
-    ratio = times.pop("ndtable") / min(times.values())
-    report("2M records in 1M, over the faster of polars and pandas", ratio, 0.25)
+    print("; ".join(f"{name} {time / QUERIES * 1e9:.0f} ns" for name, time in times.items()))
+    ratio = min(times["polars"], times["pandas"]) / times["ndtable"]
+    report("2M records in 1M, from columns: the faster peer over us", ratio, 4, is_floor=True)
+    # Making a MultiIndex hashes every column, which is half of the job.
+    ratio = times["pandas, factorized"] / times["ndtable, factorized"]
+    report("The same from a ready MultiIndex: pandas over us", ratio, 1, is_floor=True)
 
 
 def compare(label: str, ours: Any, plain: Any, limit: float) -> None:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -56,15 +57,26 @@ def cykhash_table(keys: Any, values: Any) -> Any:
     return cykhash.Int64toInt64Map_from_buffers(keys, values, 1.0)
 
 
-def cykhash_find(table: Any, queries: Any) -> Call:
-    find, empty, size, int64 = cykhash.Int64toInt64Map_to, np.empty, len(queries), np.int64
+def cykhash_lookup(table: Any) -> Callable[[Any], Any]:
+    find, empty, int64 = cykhash.Int64toInt64Map_to, np.empty, np.int64
 
-    def lookup() -> Any:
-        out = empty(size, int64)
+    def lookup(queries: Any) -> Any:
+        out = empty(len(queries), int64)
         find(table, queries, out, False, -1)
         return out
 
     return lookup
+
+
+def faiss_table(keys: Any, values: Any) -> Any:
+    table = faiss.MapInt64ToInt64(1 << (len(keys) * 3 // 2).bit_length())
+    table.add(keys, values)
+    return table
+
+
+def arraykit_map(keys: Any) -> Any:
+    (frozen := keys.copy()).flags.writeable = False
+    return arraykit.FrozenAutoMap(frozen)
 
 
 def pandas_index(keys: Any) -> Any:

@@ -4,7 +4,7 @@ import functools
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +25,41 @@ def seconds(call: Call) -> float:
     return elapsed
 
 
-def in_turns(calls: Mapping[str, Call], rounds: int = ROUNDS) -> dict[str, float]:
-    """The median seconds of each call. Taking turns spreads a noisy machine's moods evenly."""
-    taken = [{name: seconds(call) for name, call in calls.items()} for _ in range(rounds)]
+def in_turns(calls: Mapping[str, Call], rounds: int = ROUNDS, rest: float = 0) -> dict[str, float]:
+    """The median seconds of each call. Taking turns spreads a noisy machine's moods evenly.
+
+    Each waits `rest` seconds first, for peers whose threads spin a while after their work.
+    """
+
+    def after_rest(call: Call) -> float:
+        time.sleep(rest)
+        return seconds(call)
+
+    taken = [{name: after_rest(call) for name, call in calls.items()} for _ in range(rounds)]
     return {name: statistics.median(times[name] for times in taken) for name in calls}
 
 
-def report(label: str, value: float, limit: float, unit: str = "x") -> None:
-    verdict = "ok" if value <= limit else "MISSED"
-    print(f"{label:<66}{value:9.3f}{unit:<4} at most {limit:g}: {verdict}", flush=True)
+def on_each(call: Callable[[Any], Any], batches: Iterable[Any]) -> Call:
+    """What runs `call` on every batch, and returns the last result.
+
+    A small batch is never repeated, or the caches and the branch predictor would learn it.
+    """
+    *first, last = batches
+
+    def run() -> Any:
+        for batch in first:
+            call(batch)
+        return call(last)
+
+    return run
+
+
+def report(
+    label: str, value: float, limit: float, unit: str = "x", *, is_floor: bool = False
+) -> None:
+    bound, is_met = ("least", value >= limit) if is_floor else ("most", value <= limit)
+    verdict = "ok" if is_met else "MISSED"
+    print(f"{label:<66}{value:9.3f}{unit:<4} at {bound} {limit:g}: {verdict}", flush=True)
 
 
 def status_bytes(field: str) -> int:

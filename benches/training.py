@@ -20,6 +20,8 @@ import ndtable.torch as ntt
 from timing import distinct_integers, distinct_words, in_turns, zipf_ranks
 
 ROWS, DIM, LR, EPS = 1_000_000, 64, 0.05, 0.1
+SGD_LR = 1e-4
+"""Small, or the hottest rows grow until their rounding errors fail the comparison."""
 ROUNDS = 9
 
 
@@ -28,6 +30,7 @@ class Workload(NamedTuple):
     is_zipf: bool
     targets: dict[str, float]
     is_text: bool = False
+    rule: str = "Adagrad"
     bags: int = 4096
     lengths: range = range(10, 31)
     is_pooled: bool = True
@@ -43,6 +46,10 @@ WORKLOADS = [
     Workload("4,096 bags of uniform int64", False, LARGE),
     Workload("4,096 bags of Zipf Arrow strings", True, {}, is_text=True),
     Workload("4,096 bags of uniform Arrow strings", False, {}, is_text=True),
+    Workload("4,096 bags of Zipf int64, SGD", True, {"FBGEMM": 1.3}, rule="SGD"),
+    Workload("4,096 bags of uniform int64, SGD", False, {"FBGEMM": 1.3}, rule="SGD"),
+    Workload("4,096 bags of Zipf int64, row-wise", True, {"FBGEMM": 0.7}, rule="row-wise"),
+    Workload("4,096 bags of uniform int64, row-wise", False, {"FBGEMM": 0.7}, rule="row-wise"),
     Workload("256 bags of one Zipf int64", True, {"torch": 1}, **SMALL),
     Workload("256 bags of one uniform int64", False, {"torch": 1}, **SMALL),
     Workload("256 Zipf int64, not pooled", True, {"torch": 1}, is_pooled=False, **SMALL),
@@ -81,8 +88,9 @@ def ours(workload: Workload, keys: Any, start: torch.Tensor, grads: torch.Tensor
     def forward(batch: Batch) -> torch.Tensor:
         return bags(batch.keys, batch.offsets) if workload.is_pooled else singles(batch.keys)
 
-    step = with_optimizer(forward, ntt.Adagrad(bags, LR, EPS), grads)
-    return Side(step, lambda: torch.from_numpy(table[keys]))
+    is_sgd, rowwise = workload.rule == "SGD", workload.rule == "row-wise"
+    optimizer = ntt.SGD(bags, SGD_LR) if is_sgd else ntt.Adagrad(bags, LR, EPS, rowwise=rowwise)
+    return Side(with_optimizer(forward, optimizer, grads), lambda: torch.from_numpy(table[keys]))
 
 
 def of_torch(workload: Workload, start: torch.Tensor, grads: torch.Tensor) -> Side:
@@ -95,17 +103,22 @@ def of_torch(workload: Workload, start: torch.Tensor, grads: torch.Tensor) -> Si
     def forward(batch: Batch) -> torch.Tensor:
         return bags(batch.rows, batch.offsets) if workload.is_pooled else singles(batch.rows)
 
-    step = with_optimizer(forward, torch.optim.Adagrad(bags.parameters(), LR, eps=EPS), grads)
-    return Side(step, bags.weight.detach)
+    optimizer: torch.optim.Optimizer
+    if workload.rule == "SGD":
+        optimizer = torch.optim.SGD(bags.parameters(), SGD_LR)
+    else:
+        optimizer = torch.optim.Adagrad(bags.parameters(), LR, eps=EPS)
+    return Side(with_optimizer(forward, optimizer, grads), bags.weight.detach)
 
 
-def of_fbgemm(start: torch.Tensor, grads: torch.Tensor) -> Side:
+def of_fbgemm(rule: str, start: torch.Tensor, grads: torch.Tensor) -> Side:
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
 
+    names = {"SGD": "EXACT_SGD", "Adagrad": "EXACT_ADAGRAD", "row-wise": "EXACT_ROWWISE_ADAGRAD"}
     module = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
         [(ROWS, DIM, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)],
-        optimizer=fbgemm.OptimType.EXACT_ADAGRAD,
-        learning_rate=LR,
+        optimizer=fbgemm.OptimType[names[rule]],
+        learning_rate=SGD_LR if rule == "SGD" else LR,
         eps=EPS,
         bounds_check_mode=fbgemm.BoundsCheckMode.NONE,
     )
@@ -141,17 +154,17 @@ def measure(workload: Workload) -> None:
         else distinct_integers(ROWS)
     )
     start, grads = torch.randn(ROWS, DIM) / 20, torch.randn(workload.bags, DIM) / 20
-    sides = {
-        "ndtable": ours(workload, keys, start, grads),
-        "torch": of_torch(workload, start, grads),
-    }
-    sides["FBGEMM"] = of_fbgemm(start, grads)
+    sides = {"ndtable": ours(workload, keys, start, grads)}
+    if workload.rule != "row-wise":
+        sides["torch"] = of_torch(workload, start, grads)
+    sides["FBGEMM"] = of_fbgemm(workload.rule, start, grads)
     order, steps = rng.permutation(ROWS), workload.steps
     batches = [batch_of(workload, keys, order, rng) for _ in range(ROUNDS * steps)]
     times = in_turns({name: turn(side, batches, steps) for name, side in sides.items()}, ROUNDS)
 
     trained, own_time = sides.pop("ndtable").vectors(), times["ndtable"]
     cells = [workload.title, f"{own_time / steps * 1e3:.2f}"]
+    cells += [] if "torch" in sides else ["", ""]
     for name, side in sides.items():
         torch.testing.assert_close(trained, side.vectors(), atol=1e-4, rtol=1e-4)
         ratio, target = times[name] / own_time, workload.targets.get(name, 0)

@@ -11,7 +11,7 @@ import numpy as np
 import ndtable as nt
 import peers
 from peers import arrow, cykhash, hirola, pa, pc, pd, pl, tensor, tf
-from timing import Call, distinct_integers, distinct_words, keys_and_queries
+from timing import Call, distinct_integers, distinct_words, keys_and_queries, on_each
 
 M = 1_000_000
 
@@ -40,38 +40,34 @@ def workload(title: str, target: float, *args: Any) -> Callable[[Any], Any]:
     return register
 
 
-def repeated(call: Call, times: int) -> Call:
-    def run() -> Any:
-        for _ in itertools.repeat(None, times - 1):
-            call()
-        return call()
-
-    return run
-
-
 def read_back(table: Any, keys: Any) -> Any:
     """The values of `keys` in any side's table."""
     if isinstance(table, tuple):
         return table[1][table[0].get_indexer(keys)]
     if isinstance(table, nt.HashTable):
         return table[keys]
+    if type(table).__module__.startswith("faiss"):
+        return table.lookup(keys)
     if hasattr(table, "lookup"):
         return np.asarray(table.lookup(tensor(keys)))
-    return peers.cykhash_find(table, keys)()
+    return peers.cykhash_lookup(table)(keys)
 
 
 @workload("Look up 4M int64 in 10M, one thread", 1, 10 * M, 0.9, 1)
 @workload("Look up 4M int64 in 10M, all misses", 1, 10 * M, 0, None)
 @workload("Look up 4M int64 in 100k", 1.5, 100_000, 0.9, None)
-@workload("Look up 4M int64 in 10M", 4, 10 * M, 0.9, None)
+@workload("Look up 4M int64 in 10M", 3, 10 * M, 0.9, None)
 def integer_lookup(entries: int, hits: float, threads: int | None) -> Sides:
     keys, queries = keys_and_queries(distinct_integers, entries, 4 * M, hits)
     values = np.arange(entries)
     table = nt.HashTable.from_arrays(keys, values, default=-1)
     others: dict[str, Callable[[], Call]] = {
         "tf.lookup": lambda: peers.tf_lookup(keys, values, queries),
-        "cykhash": lambda: peers.cykhash_find(peers.cykhash_table(keys, values), queries),
+        "cykhash": lambda: partial(
+            peers.cykhash_lookup(peers.cykhash_table(keys, values)), queries
+        ),
         "pandas": lambda: peers.pandas_lookup(keys, values, queries),
+        "faiss": lambda: partial(peers.faiss_table(keys, values).lookup, queries),
     }
     size = table.nbytes if entries > M and hits and not threads else None
     return Sides(4 * M, partial(table.lookup, queries), others, threads=threads, table_bytes=size)
@@ -79,26 +75,41 @@ def integer_lookup(entries: int, hits: float, threads: int | None) -> Sides:
 
 @workload("A call with 64 keys", 1.5)
 def small_call() -> Sides:
-    keys, queries = keys_and_queries(distinct_integers, 100_000, 64)
-    values, calls = np.arange(len(keys)), 20_000
+    keys, queries = keys_and_queries(distinct_integers, 100_000, 64 * 20_000)
+    values, batches = np.arange(len(keys)), list(queries.reshape(-1, 64))
     table = nt.HashTable.from_arrays(keys, values, default=-1)
+
+    def with_pandas() -> Call:
+        index, rows = peers.pandas_index(keys), np.append(values, -1)
+        return on_each(lambda batch: rows.take(index.get_indexer(batch)), map(pd.Index, batches))
+
     others: dict[str, Callable[[], Call]] = {
-        "cykhash": lambda: repeated(
-            peers.cykhash_find(peers.cykhash_table(keys, values), queries), calls
+        "cykhash": lambda: on_each(
+            peers.cykhash_lookup(peers.cykhash_table(keys, values)), batches
         ),
-        "pandas": lambda: repeated(peers.pandas_lookup(keys, values, queries), calls),
+        "pandas": with_pandas,
+        "faiss": lambda: on_each(peers.faiss_table(keys, values).lookup, batches),
     }
-    return Sides(64 * calls, repeated(lambda: table.lookup(queries), calls), others)
+    return Sides(len(queries), on_each(table.lookup, batches), others)
 
 
-@workload("Build from 10M int64 pairs", 4)
-def integer_build() -> Sides:
+@workload("Build from 10M int64 pairs, 1,000 keys repeated", 2, 1000)
+@workload("Build from 10M int64 pairs", 2.5, 0)
+def integer_build(repeats: int) -> Sides:
     keys, values = distinct_integers(10 * M), np.arange(10 * M)
+    copies, originals = np.random.default_rng(9).choice(10 * M, (2, repeats), replace=False)
+    keys[copies], values[copies] = keys[originals], values[originals]
     others: dict[str, Callable[[], Call]] = {
         "cykhash": lambda: partial(peers.cykhash_table, keys, values),
         "tf.lookup": lambda: partial(peers.tf_static, tensor(keys), tensor(values)),
+        "faiss": lambda: partial(peers.faiss_table, keys, values),
     }
-    ours = partial(nt.HashTable.from_arrays, keys, values)
+
+    def ours() -> nt.HashTable:
+        table = nt.HashTable("int64", "int64")
+        table.insert(keys, values)
+        return table
+
     return Sides(10 * M, ours, others, partial(read_back, keys=keys[::7].copy()))
 
 
@@ -128,9 +139,14 @@ def vector_build() -> Sides:
     return Sides(len(keys), ours, others, partial(read_back, keys=keys[::7]))
 
 
-@workload("Look up 4M Arrow strings in 1M", 3)
-def arrow_lookup() -> Sides:
-    keys, queries = keys_and_queries(distinct_words, M, 4 * M)
+@workload(
+    "Look up 4M Arrow strings of 60 bytes in 1M",
+    1,
+    b"/catalogue/items/by-category/2020/summer/sale/",
+)
+@workload("Look up 4M Arrow strings in 1M", 3, b"")
+def arrow_lookup(prefix: bytes) -> Sides:
+    keys, queries = keys_and_queries(lambda n: np.char.add(prefix, distinct_words(n)), M, 4 * M)
     values, known, column = np.arange(M), arrow(keys), arrow(queries)
     table = nt.HashTable.from_arrays(known, values, default=-1)
     others: dict[str, Callable[[], Call]] = {
@@ -206,8 +222,23 @@ def voxel_lookup() -> Sides:
         grid.add(keys)
         return partial(grid.get, queries)
 
+    def with_searchsorted() -> Call:
+        def packed(voxels: Any) -> Any:
+            return voxels @ np.array([1 << 42, 1 << 21, 1])
+
+        order = packed(keys).argsort()
+        known, rows = packed(keys)[order], values[order]
+
+        def lookup() -> Any:
+            wanted = packed(queries)
+            places = known.searchsorted(wanted).clip(max=len(known) - 1)
+            return np.where(known[places] == wanted, rows[places], -1)
+
+        return lookup
+
     others: dict[str, Callable[[], Call]] = {
         "hirola": with_hirola,
+        "searchsorted": with_searchsorted,
         "tf.lookup": lambda: partial(peers.tf_dense(keys, values, -1).lookup, tensor(queries)),
     }
     return Sides(4 * M, partial(table.lookup, queries), others, table_bytes=table.nbytes)
@@ -256,7 +287,7 @@ def join() -> Sides:
     return Sides(2 * M, partial(nt.string_join, columns, "_", packed=True), others, as_bytes)
 
 
-@workload("decode_raw of 500k records of 256 bytes", 2)
+@workload("decode_raw of 500k records of 256 bytes", 1)
 def decode() -> Sides:
     records = [row.tobytes() for row in np.random.default_rng(6).random((500_000, 64), np.float32)]
     others: dict[str, Callable[[], Call]] = {
