@@ -40,7 +40,12 @@ def cases() -> Iterator[Case]:
     words = pa.array(distinct_words(10 * ENTRIES).astype(str))
     index, codes = nt.Index.from_keys(words[:ENTRIES]), words.dictionary_encode().take(keys)
     column = words.take(keys)
-    yield "pandas strings", index, sliced(column.to_pandas()), lambda keys: pa.array(keys.array)
+    yield (
+        "pandas strings",
+        index,
+        sliced(column.to_pandas()),
+        lambda keys: keys.array.__arrow_array__(),
+    )
     yield "polars strings", index, sliced(pl.Series(column)), pl.Series.to_list
     yield "an Arrow dictionary of 1M", index, sliced(codes), pa.DictionaryArray.dictionary_decode
     yield "a pandas Categorical of 1M", index, sliced(codes.to_pandas()), decoded_categorical
@@ -54,7 +59,7 @@ def cases() -> Iterator[Case]:
 
 
 def decoded_categorical(keys: Any) -> Any:
-    return pa.array(keys.array.categories.array.take(keys.array.codes))
+    return keys.array.categories.array.take(keys.array.codes).__arrow_array__()
 
 
 def measure(title: str, index: nt.Index, batches: list[Any], convert: Callable[[Any], Any]) -> None:

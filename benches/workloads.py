@@ -201,6 +201,14 @@ def integer_add() -> Sides:
     return first_seen_ids("int64", keys, lambda: pa.array(keys), lambda: keys)
 
 
+@workload("Index.add of 10M sorted int64, 100k distinct", 1)
+def sorted_add() -> Sides:
+    keys = np.sort(
+        distinct_integers(100_000)[np.random.default_rng(4).integers(100_000, size=10 * M)]
+    )
+    return first_seen_ids("int64", keys, lambda: pa.array(keys), lambda: keys)
+
+
 @workload("Index.add of 4M Arrow strings, 1M distinct", 3)
 def string_add() -> Sides:
     keys = arrow(distinct_words(M)[np.random.default_rng(4).permutation(4 * M) % M])

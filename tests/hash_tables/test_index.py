@@ -136,3 +136,18 @@ def test_a_batch_far_larger_than_its_table_agrees_with_a_dict(distinct, spell):
     for most in (distinct, 50 * distinct):  # mostly hits, and mostly misses
         queries = [spell(number) for number in rng.integers(most, size=200_000).tolist()]
         assert index[queries].tolist() == [ids.get(key, -1) for key in queries]
+
+
+@pytest.mark.parametrize("run", [2, 7, 30_000])
+@pytest.mark.parametrize("spell", [int, str, lambda number: f"{number:x>30}"])
+def test_keys_that_come_in_runs_get_the_ids_of_a_dict(run, spell):
+    keys = [spell(position // run % 5000) for position in range(100_000)]
+    ids = {key: rank for rank, key in enumerate(dict.fromkeys(keys))}
+    assert nt.Index(type(keys[0])).add(keys).tolist() == [ids[key] for key in keys]
+
+
+def test_a_null_within_a_run_is_not_the_key_that_it_hides():
+    keys = np.arange(10_000) // 50
+    nulls = np.random.default_rng(1).random(len(keys)) < 0.3
+    ids = nt.Index("int64").add(np.ma.MaskedArray(keys, nulls), null_id=-1)
+    assert ids.tolist() == np.where(nulls, -1, keys).tolist()

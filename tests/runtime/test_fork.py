@@ -111,3 +111,24 @@ def look_up_in_a_data_loader():
 @pytest.mark.heavy
 def test_a_data_loader_with_two_forked_workers(isolated):
     assert isolated(look_up_in_a_data_loader) == (0, 1, 0, 1)
+
+
+def fork_after_threaded_torch():
+    import torch
+
+    torch.set_num_threads(2)
+    torch.ones(4_000_000).sum()
+    lists = [list(torch.ones(shape)) for shape in [(4, 50_000), (40, 2**14), (20_000, 3)]]
+
+    def child():
+        for rows in lists:
+            table = nt.HashTable("int64", "float32", value_shape=len(rows[0]))
+            table.insert(np.arange(len(rows)), rows)
+            assert (table.export()[1] == 1).all()
+
+    return exit_code_of_child(child)
+
+
+@pytest.mark.heavy
+def test_a_child_reads_torch_rows_without_the_threads_that_torch_has_lost(isolated):
+    assert isolated(fork_after_threaded_torch) == 0

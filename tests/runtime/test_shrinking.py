@@ -100,3 +100,23 @@ def test_a_removal_never_makes_a_table_larger():
     nbytes = table.nbytes
     table.remove(keys[:12_000])
     assert table.nbytes <= nbytes
+
+
+@pytest.mark.parametrize("distinct", [1500, 16_000])
+def test_a_batch_that_brings_its_new_keys_first_leaves_no_great_room(distinct):
+    table = nt.HashTable("int64", "int64")
+    table.accumulate(np.tile(np.arange(distinct), 100), 1)
+    assert table.nbytes < 64 * distinct
+    assert (table[np.arange(distinct)] == 100).all()
+
+
+def peak_and_final_of_a_reserved_build():
+    keys, before = np.arange(8_000_000), status_bytes("VmRSS")
+    table = nt.HashTable("int64", "int64", capacity=len(keys))
+    table.insert(keys, keys)
+    return status_bytes("VmHWM") - before, status_bytes("VmRSS") - before
+
+
+def test_a_build_into_reserved_room_has_no_peak(isolated):
+    peak, final = isolated(peak_and_final_of_a_reserved_build)
+    assert peak < 1.1 * final

@@ -2,9 +2,9 @@
 //!
 //! Converting an argument in Python takes longer than a whole small call. So a table's methods are
 //! first [`offered`] the caller's own objects. They take what needs no rule: a flat array, tensor
-//! or column, or a short list, of the right shape and of a dtype that loses nothing. They decline
-//! anything else, with no message. Python then raises, or converts it into a [`PyArgument`] and
-//! calls again.
+//! or column, or a short list, of the right shape and dtype, or of integers that all fit. They
+//! decline anything else, with no message. Python then raises, or converts it into a
+//! [`PyArgument`] and calls again.
 
 use ndtable_tables::{Keys, Operand};
 use ndtable_tensors::columns::Column;

@@ -1,6 +1,6 @@
 //! What the objects of torch, pandas and polars hold, where that is only a call away.
 //!
-//! This only spares small calls the Python layer, which has the rules and the messages. So it
+//! This only spares a call the Python layer, which has the rules and the messages. So it
 //! leaves alone any subclass, and anything that raises.
 
 use numpy::PyArrayDescr;
@@ -16,6 +16,9 @@ static TENSOR: Class = Class::new("torch", "Tensor");
 static COLUMNS: [Class; 2] = [Class::new("pandas", "Series"), Class::new("pandas", "Index")];
 static POLARS_SERIES: Class = Class::new("polars", "Series");
 static ARROW_ARRAY: Class = Class::new("pandas.arrays", "ArrowExtensionArray");
+
+/// Torch copies a far larger row on its threads, for which a forked child would wait for ever.
+const MAX_ROW_ELEMENTS: usize = 1 << 14;
 
 /// The NumPy array or the Arrow column that `object` stands for. No more than `most_decoded` codes
 /// are turned into strings.
@@ -60,7 +63,10 @@ fn of_rows<'py>(rows: &Bound<'py, PyList>) -> PyResult<Option<Object<'py>>> {
     let is_alike = |row: Object| {
         TENSOR.is_type_of(&row) && row.getattr(name!(row, "dtype")).is_ok_and(|own| own.is(&dtype))
     };
-    if rows.len().saturating_mul(size) > MAX_ELEMENTS || !rows.iter().all(is_alike) {
+    if size > MAX_ROW_ELEMENTS
+        || rows.len().saturating_mul(size) > MAX_ELEMENTS
+        || !rows.iter().all(is_alike)
+    {
         return Ok(None);
     }
     let Some(torch) = imports::imported(rows.py(), "torch") else { return Ok(None) };

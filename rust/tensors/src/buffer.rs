@@ -14,6 +14,8 @@ use crate::{Error, MappedFile, Result, error, pages};
 const HUGE_PAGE: usize = 2 << 20;
 /// From here on a buffer takes huge pages, and so at most twice what it needs.
 const LARGE: usize = HUGE_PAGE / 2;
+/// Scratch memory never moves, so it need not end with a whole huge page.
+const SCRATCH_UNIT: usize = 64 << 10;
 
 #[derive(Clone)]
 #[repr(C, align(64))]
@@ -56,7 +58,7 @@ impl<T: Pod> Buffer<T> {
         let mut buffer = if bytes <= LARGE {
             Self::zeroed(len)?
         } else {
-            let pages = bytes.checked_next_multiple_of(HUGE_PAGE).and_then(Recycled::new);
+            let pages = bytes.checked_next_multiple_of(SCRATCH_UNIT).and_then(Recycled::new);
             let mut block = Block::Recycled(pages.ok_or_else(|| refused(bytes))?);
             let start = NonNull::new(block.start().cast()).expect("a block has an address");
             Self { start, len, capacity: len, block }

@@ -87,6 +87,9 @@ impl Engine {
             placement.rows = rows;
         }
         contents.iter().for_each(|(id, content)| self.commit(*id, content, &mut placement));
+        if self.buckets.count() != bucket_count {
+            self.trim();
+        }
         Ok(placement)
     }
 
@@ -107,7 +110,9 @@ impl Engine {
             }
             let (old_len, block_len) = (self.store.len(), self.block_len(done, len, added_none));
             let (rows, new) = (&mut placement.rows[done..][..block_len], &mut placement.new);
-            if mostly_known || probes.nulls.may_hold_any() {
+            if self.has_runs(probes, done..done + block_len) {
+                with_form!(self.key_spec(), form => self.add_runs(form, probes, done, rows, new))?;
+            } else if mostly_known || probes.nulls.may_hold_any() {
                 let kernel = match Shortcut::suits(self, len) {
                     true => shortcut.catch_up(self, len).map(|()| Kernel::Guessing(&shortcut))?,
                     false => self.kernel(),

@@ -5,9 +5,9 @@
 
 use ndtable_tensors::{Buffer, Elements, Result, threads};
 
+use super::Engine;
 use super::add::Placement;
 use super::buckets::Repeat;
-use super::{Buckets, Engine};
 use crate::keys::Probes;
 use crate::sieve::set_bits;
 use crate::{MAX_ENTRIES, Row};
@@ -28,15 +28,25 @@ impl Engine {
     ) -> Result<()> {
         let Placement { rows, is_unlisted, new } = placement;
         let (old_len, left) = (self.store.len(), rows.len() - done);
-        let needed = Buckets::count_for(old_len + left);
-        let fits = old_len + left <= self.capacity();
-        let mut buckets = Buckets::new(if fits { self.buckets.count() } else { needed })?;
+        let larger = self.buckets_for(old_len + left)?;
         self.store.reserve_keys(old_len + left)?;
         self.store.append_keys(&keys[done * self.key_spec().width()..], left, new)?;
+        let mut buckets = std::mem::take(&mut self.buckets);
+        match larger {
+            Some(larger) => buckets = larger,
+            None => buckets.clear(),
+        }
         let linked = self.link_distinct(&mut buckets);
         let gaps = linked.and_then(|repeats| Ok((Gaps::of(&repeats, self.store.len())?, repeats)));
-        let (gaps, repeats) =
-            gaps.inspect_err(|_| self.store.squeeze_out(old_len..old_len + left, new))?;
+        let (gaps, repeats) = match gaps {
+            Ok(found) => found,
+            Err(error) => {
+                self.store.squeeze_out(old_len..old_len + left, new);
+                buckets.clear();
+                self.replace_buckets(buckets);
+                return Err(error);
+            }
+        };
 
         if !repeats.is_empty() {
             self.store.squeeze_out(gaps.rows(), new);

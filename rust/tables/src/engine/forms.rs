@@ -38,7 +38,7 @@ fn refill<K>(room: &mut Chunk<K>, keys: impl Iterator<Item = K>) -> &[K] {
 
 pub trait KeyForm: Copy + Sync {
     /// A key, ready to be hashed and compared.
-    type Key<'a>: Copy;
+    type Key<'a>: Copy + PartialEq;
 
     fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> Self::Key<'a>;
 
@@ -192,6 +192,14 @@ pub struct ByteString;
 pub struct StringKey<'a> {
     cell: StringCell,
     bytes: &'a [u8],
+}
+
+impl PartialEq for StringKey<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        differences(self.cell.0, other.cell.0) == 0
+            && (!self.cell.is_spilled() || self.bytes == other.bytes)
+    }
 }
 
 impl<'a> From<Str<'a>> for StringKey<'a> {

@@ -26,7 +26,7 @@ impl Engine {
         let regions = threads::scanners(self.store.len(), 0);
         let are_equal = |a, b| CHECK && self.have_equal_keys(a as usize, b as usize);
         let fill = |region: &mut Region| with_form!(self.key_spec(), form => self.link_own::<_, CHECK>(form, region, are_equal));
-        buckets.fill_regions(regions, fill, are_equal)
+        buckets.fill_regions(regions, fill)
     }
 
     #[inline(never)]
@@ -52,9 +52,10 @@ impl Engine {
             own.iter().take(LINKS_AHEAD).for_each(|&(hash, _)| region.prefetch(hash));
             for (at, &(hash, row)) in own.iter().enumerate() {
                 own.get(at + LINKS_AHEAD).inspect(|&&(hash, _)| region.prefetch(hash));
-                match CHECK.then(|| region.find(hash, |other| are_equal(row, other))).flatten() {
+                let is_equal = |other| are_equal(row, other);
+                match CHECK.then(|| region.find(hash, is_equal)).flatten() {
                     Some(first) => region.note_repeat(Repeat { row, first })?,
-                    None => region.link(hash, row),
+                    None => region.link(hash, row, is_equal)?,
                 }
             }
             own.clear();

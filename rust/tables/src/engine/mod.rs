@@ -12,6 +12,7 @@ mod lookahead;
 mod probe;
 mod remove;
 mod resize;
+mod runs;
 mod settle;
 mod shortcut;
 mod tidy;

@@ -69,6 +69,16 @@ impl Engine {
         self.rebuild(Buckets::count_for(entries))
     }
 
+    /// Takes back a leap that went much too far, unless memory is refused.
+    pub(super) fn trim(&mut self) {
+        let planned = Buckets::count_for(self.store.scan_cost());
+        if self.buckets.count() > 3 * planned && self.nbytes() > Thresholds::current().shrunk_bytes
+        {
+            let _ = self.rebuild(planned);
+            self.store.trim_keys();
+        }
+    }
+
     pub(super) fn rebuild(&mut self, bucket_count: usize) -> Result<()> {
         Buckets::new(bucket_count).map(|buckets| self.replace_buckets(buckets))
     }
@@ -85,12 +95,12 @@ impl Engine {
     }
 
     /// Empty buckets for `entries`, if the present ones are too few.
-    fn buckets_for(&self, entries: usize) -> Result<Option<Buckets>> {
+    pub(super) fn buckets_for(&self, entries: usize) -> Result<Option<Buckets>> {
         check_entries(entries)?;
         (entries > self.capacity()).then(|| Buckets::new(Buckets::count_for(entries))).transpose()
     }
 
-    fn replace_buckets(&mut self, mut empty: Buckets) {
+    pub(super) fn replace_buckets(&mut self, mut empty: Buckets) {
         // The old ones go before the pages of the new ones are touched, so memory has no peak.
         self.buckets = Buckets::default();
         self.link_into(&mut empty);

@@ -103,6 +103,11 @@ impl RowStore {
         self.keyed.reserve_total(rows * self.stride)
     }
 
+    /// Gives back the room for keys that no row has.
+    pub fn trim_keys(&mut self) {
+        self.keyed.shrink_to(0);
+    }
+
     /// Starts a write that adds no more than `most` rows.
     #[inline]
     pub fn begin(&self, most: usize) -> Result<NewRows> {
@@ -260,8 +265,9 @@ impl RowStore {
                 new.reused
                     .iter()
                     .for_each(|&row| cells.cell(row as usize).copy_from_slice(numbers));
+                // Appended rows are zeros already.
                 if numbers.iter().any(|&byte| byte != 0) {
-                    cells.fill(new.appended(), numbers, 0); // they were appended as zeros
+                    cells.fill(new.appended(), numbers, 0);
                 }
             }
             Elements::Strings(strings) => {

@@ -12,7 +12,12 @@ const UNIVERSE: u16 = 600;
 const HASH_MASKS: [u64; 4] = [u64::MAX, 0xc000_0000_0000_0003, 0x3ff, 0];
 
 fn entries() -> impl Strategy<Value = Vec<(u16, u16)>> {
-    vec((0..UNIVERSE, any::<u16>()), 0..400)
+    let shuffled = || vec((0..UNIVERSE, any::<u16>()), 0..400);
+    let in_runs = shuffled().prop_map(|mut entries| {
+        entries.sort_by_key(|entry| entry.0);
+        entries.into_iter().map(|(key, value)| (key / 16 * 16, value)).collect()
+    });
+    prop_oneof![5 => shuffled(), 1 => in_runs]
 }
 
 fn call() -> impl Strategy<Value = Call> {

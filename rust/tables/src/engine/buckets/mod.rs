@@ -1,9 +1,13 @@
 //! The buckets: from a hash to the few rows that may hold its key.
 
+mod regions;
+
+pub use regions::{Region, Repeat};
+
 use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::{Buffer, Result, cut, prefetch, threads};
+use ndtable_tensors::{Buffer, Result, prefetch, threads};
 use wide::u8x16;
 
 use crate::sieve::set_bits;
@@ -220,6 +224,14 @@ impl Buckets {
         self.all_mut()[slot.bucket].rows[slot.slot] = row.to_le_bytes();
     }
 
+    /// Frees every slot, on all threads.
+    pub fn clear(&mut self) {
+        self.reach = 0;
+        threads::for_each(threads::tasks(self.count(), self.all_mut(), 1), |(_, buckets)| {
+            bytemuck::fill_zeroes(buckets)
+        });
+    }
+
     /// Gives every link the row that `renumbered` makes of its own, on all threads.
     pub fn renumber(&mut self, renumbered: impl Fn(Row) -> Row + Sync) {
         threads::for_each(threads::tasks(self.count(), self.all_mut(), 1), |(_, buckets)| {
@@ -228,38 +240,6 @@ impl Buckets {
                 *row = renumbered(Row::from_le_bytes(*row)).to_le_bytes();
             }
         });
-    }
-
-    /// Lets `fill` work on each of `count` regions at once, then links what they left over.
-    /// It returns the rows that were left out because they `are_equal` to earlier ones.
-    pub fn fill_regions(
-        &mut self,
-        count: usize,
-        fill: impl Fn(&mut Region) -> Result<()> + Sync,
-        are_equal: impl Fn(Row, Row) -> bool,
-    ) -> Result<Buffer<Repeat>> {
-        let total = self.count();
-        let mut outcomes: Vec<Result<Outcome>> =
-            (0..count).map(|_| Ok(Outcome::default())).collect();
-        let parts = cut::parts(total, total.div_ceil(count).max(1), self.all_mut(), 1);
-        threads::for_each(parts.zip(&mut outcomes), |((range, buckets), outcome)| {
-            let mut region =
-                Region { first: range.start, buckets, total, outcome: Outcome::default() };
-            *outcome = fill(&mut region).map(|()| region.outcome);
-        });
-        let mut all_repeats = Buffer::default();
-        for outcome in outcomes {
-            let Outcome { reach, left_over, repeats } = outcome?;
-            self.reach = self.reach.max(reach);
-            all_repeats.extend(&repeats)?;
-            for (hash, row) in left_over {
-                match self.probe(hash, |other| are_equal(row, other)) {
-                    Some((_, first)) => all_repeats.push(Repeat { row, first })?,
-                    None => self.link(hash, row),
-                }
-            }
-        }
-        Ok(all_repeats)
     }
 
     /// There are `len` links, and the reach and the overflow counts agree with where they lie.
@@ -312,80 +292,5 @@ impl Homes<'_> {
             (bucket.tags[slot], *link) = (tag(hash), row.to_le_bytes());
             row
         })
-    }
-}
-
-/// A row whose key an earlier one has too.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Repeat {
-    pub row: Row,
-    pub first: Row,
-}
-
-#[derive(Default)]
-struct Outcome {
-    repeats: Buffer<Repeat>,
-    reach: usize,
-    /// The few keys that passed the last bucket of their region.
-    left_over: Vec<(u64, Row)>,
-}
-
-/// Consecutive buckets that one thread fills.
-pub struct Region<'a> {
-    first: usize,
-    buckets: &'a mut [Bucket],
-    total: usize,
-    outcome: Outcome,
-}
-
-impl Region<'_> {
-    #[inline]
-    fn home(&self, hash: u64) -> usize {
-        home(hash, self.total).wrapping_sub(self.first)
-    }
-
-    #[inline]
-    pub fn owns(&self, hash: u64) -> bool {
-        self.home(hash) < self.buckets.len()
-    }
-
-    #[inline]
-    pub fn prefetch(&self, hash: u64) {
-        prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
-    }
-
-    /// The first row on the probe path of `hash`, within this region, that `is_wanted` accepts.
-    #[inline(always)]
-    pub fn find(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<Row> {
-        for bucket in &self.buckets[self.home(hash)..] {
-            if let Some(slot) = bucket.find(hash, &is_wanted) {
-                return Some(bucket.row(slot));
-            }
-            if !bucket.has_overflowed(hash) {
-                break;
-            }
-        }
-        None
-    }
-
-    #[cold]
-    pub fn note_repeat(&mut self, repeat: Repeat) -> Result<()> {
-        self.outcome.repeats.push(repeat)
-    }
-
-    /// As [`Buckets::link`], for a hash that this region owns.
-    #[inline(always)]
-    pub fn link(&mut self, hash: u64, row: Row) {
-        let home = self.home(hash);
-        let path = &mut self.buckets[home..];
-        match path.iter_mut().position(|bucket| bucket.take(hash, row)) {
-            Some(0) => {}
-            Some(distance) => {
-                path[..distance].iter_mut().for_each(|bucket| bucket.count_overflow(hash, 1));
-                self.outcome.reach = self.outcome.reach.max(distance);
-            }
-            None => self.outcome.left_over.push((hash, row)),
-        }
     }
 }

@@ -1,0 +1,72 @@
+//! Writing keys that come in runs of equal ones, as in a sorted column.
+//!
+//! Looking for a block of those first would be in vain, as most are new in it. Only the first key of
+//! a run needs the table.
+
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
+use ndtable_tensors::{Result, Thresholds};
+
+use super::Engine;
+use super::forms::{Chunk, KeyForm, with_form};
+use crate::keys::Probes;
+use crate::store::NewRows;
+use crate::{CHUNK, MISSING, Row};
+
+/// The pairs of neighbours that are tried, and how many of them may differ.
+const SAMPLES: usize = 8;
+const MAX_DIFFERENT: usize = 3;
+/// Stands for the row of the key before.
+const DITTO: Row = MISSING - 1;
+
+impl Engine {
+    /// Whether most keys of `block` seem to equal the one before.
+    #[inline]
+    pub(super) fn has_runs(&self, probes: &Probes, block: Range<usize>) -> bool {
+        if block.len() < Thresholds::current().first_block_keys {
+            return false;
+        }
+        let (batch, step) = (probes.keys.elements(), block.len().div_ceil(SAMPLES) | 1);
+        with_form!(self.key_spec(), form => {
+            let differs = |&at: &usize| form.key_at(batch, at) != form.key_at(batch, at - 1);
+            block.skip(1).step_by(step).filter(differs).nth(MAX_DIFFERENT).is_none()
+        })
+    }
+
+    /// Finds or adds all the keys from position `first` on.
+    #[inline(never)]
+    pub(super) fn add_runs<F: KeyForm>(
+        &mut self,
+        form: F,
+        probes: &Probes,
+        first: usize,
+        rows: &mut [Row],
+        new: &mut NewRows,
+    ) -> Result<()> {
+        let mut room = Chunk::new();
+        for (start, rows) in (first..).step_by(CHUNK).zip(rows.chunks_mut(CHUNK)) {
+            let keys = form.chunk(probes.keys.elements(), start..start + rows.len(), &mut room);
+            rows[0] = MISSING;
+            for (row, pair) in rows[1..].iter_mut().zip(keys.windows(2)) {
+                *row = select_unpredictable(pair[0] == pair[1], DITTO, MISSING);
+            }
+        }
+        if probes.nulls.may_hold_any() {
+            // A null may hide any key.
+            for (row, at) in rows[1..].iter_mut().zip(first..) {
+                *row = select_unpredictable(
+                    probes.nulls.at(at) | probes.nulls.at(at + 1),
+                    MISSING,
+                    *row,
+                );
+            }
+        }
+        self.add_missing(form, probes, first, rows, new)?;
+        rows.iter_mut().fold(MISSING, |before, row| {
+            *row = select_unpredictable(*row == DITTO, before, *row);
+            *row
+        });
+        Ok(())
+    }
+}
