@@ -33,7 +33,7 @@ def compare(label: str, job: Any, hard: Any, plain: Any, limit: float = 1.5) -> 
 
 def main() -> None:
     words, index = pa.array(np.arange(ENTRIES)).cast(pa.string()), nt.Index("str")
-    codes, few = rng.permutation(ENTRIES)[:ROWS], np.arange(ROWS)
+    codes, few = rng.permutation(ENTRIES)[:ROWS], rng.permutation(ROWS)
     index.add(words.take(codes))
     for name, build in DICTIONARIES.items():
         large, small = build(codes, words), build(few, words.take(codes))

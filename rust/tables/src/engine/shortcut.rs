@@ -44,7 +44,7 @@ impl Shortcut {
     pub fn catch_up(&mut self, engine: &Engine, keys: usize) -> Result<()> {
         let Engine { store, hasher, .. } = engine;
         if self.slots.len() < 4 * store.len() {
-            let count = (8 * store.len()).max((keys / 4).min(SPARE_SLOTS)).next_power_of_two();
+            let count = (6 * store.len()).max((keys / 4).min(SPARE_SLOTS)).next_power_of_two();
             (self.slots, self.len) = (Buffer::scratch(count)?, 0);
             self.slots.fill(0);
         }

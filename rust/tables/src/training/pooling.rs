@@ -8,7 +8,7 @@ use super::floats::{Float, add_scaled, padded, prefetch, with_dim};
 use crate::Row;
 
 /// The vectors that are fetched ahead of the one in hand.
-const VECTORS_AHEAD: usize = 24;
+const VECTORS_AHEAD: usize = 12;
 
 /// The vectors of a batch of keys. A key that has none adds nothing to its bag.
 pub trait Source: Sync {

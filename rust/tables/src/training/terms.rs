@@ -12,7 +12,7 @@ use super::floats::{Float, add_scaled, floats, padded, prefetch, with_dim};
 use crate::{MAX_ENTRIES, MISSING, Row};
 
 /// The terms for which memory is fetched ahead of the one in hand.
-const TERMS_AHEAD: usize = 24;
+const TERMS_AHEAD: usize = 12;
 
 /// What one key adds to the gradient of its row. It is small, since most of the work is sorting.
 #[derive(Clone, Copy, Pod, Zeroable)]
