@@ -4,7 +4,7 @@ Local tables, the lookup classes and sharded tables all check their arguments he
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -153,13 +153,15 @@ class ValueSchema(Schema):
             raise InvalidArgumentError("out must not overlap the keys or the default")
 
 
-# Making a schema takes longer than a small call, and most are asked for again and again.
-@functools.lru_cache
-def of_names(key_dtype: str, value_dtype: str | None = None) -> Schema:
+def _of_names(key_dtype: str, value_dtype: str | None = None) -> Schema:
     """That of scalar keys and, with `value_dtype`, of scalar values with no default."""
     if value_dtype is None:
         return Schema.of_keys(key_dtype, ())
     return ValueSchema.of_entries(key_dtype, value_dtype)
+
+
+# Making a schema takes longer than a small call, and most are asked for again and again.
+of_names: Callable[..., Schema] = functools.lru_cache(_of_names)
 
 
 def _parse_key(dtype: DTypeLike, shape: ShapeLike) -> Spec:
