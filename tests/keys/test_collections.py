@@ -45,7 +45,13 @@ def test_a_collection_of_bags():
 def test_dlpack():
     class Foreign:
         def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+            self.array = array
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
 
     assert nt.Index("int8").add(Foreign(np.array([[5, 6], [6, 7]]).T)).tolist() == [[0, 1], [1, 2]]
     with pytest.raises(nt.DTypeError, match="__dlpack__ is not understood"):

@@ -71,7 +71,7 @@ def offered_by(source: Any) -> Array:
 def through_dlpack(source: Any) -> Array:
     try:
         return np.from_dlpack(source)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         cause = clipped(str(error), 160)
         raise DTypeError(f"{type(source).__name__}.__dlpack__ is not understood: {cause}") from None
 
