@@ -5,6 +5,7 @@ from ._arguments import PathLike, ShapeLike
 from ._bags import Bags, Pool
 from ._core import Grouping
 from ._errors import DTypeError
+from ._keyed import Embedded
 from ._naming import public
 from ._schema import Schema, ValueSchema
 from ._table import Table
@@ -12,7 +13,7 @@ from ._tensor import Array, DTypeLike, KeysOut, Tensor, TensorLike
 
 
 @public
-class EmbeddingTable(Table):
+class EmbeddingTable(Table, Embedded):
     """A float32 vector for each key, trained a batch at a time. Only writes add and forget keys.
 
     A new row starts from its key's initial vector, which is uniform within ±`init_scale` and
@@ -46,11 +47,6 @@ class EmbeddingTable(Table):
         seed = _arguments.integer("seed", seed, 0, 2**64 - 1)
         self._adopt(_core.EmbeddingTable(key, dim, init_scale, seed))
         self.min_count, self.max_rows, self.ttl = min_count, max_rows, ttl
-
-    @property
-    def dim(self) -> int:
-        """The floats in a vector."""
-        return self._table_schema.value.elements
 
     @property
     def init_scale(self) -> float:

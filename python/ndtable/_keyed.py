@@ -53,3 +53,12 @@ class Valued(Keyed):
     def value_shape(self) -> Shape:
         """The shape of one value, such as `(64,)` for an embedding."""
         return self._table_schema.value.shape
+
+
+class Embedded(Keyed):
+    _table_schema: ValueSchema
+
+    @property
+    def dim(self) -> int:
+        """The floats in a vector."""
+        return self._table_schema.value.elements

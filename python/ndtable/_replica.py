@@ -6,14 +6,14 @@ from typing import NoReturn
 from . import _arguments, _bags, _core, _files
 from ._arguments import PathLike
 from ._bags import Pool
-from ._keyed import Keyed
+from ._keyed import Embedded
 from ._naming import public
 from ._schema import ValueSchema
 from ._tensor import Array, Flags, TensorLike
 
 
 @public
-class Replica(Keyed):
+class Replica(Embedded):
     """The vectors that an `EmbeddingTable` has published. It maps a full file, and holds only the
     deltas in memory. `verify` checks the full file against its checksums.
 
@@ -28,8 +28,6 @@ class Replica(Keyed):
     >>> replica["oak"]
     array([1., 2.], dtype=float32)
     """
-
-    _table_schema: ValueSchema
 
     def __init__(self, path: PathLike, *, verify: bool = False) -> None:
         path = _arguments.path(path)
@@ -51,11 +49,6 @@ class Replica(Keyed):
     def version(self) -> int:
         """The place in its chain of the last file taken: 0 for a full file."""
         return self._core.version
-
-    @property
-    def dim(self) -> int:
-        """The floats in a vector."""
-        return self._table_schema.value.elements
 
     def __len__(self) -> int:
         return len(self._core)

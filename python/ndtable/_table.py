@@ -21,9 +21,9 @@ class Table(Keyed):
     """The path and the checksum of the file that this table maps."""
 
     def _adopt(self, core: Any, schema: Schema | None = None) -> None:
-        self._core, self._origin = core, None
-        schema_type = Schema if core.schema.kind == "Index" else ValueSchema
-        self._table_schema = schema or schema_type(core.schema)
+        if schema is None:
+            schema = (Schema if core.schema.kind == "Index" else ValueSchema)(core.schema)
+        self._core, self._table_schema, self._origin = core, schema, None
 
     @classmethod
     def _wrap(cls, core: Any) -> Self:
@@ -144,7 +144,7 @@ class Table(Keyed):
 
 def start(table: Table, schema: Schema, capacity: int) -> None:
     """Make `table` an empty one of `schema`."""
-    table._core, table._table_schema, table._origin = _core.empty_table(schema.core), schema, None
+    table._adopt(_core.empty_table(schema.core), schema)
     if type(capacity) is not int or capacity:
         table.reserve(capacity)
 

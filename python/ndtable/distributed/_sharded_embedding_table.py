@@ -11,6 +11,7 @@ from .._bags import Bags, Pool
 from .._embedding_table import EmbeddingTable
 from .._errors import InvalidArgumentError, ResourceExhaustedError
 from .._guards import uses_numpy
+from .._keyed import Embedded
 from .._naming import public_in
 from .._schema import ValueSchema
 from .._tensor import Array, DTypeLike, Tensor, TensorLike
@@ -27,7 +28,7 @@ class _Settings(NamedTuple):
 
 
 @public_in("ndtable.distributed")
-class ShardedEmbeddingTable(Handle):
+class ShardedEmbeddingTable(Handle, Embedded):
     """An `EmbeddingTable` spread over `num_shards` Ray actors, on a Ray that is already running.
 
     The other arguments are those of `EmbeddingTable`, and `max_rows` is divided among the shards.
@@ -76,11 +77,6 @@ class ShardedEmbeddingTable(Handle):
             blank.key_dtype, "float32", key_shape=blank.key_shape, value_shape=blank.dim
         )
         self._settings = _Settings(*(getattr(blank, name) for name in _Settings._fields))
-
-    @property
-    def dim(self) -> int:
-        """The floats in a vector."""
-        return self._table_schema.value.elements
 
     @property
     def init_scale(self) -> float:

@@ -35,9 +35,11 @@ type Row = u32;
 
 /// The row of a key that has none.
 const MISSING: Row = Row::MAX;
+/// No row has this number either, so a kernel can give it a meaning for a while.
+const SPARE_ROW: Row = MISSING - 1;
 
-/// The most entries that a table holds. The row numbers from here on have other meanings.
-const MAX_ENTRIES: usize = Row::MAX as usize - 1;
+/// The most entries that a table holds.
+const MAX_ENTRIES: usize = SPARE_ROW as usize;
 
 /// The keys that go through each pass together. Their cache lines must stay near until the last.
 const CHUNK: usize = 512;

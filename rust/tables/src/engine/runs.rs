@@ -12,13 +12,13 @@ use super::Engine;
 use super::forms::{Chunk, KeyForm, with_form};
 use crate::keys::Probes;
 use crate::store::NewRows;
-use crate::{CHUNK, MISSING, Row};
+use crate::{CHUNK, MISSING, Row, SPARE_ROW};
 
 /// The pairs of neighbours that are tried, and how many of them may differ.
 const SAMPLES: usize = 8;
 const MAX_DIFFERENT: usize = 3;
 /// Stands for the row of the key before.
-const DITTO: Row = MISSING - 1;
+const DITTO: Row = SPARE_ROW;
 
 impl Engine {
     /// Whether most keys of `block` seem to equal the one before.

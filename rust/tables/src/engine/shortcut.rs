@@ -48,9 +48,10 @@ impl Shortcut {
             (self.slots, self.len) = (Buffer::scratch(count)?, 0);
             self.slots.fill(0);
         }
-        let (shift, slots) = (self.shift(), &mut self.slots[..]);
+        let slots = &mut self.slots[..];
+        let count = slots.len();
         with_form!(engine.key_spec(), form => {
-            let place = |row| (form.rough_hash(form.key_in_row(store.keys(), row), hasher) >> shift) as usize;
+            let place = |row| slot_of(form.rough_hash(form.key_in_row(store.keys(), row), hasher), count);
             for row in self.len..store.len() {
                 let slot = &mut slots[place(row)];
                 *slot = select_unpredictable(*slot == 0, row as Row, *slot);
@@ -71,8 +72,8 @@ impl Shortcut {
         keys: &[F::Key<'_>],
         rows: &mut [Row],
     ) {
-        let (shift, slots, stored) = (self.shift(), &self.slots[..], engine.store.keys());
-        let guess = |key| slots[(form.rough_hash(key, &engine.hasher) >> shift) as usize];
+        let (slots, stored) = (&self.slots[..], engine.store.keys());
+        let guess = |key| slots[slot_of(form.rough_hash(key, &engine.hasher), slots.len())];
         let checked = |key, guess| {
             select_unpredictable(form.is_in(key, stored, guess as usize), guess, MISSING)
         };
@@ -87,7 +88,7 @@ impl Shortcut {
     /// False only if `key` is absent, which most absent keys show by an empty slot.
     #[inline(always)]
     pub fn may_hold<F: KeyForm>(&self, engine: &Engine, form: F, key: F::Key<'_>) -> bool {
-        let slot = (form.rough_hash(key, &engine.hasher) >> self.shift()) as usize;
+        let slot = slot_of(form.rough_hash(key, &engine.hasher), self.slots.len());
         (self.slots[slot] != 0) | (slot == self.first_slot)
     }
 
@@ -103,9 +104,10 @@ impl Shortcut {
             self.is_futile.store(true, Relaxed);
         }
     }
+}
 
-    #[inline]
-    fn shift(&self) -> u32 {
-        self.slots.len().leading_zeros() + 1
-    }
+/// The highest bits of `hash`, for a `count` of slots that is a power of two.
+#[inline(always)]
+fn slot_of(hash: u64, count: usize) -> usize {
+    (hash >> (count.leading_zeros() + 1)) as usize
 }

@@ -11,7 +11,7 @@ use ndtable_tensors::{Buffer, Result, prefetch, threads};
 use wide::u8x16;
 
 use crate::sieve::set_bits;
-use crate::{MISSING, Row};
+use crate::{MISSING, Row, SPARE_ROW};
 
 const SLOTS: usize = 12;
 /// The average entries in a bucket: when sized for a known number, and at the most.
@@ -19,7 +19,7 @@ const PLANNED_LOAD: usize = 8;
 const MAX_LOAD: usize = 10;
 
 /// Stands for the row of a key that needs a whole probe.
-pub const OPEN: Row = MISSING - 1;
+pub const OPEN: Row = SPARE_ROW;
 
 /// One cache line. It is made of bytes, so that it can be read from a file at any alignment.
 #[derive(Clone, Copy, Pod, Zeroable)]
