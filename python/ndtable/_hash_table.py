@@ -4,7 +4,7 @@ from typing import Any, Literal, Self, overload
 
 from . import _arguments, _core, _inputs, _packed
 from ._arguments import INT64_MAX, ShapeLike
-from ._inference import inferred
+from ._inference import inferred, matrix_if_paired
 from ._keyed import Valued
 from ._naming import public
 from ._schema import ValueSchema, of_names
@@ -62,7 +62,7 @@ class HashTable(Table, Valued):
         <HashTable int64[3] -> str, 2 entries>
         """
         values = _inputs.read(values, Spec("Value"))
-        key = inferred(keys, key_ndim)
+        key = inferred(keys if key_ndim else matrix_if_paired(keys, values.shape), key_ndim)
         table = cls(
             key.dtype,
             values.dtype,

@@ -1,5 +1,6 @@
 """The key type of a table that is made from its keys."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -42,6 +43,27 @@ def inferred(source: TensorLike, key_ndim: int) -> Inferred:
         raise DTypeError(f"{error}; for records, name the fields in a dict of columns") from None
     rank = len(keys.shape) - _arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
     return Inferred(keys, keys.dtype, keys.shape[rank:], keys.shape[:rank])
+
+
+def matrix_if_paired(source: TensorLike, values_shape: Shape) -> TensorLike:
+    """A named `MultiIndex` as a matrix, if it can be one and there is a value for each cell.
+
+    Programs written before keys could be records depend on this.
+    """
+    if not is_instance(source, "pandas", "MultiIndex") or set(source.names) == {None}:
+        return source
+    if values_shape[:2] != (len(source), source.nlevels):
+        return source
+    try:
+        matrix = _rules.inferred_keys(source)
+    except DTypeError:
+        return source
+    warnings.warn(
+        "The values have a column for each level of the MultiIndex, so each of its cells is a key; "
+        "pass its to_frame() for records, or its to_frame().to_numpy() for this",
+        stacklevel=3,
+    )
+    return matrix
 
 
 def _holds_columns(source: Mapping[Any, Any]) -> bool:

@@ -135,9 +135,23 @@ class TestInference:
         assert nt.HashTable.from_arrays(pairs, [5, 6], key_ndim=1).key_shape == (2,)
         assert nt.Index.from_keys(pairs, key_ndim=1).key_shape == (2,)
 
-    def test_the_shape_of_the_values_does_not_decide_what_a_key_is(self):
-        pairs = pd.MultiIndex.from_arrays([[1, 1], [3, 4]], names=["a", "b"])
-        assert nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])[1, 3].tolist() == [5, 6]
+    @pytest.mark.parametrize("names", [["a", "b"], ["a", None], ["a", "a"], [0, 1]])
+    def test_a_multi_index_with_a_value_for_each_cell_is_still_a_matrix(self, names):
+        pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=names)
+        with pytest.warns(UserWarning, match=r"to_frame\(\) for records") as warned:
+            table = nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])
+        assert table[[1, 3, 2, 4]].tolist() == [5, 6, 7, 8]
+        assert warned[0].filename == __file__
+
+    def test_the_ways_round_the_warning(self):
+        frame = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=["a", "b"]).to_frame()
+        values = [[5, 6], [7, 8]]
+        assert nt.HashTable.from_arrays(frame, values)[1, 3].tolist() == [5, 6]
+        assert nt.HashTable.from_arrays(frame.to_numpy(), values)[3] == 6
+
+    def test_levels_that_make_no_matrix_are_records_whatever_the_values(self):
+        pairs = pd.MultiIndex.from_arrays([["x", "y"], [3, 4]], names=["a", "b"])
+        assert nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])["x", 3].tolist() == [5, 6]
 
     def test_a_later_dict_may_not_have_more_fields(self):
         with pytest.raises(nt.InvalidArgumentError, match=r"position 1 has the fields.*'b'"):
