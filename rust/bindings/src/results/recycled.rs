@@ -14,9 +14,8 @@ use crate::Object;
 use crate::arrays::api_slot;
 use crate::interpreter::guard;
 
-/// The elements follow their own [`Buffer`], at this distance.
-const HEADER: usize = 64;
-const _: () = assert!(size_of::<Buffer<u8>>() <= HEADER);
+/// The elements follow their own [`Buffer`], from the next cache line on.
+const HEADER: usize = size_of::<Buffer<u8>>().next_multiple_of(64);
 
 /// NumPy's `PyDataMem_Handler`.
 #[repr(C)]
