@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from . import _arguments, _rules
+from . import _arguments, _dtypes, _rules
 from ._arguments import Shape
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
@@ -46,23 +46,25 @@ def inferred(source: TensorLike, key_ndim: int) -> Inferred:
 
 
 def matrix_if_paired(source: TensorLike, values_shape: Shape) -> TensorLike:
-    """A named `MultiIndex` as a matrix, if it can be one and there is a value for each cell.
+    """A `MultiIndex` of integers or of strings as a matrix, if there is a value for each cell.
 
-    Programs written before keys could be records depend on this.
+    Programs written before keys could be records depend on this, even where it has names.
     """
-    if not is_instance(source, "pandas", "MultiIndex") or set(source.names) == {None}:
-        return source
-    if values_shape[:2] != (len(source), source.nlevels):
+    is_multi_index = is_instance(source, "pandas", "MultiIndex")
+    if not is_multi_index or values_shape[:2] != (len(source), source.nlevels):
         return source
     try:
         matrix = _rules.inferred_keys(source)
     except DTypeError:
         return source
-    warnings.warn(
-        "The values have a column for each level of the MultiIndex, so each of its cells is a key; "
-        "pass its to_frame() for records, or its to_frame().to_numpy() for this",
-        stacklevel=3,
-    )
+    if matrix.dtype not in _dtypes.INTEGERS | _dtypes.STRINGS or matrix.nulls is not None:
+        return source
+    if len({name for name in source.names if isinstance(name, str)}) == source.nlevels:
+        warnings.warn(
+            "The values have a column for each level of the MultiIndex, so each of its cells is a "
+            "key; pass its tolist() if you mean that, or its to_frame() for records",
+            stacklevel=3,
+        )
     return matrix
 
 

@@ -135,23 +135,31 @@ class TestInference:
         assert nt.HashTable.from_arrays(pairs, [5, 6], key_ndim=1).key_shape == (2,)
         assert nt.Index.from_keys(pairs, key_ndim=1).key_shape == (2,)
 
-    @pytest.mark.parametrize("names", [["a", "b"], ["a", None], ["a", "a"], [0, 1]])
-    def test_a_multi_index_with_a_value_for_each_cell_is_still_a_matrix(self, names):
-        pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=names)
-        with pytest.warns(UserWarning, match=r"to_frame\(\) for records") as warned:
-            table = nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])
-        assert table[[1, 3, 2, 4]].tolist() == [5, 6, 7, 8]
-        assert warned[0].filename == __file__
-
-    def test_the_ways_round_the_warning(self):
-        frame = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=["a", "b"]).to_frame()
+    def test_a_multi_index_with_a_value_for_each_cell_is_still_a_matrix(self):
+        pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=["a", "b"])
         values = [[5, 6], [7, 8]]
-        assert nt.HashTable.from_arrays(frame, values)[1, 3].tolist() == [5, 6]
-        assert nt.HashTable.from_arrays(frame.to_numpy(), values)[3] == 6
+        with pytest.warns(UserWarning, match=r"tolist\(\).*to_frame\(\)") as warned:
+            assert nt.HashTable.from_arrays(pairs, values)[[1, 3, 2, 4]].tolist() == [5, 6, 7, 8]
+        assert warned[0].filename == __file__
+        assert nt.HashTable.from_arrays(pairs.tolist(), values)[3] == 6
+        assert nt.HashTable.from_arrays(pairs.to_frame(), values)[1, 3].tolist() == [5, 6]
 
-    def test_levels_that_make_no_matrix_are_records_whatever_the_values(self):
-        pairs = pd.MultiIndex.from_arrays([["x", "y"], [3, 4]], names=["a", "b"])
-        assert nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])["x", 3].tolist() == [5, 6]
+    @pytest.mark.parametrize("names", [[None, None], ["a", None], ["a", "a"], [0, 1]])
+    def test_that_needs_no_warning_if_the_names_make_no_record(self, names):
+        pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=names)
+        assert nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])[3] == 6
+
+    @pytest.mark.parametrize(
+        "levels",
+        [
+            [["x", "y"], [3, 4]],
+            [[-1, 2], np.uint64([2**63, 4])],
+            [pd.to_datetime(["2020", "2021"])] * 2,
+        ],
+    )
+    def test_other_levels_are_records_whatever_the_values(self, levels):
+        pairs = pd.MultiIndex.from_arrays(levels, names=["a", "b"])
+        assert nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])[pairs[0]].tolist() == [5, 6]
 
     def test_a_later_dict_may_not_have_more_fields(self):
         with pytest.raises(nt.InvalidArgumentError, match=r"position 1 has the fields.*'b'"):
@@ -200,6 +208,9 @@ class TestPairs:
     def test_other_lists_of_fields_point_to_a_dict(self, dtype):
         with pytest.raises(nt.DTypeError, match="dict of names to dtypes"):
             nt.Index(dtype)
+
+    def test_any_other_series_stands_for_its_dtype(self):
+        assert nt.Index(pd.Series([1], dtype="int16")).key_dtype == np.int16
 
 
 class TestBadInput:
