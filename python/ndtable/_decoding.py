@@ -8,6 +8,7 @@ from . import _arguments, _core, _dtypes, _inputs, _rules
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
 from ._inputs import arrays
+from ._naming import public
 from ._tensor import Array, DTypeLike, Spec, TensorLike
 
 _BUFFERS = bytes | bytearray | memoryview
@@ -19,6 +20,7 @@ class RawFormat(NamedTuple):
     fixed_length: int | None
 
 
+@public
 @uses_numpy
 def decode_raw(
     data: TensorLike,
@@ -57,6 +59,7 @@ def decode_raw(
     return _core.decode_raw(records, shape, form)
 
 
+@public
 @uses_numpy
 def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: int = 2**31) -> Any:
     """The tensor in a serialized `TensorProto`, in its own shape, with strings as bytes.
@@ -78,6 +81,7 @@ def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: 
     return _core.parse_tensor(as_bytes(serialized), expected, limit)
 
 
+@public
 @uses_numpy
 def serialize_tensor(tensor: TensorLike) -> bytes:
     """A tensor of any shape as the `TensorProto` that `tf.io.serialize_tensor` writes.

@@ -13,6 +13,7 @@ from ._embedding_table import EmbeddingTable
 from ._errors import DataLossError, DTypeError
 from ._hash_table import HashTable
 from ._index import Index
+from ._naming import public
 from ._table import Table
 from .lookup._interface import restore
 
@@ -21,6 +22,7 @@ AnyTable = TypeVar("AnyTable", bound=Table)
 _CLASSES: dict[str, type[Table]] = {cls.__name__: cls for cls in (HashTable, Index, EmbeddingTable)}
 
 
+@public
 def load(path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> Any:
     """The table that `save` wrote to `path`, of the class that was saved.
 
@@ -37,6 +39,7 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> A
         return opened.restored()
 
 
+@public
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
     """A writable table from the bytes of a table file, such as `to_bytes` gives. It verifies them.
 

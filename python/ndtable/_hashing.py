@@ -10,11 +10,13 @@ from ._casts import advice_on_floats
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
 from ._inputs import limits
+from ._naming import public
 from ._tensor import Integers, Tensor, TensorLike
 
 _HASH_KEY = 0xDECAFCAFFE
 
 
+@public
 @uses_numpy
 def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
     """The int64 bucket of each string, in the same shape, as `tf.strings.to_hash_bucket_fast`.
@@ -30,6 +32,7 @@ def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
     return buckets.reshape(tensor.shape) if tensor.shape else buckets[0]
 
 
+@public
 @uses_numpy
 def hash_cross(
     columns: Sequence[TensorLike], num_buckets: int, *, hash_key: int = _HASH_KEY

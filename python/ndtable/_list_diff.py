@@ -11,11 +11,13 @@ from ._casts import cast, wrong_dtype
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
 from ._inputs import missing
+from ._naming import public
 from ._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 
 _ALL_NAN = "x is all NaN, as pandas reads a column with no values, so drop its missing rows"
 
 
+@public
 @uses_numpy
 def list_diff(
     x: TensorLike, y: TensorLike, out_idx: DTypeLike = "int64"

@@ -1,17 +1,17 @@
-"""The names by which pickles and tracebacks know the public classes."""
+"""The names by which pickles and tracebacks know the public classes and functions."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
-Class = TypeVar("Class", bound=type)
+Named = TypeVar("Named", bound=Callable[..., object])
 
 
-def public_in(module: str) -> Callable[[Class], Class]:
-    """Make a class name `module` as its home, so that its private file is free to move."""
+def public_in(module: str) -> Callable[[Named], Named]:
+    """Make a class or function name `module` as its home, so that its private file may move."""
 
-    def rename(cls: Class) -> Class:
-        cls.__module__ = module
-        return cls
+    def rename(named: Named) -> Named:
+        named.__module__ = module
+        return named
 
     return rename
 

@@ -10,7 +10,9 @@ from . import _core, _rules
 from ._arguments import Shape, shape_text
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
+from ._hashing import hash_bucket  # noqa: F401, as pickles of version 1 look for it here
 from ._inputs import limits
+from ._naming import public
 from ._packed import PackedStrings
 from ._tensor import Array, Tensor, TensorLike
 
@@ -45,6 +47,7 @@ def string_join(
 ) -> Any: ...
 
 
+@public
 @uses_numpy
 def string_join(
     inputs: Sequence[TensorLike],

@@ -4,11 +4,13 @@ import os
 
 from . import _arguments, _core
 from ._errors import InvalidArgumentError
+from ._naming import public
 
 _MAX_THREADS = 1024
 _VARIABLE = "NDTABLE_NUM_THREADS"
 
 
+@public
 def get_num_threads() -> int:
     """The threads that a large call uses: by default, the CPUs that the process may use.
 
@@ -18,6 +20,7 @@ def get_num_threads() -> int:
     return _core.get_num_threads()
 
 
+@public
 def set_num_threads(n: int) -> None:
     """Have large calls use `n` threads, from 1 to 1024. Results never depend on it.
 

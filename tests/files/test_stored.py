@@ -54,6 +54,12 @@ def test_initializers(tmp_path, monkeypatch):
     assert nt.lookup.StaticHashTable(file, -1)[["elm", "fir"]].tolist() == [6, -1]
 
 
+def test_classes_functions_and_methods():
+    stored, current = unpickled("callables"), stored_samples.callables()
+    assert "hash_bucket" in stored
+    assert stored == {name: current[name] for name in stored}
+
+
 def test_an_unknown_index_tag_only_makes_mapping_slow(tmp_path):
     path, expected = V1 / "unknown_tag.safetensors", facts(TABLES["embeddings"])
     assert facts(nt.load(path)) == expected

@@ -320,9 +320,9 @@ def test_instances_have_no_other_public_attribute():
 @pytest.mark.parametrize(
     "module", ["ndtable", "ndtable.optim", "ndtable.lookup", "ndtable.distributed"]
 )
-def test_classes_pickle_under_their_public_names(module):
-    classes = inspect.getmembers(importlib.import_module(module), inspect.isclass)
-    assert {cls.__module__ for _, cls in classes} == {module}
+def test_classes_and_functions_pickle_under_their_public_names(module):
+    members = inspect.getmembers(importlib.import_module(module), callable)
+    assert {member.__module__ for _, member in members} == {module}
 
 
 def test_the_experimental_classes_are_the_same_classes():

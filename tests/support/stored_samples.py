@@ -4,6 +4,7 @@
 a new folder, and never over an old one.
 """
 
+import inspect
 import pickle
 import sys
 from pathlib import Path
@@ -178,11 +179,24 @@ def initializers():
     )
 
 
+def callables():
+    """Every public class, function and method by name, as a stored pipeline may refer to any."""
+    found = {}
+    for module in (nt, lookup):
+        for name in module.__all__:
+            found[name] = item = getattr(module, name)
+            if inspect.isclass(item):
+                methods = inspect.getmembers(item, inspect.isfunction)
+                found |= {f"{name}.{own}": method for own, method in methods if own[0] != "_"}
+    return {name: item for name, item in found.items() if callable(item)}
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     for name, table in tables().items():
         table.save(folder / f"{name}.safetensors")
     others = {"pool": pool(), "packed": packed(), "initializers": initializers()}
+    others["callables"] = callables()
     for name, thing in (tables() | others).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing, 4))
     for name, table in (embedding_tables() | records_and_times()).items():

@@ -109,6 +109,7 @@ class Adam(TableOptimizer):
         super().__init__(model, optim.Adam(lr, betas, eps))
 
 
+@public
 def dense_parameters(model: Model) -> list[torch.nn.Parameter]:
     """The parameters of a module, or of a list of modules, that belong to no table.
 
