@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::simd::vectorized;
 use crate::{Buffer, PackedStrings, Result, Str, cut, threads};
 
@@ -66,6 +68,10 @@ pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<Pa
     });
     Ok(PackedStrings::from_parts(offsets, bytes))
 }
+
+/// A run of strings from each of several sources. Up to 8 lie on the stack, because a large `malloc`
+/// has glibc merge every small block that other libraries have freed, which can outlast the job.
+pub type Runs<'a, const LEN: usize> = SmallVec<[[Str<'a>; LEN]; 8]>;
 
 /// A pen that only counts bytes.
 pub struct Tally(pub usize);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::assembly::{Pen, Spelling, assemble};
+use crate::assembly::{Pen, Runs, Spelling, assemble};
 use crate::{Buffer, DType, Elements, OwnedElements, Result, Str, cut, error, threads};
 
 /// The rows that are read from one column before the next has its turn.
@@ -124,7 +124,8 @@ struct Stacked<'a>(&'a [Column<'a>]);
 
 impl Spelling for Stacked<'_> {
     fn spell(&self, rows: Range<usize>, pen: &mut impl Pen) {
-        let mut runs = vec![[Str::default(); RUN]; self.0.len()];
+        let mut runs = Runs::new();
+        runs.resize(self.0.len(), [Str::default(); RUN]);
         for rows in cut::spans(rows, RUN) {
             for (column, run) in self.0.iter().zip(&mut runs) {
                 column.read_strings(rows.start, &mut run[..rows.len()]);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::assembly::{BLOCK, Pen, Spelling, assemble};
+use crate::assembly::{BLOCK, Pen, Runs, Spelling, assemble};
 use crate::{Nulls, PackedStrings, Result, Str, Strings, cut};
 
 /// Rows are joined in runs of this many, so that each input is read a run at a time.
@@ -57,7 +57,8 @@ impl Spelling for Joiner<'_> {
     }
 
     fn spell(&self, rows: Range<usize>, pen: &mut impl Pen) {
-        let mut runs = vec![[Str::default(); RUN]; self.inputs.len()];
+        let mut runs = Runs::new();
+        runs.resize(self.inputs.len(), [Str::default(); RUN]);
         for rows in cut::spans(rows, RUN) {
             for (input, run) in self.inputs.iter().zip(&mut runs) {
                 input.read(rows.clone(), self.null, &mut run[..rows.len()]);
