@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, Out, OwnedElements, OwnedItems, Result, Spec, Str, Thresholds};
-use ndtable_tensors::{cut, prefetch, threads};
+use ndtable_tensors::{cut, prefetch, prefetch_in_bulk, threads};
 
 use super::Spill;
 use crate::encoded::unframe;
@@ -218,6 +218,8 @@ impl<'a> Column<'a> {
             // A miss copies the first row for now, so that this loop need not branch.
             let or_first = |row: Row| select_unpredictable(row < len, row, 0) as usize;
             let fetch = |&row: &Row| self.layout.prefetch(self.bytes, or_first(row), width);
+            // This runs inside tasks, which cannot read the current thresholds.
+            let is_large = self.bytes.len() > Thresholds::TUNED.cached_bytes;
             if FETCH {
                 rows.iter().take(ROWS_AHEAD).for_each(fetch);
             }
@@ -225,6 +227,9 @@ impl<'a> Column<'a> {
             {
                 if FETCH {
                     rows.get(at + ROWS_AHEAD).map(fetch);
+                }
+                if FETCH && width >= LINE && is_large {
+                    prefetch_result(out);
                 }
                 let start = self.layout.start(or_first(row));
                 Out::set_all(out, &self.bytes[start..start + width]);
@@ -234,6 +239,15 @@ impl<'a> Column<'a> {
             otherwise(at, &mut out[at * width..][..width]);
         }
     }
+}
+
+/// Fetches the part of a result that lies `ROWS_AHEAD` cells after `cell`. A store waits for its
+/// line too, and among so many scattered reads the CPU does not foresee it.
+#[inline(always)]
+fn prefetch_result<O>(cell: &[O]) {
+    let later = cell.as_ptr().wrapping_add(ROWS_AHEAD * cell.len());
+    let lines = (0..cell.len().min(BYTES_AHEAD)).step_by(LINE);
+    lines.for_each(|offset| prefetch_in_bulk(later.wrapping_add(offset)));
 }
 
 /// The writable cells of some consecutive rows.
