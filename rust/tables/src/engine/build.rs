@@ -3,7 +3,7 @@
 //! Every key gets a row at once, and the buckets are filled as after a load. The few rows that turn
 //! out to repeat a key are then squeezed out.
 
-use ndtable_tensors::{Buffer, Elements, Result, threads};
+use ndtable_tensors::{Buffer, Elements, Result, prefetch, threads};
 
 use super::Engine;
 use super::add::Placement;
@@ -50,7 +50,7 @@ impl Engine {
 
         if !repeats.is_empty() {
             self.store.squeeze_out(gaps.rows(), new);
-            buckets.renumber(|row| gaps.closed(row));
+            buckets.renumber(|row| gaps.prefetch(row), |row| gaps.closed(row));
         }
         self.buckets = buckets;
         self.wear.note_fresh_buckets();
@@ -90,6 +90,11 @@ impl Gaps {
     fn rows(&self) -> impl Iterator<Item = usize> {
         let words = self.0.iter().enumerate();
         words.flat_map(|(word, &[bits, _])| set_bits(bits.into()).map(move |bit| 32 * word + bit))
+    }
+
+    #[inline]
+    fn prefetch(&self, row: Row) {
+        prefetch(self.0.as_ptr().wrapping_add(row as usize / 32));
     }
 
     /// Where `row` lies once the gaps are closed.

@@ -233,11 +233,22 @@ impl Buckets {
     }
 
     /// Gives every link the row that `renumbered` makes of its own, on all threads.
-    pub fn renumber(&mut self, renumbered: impl Fn(Row) -> Row + Sync) {
+    /// `foresee` gets most rows a little before `renumbered` does.
+    pub fn renumber(
+        &mut self,
+        foresee: impl Fn(Row) + Sync,
+        renumbered: impl Fn(Row) -> Row + Sync,
+    ) {
+        const BUCKETS_AHEAD: usize = 2;
         threads::for_each(threads::tasks(self.count(), self.all_mut(), 1), |(_, buckets)| {
             // A free slot has a row too, which means nothing.
-            for row in buckets.iter_mut().flat_map(|bucket| &mut bucket.rows) {
-                *row = renumbered(Row::from_le_bytes(*row)).to_le_bytes();
+            for at in 0..buckets.len() {
+                if let Some(later) = buckets.get(at + BUCKETS_AHEAD) {
+                    later.rows.iter().for_each(|&row| foresee(Row::from_le_bytes(row)));
+                }
+                for row in &mut buckets[at].rows {
+                    *row = renumbered(Row::from_le_bytes(*row)).to_le_bytes();
+                }
             }
         });
     }
