@@ -17,12 +17,12 @@ const LARGE: usize = HUGE_PAGE / 2;
 /// Scratch memory never moves, so it need not end with a whole huge page.
 const SCRATCH_UNIT: usize = 64 << 10;
 
-#[derive(Clone)]
 #[repr(C, align(64))]
 struct CacheLine([u8; 64]);
 
 enum Block {
-    Heap(Vec<CacheLine>),
+    /// Used from its first cache-line boundary on. Asking glibc for that alignment is slower.
+    Heap(Vec<u8>),
     Pages(MmapMut),
     Recycled(Recycled),
     File(#[expect(dead_code, reason = "keeps the mapping alive")] MappedFile),
@@ -193,16 +193,18 @@ impl Block {
         if bytes >= HUGE_PAGE {
             return pages::allocate(bytes).ok().map(Self::Pages);
         }
-        let (mut lines, count) = (Vec::new(), bytes / size_of::<CacheLine>());
-        lines.try_reserve_exact(count).ok()?;
-        lines.resize(count, CacheLine([0; 64]));
-        Some(Self::Heap(lines))
+        let (mut heap, padded) = (Vec::new(), bytes + align_of::<CacheLine>() - 1);
+        heap.try_reserve_exact(padded).ok()?;
+        heap.resize(padded, 0);
+        Some(Self::Heap(heap))
     }
 
     /// Where this block may be written.
     fn start(&mut self) -> *mut u8 {
         match self {
-            Self::Heap(lines) => lines.as_mut_ptr().cast(),
+            Self::Heap(heap) => {
+                heap.as_mut_ptr().map_addr(|start| start.next_multiple_of(align_of::<CacheLine>()))
+            }
             Self::Pages(map) => map.as_mut_ptr(),
             Self::Recycled(pages) => pages.start(),
             Self::File(_) => unreachable!("a mapped file is never written"),
@@ -265,6 +267,16 @@ mod tests {
         buffer.truncate(3);
         buffer.shrink_to(0);
         assert_eq!((&*buffer, buffer.nbytes()), (&[0, 1, 2][..], 64));
+    }
+
+    #[test]
+    fn begins_on_a_cache_line_and_ends_within_its_block() {
+        let buffers: Vec<_> = (1..500).map(|len| Buffer::<u8>::zeroed(len).unwrap()).collect();
+        for mut buffer in buffers {
+            let end = buffer.with_spare().as_ptr_range().end;
+            assert!(buffer.as_ptr().cast::<CacheLine>().is_aligned());
+            assert!(matches!(&buffer.block, Block::Heap(heap) if end <= heap.as_ptr_range().end));
+        }
     }
 
     #[test]
