@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use ndtable_tensors::{DType, Error, Result, error};
+use smallvec::{CollectionAllocErr, SmallVec};
 
 use crate::arrow::malformed;
 use crate::arrow::types::{Layout, Type, VIEW_BYTES};
@@ -195,7 +196,7 @@ impl Node<'_> {
 
 /// All that a producer has exported, but for empty arrays. Several columns may share it.
 #[derive(Default)]
-pub struct Arrays(Vec<Array>);
+pub struct Arrays(SmallVec<[Array; 1]>);
 
 // SAFETY: the buffers are only read, and an array may be released from any thread.
 unsafe impl Send for Arrays {}
@@ -220,7 +221,7 @@ pub struct Chunks {
     column_type: Type,
     arrays: Arc<Arrays>,
     /// The levels of each array in turn. They are lent for no longer than `arrays` lives.
-    nodes: Vec<Node<'static>>,
+    nodes: SmallVec<[Node<'static>; 1]>,
 }
 
 // SAFETY: the nodes point into the arrays, which may be shared.
@@ -231,7 +232,7 @@ unsafe impl Sync for Chunks {}
 impl Chunks {
     /// The type must be read from the schema that came with the arrays.
     pub(super) fn new(column_type: Type, arrays: Arc<Arrays>) -> Result<Self> {
-        let (levels, mut nodes) = (column_type.levels(), Vec::new());
+        let (levels, mut nodes) = (column_type.levels(), SmallVec::new());
         nodes.try_reserve_exact(arrays.0.len() * levels.len()).map_err(no_room)?;
         for mut next in arrays.0.iter().map(Some) {
             for level in levels {
@@ -265,6 +266,6 @@ impl Chunks {
     }
 }
 
-fn no_room(_: std::collections::TryReserveError) -> Error {
+fn no_room(_: CollectionAllocErr) -> Error {
     error!(ResourceExhausted, "Out of memory: no room for the chunks of an Arrow column")
 }
