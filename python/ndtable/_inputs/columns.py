@@ -21,6 +21,8 @@ def unwrap(source: Any) -> Any:
         source = source.data
     if is_instance(source, "pandas", "Series", "Index"):
         source = source.to_numpy() if isinstance(source.dtype, np.dtype) else source.array
+    if is_instance(source, "pandas", "Categorical"):  # early, as the checks below take microseconds
+        return source
     if is_instance(source, "pandas.arrays", "ArrowExtensionArray"):
         return source.__arrow_array__()
     if is_instance(source, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray"):
@@ -77,7 +79,8 @@ def _read_categorical(column: Any, spec: Spec, read: Reader) -> Tensor:
         # To take even a few rows, pyarrow would join all the chunks.
         is_sparse = len(rows) * _CATEGORIES_PER_ROW_IF_SPARSE < len(categories)
         if is_sparse and getattr(categories.dtype, "storage", None) == "pyarrow":
-            return arrow.read(arrow.require_column(unwrap(categories)).take(codes[rows]), spec)
+            entries = arrow.require_column(categories.array.__arrow_array__())
+            return arrow.read(entries.take(codes[rows]), spec)
         return read(categories.take(codes[rows]), spec)
 
     return dictionaries.read(codes, column.isna(), len(categories), take, spec)
