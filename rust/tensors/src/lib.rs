@@ -43,7 +43,7 @@ pub use error::{Error, Result};
 pub use excerpt::excerpt;
 pub use mapped_file::MappedFile;
 pub use out::Out;
-pub use prefetch::{prefetch, prefetch_in_bulk};
+pub use prefetch::{LINE, prefetch, prefetch_in_bulk};
 pub use recycling::release_recycled;
 pub use spec::{MAX_RANK, Spec, element_count};
 pub use strings::{FixedStrings, OffsetStrings, PackedStrings, Str, Strings};

@@ -1,6 +1,9 @@
 //! Hints that memory will soon be read.
 #![allow(unsafe_code)]
 
+/// The bytes in a cache line. Where lines are longer, some hints are merely spare.
+pub const LINE: usize = 64;
+
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {

@@ -6,12 +6,15 @@
 
 use std::ops::Range;
 
+use ndtable_tensors::{LINE, prefetch};
+
 use super::Engine;
 use super::forms::KeyForm;
 use crate::store::StringCell;
 use crate::{CHUNK, MISSING, Row};
 
 const GROUP: usize = 16;
+const KEYS_AHEAD: usize = 4 * GROUP;
 
 /// Each stage, and the steps by which it trails the first.
 #[derive(Clone, Copy)]
@@ -55,6 +58,7 @@ impl Lookahead {
             let lag = stage as usize;
             edge(step.saturating_sub(lag))..edge((step + 1).saturating_sub(lag))
         };
+        fetch_later_keys(&keys[group_at(Stage::FetchBucket)]);
         self.fetch_buckets(engine, form, keys, group_at(Stage::FetchBucket));
         if engine.store.len() > 0 {
             self.fetch_rows(engine, group_at(Stage::FetchRow));
@@ -110,4 +114,12 @@ impl Lookahead {
             }
         }
     }
+}
+
+/// Fetches the keys that lie `KEYS_AHEAD` after those of `group`, in this chunk or the next. Among so
+/// many scattered reads, the CPU does not foresee that the batch is read in order.
+#[inline(always)]
+fn fetch_later_keys<K>(group: &[K]) {
+    let later = group.as_ptr().wrapping_add(KEYS_AHEAD);
+    (0..size_of_val(group)).step_by(LINE).for_each(|at| prefetch(later.wrapping_byte_add(at)));
 }

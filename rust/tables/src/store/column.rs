@@ -7,14 +7,13 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, Out, OwnedElements, OwnedItems, Result, Spec, Str, Thresholds};
-use ndtable_tensors::{cut, prefetch, prefetch_in_bulk, threads};
+use ndtable_tensors::{LINE, cut, prefetch, prefetch_in_bulk, threads};
 
 use super::Spill;
 use crate::encoded::unframe;
 use crate::sieve::positions_where;
 use crate::{CHUNK, MISSING, Operand, Row};
 
-const LINE: usize = 64;
 /// The rows that are fetched ahead of the one in hand, and how much of each.
 const ROWS_AHEAD: usize = 16;
 const BYTES_AHEAD: usize = 8 * LINE;
