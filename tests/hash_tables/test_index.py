@@ -125,9 +125,13 @@ def test_a_large_build_numbers_keys_as_first_seen_wherever_they_repeat(repeats):
     assert [part.tolist() for part in table.export()] == [list(last), list(last.values())]
 
 
-@pytest.mark.parametrize("distinct", [1, 100, 40_000])
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("distinct", [1, 100, 3_000, 40_000])
 @pytest.mark.parametrize("spell", [int, lambda number: "k" * (number % 40) + str(number)])
-def test_a_batch_far_larger_than_its_table_agrees_with_a_dict(distinct, spell):
+def test_a_batch_far_larger_than_its_table_agrees_with_a_dict(
+    distinct, spell, threads, set_threads
+):
+    set_threads(threads)
     rng = np.random.default_rng(distinct)
     keys = [spell(number) for number in (rng.zipf(1.1, 200_000) % distinct).tolist()]
     ids = {key: rank for rank, key in enumerate(dict.fromkeys(keys))}

@@ -71,6 +71,12 @@ pub fn task_len(len: usize, width: usize) -> usize {
     if len <= grain(width) { grain(width) } else { grain(width).max(len / (8 * count())) }
 }
 
+/// How many threads would join the caller on the tasks of `len` narrow items.
+#[inline]
+pub fn helpers(len: usize) -> usize {
+    len.div_ceil(task_len(len, 1)).clamp(1, count()) - 1
+}
+
 /// How many threads to use where each has to scan all `len` items to find its own.
 pub fn scanners(len: usize, width: usize) -> usize {
     (len / grain(width)).clamp(1, count().min(8))

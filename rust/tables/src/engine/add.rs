@@ -113,7 +113,7 @@ impl Engine {
             if self.has_runs(probes, done..done + block_len) {
                 with_form!(self.key_spec(), form => self.add_runs(form, probes, done, rows, new))?;
             } else if mostly_known || probes.nulls.may_hold_any() {
-                let kernel = match Shortcut::suits(self, len) {
+                let kernel = match Shortcut::suits_write(self, len) {
                     true => shortcut.catch_up(self, len).map(|()| Kernel::Guessing(&shortcut))?,
                     false => self.kernel(),
                 };

@@ -113,7 +113,7 @@ impl Engine {
             let mut entry_rows = Buffer::scratch(probes.keys.len())?;
             self.find_all(kernel, &probes, 0, &mut entry_rows);
             dictionary = Some((codes, Box::new(entry_rows)));
-        } else if Shortcut::suits(self, keys.len / 2) {
+        } else if Shortcut::suits_lookup(self, keys.len) {
             shortcut.insert(Box::<Shortcut>::default()).catch_up(self, keys.len)?;
         }
         Ok(Finder { engine: self, kernel, shortcut, probes, dictionary })
@@ -158,7 +158,9 @@ impl Engine {
         let batch = probes.keys.elements();
         match batch {
             Elements::Strings(strings)
-                if chunk.len() == CHUNK && !self.store.keys().spill().is_empty() =>
+                if chunk.len() == CHUNK
+                    && !self.store.keys().spill().is_empty()
+                    && ByteString::are_mixed(strings, chunk.clone()) =>
             {
                 self.find_by_length(kernel, strings, chunk.clone(), rows);
             }

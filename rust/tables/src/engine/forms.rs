@@ -39,6 +39,8 @@ fn refill<K>(room: &mut Chunk<K>, keys: impl Iterator<Item = K>) -> &[K] {
 pub trait KeyForm: Copy + Sync {
     /// A key, ready to be hashed and compared.
     type Key<'a>: Copy + PartialEq;
+    /// Whether [`Self::chunk`] gives a part of the batch itself, which nothing has read yet.
+    const LIES_READY: bool = false;
 
     fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> Self::Key<'a>;
 
@@ -105,6 +107,7 @@ impl<const N: usize> Words<N> {
 
 impl<const N: usize> KeyForm for Words<N> {
     type Key<'a> = [u8; N];
+    const LIES_READY: bool = true;
 
     #[inline]
     fn key_at(self, batch: Elements, position: usize) -> [u8; N] {
@@ -188,6 +191,8 @@ impl KeyForm for Vector {
 #[derive(Clone, Copy)]
 pub struct ByteString;
 
+const SAMPLED_STRINGS: usize = 16;
+
 #[derive(Clone, Copy)]
 pub struct StringKey<'a> {
     cell: StringCell,
@@ -233,6 +238,14 @@ fn is_long_string_in(bytes: &[u8], spill: &Spill, cell: &[u8]) -> bool {
 }
 
 impl ByteString {
+    /// Whether the chunk at `positions` seems to hold both short and long keys.
+    pub fn are_mixed(strings: &dyn Strings, positions: Range<usize>) -> bool {
+        let sample = &mut [Str::default(); SAMPLED_STRINGS][..positions.len().min(SAMPLED_STRINGS)];
+        strings.read(positions.start, sample);
+        let long = sample.iter().filter(|string| StringCell::spills(string.len())).count();
+        0 < long && long < sample.len()
+    }
+
     /// As [`KeyForm::chunk`], but with the short keys first, so that the branches on their length
     /// can be foreseen. `order` gets the place in the chunk of each.
     pub fn chunk_by_length<'a: 'r, 'r>(

@@ -58,7 +58,9 @@ impl Lookahead {
             let lag = stage as usize;
             edge(step.saturating_sub(lag))..edge((step + 1).saturating_sub(lag))
         };
-        fetch_later_keys(&keys[group_at(Stage::FetchBucket)]);
+        if F::LIES_READY {
+            fetch_later_keys(&keys[group_at(Stage::FetchBucket)]);
+        }
         self.fetch_buckets(engine, form, keys, group_at(Stage::FetchBucket));
         if engine.store.len() > 0 {
             self.fetch_rows(engine, group_at(Stage::FetchRow));

@@ -6,19 +6,30 @@
 use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndtable_tensors::{Buffer, Result, Thresholds};
+use ndtable_tensors::{Buffer, Result, Thresholds, threads};
 
 use super::Engine;
 use super::forms::{KeyForm, with_form};
+use crate::store::RowStore;
 use crate::{MISSING, Row};
 
 const MAX_ROWS: usize = 1 << 17;
+/// A write probes for its wrong guesses on one thread, and so gains only in a smaller table.
+const MAX_ROWS_IN_A_WRITE: usize = 1 << 15;
+/// Guesses do not look ahead, so what they check must be in the cache. The CPU overlaps the checks
+/// of narrow keys by itself, but those of wide ones and of strings wait for each other.
+const MAX_BYTES_IF_NARROW: usize = 2 << 20;
+const MAX_BYTES_IF_WIDE: usize = 384 << 10;
+const NARROW_BYTES: usize = 16;
 /// A large batch pays for so many slots even in a tiny table, in which hardly a guess then fails.
 const SPARE_SLOTS: usize = 1 << 14;
 /// More lie too far from the core for one loop, as each check would have to wait for its guess.
 const MAX_NEAR_SLOTS: usize = 1 << 17;
 /// The keys that pay for entering one row.
-const KEYS_FOR_A_ROW: usize = 2;
+const KEYS_FOR_A_WRITTEN_ROW: usize = 2;
+const KEYS_FOR_A_READ_ROW: usize = 4;
+/// And so many more for each helper, which is idle meanwhile and then has to fetch the slots.
+const KEYS_FOR_A_HELPER: usize = 12;
 
 #[derive(Default)]
 pub struct Shortcut {
@@ -32,11 +43,31 @@ pub struct Shortcut {
 }
 
 impl Shortcut {
-    /// Whether it is worth having for so many `keys`. A hole could pass for a key of zeros.
+    /// Whether it is worth having for a lookup of so many `keys`.
     #[inline]
-    pub fn suits(Engine { store, .. }: &Engine, keys: usize) -> bool {
-        let enough = (store.len() * KEYS_FOR_A_ROW).max(Thresholds::current().guessed_keys);
-        keys >= enough && (1..=MAX_ROWS).contains(&store.len()) && !store.has_holes()
+    pub fn suits_lookup(Engine { store, .. }: &Engine, keys: usize) -> bool {
+        let keys_for_a_row = || KEYS_FOR_A_READ_ROW + KEYS_FOR_A_HELPER * threads::helpers(keys);
+        keys >= 2 * Thresholds::current().guessed_keys
+            && keys / keys_for_a_row() >= store.len()
+            && Self::fits(store, MAX_ROWS)
+    }
+
+    /// Whether it is worth having for a write of so many `keys`.
+    #[inline]
+    pub fn suits_write(Engine { store, .. }: &Engine, keys: usize) -> bool {
+        keys >= Thresholds::current().guessed_keys
+            && keys / KEYS_FOR_A_WRITTEN_ROW >= store.len()
+            && Self::fits(store, MAX_ROWS_IN_A_WRITE)
+    }
+
+    /// Whether `store` is small enough. A hole could pass for a key of zeros.
+    fn fits(store: &RowStore, max_rows: usize) -> bool {
+        let key = store.schema().key();
+        let is_narrow = !key.dtype().is_string() && key.width() <= NARROW_BYTES;
+        let max_bytes = if is_narrow { MAX_BYTES_IF_NARROW } else { MAX_BYTES_IF_WIDE };
+        (1..=max_rows).contains(&store.len())
+            && store.probed_bytes() <= max_bytes
+            && !store.has_holes()
     }
 
     /// Enters the rows that it lacks, for a batch of so many `keys`. The earlier of two rows keeps

@@ -114,6 +114,11 @@ impl Spill {
     }
 
     #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
