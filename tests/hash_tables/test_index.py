@@ -139,7 +139,7 @@ def test_a_batch_far_larger_than_its_table_agrees_with_a_dict(
     assert index.add(keys).tolist() == [ids[key] for key in keys]
     for most in (distinct, 50 * distinct):  # mostly hits, and mostly misses
         queries = [spell(number) for number in rng.integers(most, size=200_000).tolist()]
-        assert index[queries].tolist() == [ids.get(key, -1) for key in queries]
+        assert index[3 * queries].tolist() == 3 * [ids.get(key, -1) for key in queries]
 
 
 @pytest.mark.parametrize("run", [2, 7, 30_000])

@@ -8,9 +8,9 @@ pub struct Thresholds {
     /// The least work that pays for waking a thread, in items and in bytes.
     pub task_items: usize,
     pub task_bytes: usize,
-    /// Rows of so many bytes in all are taken to be in the cache, and probed with no lookahead.
+    /// So many bytes of rows and long keys are taken to be cached, and probed with no lookahead.
     pub cached_bytes: usize,
-    /// A batch of fewer keys is not worth a shortcut.
+    /// A write of fewer keys is not worth a shortcut.
     pub guessed_keys: usize,
     /// A table of fewer entries grows in leaps, by the rate at which a batch brings new keys.
     pub small_entries: usize,

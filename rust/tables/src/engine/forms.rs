@@ -40,7 +40,7 @@ pub trait KeyForm: Copy + Sync {
     /// A key, ready to be hashed and compared.
     type Key<'a>: Copy + PartialEq;
     /// Whether [`Self::chunk`] gives a part of the batch itself, which nothing has read yet.
-    const LIES_READY: bool = false;
+    const IS_READ_IN_PLACE: bool = false;
 
     fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> Self::Key<'a>;
 
@@ -107,7 +107,7 @@ impl<const N: usize> Words<N> {
 
 impl<const N: usize> KeyForm for Words<N> {
     type Key<'a> = [u8; N];
-    const LIES_READY: bool = true;
+    const IS_READ_IN_PLACE: bool = true;
 
     #[inline]
     fn key_at(self, batch: Elements, position: usize) -> [u8; N] {
@@ -191,8 +191,6 @@ impl KeyForm for Vector {
 #[derive(Clone, Copy)]
 pub struct ByteString;
 
-const SAMPLED_STRINGS: usize = 16;
-
 #[derive(Clone, Copy)]
 pub struct StringKey<'a> {
     cell: StringCell,
@@ -238,9 +236,10 @@ fn is_long_string_in(bytes: &[u8], spill: &Spill, cell: &[u8]) -> bool {
 }
 
 impl ByteString {
-    /// Whether the chunk at `positions` seems to hold both short and long keys.
+    /// Whether the first few keys at `positions` are both short and long ones.
     pub fn are_mixed(strings: &dyn Strings, positions: Range<usize>) -> bool {
-        let sample = &mut [Str::default(); SAMPLED_STRINGS][..positions.len().min(SAMPLED_STRINGS)];
+        const SAMPLE: usize = 16;
+        let sample = &mut [Str::default(); SAMPLE][..positions.len().min(SAMPLE)];
         strings.read(positions.start, sample);
         let long = sample.iter().filter(|string| StringCell::spills(string.len())).count();
         0 < long && long < sample.len()

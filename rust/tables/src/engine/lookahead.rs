@@ -58,7 +58,7 @@ impl Lookahead {
             let lag = stage as usize;
             edge(step.saturating_sub(lag))..edge((step + 1).saturating_sub(lag))
         };
-        if F::LIES_READY {
+        if F::IS_READ_IN_PLACE {
             fetch_later_keys(&keys[group_at(Stage::FetchBucket)]);
         }
         self.fetch_buckets(engine, form, keys, group_at(Stage::FetchBucket));
@@ -118,8 +118,8 @@ impl Lookahead {
     }
 }
 
-/// Fetches the keys that lie `KEYS_AHEAD` after those of `group`, in this chunk or the next. Among so
-/// many scattered reads, the CPU does not foresee that the batch is read in order.
+/// Fetches what lies `KEYS_AHEAD` after `group`, which need not exist. Among so many scattered
+/// reads, the CPU does not foresee that a batch is read in order.
 #[inline(always)]
 fn fetch_later_keys<K>(group: &[K]) {
     let later = group.as_ptr().wrapping_add(KEYS_AHEAD);

@@ -13,12 +13,12 @@ use super::forms::{KeyForm, with_form};
 use crate::store::RowStore;
 use crate::{MISSING, Row};
 
-const MAX_ROWS: usize = 1 << 17;
+const MAX_ROWS_IN_A_LOOKUP: usize = 1 << 17;
 /// A write probes for its wrong guesses on one thread, and so gains only in a smaller table.
 const MAX_ROWS_IN_A_WRITE: usize = 1 << 15;
 /// Guesses do not look ahead, so what they check must be in the cache. The CPU overlaps the checks
 /// of narrow keys by itself, but those of wide ones and of strings wait for each other.
-const MAX_BYTES_IF_NARROW: usize = 2 << 20;
+const MAX_BYTES_IF_NARROW: usize = Thresholds::TUNED.cached_bytes;
 const MAX_BYTES_IF_WIDE: usize = 384 << 10;
 const NARROW_BYTES: usize = 16;
 /// A large batch pays for so many slots even in a tiny table, in which hardly a guess then fails.
@@ -28,7 +28,7 @@ const MAX_NEAR_SLOTS: usize = 1 << 17;
 /// The keys that pay for entering one row.
 const KEYS_FOR_A_WRITTEN_ROW: usize = 2;
 const KEYS_FOR_A_READ_ROW: usize = 4;
-/// And so many more for each helper, which is idle meanwhile and then has to fetch the slots.
+/// Each helper adds so many to that, as it is idle meanwhile and then has to fetch the slots.
 const KEYS_FOR_A_HELPER: usize = 12;
 
 #[derive(Default)]
@@ -43,13 +43,13 @@ pub struct Shortcut {
 }
 
 impl Shortcut {
-    /// Whether it is worth having for a lookup of so many `keys`.
+    /// Whether it is worth having for a lookup of so many `keys`, which gains less than a write.
     #[inline]
     pub fn suits_lookup(Engine { store, .. }: &Engine, keys: usize) -> bool {
         let keys_for_a_row = || KEYS_FOR_A_READ_ROW + KEYS_FOR_A_HELPER * threads::helpers(keys);
         keys >= 2 * Thresholds::current().guessed_keys
             && keys / keys_for_a_row() >= store.len()
-            && Self::fits(store, MAX_ROWS)
+            && Self::fits(store, MAX_ROWS_IN_A_LOOKUP)
     }
 
     /// Whether it is worth having for a write of so many `keys`.
@@ -60,7 +60,7 @@ impl Shortcut {
             && Self::fits(store, MAX_ROWS_IN_A_WRITE)
     }
 
-    /// Whether `store` is small enough. A hole could pass for a key of zeros.
+    /// Whether `store` has keys, but not too many, and no hole that could pass for a key of zeros.
     fn fits(store: &RowStore, max_rows: usize) -> bool {
         let key = store.schema().key();
         let is_narrow = !key.dtype().is_string() && key.width() <= NARROW_BYTES;

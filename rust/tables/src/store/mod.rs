@@ -239,7 +239,7 @@ impl RowStore {
     /// The memory that probes range over.
     #[inline]
     pub fn probed_bytes(&self) -> usize {
-        self.keyed.len() + self.keys().spill().len()
+        self.keyed.len() + self.keys().spill().byte_len()
     }
 
     /// `row` if it exists, or else the first, so that a pass need not branch.

@@ -114,7 +114,7 @@ impl Spill {
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
+    pub fn byte_len(&self) -> usize {
         self.bytes.len()
     }
 
