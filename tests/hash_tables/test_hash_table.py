@@ -467,6 +467,22 @@ class TestAccumulate:
         np.testing.assert_array_equal(table[distinct].astype(wide), expected.astype(wide))
         assert len(table) == len(distinct)
 
+    @pytest.mark.parametrize("threads", [1, 3])
+    @pytest.mark.parametrize("distinct", [1, 128, 1_001])
+    @pytest.mark.parametrize("dtype", INTEGERS)
+    def test_many_integers_for_few_keys(self, dtype, distinct, threads, set_threads):
+        set_threads(threads)
+        rng, limits = np.random.default_rng(distinct), np.iinfo(dtype)
+        keys = rng.integers(0, distinct, 50_001)
+        table = nt.HashTable("int64", dtype, default=3)
+        table.insert([-1], 5)
+        expected = np.full(distinct, 3, dtype)
+        each = rng.integers(limits.min, limits.max, len(keys), dtype, endpoint=True)
+        for values in (each, each[0]):
+            table.accumulate(keys, values)
+            np.add.at(expected, keys, values)
+            assert sorted(entries(table)) == [(-1, 5), *enumerate(expected.tolist())]
+
     @pytest.mark.parametrize("scalar", [2, np.int64(2), np.array(2, "u1")])
     def test_a_scalar_goes_to_every_element(self, rows, scalar):
         rows.accumulate([[1, 9], [9, 1]], scalar)

@@ -5,6 +5,7 @@ use half::{bf16, f16};
 use ndtable_tensors::time::NOT_A_TIME;
 use ndtable_tensors::{DType, Result, bail};
 
+use super::subtotals::Subtotals;
 use crate::store::ColumnMut;
 use crate::{Operand, Row};
 
@@ -30,14 +31,14 @@ type Fold = fn(Op, &mut ColumnMut, &[Row], Operand);
 pub fn fold_for(op: Op, dtype: DType) -> Result<Fold> {
     Ok(match dtype {
         DType::Bool => fold_as::<Bool>,
-        DType::Int8 => fold_as::<i8>,
-        DType::Int16 => fold_as::<i16>,
-        DType::Int32 => fold_as::<i32>,
-        DType::Int64 => fold_as::<i64>,
-        DType::UInt8 => fold_as::<u8>,
-        DType::UInt16 => fold_as::<u16>,
-        DType::UInt32 => fold_as::<u32>,
-        DType::UInt64 => fold_as::<u64>,
+        DType::Int8 => fold_integers::<i8>,
+        DType::Int16 => fold_integers::<i16>,
+        DType::Int32 => fold_integers::<i32>,
+        DType::Int64 => fold_integers::<i64>,
+        DType::UInt8 => fold_integers::<u8>,
+        DType::UInt16 => fold_integers::<u16>,
+        DType::UInt32 => fold_integers::<u32>,
+        DType::UInt64 => fold_integers::<u64>,
         DType::Float16 => fold_as::<f16>,
         DType::BFloat16 => fold_as::<bf16>,
         DType::Float32 => fold_as::<f32>,
@@ -50,6 +51,14 @@ pub fn fold_for(op: Op, dtype: DType) -> Result<Fold> {
         }
         _ => fold_as::<Time>,
     })
+}
+
+fn fold_integers<T: Number>(op: Op, column: &mut ColumnMut, rows: &[Row], values: Operand) {
+    let is_plain_sum = op == Op::Add && column.width() == size_of::<T>();
+    match is_plain_sum.then(|| Subtotals::<T>::of(rows, values, column.row_count())).flatten() {
+        Some(subtotals) => subtotals.add_to(column),
+        None => fold_as::<T>(op, column, rows, values),
+    }
 }
 
 fn fold_as<T: Number>(op: Op, column: &mut ColumnMut, rows: &[Row], values: Operand) {
@@ -87,7 +96,7 @@ fn fold_with<T: Pod + Sync>(
     }
 }
 
-trait Number: Pod + Sync + PartialOrd {
+pub(super) trait Number: Pod + Send + Sync + PartialOrd {
     fn plus(self, other: Self) -> Self;
 
     fn is_nan(self) -> bool {

@@ -11,6 +11,7 @@ mod index;
 pub mod published;
 mod replica;
 pub mod stored;
+mod subtotals;
 
 pub use arithmetic::Op;
 pub use embedding_table::EmbeddingTable;
