@@ -10,7 +10,7 @@ use ndtable_tensors::{Buffer, Result, Thresholds, threads};
 
 use super::Engine;
 use super::forms::{KeyForm, with_form};
-use crate::store::RowStore;
+use crate::store::{KeyRows, RowStore};
 use crate::{MISSING, Row};
 
 const MAX_ROWS_IN_A_LOOKUP: usize = 1 << 17;
@@ -48,16 +48,14 @@ impl Shortcut {
     pub fn suits_lookup(Engine { store, .. }: &Engine, keys: usize) -> bool {
         let keys_for_a_row = || KEYS_FOR_A_READ_ROW + KEYS_FOR_A_HELPER * threads::helpers(keys);
         keys >= 2 * Thresholds::current().guessed_keys
-            && keys / keys_for_a_row() >= store.len()
-            && Self::fits(store, MAX_ROWS_IN_A_LOOKUP)
+            && Self::fits(store, MAX_ROWS_IN_A_LOOKUP.min(keys / keys_for_a_row()))
     }
 
     /// Whether it is worth having for a write of so many `keys`.
     #[inline]
     pub fn suits_write(Engine { store, .. }: &Engine, keys: usize) -> bool {
         keys >= Thresholds::current().guessed_keys
-            && keys / KEYS_FOR_A_WRITTEN_ROW >= store.len()
-            && Self::fits(store, MAX_ROWS_IN_A_WRITE)
+            && Self::fits(store, MAX_ROWS_IN_A_WRITE.min(keys / KEYS_FOR_A_WRITTEN_ROW))
     }
 
     /// Whether `store` has keys, but not too many, and no hole that could pass for a key of zeros.
@@ -105,14 +103,15 @@ impl Shortcut {
     ) {
         let (slots, stored) = (&self.slots[..], engine.store.keys());
         let guess = |key| slots[slot_of(form.rough_hash(key, &engine.hasher), slots.len())];
-        let checked = |key, guess| {
-            select_unpredictable(form.is_in(key, stored, guess as usize), guess, MISSING)
-        };
         if slots.len() <= MAX_NEAR_SLOTS {
-            rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = checked(key, guess(key)));
+            for (row, &key) in rows.iter_mut().zip(keys) {
+                *row = checked(form, key, stored, guess(key));
+            }
         } else {
             rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = guess(key));
-            rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = checked(key, *row));
+            for (row, &key) in rows.iter_mut().zip(keys) {
+                *row = checked(form, key, stored, *row);
+            }
         }
     }
 
@@ -135,6 +134,11 @@ impl Shortcut {
             self.is_futile.store(true, Relaxed);
         }
     }
+}
+
+#[inline(always)]
+fn checked<F: KeyForm>(form: F, key: F::Key<'_>, stored: KeyRows, guess: Row) -> Row {
+    select_unpredictable(form.is_in(key, stored, guess as usize), guess, MISSING)
 }
 
 /// The highest bits of `hash`, for a `count` of slots that is a power of two.
