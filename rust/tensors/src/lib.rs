@@ -43,7 +43,9 @@ pub use error::{Error, Result};
 pub use excerpt::excerpt;
 pub use mapped_file::MappedFile;
 pub use out::Out;
-pub use prefetch::{LINE, prefetch, prefetch_in_bulk};
+pub use prefetch::{
+    LINE, is_worth_prefetching, lines, prefetch, prefetch_in_bulk, prefetch_onward,
+};
 pub use recycling::release_recycled;
 pub use spec::{MAX_RANK, Spec, element_count};
 pub use strings::{FixedStrings, OffsetStrings, PackedStrings, Str, Strings};

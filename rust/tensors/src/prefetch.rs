@@ -1,8 +1,11 @@
 //! Hints that memory will soon be read.
 #![allow(unsafe_code)]
 
+use crate::Thresholds;
+
 /// The bytes in a cache line. Where lines are longer, some hints are merely spare.
 pub const LINE: usize = 64;
+const PAGE: usize = 4096;
 
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline(always)]
@@ -14,6 +17,27 @@ pub fn prefetch<T>(address: *const T) {
 #[inline(always)]
 pub fn prefetch_in_bulk<T>(address: *const T) {
     hint::<false>(address.cast());
+}
+
+/// Starts loading what a loop will reach a page after `part`, which need not exist. The CPU
+/// foresees a run only as far as the end of a page, and hardly at all among scattered reads.
+#[inline(always)]
+pub fn prefetch_onward<T>(part: &[T]) {
+    lines(part.as_ptr().wrapping_byte_add(PAGE), part.len()).for_each(prefetch_in_bulk);
+}
+
+/// Whether copying among `count` items of `width` bytes gains from [`prefetch_onward`] of each.
+#[inline(always)]
+pub fn is_worth_prefetching(count: usize, width: usize) -> bool {
+    // This runs inside tasks, which cannot read the current thresholds.
+    (LINE..PAGE).contains(&width) && count * width > Thresholds::TUNED.cached_bytes
+}
+
+/// An address in each cache line of the `count` elements from `first` on, which need not exist.
+/// Unless they begin with a line, the last one may be left out.
+#[inline(always)]
+pub fn lines<T>(first: *const T, count: usize) -> impl Iterator<Item = *const T> {
+    (0..count * size_of::<T>()).step_by(LINE).map(move |offset| first.wrapping_byte_add(offset))
 }
 
 #[inline(always)]

@@ -51,6 +51,7 @@ impl Engine {
             }
             own.iter().take(LINKS_AHEAD).for_each(|&(hash, _)| region.prefetch(hash));
             for (at, &(hash, row)) in own.iter().enumerate() {
+                self.store.prefetch(row as usize + CHUNK); // for hashing the next chunk
                 own.get(at + LINKS_AHEAD).inspect(|&&(hash, _)| region.prefetch(hash));
                 let is_equal = |other| are_equal(row, other);
                 match CHECK.then(|| region.find(hash, is_equal)).flatten() {

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::{LINE, prefetch};
+use ndtable_tensors::{lines, prefetch};
 
 use super::Engine;
 use super::forms::KeyForm;
@@ -122,6 +122,5 @@ impl Lookahead {
 /// reads, the CPU does not foresee that a batch is read in order.
 #[inline(always)]
 fn fetch_later_keys<K>(group: &[K]) {
-    let later = group.as_ptr().wrapping_add(KEYS_AHEAD);
-    (0..size_of_val(group)).step_by(LINE).for_each(|at| prefetch(later.wrapping_byte_add(at)));
+    lines(group.as_ptr().wrapping_add(KEYS_AHEAD), group.len()).for_each(prefetch);
 }

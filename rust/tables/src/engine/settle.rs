@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::{Result, cut};
+use ndtable_tensors::{Result, cut, prefetch_onward};
 
 use super::Engine;
 use super::forms::{Chunk, KeyForm};
@@ -27,6 +27,7 @@ impl Engine {
         let (mut ahead, batch) = (Lookahead::new(), probes.keys.elements());
         for span in cut::spans(0..rows.len(), CHUNK / 2) {
             let (start, is_last) = (first + span.start, span.end == rows.len());
+            prefetch_onward(&rows[span.clone()]);
             positions_where(&rows[span], |row| row == MISSING).for_each(|at| open.push(start + at));
             if open.remaining_capacity() >= CHUNK / 2 && !is_last {
                 continue;

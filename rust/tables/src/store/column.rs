@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, Out, OwnedElements, OwnedItems, Result, Spec, Str, Thresholds};
-use ndtable_tensors::{LINE, cut, prefetch, prefetch_in_bulk, threads};
+use ndtable_tensors::{LINE, cut, is_worth_prefetching, lines, prefetch, prefetch_onward, threads};
 
 use super::Spill;
 use crate::encoded::unframe;
@@ -59,7 +59,7 @@ impl Layout {
     #[inline]
     fn prefetch(self, bytes: &[u8], row: usize, width: usize) {
         let (cell, width) = (bytes.as_ptr().wrapping_add(self.start(row)), width.min(BYTES_AHEAD));
-        (0..width).step_by(LINE).for_each(|offset| prefetch(cell.wrapping_add(offset)));
+        lines(cell, width).for_each(prefetch);
         if !self.stride.is_power_of_two() {
             prefetch(cell.wrapping_add(width.saturating_sub(1)));
         }
@@ -217,8 +217,7 @@ impl<'a> Column<'a> {
             // A miss copies the first row for now, so that this loop need not branch.
             let or_first = |row: Row| select_unpredictable(row < len, row, 0) as usize;
             let fetch = |&row: &Row| self.layout.prefetch(self.bytes, or_first(row), width);
-            // This runs inside tasks, which cannot read the current thresholds.
-            let is_large = self.bytes.len() > Thresholds::TUNED.cached_bytes;
+            let is_large = is_worth_prefetching(self.row_count, width);
             if FETCH {
                 rows.iter().take(ROWS_AHEAD).for_each(fetch);
             }
@@ -227,8 +226,8 @@ impl<'a> Column<'a> {
                 if FETCH {
                     rows.get(at + ROWS_AHEAD).map(fetch);
                 }
-                if FETCH && width >= LINE && is_large {
-                    prefetch_result(out);
+                if FETCH && is_large {
+                    prefetch_onward(out); // a store waits for its line too
                 }
                 let start = self.layout.start(or_first(row));
                 Out::set_all(out, &self.bytes[start..start + width]);
@@ -238,15 +237,6 @@ impl<'a> Column<'a> {
             otherwise(at, &mut out[at * width..][..width]);
         }
     }
-}
-
-/// Fetches the part of a result that lies `ROWS_AHEAD` cells after `cell`. A store waits for its
-/// line too, and among so many scattered reads the CPU does not foresee it.
-#[inline(always)]
-fn prefetch_result<O>(cell: &[O]) {
-    let later = cell.as_ptr().wrapping_add(ROWS_AHEAD * cell.len());
-    let lines = (0..cell.len().min(BYTES_AHEAD)).step_by(LINE);
-    lines.for_each(|offset| prefetch_in_bulk(later.wrapping_add(offset)));
 }
 
 /// The writable cells of some consecutive rows.
@@ -266,6 +256,11 @@ impl<'a> ColumnMut<'a> {
     #[inline]
     pub fn width(&self) -> usize {
         self.layout.width
+    }
+
+    #[inline]
+    pub fn row_count(&self) -> usize {
+        self.rows.len()
     }
 
     #[inline]
@@ -296,12 +291,17 @@ impl<'a> ColumnMut<'a> {
     /// Fills the cells of `rows` from `items`, which lie `item_stride` apart.
     pub(super) fn fill(&mut self, rows: Range<usize>, items: &[u8], item_stride: usize) {
         let (first, width) = (rows.start, self.layout.width);
+        let is_large = is_worth_prefetching(rows.len(), item_stride);
         threads::for_each(
             self.split(rows.clone(), threads::task_len(rows.len(), width)),
             |mut part| {
                 with_width!(width => {
                     for row in part.rows.clone() {
                         let value = &items[(row - first) * item_stride..][..width];
+                        if is_large {
+                            prefetch_onward(value);
+                            prefetch_onward(part.cell(row));
+                        }
                         part.cell(row)[..width].copy_from_slice(value);
                     }
                 });

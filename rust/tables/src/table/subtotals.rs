@@ -53,7 +53,7 @@ impl<T: Number> Subtotals<T> {
     }
 }
 
-/// `MISSING` lies beyond `sums`, and so a null key adds nothing.
+/// `MISSING` lies beyond `sums`, and so adds nothing.
 #[inline]
 fn add_each<T: Number>(sums: &mut [T], rows: &[Row], values: impl Iterator<Item = T>) {
     for (&row, value) in rows.iter().zip(values) {

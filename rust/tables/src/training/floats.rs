@@ -1,7 +1,7 @@
 //! Floats as bytes, since neither a caller's array nor a mapped file need be aligned.
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::LINE;
+use ndtable_tensors::lines;
 
 /// Runs `$body` with `$dim` as a constant if it is a common one, so that its loops are unrolled.
 macro_rules! with_dim {
@@ -46,9 +46,7 @@ pub fn add_scaled(sum: &mut [f32], scale: f32, terms: impl Iterator<Item = f32>)
 /// Starts loading the first few cache lines of `vector`. The CPU follows on by itself.
 #[inline(always)]
 pub fn prefetch<T>(vector: &[T]) {
-    for line in vector.iter().step_by(LINE / size_of::<T>()).take(8) {
-        ndtable_tensors::prefetch(line);
-    }
+    lines(vector.as_ptr(), vector.len()).take(8).for_each(ndtable_tensors::prefetch);
 }
 
 /// `dim` floats in whole pairs of cache lines, so that no two threads share one.
