@@ -77,7 +77,8 @@ pub fn helpers(len: usize) -> usize {
     len.div_ceil(task_len(len, 1)).clamp(1, count()) - 1
 }
 
-/// How many threads to use where each has to scan all `len` items to find its own.
+/// How many threads to use where each costs a pass of its own, as in scanning all `len` items
+/// to find its share.
 pub fn scanners(len: usize, width: usize) -> usize {
     (len / grain(width)).clamp(1, count().min(8))
 }

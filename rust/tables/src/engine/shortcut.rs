@@ -136,6 +136,7 @@ impl Shortcut {
     }
 }
 
+/// `guess` if it is right. As a closure, this would not be inlined for strings.
 #[inline(always)]
 fn checked<F: KeyForm>(form: F, key: F::Key<'_>, stored: KeyRows, guess: Row) -> Row {
     select_unpredictable(form.is_in(key, stored, guess as usize), guess, MISSING)

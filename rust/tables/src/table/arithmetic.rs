@@ -1,4 +1,4 @@
-//! The arithmetic of `accumulate`, which is NumPy's. Nothing else looks inside a numeric value.
+//! The arithmetic of `accumulate`, which is NumPy's. No other call looks inside a numeric value.
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
@@ -54,11 +54,13 @@ pub fn fold_for(op: Op, dtype: DType) -> Result<Fold> {
 }
 
 fn fold_integers<T: Number>(op: Op, column: &mut ColumnMut, rows: &[Row], values: Operand) {
-    let is_plain_sum = op == Op::Add && column.width() == size_of::<T>();
-    match is_plain_sum.then(|| Subtotals::<T>::of(rows, values, column.row_count())).flatten() {
-        Some(subtotals) => subtotals.add_to(column),
-        None => fold_as::<T>(op, column, rows, values),
+    if op == Op::Add
+        && column.width() == size_of::<T>()
+        && let Some(subtotals) = Subtotals::<T>::of(rows, values, column.row_count())
+    {
+        return subtotals.add_to(column);
     }
+    fold_as::<T>(op, column, rows, values);
 }
 
 fn fold_as<T: Number>(op: Op, column: &mut ColumnMut, rows: &[Row], values: Operand) {

@@ -84,7 +84,7 @@ impl HashTable {
         Ok(())
     }
 
-    /// Folds each value into that of its key, in batch order.
+    /// Folds each value into that of its key, as if in batch order.
     pub fn accumulate(&mut self, keys: Keys, values: Operand, op: Op) -> Result<()> {
         let fold = arithmetic::fold_for(op, self.column(ColumnId::VALUE).spec().dtype())?;
         let engine = self.0.engine_mut()?;

@@ -15,7 +15,7 @@ const KEYS_FOR_A_SUBTOTAL: usize = 8;
 /// For each part of a batch, the sum that it brings to each row.
 pub(super) struct Subtotals<T: Number> {
     sums: Buffer<T>,
-    /// The sums of one part, in whole pairs of cache lines so that no two threads share one.
+    /// The sums of one part, in whole cache lines so that no two threads share one.
     part_len: usize,
 }
 
@@ -23,15 +23,16 @@ impl<T: Number> Subtotals<T> {
     /// Sums `values` by their `rows`, unless that would not pay or there is no memory for it.
     pub fn of(rows: &[Row], values: Operand, row_count: usize) -> Option<Self> {
         let step = rows.len().div_ceil(threads::scanners(rows.len(), size_of::<T>()));
-        let part_len = row_count.next_multiple_of(2 * LINE / size_of::<T>());
-        let is_cached = part_len * size_of::<T>() <= Thresholds::TUNED.cached_bytes;
-        if !is_cached || !(1..=step / KEYS_FOR_A_SUBTOTAL).contains(&row_count) {
+        let part_len = row_count.next_multiple_of(LINE / size_of::<T>());
+        let is_cached = part_len * size_of::<T>() <= Thresholds::current().cached_bytes;
+        if row_count == 0 || !is_cached || step < row_count * KEYS_FOR_A_SUBTOTAL {
             return None;
         }
         let parts = cut::spans(0..rows.len(), step);
-        let mut sums = Buffer::<T>::zeroed(parts.len() * part_len).ok()?;
+        let mut sums = Buffer::<T>::scratch(parts.len() * part_len).ok()?;
         let bytes = values.elements().numbers();
         threads::for_each(parts.zip(sums.chunks_exact_mut(part_len)), |(span, sums)| {
+            sums.fill(T::zeroed());
             let rows = &rows[span.clone()];
             if let Operand::Shared(_) = values {
                 add_each(sums, rows, std::iter::repeat_n(pod_read_unaligned(bytes), rows.len()));
@@ -43,6 +44,7 @@ impl<T: Number> Subtotals<T> {
         Some(Self { sums, part_len })
     }
 
+    /// `column` must have all the rows of the table.
     pub fn add_to(&self, column: &mut ColumnMut) {
         for sums in self.sums.chunks_exact(self.part_len) {
             for (row, &sum) in sums[..column.row_count()].iter().enumerate() {

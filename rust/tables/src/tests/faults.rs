@@ -23,6 +23,7 @@ fn refuse_every_write() {
         Call::Write(entries(60..500)),
         Call::Write(entries(60..UNIVERSE)), // large enough to be sized beforehand
         Call::Max(entries(60..500)),
+        Call::Add((0..2000).map(|at| (80 + at % 20, at % 7)).collect()), // enough for subtotals
         Call::Import(entries(60..500)),
         Call::Remove((0..60).collect()),
         Call::Reserve(3000),

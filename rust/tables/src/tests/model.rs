@@ -18,6 +18,8 @@ const DEFAULT_NOTE: u16 = 3;
 pub enum Call {
     Write(Vec<(u16, u16)>),
     Max(Vec<(u16, u16)>),
+    /// The sums must fit in 16 bits.
+    Add(Vec<(u16, u16)>),
     Import(Vec<(u16, u16)>),
     /// Writes the column of notes alone, and adds the keys that are missing.
     Note(Vec<(u16, u16)>),
@@ -66,6 +68,7 @@ impl Pair {
         let (keys, values): (Vec<_>, Vec<_>) = match call {
             Call::Write(entries)
             | Call::Max(entries)
+            | Call::Add(entries)
             | Call::Import(entries)
             | Call::Note(entries) => entries.iter().copied().unzip(),
             Call::Remove(keys) => (keys.clone(), Vec::new()),
@@ -109,7 +112,10 @@ impl Pair {
                 }
             }
             (
-                Call::Write(entries) | Call::Max(entries) | Call::Import(entries),
+                Call::Write(entries)
+                | Call::Max(entries)
+                | Call::Add(entries)
+                | Call::Import(entries),
                 AnyTable::Index(index),
             ) => {
                 let (mut ids, mut new) = (vec![0i64; *len], vec![7u8; *len]);
@@ -124,7 +130,18 @@ impl Pair {
                     self.model.entry(key).and_modify(|old| *old = value.max(*old)).or_insert(value);
                 }
             }
-            (Call::Write(entries) | Call::Max(entries), AnyTable::HashTable(table)) => {
+            (Call::Add(entries), AnyTable::HashTable(table))
+                if !value_spec(table).dtype().is_string() =>
+            {
+                table.accumulate(keys, Operand::PerKey(values()), Op::Add)?;
+                entries
+                    .iter()
+                    .for_each(|&(key, value)| *self.model.entry(key).or_default() += value);
+            }
+            (
+                Call::Write(entries) | Call::Max(entries) | Call::Add(entries),
+                AnyTable::HashTable(table),
+            ) => {
                 table.insert(keys, Operand::PerKey(values()))?;
                 self.model.extend(entries.iter().copied());
             }
