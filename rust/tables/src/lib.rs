@@ -42,4 +42,6 @@ const SPARE_ROW: Row = MISSING - 1;
 const MAX_ENTRIES: usize = SPARE_ROW as usize;
 
 /// The keys that go through each pass together. Their cache lines must stay near until the last.
+///
+/// Give an array of this length its own `let`, and iterate it by reference: a move may copy it all.
 const CHUNK: usize = 512;

@@ -60,9 +60,12 @@ impl Finder<'_> {
         let Self { engine, probes, .. } = self;
         let mut open = Chunk::new();
         positions_where(rows, |row| row == MISSING).for_each(|at| open.push(chunk.start + at));
-        let mut found = Chunk::from_iter(open.iter().map(|_| MISSING));
+        let mut found = Chunk::new();
+        found.extend(open.iter().map(|_| MISSING));
         if let Some((codes, entry_rows)) = &self.dictionary {
-            decode(&Chunk::from_iter(open.iter().map(|&at| codes[at])), entry_rows, &mut found);
+            let mut open_codes = Chunk::new();
+            open_codes.extend(open.iter().map(|&at| codes[at]));
+            decode(&open_codes, entry_rows, &mut found);
         } else if engine.store.len() > 0 {
             with_form!(engine.key_spec(), form => {
                 let mut room = Chunk::new();
@@ -72,7 +75,7 @@ impl Finder<'_> {
             strike_nulls(probes, open.iter().copied(), &mut found);
         }
         // The addition leaves `MISSING` as it is.
-        open.iter().zip(found).for_each(|(&at, row)| {
+        open.iter().zip(&found).for_each(|(&at, row)| {
             rows[at - chunk.start] = row.saturating_add(first_row);
         });
     }
@@ -180,9 +183,11 @@ impl Engine {
         chunk: Range<usize>,
         rows: &mut [Row],
     ) {
-        let (mut order, mut room, mut found) = (Chunk::new(), Chunk::new(), [MISSING; CHUNK]);
+        let mut order = Chunk::new();
+        let mut room = Chunk::new();
+        let mut found = [MISSING; CHUNK];
         let keys = ByteString::chunk_by_length(strings, chunk, &mut order, &mut room);
         self.find_keys(kernel, ByteString, keys, &mut found[..keys.len()]);
-        order.iter().zip(found).for_each(|(&at, row)| rows[at] = row);
+        order.iter().zip(&found).for_each(|(&at, &row)| rows[at] = row);
     }
 }

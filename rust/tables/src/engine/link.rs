@@ -36,7 +36,8 @@ impl Engine {
         region: &mut Region,
         are_equal: impl Fn(Row, Row) -> bool,
     ) -> Result<()> {
-        let (mut hashes, mut own) = ([0; CHUNK], ArrayVec::<(u64, Row), CHUNK>::new());
+        let mut hashes = [0; CHUNK];
+        let mut own = ArrayVec::<(u64, Row), CHUNK>::new();
         let chunks = cut::spans(0..self.store.row_count(), CHUNK);
         for chunk in chunks.filter(|chunk| !self.store.are_holes(chunk.clone())) {
             let hashes = &mut hashes[..chunk.len()];

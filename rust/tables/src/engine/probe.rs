@@ -48,7 +48,8 @@ impl Engine {
         rows: &mut [Row],
     ) {
         shortcut.guess(self, form, keys, rows);
-        let (mut open, mut len, mut wrong) = ([0; CHUNK], 0, 0);
+        let mut open = [0; CHUNK];
+        let (mut len, mut wrong) = (0, 0);
         positions_where(rows, |row| row == MISSING).for_each(|at| {
             open[len] = at as u16;
             len += usize::from(shortcut.may_hold(self, form, keys[at]));
@@ -84,7 +85,8 @@ impl Engine {
     /// open, for a false tag or an overflow, are put off and then fetched together too.
     #[inline(never)]
     fn find_looking_ahead<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
-        let (mut ahead, stored) = (Lookahead::new(), self.store.keys());
+        let mut ahead = Lookahead::new();
+        let stored = self.store.keys();
         for step in Lookahead::steps(keys.len()) {
             let ready = ahead.advance(self, form, keys, step);
             let candidates = keys[ready.clone()].iter().zip(&ahead.candidates[ready.clone()]);

@@ -23,8 +23,11 @@ impl Engine {
         rows: &mut [Row],
         new: &mut NewRows,
     ) -> Result<()> {
-        let (mut open, mut room, mut found) = (Chunk::new(), Chunk::new(), [MISSING; CHUNK]);
-        let (mut ahead, batch) = (Lookahead::new(), probes.keys.elements());
+        let mut open = Chunk::new();
+        let mut room = Chunk::new();
+        let mut found = [MISSING; CHUNK];
+        let mut ahead = Lookahead::new();
+        let batch = probes.keys.elements();
         for span in cut::spans(0..rows.len(), CHUNK / 2) {
             let (start, is_last) = (first + span.start, span.end == rows.len());
             prefetch_onward(&rows[span.clone()]);
@@ -54,7 +57,8 @@ impl Engine {
         rows: &mut [Row],
         new: &mut NewRows,
     ) -> Result<()> {
-        let (mut ahead, mut room) = (Lookahead::new(), Chunk::new());
+        let mut ahead = Lookahead::new();
+        let mut room = Chunk::new();
         for (start, rows) in (first..).step_by(CHUNK).zip(rows.chunks_mut(CHUNK)) {
             let keys = form.chunk(probes.keys.elements(), start..start + rows.len(), &mut room);
             let progress = |at| (start + at, probes.keys.len());
