@@ -217,7 +217,8 @@ impl<'a> Column<'a> {
             // A miss copies the first row for now, so that this loop need not branch.
             let or_first = |row: Row| select_unpredictable(row < len, row, 0) as usize;
             let fetch = |&row: &Row| self.layout.prefetch(self.bytes, or_first(row), width);
-            let is_large = is_worth_prefetching(self.row_count, width);
+            // Less than a chunk ends its batch, so what lies onward is hardly part of the result.
+            let is_large = rows.len() >= CHUNK && is_worth_prefetching(self.row_count, width);
             if FETCH {
                 rows.iter().take(ROWS_AHEAD).for_each(fetch);
             }
@@ -291,11 +292,11 @@ impl<'a> ColumnMut<'a> {
     /// Fills the cells of `rows` from `items`, which lie `item_stride` apart.
     pub(super) fn fill(&mut self, rows: Range<usize>, items: &[u8], item_stride: usize) {
         let (first, width) = (rows.start, self.layout.width);
-        let is_large = is_worth_prefetching(rows.len(), item_stride);
         threads::for_each(
             self.split(rows.clone(), threads::task_len(rows.len(), width)),
             |mut part| {
                 with_width!(width => {
+                    let is_large = item_stride > 0 && is_worth_prefetching(rows.len(), width);
                     for row in part.rows.clone() {
                         let value = &items[(row - first) * item_stride..][..width];
                         if is_large {
