@@ -27,7 +27,7 @@ pub fn prefetch_onward<T>(part: &[T]) {
 }
 
 /// Whether copying among `count` items of `width` bytes gains from [`prefetch_onward`] of each.
-/// The CPU does as well by itself in items of a page or more.
+/// A short run is likely in the cache, and in items of a page or more the CPU does as well itself.
 #[inline(always)]
 pub fn is_worth_prefetching(count: usize, width: usize) -> bool {
     // This runs inside tasks, which cannot read the current thresholds.

@@ -51,11 +51,11 @@ fn record_width(records: &dyn Strings, format: Format) -> Result<usize> {
 pub fn decode(records: &dyn Strings, format: Format) -> Result<Decoded> {
     let (dtype, width) = (format.dtype, record_width(records, format)?);
     let mut decoded = Buffer::scratch(records.len().saturating_mul(width))?;
-    let is_large = is_worth_prefetching(records.len(), width);
+    let fetches_onward = is_worth_prefetching(records.len(), width);
     threads::for_each(threads::tasks(records.len(), &mut decoded, width), |(span, out)| {
         for (target, record) in out.chunks_exact_mut(width.max(1)).zip(records.range(span)) {
             let len = record.len().min(width);
-            if is_large {
+            if fetches_onward {
                 prefetch_onward(target);
             }
             target[..len].copy_from_slice(&record.bytes()[..len]);

@@ -180,27 +180,32 @@ impl<'a> Column<'a> {
         }
         let mut taken = Buffer::scratch(len.saturating_mul(width))?;
         threads::for_each(threads::tasks(len, &mut taken, width), |(span, out)| {
-            self.gather(&rows[span.clone()], out, |at, out| {
+            self.gather(&rows[span.clone()], len, out, |at, out| {
                 out.copy_from_slice(default.number_at(span.start + at, width));
             });
         });
         Ok(OwnedItems { len, elements: OwnedElements::Numbers(taken) })
     }
 
-    /// Copies the cells of `rows` into `out`. For a row that does not exist, `otherwise` gets its
-    /// position and must fill its part of `out`.
+    /// Copies the cells of `rows`, which are some of a batch of `batch_len`, into `out`. For a row
+    /// that does not exist, `otherwise` gets its position and must fill its part of `out`.
     #[inline(always)]
     pub fn gather<O: Out<u8>>(
         &self,
         rows: &[Row],
+        batch_len: usize,
         out: &mut [O],
         otherwise: impl Fn(usize, &mut [O]),
     ) {
         let width = self.layout.width;
         // A cell beside its key came into the cache with it. One apart must be fetched.
         match self.layout.offset {
-            0 => with_width!(width => self.gather_as::<true, O>(width, rows, out, otherwise)),
-            _ => with_width!(width => self.gather_as::<false, O>(width, rows, out, otherwise)),
+            0 => with_width!(width => {
+                self.gather_as::<true, O>(width, rows, batch_len, out, otherwise)
+            }),
+            _ => with_width!(width => {
+                self.gather_as::<false, O>(width, rows, batch_len, out, otherwise)
+            }),
         }
     }
 
@@ -209,6 +214,7 @@ impl<'a> Column<'a> {
         self,
         width: usize,
         rows: &[Row],
+        batch_len: usize,
         out: &mut [O],
         otherwise: impl Fn(usize, &mut [O]),
     ) {
@@ -217,8 +223,7 @@ impl<'a> Column<'a> {
             // A miss copies the first row for now, so that this loop need not branch.
             let or_first = |row: Row| select_unpredictable(row < len, row, 0) as usize;
             let fetch = |&row: &Row| self.layout.prefetch(self.bytes, or_first(row), width);
-            // Less than a chunk ends its batch, so what lies onward is hardly part of the result.
-            let is_large = rows.len() >= CHUNK && is_worth_prefetching(self.row_count, width);
+            let fetches_onward = FETCH && is_worth_prefetching(batch_len, width);
             if FETCH {
                 rows.iter().take(ROWS_AHEAD).for_each(fetch);
             }
@@ -227,7 +232,7 @@ impl<'a> Column<'a> {
                 if FETCH {
                     rows.get(at + ROWS_AHEAD).map(fetch);
                 }
-                if FETCH && is_large {
+                if fetches_onward {
                     prefetch_onward(out); // a store waits for its line too
                 }
                 let start = self.layout.start(or_first(row));
@@ -296,10 +301,10 @@ impl<'a> ColumnMut<'a> {
             self.split(rows.clone(), threads::task_len(rows.len(), width)),
             |mut part| {
                 with_width!(width => {
-                    let is_large = item_stride > 0 && is_worth_prefetching(rows.len(), width);
+                    let fetches_onward = item_stride > 0 && is_worth_prefetching(rows.len(), width);
                     for row in part.rows.clone() {
                         let value = &items[(row - first) * item_stride..][..width];
-                        if is_large {
+                        if fetches_onward {
                             prefetch_onward(value);
                             prefetch_onward(part.cell(row));
                         }

@@ -45,7 +45,7 @@ impl HashTable {
         threads::for_each(tasks, |(mut found, span, mut out)| {
             finder.for_each_chunk(span, |chunk, rows| {
                 let out = cut::front(&mut out, rows.len() * width);
-                column.gather(rows, out, |at, out| {
+                column.gather(rows, keys.len, out, |at, out| {
                     Out::set_all(out, &defaults[(chunk.start + at) * stride..][..out.len()]);
                 });
                 if let Some(found) = &mut found {

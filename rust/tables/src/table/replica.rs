@@ -84,7 +84,7 @@ impl Replica {
             let mut rows = [MISSING; CHUNK];
             for (chunk, out) in cut::spans(span, CHUNK).zip(out.chunks_mut(CHUNK * width)) {
                 let rows = &mut rows[..chunk.len()];
-                search.find(chunk.clone(), rows, |rows| vectors.copy_first(rows, out));
+                search.find(chunk.clone(), rows, |rows| vectors.copy_first(rows, keys.len, out));
                 vectors.copy_rest(&keys, chunk.start, rows, out);
             }
         });

@@ -39,7 +39,7 @@ impl Vectors<'_> {
         let Some(bags) = bags else {
             threads::for_each(threads::tasks(keys.len, out, width), |(span, out)| {
                 for (chunk, out) in cut::spans(span, CHUNK).zip(out.chunks_mut(CHUNK * width)) {
-                    self.copy_first(&rows[chunk.clone()], out);
+                    self.copy_first(&rows[chunk.clone()], keys.len, out);
                     self.copy_rest(&keys, chunk.start, &rows[chunk], out);
                 }
             });
@@ -48,9 +48,9 @@ impl Vectors<'_> {
         pool(&VectorsOf(self, keys), rows, bags, dim, out)
     }
 
-    /// Copies the vectors of those `rows` that lie in the first column.
-    pub fn copy_first(&self, rows: &[Row], out: &mut [impl Out<u8>]) {
-        self.first.gather(rows, out, |_, _| ());
+    /// Copies the vectors of those `rows`, of a batch of `batch_len`, that are in the first column.
+    pub fn copy_first(&self, rows: &[Row], batch_len: usize, out: &mut [impl Out<u8>]) {
+        self.first.gather(rows, batch_len, out, |_, _| ());
     }
 
     /// Writes the vectors of the other `rows`, which are those of the keys from `start` on.
