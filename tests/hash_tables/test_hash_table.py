@@ -468,7 +468,7 @@ class TestAccumulate:
         assert len(table) == len(distinct)
 
     @pytest.mark.parametrize("threads", [1, 3])
-    @pytest.mark.parametrize("distinct", [1, 127, 1_001])
+    @pytest.mark.parametrize("distinct", [1, 127, 1_001])  # 127 keys and key -1 fill whole lines
     @pytest.mark.parametrize("dtype", INTEGERS)
     def test_many_integers_for_few_keys(self, dtype, distinct, threads, set_threads):
         set_threads(threads)

@@ -43,5 +43,6 @@ const MAX_ENTRIES: usize = SPARE_ROW as usize;
 
 /// The keys that go through each pass together. Their cache lines must stay near until the last.
 ///
-/// Give an array of this length its own `let`, and iterate it by reference: a move may copy it all.
+/// A move may copy a whole array of this length, also within a `Chunk` or a `Lookahead`. So make
+/// it in place, not in a tuple or by `collect`, and iterate it by reference.
 const CHUNK: usize = 512;

@@ -1,4 +1,4 @@
-//! The arithmetic of `accumulate`, which is NumPy's. No other call looks inside a numeric value.
+//! The arithmetic of `accumulate`, which is NumPy's.
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};

@@ -91,6 +91,16 @@ fn batches_that_are_split_among_threads_agree_with_the_model() {
 }
 
 #[test]
+fn subtotals_of_one_part_or_several_agree_with_the_model() {
+    threads::set_count(3);
+    let many_for_few = Call::Add((0..2000).map(|at| (at % 20, at % 7)).collect());
+    for thresholds in Thresholds::VARIANTS {
+        let mut pair = Pair::new(&key_specs()[0], Some(&value_specs()[0]), u64::MAX);
+        thresholds.apply(|| pair.play(&[many_for_few.clone(), many_for_few.clone()], 30));
+    }
+}
+
+#[test]
 fn an_old_value_does_not_come_back_from_behind_a_removed_key() {
     let fill_the_home_bucket = Call::Write((0..13).map(|key| (key, 1)).collect());
     let calls = [
