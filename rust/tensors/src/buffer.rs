@@ -8,10 +8,10 @@ use std::slice;
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
+use crate::pages::HUGE_PAGE;
 use crate::recycling::{Recycled, with_room};
 use crate::{Error, MappedFile, Result, error, pages};
 
-const HUGE_PAGE: usize = 2 << 20;
 /// From here on a buffer takes huge pages, and so at most twice what it needs.
 const LARGE: usize = HUGE_PAGE / 2;
 /// Scratch memory never moves, so it need not end with a whole huge page.

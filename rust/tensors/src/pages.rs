@@ -3,12 +3,16 @@
 
 pub use system::*;
 
+pub const HUGE_PAGE: usize = 2 << 20;
+
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
 mod system {
     use std::io;
     use std::ops::Range;
 
     use memmap2::{Advice, Mmap, MmapMut, RemapOptions, UncheckedAdvice};
+
+    use super::HUGE_PAGE;
 
     pub const GROW_IN_PLACE: bool = true;
     /// A multiple of the size of a page on every machine.
@@ -35,10 +39,14 @@ mod system {
         }
     }
 
-    /// Lets the system take the pages whenever it is short of memory, and tells whether it will.
+    /// Lets the system take the huge pages whenever it is short of memory, and tells whether the
+    /// mapping may be kept. The small pages at its ends stay, as each would slow the next write.
     pub fn offer_back(map: &mut MmapMut) -> bool {
-        // SAFETY: it is borrowed for writing, and a page that is written again is no longer offered.
-        unsafe { map.unchecked_advise(UncheckedAdvice::Free) }.is_ok()
+        let start = map.as_ptr().align_offset(HUGE_PAGE);
+        let len = map.len().saturating_sub(start) / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the range lies within the mapping, which is borrowed for writing, and a page that
+        // is written again is no longer offered.
+        len == 0 || unsafe { map.unchecked_advise_range(UncheckedAdvice::Free, start, len) }.is_ok()
     }
 
     pub fn read_singly(file: &Mmap) {
