@@ -1,6 +1,6 @@
 """Number the words of some text files, count them, and give each a vector.
 
-    python examples/word_counts.py [FILE ...]
+    python examples/word_counts.py [--encoding NAME] [FILE ...]
 
 With no files it reads the source of Python's standard library.
 """
@@ -10,6 +10,7 @@ import re
 import sys
 import sysconfig
 import time
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -17,32 +18,49 @@ import numpy as np
 
 import ndtable as nt
 
-WORD = re.compile(r"[^\W\d_]+")
+LETTER = r"[^\W\d_]"
+JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 VECTOR_SIZE = 16
 BATCH_SIZE = 100_000
 
 
 def standard_library() -> list[Path]:
     root = Path(sysconfig.get_path("stdlib"))
-    left_out = {"site-packages", "dist-packages", "test"}
+    left_out = {"site-packages", "dist-packages", "test", "tests"}
     return sorted(p for p in root.rglob("*.py") if left_out.isdisjoint(p.relative_to(root).parts))
 
 
-def read_words(path: Path) -> list[str]:
+def read_text(path: Path, encoding: str) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = path.read_text(encoding=encoding)
+        if "\0" not in text:
+            return text
     except OSError as error:
         sys.exit(f"Cannot read {path}: {error.strerror}")
-    if "\0" in text:
-        sys.exit(f"Cannot read {path}: it is not UTF-8 text")
-    return WORD.findall(text.lower())
+    except LookupError as error:
+        sys.exit(f"Cannot read {path}: {error}")
+    except UnicodeError:
+        pass
+    sys.exit(
+        f"Cannot read {path}: it is not {encoding} text. "
+        "Name its encoding, such as --encoding=latin-1 or --encoding=utf-16."
+    )
+
+
+def words_of(text: str) -> list[str]:
+    text = unicodedata.normalize("NFC", text.replace("\N{SOFT HYPHEN}", "").lower())
+    # Accents and vowel signs belong to the letter before them, but `re` has no class for them.
+    marks = "".join(sorted(c for c in set(text) if unicodedata.category(c).startswith("M")))
+    return re.findall(f"{LETTER}+(?:[{marks}{JOINERS}]+{LETTER}*)*", text)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Count words, and give each a vector.")
     parser.add_argument("files", nargs="*", type=Path, help="text (default: the standard library)")
-    files = parser.parse_args().files or standard_library()
-    words = [word for path in files for word in read_words(path)]
+    parser.add_argument("--encoding", default="UTF-8", help="of the files (default: UTF-8)")
+    options = parser.parse_args()
+    files = options.files or standard_library()
+    words = [word for path in files for word in words_of(read_text(path, options.encoding))]
     if not words:
         sys.exit("Found no words to count")
 

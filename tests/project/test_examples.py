@@ -66,6 +66,34 @@ def test_word_counts_reads_given_files():
     assert top == [("3", "the"), ("2", "été"), ("1", "cat"), ("1", "hat")]
 
 
+def counts_of(*arguments):
+    top = re.findall(r"^ +(\d+)  (\S+)$", output_of("word_counts", *arguments), re.MULTILINE)
+    return {word: int(count) for count, word in top}
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        ("re\u0301sume\u0301s R\u00c9SUM\u00c9S", {"r\u00e9sum\u00e9s": 2}),
+        ("हिन्दी भाषा। हिन्दी", {"हिन्दी": 2, "भाषा": 1}),
+        ("தமிழ், كَتَبَ", {"தமிழ்": 1, "كَتَبَ": 1}),
+        ("می\u200cروم hy\u00adphen \u2764\ufe0f", {"می\u200cروم": 1, "hyphen": 1}),
+    ],
+    ids=["accents", "Hindi", "Tamil and Arabic", "invisible characters"],
+)
+def test_word_counts_keeps_words_whole(text, counts):
+    Path("words.txt").write_text(text, encoding="utf-8")
+    assert counts_of("words.txt") == counts
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "cp850", "utf-16", "utf-16-le"])
+def test_word_counts_reads_another_encoding_only_by_name(encoding):
+    Path("words.txt").write_text("naïve señor naïve", encoding=encoding)
+    assert re.search("not UTF-8 .*--encoding", complaint_of("word_counts", "words.txt"))
+    assert counts_of("--encoding", encoding, "words.txt") == {"naïve": 2, "señor": 1}
+    assert "unknown encoding" in complaint_of("word_counts", "--encoding=oak", "words.txt")
+
+
 @pytest.mark.parametrize(
     ("example", "content", "message"),
     [
