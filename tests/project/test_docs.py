@@ -17,7 +17,10 @@ from support.paths import ROOT
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 PACKAGE = Path(nt.__file__).parent
 
-HEAVY_IMPORT = re.compile(r"^\s*(import|from) (torch|jax|tensorflow|matplotlib)\b", re.MULTILINE)
+HEAVY_IMPORT = re.compile(
+    r"^\s*(import|from) .*\b(torch|jax|tensorflow|matplotlib|lightning|transformers|distributed)\b",
+    re.MULTILINE,
+)
 
 
 @pytest.fixture(autouse=True)
