@@ -4,27 +4,53 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip -q
+# The README's targets need only pip. uv installs the gigabytes of the others several times faster.
+UV := $(BIN)/uv -q pip install
+PYTEST := $(BIN)/python -m pytest
+IN_PARALLEL := --numprocesses auto --maxprocesses 8 --dist worksteal
 OLDEST := $(VENV)-oldest
 FBGEMM := $(VENV)-fbgemm
 export PYO3_PYTHON := $(abspath $(BIN)/python)
+# Under `make -j`, cargo would look for a job server that it has not been given.
+unexport MAKEFLAGS MFLAGS
 HOST = $(shell rustc --print host-tuple)
+# With their folders, so that a deleted file counts as a change.
+SOURCES := Cargo.toml Cargo.lock README.md \
+	$(shell find python rust -name __pycache__ -prune -o -print)
 
-.PHONY: demo test test-all test-oldest lint asan cross package bench fuzz build tools
+.PHONY: demo test quick test-all test-heavy test-ray test-oldest lint asan cross package bench \
+	fuzz build tools
 
 demo: build
 	$(BIN)/python examples/word_counts.py $(FILES)
 
 test: build $(VENV)/.test
 	cargo test --locked
-	$(BIN)/python -m pytest -m "not heavy"
+	$(PYTEST) $(IN_PARALLEL) -m "not heavy"
 
-test-all: test $(VENV)/.frameworks
-	$(BIN)/python -m pytest -m "heavy and not ray"
-	tests/loopback-only $(BIN)/python -m pytest -m ray
+# All the tests of these areas are heavy.
+HEAVY_AREA := $(filter sharding% torch_modules%,$(AREA))
+quick: $(VENV)/.build $(VENV)/.test $(if $(HEAVY_AREA),$(VENV)/.frameworks)
+	@test -n "$(AREA)" || { echo "Name a folder or a file of tests/, as in AREA=lookup."; exit 1; }
+	rm -rf $(VENV)/.installed target/quick/wheels
+	$(BIN)/maturin build -q --locked --profile quick --out target/quick/wheels
+	$(PIP) install --force-reinstall --no-deps target/quick/wheels/*.whl
+	$(PYTEST) $(IN_PARALLEL) -m "not $(if $(HEAVY_AREA),ray,heavy)" $(addprefix tests/,$(AREA))
+
+test-all: test test-heavy test-ray
+
+# Each file stays in one process, so the tests that take gigabytes never run together.
+test-heavy: build $(VENV)/.frameworks
+	$(PYTEST) --numprocesses 2 --dist loadfile -m "heavy and not ray"
+
+test-ray: build $(VENV)/.frameworks
+	tests/loopback-only $(PYTEST) -m ray
 
 test-oldest: build $(OLDEST)/.test
-	$(OLDEST)/bin/python -m pip -q install --force-reinstall --no-deps target/wheels/*.whl
-	$(OLDEST)/bin/python -m pytest -m "not heavy"
+	$(UV) --python $(OLDEST) --reinstall --no-deps target/wheels/*.whl
+	$(OLDEST)/bin/python -m pytest $(IN_PARALLEL) -m "not heavy"
+	$(OLDEST)/bin/python -m pytest -m "heavy and not ray" tests/sharding tests/project/test_docs.py \
+		-k "sharding or README"
 	tests/loopback-only $(OLDEST)/bin/python -m pytest tests/sharding/test_sharded_strings.py
 
 lint: build $(VENV)/.lint
@@ -47,12 +73,14 @@ asan: tools
 cross:
 	.ci/cross
 
-# Builds a wheel from the sdist, and runs the README's example on it outside the checkout.
-package: $(VENV)/.build
-	rm -rf dist
+# The sdist only has to show that it is complete, which needs no optimized build.
+package: build
+	rm -rf dist target/from-sdist
 	$(BIN)/maturin sdist --out dist
-	$(PIP) wheel --no-deps --no-cache-dir -w dist dist/*.tar.gz
-	$(BIN)/python tests/project/check_wheel.py dist/*.whl
+	cp target/wheels/*.whl dist
+	MATURIN_PEP517_ARGS="--profile quick" CARGO_PROFILE_QUICK_OPT_LEVEL=0 \
+		$(PIP) wheel --no-deps --no-cache-dir -w target/from-sdist dist/*.tar.gz
+	$(BIN)/python tests/project/check_wheel.py dist/*.whl target/from-sdist/*.whl
 
 bench: build $(VENV)/.bench $(FBGEMM)/.peers
 	cargo build --locked --release --bin random_reads
@@ -79,22 +107,35 @@ fuzz: tools
 	cargo fuzz run replica fuzz/corpus/replica tests/stored/v2/published -- -max_total_time=$(SECONDS)
 	cargo fuzz run parse_tensor -- -max_total_time=$(SECONDS)
 
-build: $(VENV)/.build
+build: $(VENV)/.installed
+
+# The phony `tools` forces a build if the wheel is gone.
+$(VENV)/.installed: $(VENV)/.build $(SOURCES) $(if $(wildcard target/wheels/*.whl),,tools)
 	rm -rf target/wheels
 	$(BIN)/maturin build -q --locked --release --out target/wheels
 	$(PIP) install --force-reinstall --no-deps target/wheels/*.whl
-
-# One stamp for each dependency group of pyproject.toml.
-$(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(PIP) install "pip>=25.1"
-	$(PIP) install --group $*
 	touch $@
 
-$(OLDEST)/.test: pyproject.toml .ci/oldest.py | tools
-	$(PYTHON) -m venv --clear $(OLDEST)
+# One stamp for each dependency group of pyproject.toml.
+$(VENV)/.build $(VENV)/.test: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(PIP) install "pip>=25.1"
+	$(PIP) install --no-compile --group $*
+	touch $@
+
+$(VENV)/.lint $(VENV)/.frameworks $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+	$(UV) --python $(VENV) --group $*
+	touch $@
+
+# The lint group pins torch, so it comes first, or torch would be installed twice.
+$(VENV)/.frameworks: | $(VENV)/.test $(VENV)/.lint
+
+$(BIN)/uv: | $(VENV)/.build
+	$(PIP) install uv
+
+$(OLDEST)/.test: pyproject.toml .ci/oldest.py | $(BIN)/uv
+	$(PYTHON) -m venv --clear --without-pip $(OLDEST)
 	$(PYTHON) .ci/oldest.py > $(OLDEST)/pins.txt
-	$(OLDEST)/bin/python -m pip -q install "pip>=25.1"
-	$(OLDEST)/bin/python -m pip -q install --only-binary :all: -r $(OLDEST)/pins.txt --group test \
+	$(UV) --python $(OLDEST) --only-binary :all: -r $(OLDEST)/pins.txt --group test \
 		|| { echo "If this Python is too new for those releases, name an older one with PYTHON=."; exit 1; }
 	touch $@
 
