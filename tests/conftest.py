@@ -32,6 +32,15 @@ def set_threads():
 
 
 @pytest.fixture
+def in_process(monkeypatch):
+    """Puts the shards of new tables in this process, for tests that are not about Ray."""
+    from support.shards import ActorsInProcess
+
+    monkeypatch.setattr("ndtable.distributed._handle.Actors", ActorsInProcess)
+    monkeypatch.setattr(ActorsInProcess, "shards", {})
+
+
+@pytest.fixture
 def run_python(request):
     """Runs code in a new interpreter that can import this test, and returns what it prints."""
 

@@ -1,12 +1,10 @@
-"""A real Ray of two nodes, for each file that asks for one, and a stand-in."""
+"""A real Ray of two nodes, for each file that asks for one."""
 
 import contextlib
 
 import pytest
 
-from ndtable.distributed import _handle
 from support.loopback import require_loopback
-from support.shards import ActorsInProcess
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +36,3 @@ def keep(ray):
     """Closes the tables that it is given when the test ends."""
     with contextlib.ExitStack() as stack:
         yield lambda table: stack.enter_context(contextlib.closing(table))
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Puts the shards of new tables in this process, for tests that are not about Ray."""
-    monkeypatch.setattr(_handle, "Actors", ActorsInProcess)
-    monkeypatch.setattr(ActorsInProcess, "shards", {})
