@@ -5,6 +5,8 @@ compile_error!("ndtable needs a little-endian 64-bit target");
 
 pub mod assembly;
 mod buffer;
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
+mod cgroups;
 pub mod columns;
 pub mod constants;
 pub mod cut;

@@ -35,7 +35,7 @@ impl MappedFile {
         let map = unsafe { Mmap::map(file) }?;
         pages::read_singly(&map);
         let can_stay_in_memory =
-            pages::physical_memory().is_none_or(|memory| map.len() <= memory / 2);
+            pages::usable_memory().is_none_or(|memory| map.len() <= memory / 2);
         let keys_left = (map.len() / BYTES_WORTH_A_KEY).into();
         Ok(Self(Arc::new(Mapping {
             map,

@@ -13,6 +13,7 @@ mod system {
     use memmap2::{Advice, Mmap, MmapMut, RemapOptions, UncheckedAdvice};
 
     use super::HUGE_PAGE;
+    use crate::cgroups;
 
     pub const GROW_IN_PLACE: bool = true;
     /// A multiple of the size of a page on every machine.
@@ -67,7 +68,12 @@ mod system {
         let _ = file.advise(Advice::HugePage);
     }
 
-    pub fn physical_memory() -> Option<usize> {
+    /// The machine's memory, or a container's limit if that is lower.
+    pub fn usable_memory() -> Option<usize> {
+        physical_memory().into_iter().chain(cgroups::memory_limit()).min()
+    }
+
+    fn physical_memory() -> Option<usize> {
         // SAFETY: it only reads a setting.
         let setting = |name| usize::try_from(unsafe { libc::sysconf(name) }).ok();
         setting(libc::_SC_PHYS_PAGES)?.checked_mul(setting(libc::_SC_PAGESIZE)?)
@@ -103,7 +109,7 @@ mod system {
 
     pub fn read_huge_pages(_: &Mmap) {}
 
-    pub fn physical_memory() -> Option<usize> {
+    pub fn usable_memory() -> Option<usize> {
         None
     }
 }
