@@ -44,10 +44,12 @@ def main(folder: Path) -> None:
             "load": lambda: nt.load(path),
             "numpy": numpy_load,
             "map": lambda: nt.load(path, mmap=True),
+            "unverified": lambda: nt.load(path, mmap=True, verify=False),
         }
     )
     report("load, over np.load and from_arrays", times["load"] / times["numpy"], 1.5)
-    report("Mapping, over load", times["map"] / times["load"], 0.02)
+    report("Mapping, over load", times["map"] / times["load"], 0.25)
+    report("Mapping with verify=False, over load", times["unverified"] / times["load"], 0.02)
     report(
         "Private memory of a mapping",
         in_new_process(private_bytes_of_mapping, path) / 1e6,

@@ -13,6 +13,7 @@ from ._errors import InvalidArgumentError
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ENOTTY, errno.EOPNOTSUPP}
 _REFUSED = _UNSUPPORTED | {errno.EACCES, errno.EPERM}
 _ACL = "system.posix_acl_access"
+_DESCRIPTORS = "/proc/self/fd"
 
 
 class _Access(NamedTuple):
@@ -28,39 +29,60 @@ class _Access(NamedTuple):
 def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Iterator[str]:
     """Give the path of an empty file to fill, then put that durably in the place of `path`.
 
-    An error can come after the rename, which is taken to be atomic. `if_discarded` is called if it
-    came before.
+    An error can come after the file is in place. `if_discarded` is called if it came before.
     """
     access = _access_to(path)
     target = os.path.realpath(path)  # so that a symbolic link stays one
-    folder = os.path.dirname(target)
+    folder, mode = os.path.dirname(target), 0o666 if access is None else 0o600
     temporary = os.path.join(folder, f".ndtable-{os.urandom(8).hex()}.tmp")
+    draft, unnamed = temporary, _open_unnamed(folder, mode)
     try:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        descriptor = os.open(temporary, flags, 0o666 if access is None else 0o600)
-        try:
-            yield temporary
-            if access is not None:
-                _grant(descriptor, access)
-            _sync(descriptor)
-        finally:
-            os.close(descriptor)
-        os.replace(temporary, target)
+        if unnamed is None:
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            try:
+                yield draft
+                _finish(descriptor, access)
+            finally:
+                os.close(descriptor)  # Windows renames no open file
+            os.replace(temporary, target)
+        else:
+            yield (draft := f"{_DESCRIPTORS}/{unnamed}")
+            _finish(unnamed, access)
+            # A link cannot replace a file, so only a new name is reached in one step.
+            if not _attempt(lambda: _link(unnamed, target), {errno.EEXIST}):
+                _link(unnamed, temporary)
+                os.replace(temporary, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
-            os.unlink(temporary)
+            if unnamed is None or os.fstat(unnamed).st_nlink:
+                os.unlink(temporary)
             if_discarded()
-        if isinstance(error, OSError) and error.filename == temporary:
+        if isinstance(error, OSError) and error.filename in (draft, temporary):
             error.filename = path
+            del error.filename2
         raise
-    with contextlib.suppress(OSError):  # an error would tell the caller that the old file remains
+    finally:
+        if unnamed is not None:
+            os.close(unnamed)
+    try:
         sync_folder(folder)
+    except OSError as error:
+        problem = "The new file is in place but may not last, as its folder could not be synced"
+        raise OSError(error.errno, f"{problem} ({error.strerror}); save again", path) from error
 
 
 def sync_folder(folder: str) -> None:
-    """Make the names in `folder` durable, unless the system refuses."""
-    if os.name == "posix":  # Windows cannot open a folder
-        _attempt(lambda: _open_and_sync(folder), _REFUSED)
+    """Make the names in `folder` durable, if the file system can."""
+    if sys.platform == "win32":  # which cannot open a folder
+        return
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:  # one may be allowed to write to a folder but not to read it
+        return os.sync()
+    try:
+        _attempt(lambda: _sync(descriptor), _REFUSED)
+    finally:
+        os.close(descriptor)
 
 
 def require_regular_file(path: str) -> os.stat_result:
@@ -71,6 +93,25 @@ def require_regular_file(path: str) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise InvalidArgumentError(f"{path} is not a regular file")
     return status
+
+
+def _open_unnamed(folder: str, mode: int) -> int | None:
+    """A file that vanishes with this process unless it is linked, if `folder` can have one."""
+    if sys.platform == "linux" and os.path.isdir(_DESCRIPTORS):
+        with contextlib.suppress(OSError):  # any other cause comes up again with a named file
+            return os.open(folder, os.O_WRONLY | os.O_TMPFILE, mode)
+    return None
+
+
+def _link(descriptor: int, path: str) -> None:
+    # An absolute source ignores `src_dir_fd`, but without it Python may not follow the link.
+    os.link(f"{_DESCRIPTORS}/{descriptor}", path, src_dir_fd=descriptor, follow_symlinks=True)
+
+
+def _finish(descriptor: int, access: _Access | None) -> None:
+    if access is not None:
+        _grant(descriptor, access)
+    _sync(descriptor)
 
 
 def _access_to(path: str) -> _Access | None:
@@ -118,14 +159,6 @@ def _set_acl(descriptor: int, acl: bytes | None) -> bool:
     if acl is None:
         return _attempt(lambda: os.removexattr(descriptor, _ACL), _REFUSED)
     return _attempt(lambda: os.setxattr(descriptor, _ACL, acl), _REFUSED)
-
-
-def _open_and_sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        _sync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _sync(descriptor: int) -> None:

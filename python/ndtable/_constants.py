@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _arguments, _core, _dtypes, _inputs, _rules
+from . import _arguments, _core, _dtypes, _inputs, _pickles, _rules
 from ._arguments import Shape, ShapeLike
 from ._decoding import decode_raw
 from ._errors import DTypeError, InvalidArgumentError
@@ -48,7 +48,8 @@ class TypeShape:
         return _dtypes.name_of(self.dtype), self.shape, self.tag, self.batch_input
 
     def __setstate__(self, state: tuple[str, Shape, str, bool]) -> None:
-        TypeShape.__init__(self, *state[:3], batch_input=state[3])
+        dtype, shape, tag, batch_input = _pickles.parts(state, str, tuple, str, bool)
+        TypeShape.__init__(self, dtype, shape, tag, batch_input=batch_input)
 
 
 @public
@@ -178,7 +179,7 @@ class ConstantPool:
         return self._type_shapes, *self._core.state()
 
     def __setstate__(self, state: tuple[tuple[TypeShape, ...], Array, list[Array]]) -> None:
-        type_shapes, entries, stacks = state
+        type_shapes, entries, stacks = _pickles.parts(state, tuple, np.ndarray, list)
         ConstantPool.__init__(self, type_shapes)
         rows = [self._rows(position, stack) for position, stack in enumerate(stacks)]
         self._core.restore(_rules.integers(entries, "Id")[0], rows)

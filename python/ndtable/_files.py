@@ -14,7 +14,7 @@ from ._errors import DataLossError, DTypeError
 from ._hash_table import HashTable
 from ._index import Index
 from ._naming import public
-from ._table import Table
+from ._table import Origin, Table
 from .lookup._interface import restore
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -23,18 +23,36 @@ _CLASSES: dict[str, type[Table]] = {cls.__name__: cls for cls in (HashTable, Ind
 
 
 @public
-def load(path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> Any:
+def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
     """The table that `save` wrote to `path`, of the class that was saved.
 
-    `mmap=True` maps the file read-only, in constant time. `verify` checks the data against its
-    checksums; by default a mapped file's goes unchecked. The header is always checked.
+    Parameters
+    ----------
+    path : str or os.PathLike
+        A table file, or a full file from `publish`.
+    mmap : bool, default False
+        Whether to map the file read-only, so that all processes share its memory.
+    verify : bool, default True
+        Whether to check all the data against its checksums. Without that, a file of any size is
+        mapped at once, and damage can give wrong results. The header is always checked.
 
+    Returns
+    -------
+    HashTable, Index, EmbeddingTable or lookup.LookupInterface
+
+    Raises
+    ------
+    DataLossError
+        If the file is damaged, cut short, not a table, or too new for this release.
+
+    Examples
+    --------
     >>> HashTable.from_arrays([1, 2], [10, 20]).save("table.safetensors")
     >>> load("table.safetensors", mmap=True)
     <HashTable int64 -> int64, 2 entries, read-only>
     """
     path = _arguments.path(path)
-    opened = open_table(path, mmap=bool(mmap), verify=_verifies(mmap, verify))
+    opened = open_table(path, mmap=bool(mmap), verify=verifies(verify))
     with _naming_the_file(path):
         return opened.restored()
 
@@ -51,11 +69,11 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
     return _opened(_core.from_bytes(as_bytes(data)), None).restored()
 
 
-def load_as(cls: type[AnyTable], path: PathLike, *, mmap: bool, verify: bool | None) -> AnyTable:
+def load_as(cls: type[AnyTable], path: PathLike, *, mmap: bool, verify: bool) -> AnyTable:
     path = _arguments.path(path)
     kind = type(open_blank(path).table).__name__
     _require_class(cls, kind, path)  # before a large file is read in vain
-    opened = open_table(path, mmap=bool(mmap), verify=_verifies(mmap, verify), cls=cls, depth=1)
+    opened = open_table(path, mmap=bool(mmap), verify=verifies(verify), cls=cls, depth=1)
     with _naming_the_file(path):
         table = opened.restored()
     if not isinstance(table, cls):
@@ -72,8 +90,8 @@ def _wrong_class(cls: type[Table], found: str, path: str) -> DTypeError:
     return DTypeError(f"The file's class is {found}, not {cls.__name__} ({path})")
 
 
-def _verifies(mmap: bool, verify: bool | None) -> bool:
-    return not mmap if verify is None else bool(verify)
+def verifies(verify: bool | None) -> bool:
+    return verify is None or bool(verify)
 
 
 class Opened(NamedTuple):
@@ -91,14 +109,21 @@ def open_table(
 ) -> Opened:
     """The table is a `cls`, if that suits the file. `depth` counts further calls above this."""
     with reading(path):
+        # Taken first, so that a file which replaces this one meanwhile never passes for verified.
+        verified_file = _identity(path) if verify else None
         loaded = _core.load(path, mmap=mmap, verify=verify)
     opened = _opened(loaded, cls)
     if mmap:
-        opened.table._origin = os.path.realpath(path), loaded.checksum
+        opened.table._origin = Origin(os.path.realpath(path), loaded.checksum, verified_file)
         _send_by_path(type(opened.table))
         if not loaded.is_in_place:
             warn_of_slow_mapping(path, "Saving the table again", stacklevel=3 + depth)
     return opened
+
+
+def _identity(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def _opened(loaded: _core.Loaded, cls: type[Table] | None) -> Opened:
@@ -168,10 +193,15 @@ def _send_by_path(cls: type[Table]) -> None:
 def _reduce_for_worker(table: Table) -> Any:
     if table._origin is None:
         return table.__reduce_ex__(4)
-    return _map_again, (type(table), *table._origin, table._extras())
+    return _map_again, (type(table), table._origin, table._extras())
 
 
-def _map_again(cls: type[Table], path: str, checksum: str, extras: dict[str, Any]) -> Table:
+def _map_again(cls: type[Table], origin: Origin, extras: dict[str, Any]) -> Table:
+    path, checksum, verified_file = origin
     table = reopen(path, checksum, mmap=True, verify=False, cls=cls)
+    if verified_file in (None, _identity(path)):
+        table._origin = origin
+    else:  # a copy has taken its place, and may have been damaged on the way
+        table = reopen(path, checksum, mmap=True, verify=True, cls=cls)
     vars(table).update(extras)
     return table

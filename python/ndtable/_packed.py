@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _core, _dtypes
+from . import _core, _dtypes, _pickles
 from ._arguments import Shape, clipped, shape_text
 from ._errors import DataLossError, InvalidArgumentError
 from ._guards import uses_numpy
@@ -95,7 +95,7 @@ class PackedStrings:
         return self._tensor.dtype, self.shape, *_core.string_parts(self._tensor.strings)
 
     def __setstate__(self, state: tuple[str, Shape, bytes, bytes]) -> None:
-        dtype, shape, offsets, data = state
+        dtype, shape, offsets, data = _pickles.parts(state, str, tuple, bytes, bytes)
         strings = _core.Strings(offsets, data)
         if len(strings) != math.prod(shape):
             raise DataLossError("The stored strings are damaged: they do not fill their shape")

@@ -5,16 +5,20 @@ import threading
 from weakref import WeakKeyDictionary
 
 from . import _atomic, _core
-from ._errors import FailedPreconditionError
+from ._errors import DataLossError, FailedPreconditionError
 
 
 class _Publisher:
     """The files of one table follow each other, so its threads take turns."""
 
     def __init__(self) -> None:
+        self.chain: str | None = None
+        self.must_begin_anew = False
+        self.reset_turn()
+
+    def reset_turn(self) -> None:
         self.turn = threading.RLock()
         self.is_busy = False
-        self.must_begin_anew = False
 
     def publish(self, core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
         with self.turn:
@@ -29,14 +33,15 @@ class _Publisher:
                 self.is_busy = False
 
     def _write(self, core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
-        had_to_begin_anew = self.must_begin_anew
+        had_to_begin_anew, new_chain = self.must_begin_anew, os.urandom(16).hex()
 
         def note_unseen() -> None:
             self.must_begin_anew = had_to_begin_anew
 
         try:
             with _atomic.replacing(path, if_discarded=note_unseen) as temporary:
-                place = core.write_published(temporary, os.urandom(16).hex(), full=full)
+                full = full or not self._has_room_for_a_delta(path)
+                place = core.write_published(temporary, new_chain, full=full)
                 # After a failure from here on, servers may or may not get the file. Only a full
                 # one can follow in both cases.
                 self.must_begin_anew = True
@@ -44,13 +49,31 @@ class _Publisher:
         except BaseException:
             core.abandon_published()
             raise
+        if place == 0:
+            self.chain = new_chain
         self.must_begin_anew = False
         return place
 
+    def _has_room_for_a_delta(self, path: str) -> bool:
+        """A delta may replace no whole table, and no delta that a server must apply before it."""
+        try:
+            return not os.path.getsize(path) or _core.chain_of_delta(path) not in (None, self.chain)
+        except FileNotFoundError:
+            return True
+        except (OSError, DataLossError):  # so it could be either
+            return False
+
 
 _PUBLISHERS: "WeakKeyDictionary[object, _Publisher]" = WeakKeyDictionary()
+
+
+def _reset_turns() -> None:
+    for publisher in _PUBLISHERS.values():
+        publisher.reset_turn()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_PUBLISHERS.clear)
+    os.register_at_fork(after_in_child=_reset_turns)
 
 
 def publish(core: _core.EmbeddingTable, path: str, *, full: bool) -> int:

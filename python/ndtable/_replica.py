@@ -15,8 +15,23 @@ from ._tensor import Array, Flags, TensorLike
 @public
 class Replica(Embedded):
     """The vectors that an `EmbeddingTable` has published. It maps a full file, and holds only the
-    deltas in memory. `verify` checks the full file against its checksums.
+    deltas in memory.
 
+    Parameters
+    ----------
+    path : str or os.PathLike
+        A full file.
+    verify : bool, default True
+        Whether to check all of it against its checksums. Without that it opens at once, and
+        damage can give wrong vectors.
+
+    Raises
+    ------
+    DataLossError
+        If the file is damaged, cut short, not a table, or too new for this release.
+
+    Examples
+    --------
     >>> table = EmbeddingTable("str", 2)
     >>> table.publish("v0.safetensors")
     0
@@ -29,21 +44,36 @@ class Replica(Embedded):
     array([1., 2.], dtype=float32)
     """
 
-    def __init__(self, path: PathLike, *, verify: bool = False) -> None:
+    def __init__(self, path: PathLike, *, verify: bool = True) -> None:
         path = _arguments.path(path)
         with _files.reading(path):
-            self._core = _core.Replica.open(path, verify=bool(verify), if_slow=_warner(path))
+            self._core = _core.Replica.open(
+                path, verify=_files.verifies(verify), if_slow=_warner(path)
+            )
         self._table_schema = ValueSchema(self._core.schema)
 
-    def apply(self, path: PathLike, *, verify: bool = False) -> None:
+    def apply(self, path: PathLike, *, verify: bool = True) -> None:
         """Take the next delta, or any full file of the same key type and `dim`.
 
-        Other threads see one version or the next. A delta is always verified, and one that is
-        repeated, early or of another chain is a `FailedPreconditionError`.
+        Other threads see one version or the next. After an error the replica is as it was.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            A file from `publish`.
+        verify : bool, default True
+            Whether to check a full file against its checksums. A delta is always checked.
+
+        Raises
+        ------
+        FailedPreconditionError
+            If a delta is repeated, early or of another chain.
+        DataLossError
+            If the file is damaged, cut short, not a table, or too new for this release.
         """
         path = _arguments.path(path)
         with _files.reading(path):
-            self._core.apply(path, verify=bool(verify), if_slow=_warner(path))
+            self._core.apply(path, verify=_files.verifies(verify), if_slow=_warner(path))
 
     @property
     def version(self) -> int:

@@ -5,9 +5,9 @@ longer than a whole small call. Only if Rust declines does it convert, or raise,
 """
 
 import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from . import _arguments, _atomic, _core
+from . import _arguments, _atomic, _core, _pickles
 from ._arguments import PathLike
 from ._errors import DataLossError
 from ._keyed import Keyed
@@ -15,10 +15,18 @@ from ._schema import Schema, ValueSchema
 from ._tensor import Flags, TensorLike
 
 
+class Origin(NamedTuple):
+    """The file that a table maps."""
+
+    path: str
+    checksum: str
+    verified_file: tuple[int, int] | None
+    """Its device and inode, if its data was verified."""
+
+
 class Table(Keyed):
     _core: _core.Table
-    _origin: tuple[str, str] | None
-    """The path and the checksum of the file that this table maps."""
+    _origin: Origin | None
 
     def _adopt(self, core: Any, schema: Schema | None = None) -> None:
         if schema is None:
@@ -32,7 +40,7 @@ class Table(Keyed):
         return table
 
     @classmethod
-    def load(cls, path: PathLike, *, mmap: bool = False, verify: bool | None = None) -> Self:
+    def load(cls, path: PathLike, *, mmap: bool = False, verify: bool = True) -> Self:
         """As `ndtable.load`, for a file of this class. Any other is a `DTypeError`.
 
         >>> Index("str").save("vocab.safetensors")
@@ -105,6 +113,19 @@ class Table(Keyed):
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically and durably. `ndtable.load` reads it.
 
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to make or replace. A symbolic link is followed.
+
+        Raises
+        ------
+        OSError
+            If the system fails. The old file is then still there, unless the message says that the
+            new one is in place but may not last.
+
+        Examples
+        --------
         >>> Index("str").save("vocab.safetensors")
         """
         save_with_note(self, path, None)
@@ -121,11 +142,15 @@ class Table(Keyed):
         return self._core.to_bytes(), self._extras()
 
     def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
-        core = _core.from_bytes(state[0]).table
+        file, extras = _pickles.parts(state, bytes, dict)
+        core = _core.from_bytes(file).table
         if core.schema.kind not in (base.__name__ for base in type(self).__mro__):
             raise DataLossError(f"The pickle is damaged: it holds no {type(self).__name__}")
         self._adopt(core)
-        vars(self).update(state[1])
+        vars(self).update(extras)
+
+    def __copy__(self) -> Self:
+        return self.copy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         table = memo[id(self)] = self.copy()

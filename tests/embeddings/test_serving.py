@@ -40,7 +40,7 @@ def published(table, paths, **options):
 
 
 def failing(monkeypatch, name, error=None):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise error or OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, name, fail)
@@ -98,7 +98,8 @@ def test_a_replica_follows_any_history(dtype, shape, seed, paths, monkeypatch, s
                 table.remove(keys)
             case "fail":
                 with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-                    failing(patch, rng.choice(["open", "fsync", "replace"]))
+                    for name in [["open"], ["fsync"], ["link", "replace"]][rng.integers(3)]:
+                        failing(patch, name)
                     table.publish(next(paths), full=rng.random() < 0.3)
             case "save":
                 table.save(checkpoint)
@@ -233,14 +234,14 @@ def test_every_damaged_delta_is_refused(chain, tmp_path):
     replica.apply(files[1])
 
 
-def test_a_damaged_full_file_is_found_by_verify(chain, tmp_path):
+def test_a_damaged_full_file_changes_nothing(chain, tmp_path):
     _, files = chain
     whole, path = files[0].read_bytes(), tmp_path / "damaged"
     path.write_bytes(whole.replace(np.float32([2, 0]).tobytes(), np.float32([3, 0]).tobytes()))
     replica = nt.Replica(files[0])
     for call in (nt.Replica, replica.apply):
         with pytest.raises(nt.DataLossError, match="checksum"):
-            call(path, verify=True)
+            call(path)
     assert replica["every time"].tolist() == [2, 0]
 
 
@@ -375,13 +376,19 @@ def test_an_interrupt_after_the_rename_makes_the_next_file_full(
     assert (replica.version, replica["late"].tolist()) == (1, [4, 5])
 
 
-def test_a_failure_costs_a_full_file_only_if_a_server_could_have_seen_it(chain, paths, monkeypatch):
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_failure_costs_a_full_file_only_if_a_server_could_have_seen_it(
+    is_named, chain, paths, monkeypatch
+):
+    if is_named:
+        monkeypatch.setattr(nt._atomic, "_open_unnamed", lambda *_: None)
     table, replace = chain[0], os.replace
 
     def fail_in(name, failure):
         with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, OSError)):
             patch.setattr(name, Mock(side_effect=failure))
-            table.publish(next(paths))
+            (path := next(paths)).touch()  # so that it takes a rename
+            table.publish(path)
 
     def rename_and_fail(temporary, _):
         replace(temporary, next(paths))  # as if a server had already moved it away
@@ -396,7 +403,7 @@ def test_a_failure_costs_a_full_file_only_if_a_server_could_have_seen_it(chain, 
 
 
 def publish_within_a_publish(folder):
-    table, errors, replace = nt.EmbeddingTable("int64", 1), [], os.replace
+    table, errors = nt.EmbeddingTable("int64", 1), []
 
     def handle(*_):
         try:
@@ -405,7 +412,7 @@ def publish_within_a_publish(folder):
             errors.append("signal handler" in str(error))
 
     signal.signal(signal.SIGUSR1, handle)
-    os.replace = lambda *names: (signal.raise_signal(signal.SIGUSR1), replace(*names))
+    nt._atomic.sync_folder = lambda _: signal.raise_signal(signal.SIGUSR1)
     return [table.publish(f"{folder}/{number}") for number in range(2)], errors
 
 
@@ -437,18 +444,19 @@ def test_a_publish_that_fails_half_written_loses_no_change(isolated, tmp_path):
 @pytest.mark.parametrize("fails", [False, True])
 @pytest.mark.parametrize("clears", [False, True])
 def test_writes_during_a_publish_go_into_the_next(fails, clears, paths, monkeypatch):
-    table, keys, replace = nt.EmbeddingTable("int64", 1), np.arange(6), os.replace
+    table, keys = nt.EmbeddingTable("int64", 1), np.arange(6)
     table.insert([0, 1], [[1], [1]])
     replica = nt.Replica(published(table, paths))
     table.insert([2, 3], [[2], [2]])
 
-    def write_and_replace(*arguments):
+    def write_and_finish(*_):
         table.clear() if clears else table.remove([0, 2])
         table.insert([3, 4], [[3], [3]])
-        replace(*arguments) if not fails else os.stat("/absent/file")
+        if fails:
+            os.stat("/absent/file")
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "replace", write_and_replace)
+        patch.setattr(nt._atomic, "_finish", write_and_finish)
         if fails:
             with pytest.raises(FileNotFoundError):
                 table.publish(next(paths))

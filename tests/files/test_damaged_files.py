@@ -1,5 +1,4 @@
 import contextlib
-import json
 import pickle
 
 import numpy as np
@@ -9,6 +8,7 @@ import safetensors.numpy
 import ndtable as nt
 from ndtable._table import save_with_note
 from support.stored_samples import facts, tables
+from support.table_files import data_start, edit_header
 
 SAMPLES = ["integers", "embeddings", "string_vectors", "index_integers", "index_strings", "dense"]
 
@@ -24,10 +24,6 @@ def saved(name, path):
     return table, path.read_bytes()
 
 
-def data_start(content):
-    return 8 + int.from_bytes(content[:8], "little")
-
-
 def flips(path, masks, start=0):
     """Changes the file in place, so that one byte is wrong at each step."""
     content = path.read_bytes()
@@ -38,14 +34,6 @@ def flips(path, masks, start=0):
                 file.write(bytes([content[position] ^ mask]))
                 if mask:
                     yield position
-
-
-def edit_header(path, edit):
-    content = path.read_bytes()
-    header = json.loads(content[8 : data_start(content)])
-    edit(header)
-    text = json.dumps(header).encode()
-    path.write_bytes(len(text).to_bytes(8, "little") + text + content[data_start(content) :])
 
 
 def assert_refused(path, cause):
@@ -89,13 +77,13 @@ def test_unverified_damage_may_answer_wrongly_but_never_spreads(name, path):
             except nt.DataLossError:
                 pass
         with contextlib.suppress(nt.DataLossError):
-            assert facts(nt.load(path, mmap=True).copy()) == facts(table)
+            assert facts(nt.load(path, mmap=True, verify=False).copy()) == facts(table)
 
 
-def test_by_default_only_a_mapped_file_goes_unchecked(path):
+def test_damage_that_goes_unchecked_never_gets_a_fresh_checksum(path):
     nt.HashTable.from_arrays([1], [0x1122334455]).save(path)
     path.write_bytes(path.read_bytes().replace(b"\x55\x44\x33\x22", b"\x56\x44\x33\x22"))
-    mapped = nt.load(path, mmap=True)
+    mapped = nt.load(path, mmap=True, verify=False)
     assert mapped[1] == nt.load(path, verify=False)[1] == 0x1122334456
     for call in (
         lambda: nt.load(path),
@@ -132,12 +120,6 @@ def test_duplicate_keys_are_refused_even_unverified(path):
 def test_a_foreign_file(content, path):
     path.write_bytes(content)
     assert_refused(path, "not an ndtable file")
-
-
-def test_a_file_that_is_too_new(path):
-    saved("integers", path)
-    edit_header(path, lambda header: header["__metadata__"].update(version="3"))
-    assert_refused(path, "too new: it has format version 3")
 
 
 def test_bytes_after_the_end(path):
@@ -180,7 +162,6 @@ def test_tensors_that_have_swapped_places(path):
     [
         "",
         "[]",
-        '{"class": "Other"}',
         '{"class": "StaticVocabularyTable", "num_oov_buckets": 0, "lookup_key_dtype": null}',
         '{"class": "DenseHashTable", "reserved_keys": [1]}',
     ],

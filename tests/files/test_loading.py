@@ -99,7 +99,7 @@ def test_a_few_lookups_in_a_cold_file_read_a_few_pages_each(path):
     if cached_bytes(path) > MIB:
         pytest.skip("This file system keeps its files in memory")
     keys = np.random.default_rng(1).integers(0, 400_000, 100)
-    assert (nt.load(path, mmap=True)[keys] == 1).all()
+    assert (nt.load(path, mmap=True, verify=False)[keys] == 1).all()
     assert cached_bytes(path) <= 5 * len(keys) * mmap.PAGESIZE
 
 

@@ -9,6 +9,7 @@ import struct
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -91,17 +92,19 @@ def set_acl(path, name, *, guest, group, others):
     return acl
 
 
-def test_a_folder_that_cannot_be_listed(path):
+def test_a_folder_that_cannot_be_listed_is_synced_with_everything_else(path, monkeypatch):
+    monkeypatch.setattr(os, "sync", sync := Mock())
     is_root = os.geteuid() == 0
     path.parent.chmod(0o733 if is_root else 0o333)
     with acting_as(SAVER) if is_root else contextlib.nullcontext():
         save(path)
     path.parent.chmod(0o700)
+    sync.assert_called_once()
     assert version_in(path) == 2
 
 
-@pytest.mark.parametrize("code", [errno.EINVAL, errno.EACCES, errno.EIO])
-def test_no_fault_in_syncing_the_folder_fails_a_save_that_is_done(path, monkeypatch, code):
+@pytest.mark.parametrize("code", [errno.EINVAL, errno.EACCES])
+def test_a_file_system_that_syncs_no_folder(path, monkeypatch, code):
     fail_syncs(monkeypatch, stat.S_ISDIR, code)
     save(path)
     assert version_in(path) == 2

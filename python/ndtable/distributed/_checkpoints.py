@@ -46,7 +46,13 @@ class ShardFile(NamedTuple):
 
 def write_shard(table: Table, path: str) -> str:
     """Save `table`, and give the file's checksum."""
-    table.save(path)
+    try:
+        table.save(path)
+    except OSError as error:
+        if error.errno is None or not os.path.exists(path):
+            raise
+        # Its message says that the new file is in place, but the checkpoint will not be.
+        raise OSError(error.errno, os.strerror(error.errno), os.path.dirname(path)) from None
     return _files.open_blank(path).checksum
 
 
@@ -55,6 +61,8 @@ def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> No
     _make_folder(folder)
     with _locked(folder):
         generation, replaced = _manifest.new_generation(), _current_generations(folder)
+        if replaced or not os.path.lexists(os.path.join(folder, _manifest.NAME)):
+            _remove_all_but(folder, replaced, [])  # or saves that are killed could fill the disk
         try:
             _make_folder(os.path.join(folder, generation))
             _manifest.write(folder, _fill(folder, generation, count, write))
@@ -63,7 +71,7 @@ def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> No
                 shutil.rmtree(os.path.join(folder, generation), ignore_errors=True)
             raise
         with contextlib.suppress(OSError):  # it has been saved, whatever is left over
-            _remove_all_but(folder, generation, replaced)
+            _remove_all_but(folder, [generation], replaced)
 
 
 def load(folder: str, read: Callable[[Table, list[ShardFile]], None]) -> None:
@@ -87,13 +95,13 @@ def _current_generations(folder: str) -> list[str]:
         return []
 
 
-def _remove_all_but(folder: str, generation: str, known: list[str]) -> None:
+def _remove_all_but(folder: str, kept: list[str], known: list[str]) -> None:
     """No other save is under way, so the rest were replaced, or left by a process that died."""
-    _atomic.sync_folder(folder)  # or a crash could bring back the manifest that names one of them
     with contextlib.suppress(PermissionError):
         known = os.listdir(folder)
     for name in known:
-        if name != generation and _manifest.GENERATION.fullmatch(name):
+        if name not in kept and _manifest.GENERATION.fullmatch(name):
+            _atomic.sync_folder(folder)  # or a crash could bring back a manifest that names it
             shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
 
 

@@ -58,8 +58,8 @@ def read(folder: str) -> Manifest:
         raise damaged
     if version > _VERSION:
         raise DataLossError(
-            f"The checkpoint has version {version}, and this ndtable reads up to {_VERSION}; "
-            f"upgrade ndtable ({path})"
+            f"The checkpoint is too new: it has version {version}, and this ndtable reads up to "
+            f"{_VERSION}; upgrade ndtable ({path})"
         )
     generation, checksums = fields.get("generation"), fields.get("checksums")
     if not (isinstance(generation, str) and GENERATION.fullmatch(generation)):

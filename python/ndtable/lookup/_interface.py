@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from .. import _dtypes, _rules
+from .. import _dtypes, _pickles, _rules
 from .._arguments import PathLike, Shape, clipped
 from .._errors import DataLossError
 from .._hash_table import HashTable, schema_of
@@ -82,7 +82,7 @@ class LookupInterface(abc.ABC):
         return self._table, self._note(), vars(self)
 
     def __setstate__(self, state: tuple[HashTable, str, dict[str, Any]]) -> None:
-        self._table, note, extras = state
+        self._table, note, extras = _pickles.parts(state, HashTable, str, dict)
         self._configure(json.loads(note))
         vars(self).update(extras)
 
@@ -136,15 +136,24 @@ def new_table(
 def restore(table: Table, note: str) -> LookupInterface:
     """The lookup table that saved `table` with `note`."""
     try:
-        cls = LookupInterface._classes[json.loads(note)["class"]]
-        if not isinstance(table, HashTable):
-            raise TypeError("it stands beside an Index")
-        if schema_of(table).key.fields:
-            raise TypeError("it stands beside records")
-        restored = cls.__new__(cls)
-        restored.__setstate__((table, note, {}))
+        name = json.loads(note)["class"]
+        if name in LookupInterface._classes:
+            return _restore_as(LookupInterface._classes[name], table, note)
     except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise DataLossError(
             f"The table file is damaged: its lookup note is wrong: {clipped(str(error), 100)}"
         ) from None
+    raise DataLossError(
+        "The table file is too new: its lookup note names the unknown class "
+        f"{clipped(str(name), 100)}; upgrade ndtable"
+    )
+
+
+def _restore_as(cls: type[LookupInterface], table: Table, note: str) -> LookupInterface:
+    if not isinstance(table, HashTable):
+        raise TypeError("it stands beside an Index")
+    if schema_of(table).key.fields:
+        raise TypeError("it stands beside records")
+    restored = cls.__new__(cls)
+    restored.__setstate__((table, note, {}))
     return restored

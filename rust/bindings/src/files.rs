@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::PathBuf;
 
+use ndtable_tables::published;
 use ndtable_tables::stored::{self, Input, Verify};
 use ndtable_tensors::text_file::{self, Field, Format, Pick};
 use ndtable_tensors::{DType, MappedFile};
@@ -51,6 +52,13 @@ pub fn load(py: Python, path: PathBuf, mmap: bool, verify: bool) -> Result<PyLoa
 pub fn load_blank(py: Python, path: PathBuf) -> Result<PyLoaded> {
     let load = || stored::load_blank(Input::File(&File::open(&path)?));
     PyLoaded::of(py, compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?)
+}
+
+/// See [`published::chain_of_delta`].
+#[pyfunction]
+pub fn chain_of_delta(py: Python, path: PathBuf) -> Result<Option<String>> {
+    let read = || published::chain_of_delta(&File::open(&path)?);
+    compute(py, Effort::Great, read).map_err(|error| Failure::at(&path, error))
 }
 
 /// The table in the `bytes` of a file, which are `bytes` or a vector.

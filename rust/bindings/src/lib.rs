@@ -58,7 +58,9 @@ mod _core {
             record_width, stack_columns, string_array, string_parts, strings_to_arrow, to_arrow,
         },
         errors::set_error_types,
-        files::{PyLoaded, TextEntries, from_bytes, load, load_blank, read_text_file},
+        files::{
+            PyLoaded, TextEntries, chain_of_delta, from_bytes, load, load_blank, read_text_file,
+        },
         functions::{
             decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, hash_cross,
             limit_vector_width, list_diff, parse_tensor, serialize_tensor, set_num_threads,

@@ -4,6 +4,7 @@
 use std::any::Any;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::{ptr, slice};
 
 use bytemuck::Pod;
@@ -150,22 +151,42 @@ pub fn of_bytes<'py, 'a>(
 
 /// Unlike `PyBytes::new`, it does not panic when memory is refused.
 pub fn bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
-    let effort = Effort::of(0, bytes.len());
-    let copied_at_once = if effort == Effort::Slight { bytes.as_ptr() } else { ptr::null() };
-    // SAFETY: it copies `bytes` or, given null, leaves room for them. It returns a new reference to
-    // a `bytes`, or sets an error.
-    let object: Bound<PyBytes> = unsafe {
-        let object = ffi::PyBytes_FromStringAndSize(copied_at_once.cast(), bytes.len() as isize);
-        Bound::from_owned_ptr_or_err(py, object)?.cast_into_unchecked()
-    };
-    if copied_at_once.is_null() {
-        // SAFETY: that room is of this size, and nothing else knows of the object yet.
-        let room: &mut [MaybeUninit<u8>] = unsafe {
-            slice::from_raw_parts_mut(ffi::PyBytes_AsString(object.as_ptr()).cast(), bytes.len())
-        };
-        compute(py, effort, || Out::set_all(room, bytes));
+    if Effort::of(0, bytes.len()) > Effort::Slight {
+        return joined_bytes(py, vec![bytes]);
     }
+    // SAFETY: these are the bytes of a slice.
+    unsafe { new_bytes(py, bytes.as_ptr(), bytes.len()) }
+}
+
+/// Each piece is dropped once it is copied, so the memory in use grows by only one piece.
+pub fn joined_bytes(
+    py: Python<'_>,
+    pieces: Vec<impl Deref<Target = [u8]> + Send>,
+) -> PyResult<Bound<'_, PyBytes>> {
+    let len = pieces.iter().map(|piece| piece.len()).sum();
+    // SAFETY: it is filled below, before Python sees it.
+    let object = unsafe { new_bytes(py, ptr::null(), len) }?;
+    // SAFETY: its room is of this size, and nothing else knows of the object yet.
+    let room: &mut [MaybeUninit<u8>] =
+        unsafe { slice::from_raw_parts_mut(ffi::PyBytes_AsString(object.as_ptr()).cast(), len) };
+    compute(py, Effort::of(0, len), || {
+        let mut start = 0;
+        for piece in pieces {
+            Out::set_all(&mut room[start..][..piece.len()], &piece[..]);
+            start += piece.len();
+        }
+    });
     Ok(object)
+}
+
+/// # Safety
+/// `start` must point to `len` bytes. Or it is null, and the caller must fill the object.
+unsafe fn new_bytes(py: Python<'_>, start: *const u8, len: usize) -> PyResult<Bound<'_, PyBytes>> {
+    // SAFETY: it returns a new reference to a `bytes`, or sets an error.
+    unsafe {
+        let object = ffi::PyBytes_FromStringAndSize(start.cast(), len as isize);
+        Ok(Bound::from_owned_ptr_or_err(py, object)?.cast_into_unchecked())
+    }
 }
 
 /// # Safety

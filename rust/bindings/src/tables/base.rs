@@ -189,9 +189,10 @@ impl PyTable {
         self.handle.write(py, |_| Effort::Great, insert).map_err(|error| Failure::at(&path, error))
     }
 
+    /// A `bytes` cannot be made under the table's lock, so the file waits for it in pieces.
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
-        let bytes = self.handle.read(py, Effort::Great, stored::to_bytes)?;
-        Ok(results::bytes(py, &bytes)?)
+        let pieces = self.handle.read(py, Effort::Great, stored::to_pieces)?;
+        Ok(results::joined_bytes(py, pieces)?)
     }
 
     /// As `to_bytes`, but in a writable vector.

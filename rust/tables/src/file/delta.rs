@@ -90,6 +90,11 @@ impl Reader<'_> {
         self.header().is_delta()
     }
 
+    pub fn chain_of_delta(&self) -> Result<Option<String>> {
+        let chain = || self.header().note(names::DELTA).map(|note: Note| note.chain);
+        self.is_delta().then(chain).transpose()
+    }
+
     /// The version of a file that is no delta.
     pub fn full_version(&self) -> Result<Version> {
         let chain = self.header().get(names::CHAIN).map(str::to_owned);
@@ -97,7 +102,7 @@ impl Reader<'_> {
     }
 
     pub fn delta(&self) -> Result<Delta> {
-        let Note { chain, place, follows, removed } = self.header().json(names::DELTA)?;
+        let Note { chain, place, follows, removed } = self.header().note(names::DELTA)?;
         if place == 0 || removed > MAX_ENTRIES || self.entries() != self.row_count() {
             return Err(damaged("its counts are impossible"));
         }

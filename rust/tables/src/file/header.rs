@@ -5,13 +5,13 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use ndtable_tensors::record::{Field, Record};
-use ndtable_tensors::{Buffer, Result, Spec, bail};
+use ndtable_tensors::{Buffer, DType, Result, Spec, bail, excerpt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::input::Input;
-use super::{damaged, names};
+use super::{damaged, names, too_new};
 use crate::schema::{ColumnSchema, Kind};
 
 const FORMAT: &str = "ndtable";
@@ -102,12 +102,13 @@ impl Header {
     pub fn spec(&self, column: &str) -> Result<Spec> {
         let dtype = self.text(&names::dtype_key(column))?;
         if (column, dtype) != (ColumnSchema::KEY, names::RECORD) {
-            let shape = self.json(&names::shape_key(column))?;
-            return dtype.parse().and_then(|dtype| Spec::new(dtype, shape)).map_err(damaged);
+            let dtype = known_dtype(column, dtype)?;
+            return Spec::new(dtype, self.json(&names::shape_key(column))?).map_err(damaged);
         }
-        let fields = self.json::<Vec<(String, String)>>(names::FIELDS)?.into_iter();
-        let fields = fields.map(|(name, dtype)| Ok(Field { name, dtype: dtype.parse()? }));
-        fields.collect::<Result<_>>().and_then(Record::new).map(Spec::of_record).map_err(damaged)
+        let fields = self.note::<Vec<(String, String)>>(names::FIELDS)?.into_iter();
+        let fields =
+            fields.map(|(name, dtype)| Ok(Field { name, dtype: known_dtype(column, &dtype)? }));
+        Record::new(fields.collect::<Result<_>>()?).map(Spec::of_record).map_err(damaged)
     }
 
     pub fn describe(&mut self, tensor: &str, info: TensorInfo) {
@@ -156,20 +157,19 @@ impl Header {
         };
         let mut json = Buffer::zeroed(len)?;
         file.read(LENGTH_BYTES, &mut json)?;
+        check_version(&json)?;
         let mut header: Self = serde_json::from_slice(&json)
             .map_err(|cause| damaged(format_args!("its header is not valid: {cause}")))?;
         header.data_start = LENGTH_BYTES + len;
         if header.get("format") != Some(FORMAT) {
             bail!(DataLoss, "This is not an ndtable file: it is a safetensors file from elsewhere");
         }
-        let version: u64 = header.json("version")?;
-        if version > VERSION {
-            bail!(
-                DataLoss,
-                "The table file is too new: it has format version {version}, and this ndtable reads up to {VERSION}"
-            );
-        }
+        header.json::<u64>("version")?;
         header.check_half(Half::Data)?;
+        let class = header.text("class")?;
+        if Kind::named(class).is_none() && !header.is_delta() {
+            return Err(too_new(format_args!("it has the unknown class {}", quoted(class))));
+        }
         header.check_extents(data_size)?;
         Ok(header)
     }
@@ -191,6 +191,14 @@ impl Header {
     pub fn json<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
         serde_json::from_str(self.text(key)?)
             .map_err(|_| damaged(format_args!("its {key} is not valid")))
+    }
+
+    /// As [`Self::json`], for a structure that later releases may give other members or values.
+    pub fn note<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        serde_json::from_str(self.text(key)?).map_err(|cause| match cause.is_data() {
+            true => too_new(format_args!("its {key} has an unknown form")),
+            false => damaged(format_args!("its {key} is not valid")),
+        })
     }
 
     /// The name of each column that has a tensor of items and a dtype, in order.
@@ -291,6 +299,42 @@ impl Header {
             Some(_) => Ok(()),
         }
     }
+}
+
+/// Refuses a later version, whatever form the rest of its header has.
+fn check_version(json: &[u8]) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Outline {
+        #[serde(rename = "__metadata__")]
+        metadata: Label,
+    }
+    #[derive(Deserialize)]
+    struct Label {
+        format: String,
+        version: String,
+    }
+    if let Ok(Outline { metadata: Label { format, version } }) = serde_json::from_slice(json)
+        && format == FORMAT
+        && let Ok(version) = version.parse::<u64>()
+        && version > VERSION
+    {
+        return Err(too_new(format_args!(
+            "it has format version {version}, and this ndtable reads up to {VERSION}"
+        )));
+    }
+    Ok(())
+}
+
+/// Later releases may have more dtypes, and allow more of them as keys.
+fn known_dtype(column: &str, name: &str) -> Result<DType> {
+    let dtype = name.parse::<DType>().ok();
+    dtype.filter(|dtype| column != ColumnSchema::KEY || dtype.suits_keys()).ok_or_else(|| {
+        too_new(format_args!("it has {column}s of the unsupported dtype {}", quoted(name)))
+    })
+}
+
+fn quoted(text: &str) -> impl std::fmt::Display {
+    excerpt(text.as_bytes())
 }
 
 fn hex(checksum: u64) -> String {

@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use ndtable_tensors::{Buffer, Result, bail};
+use ndtable_tensors::{Buffer, Result, Thresholds, bail};
 use xxhash_rust::xxh3::Xxh3Default;
+
+use super::checksum;
 
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
@@ -38,6 +40,18 @@ impl Input<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The checksum of the tensor at `place`. Bytes in memory are not copied, and threads share them.
+    pub(super) fn checksum(self, place: Range<usize>) -> Result<u64> {
+        if let Self::Memory(bytes) = self {
+            return checksum::of(&bytes[place]);
+        }
+        let mut tensor = TensorStream::new(self, String::new(), place);
+        while tensor.unread() > 0 {
+            tensor.advance(tensor.unread().min(Thresholds::current().read_bytes))?;
+        }
+        Ok(tensor.checksum())
     }
 }
 

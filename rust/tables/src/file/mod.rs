@@ -1,5 +1,6 @@
 //! Table files, in the safetensors layout. `docs/file-format.md` is their specification.
 
+mod checksum;
 mod delta;
 mod header;
 mod input;
@@ -7,6 +8,7 @@ mod items;
 mod load;
 mod map;
 mod names;
+mod pieces;
 mod plan;
 mod reader;
 mod save;
@@ -17,7 +19,7 @@ mod training;
 pub use delta::{Delta, save_delta, save_full};
 pub use input::Input;
 pub use reader::{Reader, Verify};
-pub use save::{save, to_bytes};
+pub use save::{save, to_bytes, to_pieces};
 pub use share::Share;
 
 use ndtable_tensors::{DType, Error, error};
@@ -30,6 +32,11 @@ const MAX_REACH: usize = 1024;
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(DataLoss, "The table file is damaged: {cause}")
+}
+
+/// For what a sound header says and this release does not know.
+fn too_new(cause: impl std::fmt::Display) -> Error {
+    error!(DataLoss, "The table file is too new: {cause}; upgrade ndtable")
 }
 
 /// The safetensors dtype of the elements of `dtype`, or of their parts.

@@ -7,6 +7,7 @@ use ndtable_tensors::record::Record;
 use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 
 use super::header::{Header, TensorInfo};
+use super::pieces::Pieces;
 use super::sink::Sink;
 use super::{INDEX_TAG, names, safetensors_dtype};
 use crate::Row;
@@ -241,6 +242,11 @@ impl<'a> Plan<'a> {
     pub fn into_bytes(mut self) -> Result<Buffer<u8>> {
         let mut bytes = Buffer::zeroed(self.lay_out()?)?;
         self.write(&mut Cursor::new(&mut bytes[..])).map(|_| bytes)
+    }
+
+    pub fn into_pieces(mut self) -> Result<Vec<Buffer<u8>>> {
+        let mut pieces = Pieces::zeroed(self.lay_out()?)?;
+        self.write(&mut pieces).map(|_| pieces.into_buffers())
     }
 
     /// Returns the file's checksum. The header is written twice, as that is known only at the end.

@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
         let key = self.header.spec(ColumnSchema::KEY)?;
         let kind = Kind::named(self.header.text("class")?)
             .filter(|kind| kind.leaves_holes() || self.entries == self.row_count)
-            .ok_or_else(|| damaged("its class or its counts are not valid"))?;
+            .ok_or_else(|| damaged("its counts are impossible"))?;
         let mut schema = match kind {
             Kind::Index => Schema::index(key),
             Kind::HashTable => {
@@ -205,11 +205,7 @@ impl<'a> Reader<'a> {
                 .places(half)
                 .filter(|(name, _)| !self.verified.borrow().contains(*name));
             for (name, place) in unread {
-                let mut tensor = TensorStream::new(self.input, name.clone(), place);
-                while tensor.unread() > 0 {
-                    tensor.advance(tensor.unread().min(Thresholds::current().read_bytes))?;
-                }
-                self.check(&tensor)?;
+                self.header.check_tensor(name, self.input.checksum(place)?)?;
             }
         }
         Ok(())

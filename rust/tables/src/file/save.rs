@@ -32,6 +32,11 @@ pub fn to_bytes(engine: &Engine, training: Option<&Training>) -> Result<Buffer<u
     plan_data(engine.store(), training).into_bytes()
 }
 
+/// As [`to_bytes`], in parts that can be freed one by one.
+pub fn to_pieces(engine: &Engine, training: Option<&Training>) -> Result<Vec<Buffer<u8>>> {
+    plan_data(engine.store(), training).into_pieces()
+}
+
 fn plan_data<'a>(store: &'a RowStore, training: Option<&'a Training>) -> Plan<'a> {
     let schema = store.schema();
     let mut plan = Plan::new(Header::new(schema.kind()), store.len(), store.row_count());

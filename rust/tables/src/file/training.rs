@@ -4,7 +4,7 @@ use ndtable_tensors::Result;
 use serde::{Deserialize, Serialize};
 
 use super::reader::{Reader, Section, blame_file};
-use super::{damaged, names};
+use super::{damaged, names, too_new};
 use crate::MAX_ENTRIES;
 use crate::schema::{Kind, Schema};
 use crate::training::{Progress, Settings, Training, Waiting};
@@ -33,12 +33,19 @@ impl Reader<'_> {
         let Some(vectors) = schema.value().filter(|_| schema.kind() == Kind::EmbeddingTable) else {
             return Ok(None);
         };
-        let Note { settings, progress, .. } = self.header().json(names::TRAINING)?;
+        let Note { settings, progress, .. } = self.header().note(names::TRAINING)?;
         let training =
             Training { progress, ..Training::new(schema.key(), settings).map_err(blame_file)? };
         let dim = vectors.spec.count();
-        if dim == 0 || !training.schema(schema.key(), dim)?.is_like(schema) {
-            return Err(damaged("its columns are not those of an EmbeddingTable"));
+        if dim == 0 {
+            return Err(damaged("its vectors are empty"));
+        }
+        let expected = training.schema(schema.key(), dim)?;
+        if !expected.has_columns_of(schema) {
+            return Err(too_new("its EmbeddingTable has unknown columns"));
+        }
+        if !expected.is_like(schema) {
+            return Err(damaged("its defaults are not those of an EmbeddingTable"));
         }
         Ok(Some(training))
     }
@@ -51,7 +58,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn waiting_section(&self, training: &Training) -> Result<Section> {
-        let row_count = self.header().json::<Note>(names::TRAINING)?.waiting;
+        let row_count = self.header().note::<Note>(names::TRAINING)?.waiting;
         if row_count > MAX_ENTRIES {
             return Err(damaged("its counts are impossible"));
         }

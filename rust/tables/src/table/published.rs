@@ -58,6 +58,11 @@ pub fn abandon(table: &EmbeddingTable) {
     table.core().engine().store().journal().records_mut().pending = None;
 }
 
+/// The chain that `file` belongs to, if it is a delta. Only its header is read.
+pub fn chain_of_delta(file: &File) -> Result<Option<String>> {
+    Reader::with(Input::File(file), Verify::Header, Reader::chain_of_delta)
+}
+
 /// Maps a full file, or reads and verifies a delta.
 pub fn read(file: &File, verify: Verify) -> Result<Published> {
     let input = Input::File(file);

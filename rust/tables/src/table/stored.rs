@@ -36,6 +36,11 @@ pub fn to_bytes(table: &(impl Table + ?Sized)) -> Result<Buffer<u8>> {
     with_contents(table, file::to_bytes)
 }
 
+/// As [`to_bytes`], in parts that can be freed one by one.
+pub fn to_pieces(table: &(impl Table + ?Sized)) -> Result<Vec<Buffer<u8>>> {
+    with_contents(table, file::to_pieces)
+}
+
 /// A writable table from a file.
 pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
     Reader::with(file, verify, |reader| {
@@ -45,7 +50,7 @@ pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
     })
 }
 
-/// The table in `file`, read-only: in place and in constant time if its index is of use.
+/// The table in `file`, read-only: in place if its index is of use.
 pub fn map(file: MappedFile, verify: Verify) -> Result<Loaded> {
     with_mapped(file, verify, |reader, core, is_in_place| {
         let training = reader.training(core.engine().store().schema())?;
