@@ -13,6 +13,8 @@ FBGEMM := $(VENV)-fbgemm
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 # Under `make -j`, cargo would look for a job server that it has not been given.
 unexport MAKEFLAGS MFLAGS
+# Modules are compiled on first import. Unless that is kept, every subprocess of a test repeats it.
+unexport PYTHONDONTWRITEBYTECODE
 HOST = $(shell rustc --print host-tuple)
 # With their folders, so that a deleted file counts as a change.
 SOURCES := Cargo.toml Cargo.lock README.md \
