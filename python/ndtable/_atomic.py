@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import stat
 import sys
@@ -23,6 +24,8 @@ class _Access(NamedTuple):
     group: int
     mode: int
     acl: bytes | None
+    labels: dict[str, bytes]
+    """Its SELinux label, and the extended attributes that users have set."""
 
 
 @contextlib.contextmanager
@@ -117,7 +120,8 @@ def _finish(descriptor: int, access: _Access | None) -> None:
 def _access_to(path: str) -> _Access | None:
     try:
         status = require_regular_file(path)
-        return _Access(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode), _acl_of(path))
+        mode = stat.S_IMODE(status.st_mode)
+        return _Access(status.st_uid, status.st_gid, mode, _acl_of(path), _labels_of(path))
     except FileNotFoundError:
         if os.path.basename(path) in ("", os.curdir, os.pardir):  # it could only be a folder
             raise
@@ -125,9 +129,12 @@ def _access_to(path: str) -> _Access | None:
 
 
 def _grant(descriptor: int, access: _Access) -> None:
-    """Open a private file to those whom `access` admits. A refused step admits fewer, not more."""
+    """Open a private file to those whom `access` admits. A refused mode or owner admits fewer."""
     if sys.platform == "win32":
         return
+    if sys.platform == "linux":
+        for name, value in access.labels.items():
+            _attempt(functools.partial(os.setxattr, descriptor, name, value), _REFUSED)
     _attempt(lambda: os.fchown(descriptor, -1, access.group), _REFUSED)
     keeps_group = os.fstat(descriptor).st_gid == access.group
     mode = access.mode & 0o777
@@ -140,6 +147,16 @@ def _grant(descriptor: int, access: _Access) -> None:
         _attempt(lambda: os.fchmod(descriptor, mode), _REFUSED)
     # Last, since only its owner may change a file's permissions.
     _attempt(lambda: os.fchown(descriptor, access.owner, -1), _REFUSED)
+
+
+def _labels_of(path: str) -> dict[str, bytes]:
+    labels = {}
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # only a reader of the file may read those of users
+            for name in sorted(os.listxattr(path)):
+                if name == "security.selinux" or name.startswith("user."):
+                    labels[name] = os.getxattr(path, name)
+    return labels
 
 
 def _acl_of(file: str | int) -> bytes | None:

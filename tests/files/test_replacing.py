@@ -231,6 +231,18 @@ def test_the_default_acl_of_the_folder_reaches_only_new_files(path):
     assert ACCESS_ACL in os.listxattr(path.with_name("new"))
 
 
+@needs_linux
+@pytest.mark.parametrize("name", ["user.origin", "security.selinux"])
+def test_labels_are_kept(name, path):
+    try:
+        os.setxattr(path, name, label := b"system_u:object_r:etc_t:s0\0")
+    except OSError as error:
+        pytest.skip(f"cannot set {name} here: {error}")
+    path.chmod(0o444)
+    save(path)
+    assert (version_in(path), os.getxattr(path, name)) == (2, label)
+
+
 def test_a_hard_link_keeps_the_old_table(path):
     os.link(path, link := path.with_name("link"))
     save(path)
