@@ -14,6 +14,8 @@ _VARIABLE = "NDTABLE_NUM_THREADS"
 def get_num_threads() -> int:
     """The threads that a large call uses: by default, the CPUs that the process may use.
 
+    A forked child that moves to fewer CPUs before its first large call uses no more than those.
+
     >>> get_num_threads() >= 1
     True
     """

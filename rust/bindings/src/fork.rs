@@ -96,7 +96,7 @@ pub fn install_handlers(module: &Bound<PyModule>) -> PyResult<()> {
         HEARTBEAT.store(0, Ordering::Relaxed);
         LONG_CALLS.store(0, Ordering::Relaxed);
         GATE.store(Box::leak(Box::default()), Ordering::Release);
-        ndtable_tensors::threads::abandon_pool();
+        ndtable_tensors::threads::start_afresh();
     }
 
     static INSTALLED: Once = Once::new();

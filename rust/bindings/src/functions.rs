@@ -19,7 +19,7 @@ use crate::{Object, spec};
 
 #[pyfunction]
 pub fn get_num_threads() -> usize {
-    threads::count()
+    threads::current_count()
 }
 
 #[pyfunction]

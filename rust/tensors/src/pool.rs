@@ -30,6 +30,10 @@ impl Pool {
         pool.clone().map(Self)
     }
 
+    pub fn is_started() -> bool {
+        lock(&POOL).is_some()
+    }
+
     /// Runs `work` here, and on those of up to `most` helpers that come free meanwhile.
     ///
     /// A scope would wait for every helper to have had its turn, and so for any longer call that

@@ -4,31 +4,66 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use crate::pool::abandon_pool;
-use crate::pool::{Pool, lock};
+use crate::pool::{Pool, abandon_pool, lock};
 use crate::{Thresholds, cut};
 
 /// Zero until it is set or first needed.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+static CHOICE: Mutex<Option<Choice>> = Mutex::new(None);
+
+/// A count that was set, and the CPUs that the process had then.
+#[derive(Clone, Copy)]
+struct Choice {
+    count: usize,
+    cpus: usize,
+}
 
 /// The threads that one call may use, the caller's among them.
 pub fn count() -> usize {
-    if COUNT.load(Relaxed) == 0 {
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let _ = COUNT.compare_exchange(0, cpus, Relaxed, Relaxed);
+    match COUNT.load(Relaxed) {
+        0 => recount(),
+        count => count,
     }
-    COUNT.load(Relaxed)
+}
+
+/// As [`count`], but until the pool starts it notices that the process has pinned itself.
+pub fn current_count() -> usize {
+    if COUNT.load(Relaxed) > 1 && !Pool::is_started() { recount() } else { count() }
 }
 
 pub fn set_count(count: usize) {
+    let mut choice = lock(&CHOICE);
+    *choice = Some(Choice { count, cpus: cpus() });
     COUNT.store(count, Relaxed);
+}
+
+/// For a forked child, which has none of the pool's threads, and may go on to other CPUs.
+pub fn start_afresh() {
+    abandon_pool();
+    COUNT.store(0, Relaxed);
+}
+
+#[cold]
+fn recount() -> usize {
+    let (choice, cpus) = (lock(&CHOICE), cpus());
+    let count = match *choice {
+        Some(choice) if cpus < choice.cpus => choice.count.min(cpus),
+        Some(choice) => choice.count,
+        None => cpus,
+    };
+    COUNT.store(count, Relaxed);
+    count
+}
+
+fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Runs `work` on every task, on the pool if there is more than one. The caller works too.
 #[inline]
 pub fn for_each<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
     let task_count = tasks.len();
-    let Some(pool) = (task_count > 1).then(|| Pool::of_size(count() - 1)).flatten() else {
+    let Some(pool) = (task_count > 1).then(|| Pool::of_size(current_count() - 1)).flatten() else {
         return tasks.for_each(work);
     };
     let tasks = Mutex::new(tasks);
