@@ -33,7 +33,7 @@ def decode_raw(
 
     `data` is one buffer or a tensor of byte strings, and the result has its shape and one more
     axis. The strings must be of one length, unless `fixed_length` cuts or pads them to so many
-    bytes. A NumPy `S` array, given as it is, keeps its trailing NULs here.
+    bytes. An array of NumPy's `S` dtype keeps its trailing NULs here.
 
     >>> decode_raw([b"\\x01\\x00\\x02\\x00"], "int16")
     array([[1, 2]], dtype=int16)
@@ -48,6 +48,8 @@ def decode_raw(
         return done
     records: Array | _core.Strings
     shape: _arguments.Shape
+    if not isinstance(data, _BUFFERS):
+        data = _inputs.resolve(data, Spec("Record", "str"))
     if isinstance(data, _BUFFERS):
         records, shape = as_bytes(data), ()
     elif isinstance(data, np.ndarray) and data.dtype.kind == "S":

@@ -3,6 +3,7 @@ import sys
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -230,3 +231,17 @@ def test_a_damaged_proto_gives_a_small_tensor_or_our_error(tensor):
             except (nt.InvalidArgumentError, nt.ResourceExhaustedError):
                 continue
             assert np.asarray(parsed).nbytes <= 1000
+
+
+class Wrapper:
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, Wrapper, lambda array: pd.Series(array, dtype="S2")])
+def test_fixed_width_records_keep_their_trailing_zeros_in_any_wrapper(wrap):
+    records = np.uint8([[1, 0], [2, 0]]).view("S2").ravel()
+    assert nt.decode_raw(wrap(records), "uint8").tolist() == [[1, 0], [2, 0]]
