@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import ndtable as nt
 from ndtable import lookup
+from ndtable._table import save_with_note
 from ndtable.lookup import KeyValueTensorInitializer as Pairs
 
 NAN = float("nan")
@@ -225,11 +226,19 @@ def test_a_text_vocabulary_hashes_any_bytes():
     assert table.lookup(keys).tolist() == (1 + nt.hash_bucket(keys, 1000)).tolist()
 
 
-def test_buckets_that_fall_on_a_real_id_give_a_warning():
-    with pytest.warns(UserWarning, match="real id 3") as caught:
-        table = lookup.StaticVocabularyTable(Pairs(["a", "b", "c"], [1, 2, 3]), 1)
-    assert caught[0].filename == __file__
-    assert table.lookup(["c", "z"]).tolist() == [3, 3]
+@pytest.mark.parametrize("keys", [["a", "b", "c"], [7, 8, 9]])
+@pytest.mark.parametrize(("last", "buckets"), [(3, 1), (9, 7)])
+def test_buckets_that_fall_on_a_real_id_are_refused(keys, last, buckets):
+    with pytest.raises(nt.InvalidArgumentError, match=f"real id {last}.*hash_bucket"):
+        lookup.StaticVocabularyTable(Pairs(keys, [1, 2, last]), buckets)
+    beyond = lookup.StaticVocabularyTable(Pairs(keys, [1, 2, last + 1]), buckets)
+    assert beyond.lookup(keys).tolist() == [1, 2, last + 1]
+
+
+def test_a_stored_vocabulary_opens_though_its_buckets_fall_on_a_real_id(tmp_path):
+    note = '{"class": "StaticVocabularyTable", "num_oov_buckets": 1, "lookup_key_dtype": "str"}'
+    save_with_note(nt.HashTable.from_arrays(["a"], [1], default=-1), tmp_path / "t", note)
+    assert nt.load(tmp_path / "t").lookup(["a", "z"]).tolist() == [1, 1]
 
 
 def test_a_vocabulary_keeps_its_settings(tmp_path):

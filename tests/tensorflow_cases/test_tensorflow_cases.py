@@ -135,7 +135,7 @@ OURS = {
         "static/per_key_default_ignored": [np.float32([7, 8, 0.5])],
         "vocabulary/no_entries": [],
         "vocabulary/id_minus_one_is_a_miss": [i64([-1, -2, 0])],
-        "vocabulary/ids_overlap_buckets": [i64([2, 3, 3, 1, 3, 3])],
+        "vocabulary/ids_overlap_buckets": REFUSED,
     },
     "list_diff": {
         **{
@@ -265,7 +265,6 @@ def check_that_it_works(table, args):
     assert table.size() == len(distinct) + args.get("num_oov_buckets", 0)
 
 
-@pytest.mark.filterwarnings("ignore:The out-of-vocabulary buckets")
 @each_case_of("tables")
 def test_tables(case, want):
     if is_error(want):

@@ -1,6 +1,5 @@
 """The lookup classes that are filled once."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -69,6 +68,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
     """A table from strings or integers to int64 ids, which hashes unknown keys into buckets.
 
     A miss is `entries + hash_bucket(key, num_oov_buckets)`, with integers hashed as decimal text.
+    An entry whose id lies among those buckets is an `InvalidArgumentError`.
 
     >>> init = lookup.KeyValueTensorInitializer(["oak", "elm", "fir"], [0, 1, 2])
     >>> lookup.StaticVocabularyTable(init, num_oov_buckets=1).lookup(["elm", "ash"])
@@ -92,7 +92,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
             _check_vocabulary_dtypes(_checked(initializer)._key_dtype, initializer._value_dtype)
             self._table = _filled(initializer, -1)
         self._configure({"num_oov_buckets": num_oov_buckets, "lookup_key_dtype": wanted})
-        self._warn_of_overlap()
+        self._refuse_overlap()
 
     @property
     def key_dtype(self) -> np.dtype[Any]:
@@ -127,13 +127,13 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
             ids[misses] = len(self._table) + buckets
         return ids.reshape(tensor.shape) if tensor.shape else ids[0]
 
-    def _warn_of_overlap(self) -> None:
+    def _refuse_overlap(self) -> None:
         ids, first = self._table.export()[1], len(self._table)
         if len(shared := ids[(ids >= first) & (ids < first + self._buckets)]):
-            warnings.warn(
-                f"The out-of-vocabulary buckets start at {first}, the number of entries, "
-                f"so a miss can fall on the real id {shared[0]}",
-                stacklevel=3,
+            raise InvalidArgumentError(
+                f"The out-of-vocabulary buckets start at {first}, the number of entries, so a miss "
+                f"would get the real id {shared[0]}. Number the entries from 0 with no gaps, or "
+                "look up in a StaticHashTable with the default first + hash_bucket(keys, buckets)"
             )
 
     def _settings(self) -> dict[str, Any]:
