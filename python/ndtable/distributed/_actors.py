@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import pickle
 import random
+import sys
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+from .. import _processes
 from .._errors import Error, FailedPreconditionError, ResourceExhaustedError, UnavailableError
 from ._shard import Shard, closed_error
 
@@ -28,21 +32,32 @@ class Actors:
         self.identity = os.urandom(16)
         """What the copies of a handle have in common."""
         self.handles = [actor.options(scheduling_strategy=place).remote() for place in places]
-        self._connection = _connection(ray)
+        self._connection: tuple[str, str] | None = _connection(ray)
+        """None while the handles are still pickled."""
+        _ALL.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self.__getstate__()
+        return _allocate, (type(self), self.owner, _are_live(state[-1])), state
 
     def __getstate__(self) -> tuple[str, int, bytes, list[Any]]:
         if self.handles:
             self._connected_ray()  # Ray aborts the process if it pickles a handle it does not know
-        return self.owner, self.count, self.identity, self.handles
+        # A worker of a pool that raises while it unpickles its task leaves the pool waiting.
+        handles = list(map(pickle.dumps, self.handles)) if _processes.is_sending() else self.handles
+        return self.owner, self.count, self.identity, handles
 
     def __setstate__(self, state: tuple[str, int, bytes, list[Any]]) -> None:
         self.owner, self.count, self.identity, self.handles = state
-        if self.handles:
+        self._connection = None
+        _ALL.add(self)
+        if _are_live(self.handles):
             self._connection = _connection(_running_ray(self.owner))
 
     def check_open(self) -> None:
         if not self.handles:
             raise closed_error()
+        _refuse_fork(self.owner)
 
     def run(self, verb: Callable[..., Any], calls: Calls) -> dict[int, Any]:
         """Call `verb`, such as `HashTable.insert`, on the tables of some shards."""
@@ -59,10 +74,10 @@ class Actors:
 
         Even if one fails, this waits for the others, so that no write lands after the error.
         """
-        handles = self.handles  # another thread may close the table
-        if not handles:
-            raise closed_error()
+        self.check_open()
         ray = self._connected_ray()
+        if not (handles := self.handles):  # another thread has closed the table
+            raise closed_error()
         pending, answers, failures = {}, {}, dict[int, Exception]()
         try:
             for shard, arguments in calls:
@@ -90,6 +105,8 @@ class Actors:
         Ray ends an actor when nothing refers to it. Until then it tells other copies of the handle
         that the table is closed, where a killed one would pass for lost.
         """
+        if self.handles:
+            _refuse_fork(self.owner)
         with contextlib.suppress(FailedPreconditionError, UnavailableError):
             self.call("close", ((shard, ()) for shard in range(self.count)))
         self.handles = []
@@ -104,6 +121,12 @@ class Actors:
     def _connected_ray(self) -> Any:
         """The module, if this process is still connected as it was when it got the handles."""
         ray = _running_ray(self.owner)
+        if self._connection is None:
+            self.handles = [
+                pickle.loads(handle) if isinstance(handle, bytes) else handle
+                for handle in self.handles
+            ]
+            self._connection = _connection(ray)
         if _connection(ray) != self._connection:
             raise UnavailableError(
                 "This handle is from before ray.shutdown(), so its shards are lost or out of "
@@ -137,8 +160,38 @@ class Actors:
         )
 
 
+# A forked child must keep the handles that it inherits. If it dropped one, Ray would say so on the
+# parent's connection, and end the parent's shards.
+_ALL = weakref.WeakSet[Actors]()
+_INHERITED: list[list[Any]] = []
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=lambda: _INHERITED.extend(one.handles for one in _ALL))
+
+
+def _are_live(handles: list[Any]) -> bool:
+    return bool(handles) and not isinstance(handles[0], bytes)
+
+
+def _allocate(cls: type[Actors], owner: str, has_live_handles: bool) -> Actors:
+    """The first step of unpickling, since Ray would hang on the handles before `__setstate__`."""
+    if has_live_handles:
+        _refuse_fork(owner)
+    return cls.__new__(cls)
+
+
+def _refuse_fork(owner: str) -> None:
+    """Ray's threads do not survive a fork, so a call would wait for them for ever."""
+    if _processes.has_inherited_ray:
+        raise FailedPreconditionError(
+            f"A {owner} cannot be used in a process that was forked after ray.init(), such as a "
+            "DataLoader worker. Use it in the parent or in a Ray task, or start the workers with "
+            "'spawn' and have each call ray.init(address=...)."
+        )
+
+
 def _running_ray(owner: str) -> Any:
     """The module. Left to itself, Ray would start a local cluster at the first call."""
+    _refuse_fork(owner)
     try:
         import ray
     except ModuleNotFoundError as error:

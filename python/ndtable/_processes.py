@@ -1,0 +1,59 @@
+"""Telling a process from the workers that get copies of its objects."""
+
+import inspect
+import os
+import sys
+import traceback
+from typing import NamedTuple
+
+identity = os.urandom(16)
+"""What this process has and no other, not even a forked child. A pid can come round again."""
+
+has_inherited_ray = False
+"""Whether this process was forked from one that was connected to Ray."""
+
+# Where multiprocessing and its forks pickle. Each has a registry of reducers, but those go by the
+# exact class, and could be filled only by importing all of these.
+_SENDERS = {
+    "multiprocessing.reduction",
+    "multiprocess.reduction",
+    "loky.backend.reduction",
+    "joblib.externals.loky.backend.reduction",
+}
+
+
+class Owner(NamedTuple):
+    """The process that an object belongs to, as it tells another."""
+
+    identity: bytes
+    parents: tuple[int, ...]
+    """The pids of what started it. To those the object is a worker's result, and so their own."""
+
+    def on_arrival(self) -> bytes:
+        return identity if os.getpid() in self.parents else self.identity
+
+
+def owner_to_send(owner: bytes) -> Owner:
+    import multiprocessing  # too slow for every import
+
+    if owner != identity:
+        return Owner(owner, ())
+    parent = multiprocessing.parent_process()  # which a fork server stands in for
+    return Owner(owner, (os.getppid(), *([parent.pid] if parent and parent.pid else [])))
+
+
+def is_sending() -> bool:
+    """Whether the pickle that is being made is for a worker, or from one, and not for keeping."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_globals.get("__name__") in _SENDERS for frame, _ in frames)
+
+
+def _after_fork() -> None:
+    global identity, has_inherited_ray
+    identity = os.urandom(16)
+    is_connected = getattr(sys.modules.get("ray"), "is_initialized", None)
+    has_inherited_ray = is_connected is not None and is_connected()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
