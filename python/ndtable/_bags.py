@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _rules
+from . import _rules, _tuples
 from ._arguments import Shape, shape_text, shown
 from ._errors import InvalidArgumentError
 from ._guards import uses_numpy
@@ -43,6 +43,8 @@ def read(
         return schema.query(keys), None
 
     values, offsets = rows_of(keys, schema.key)
+    if offsets is None:
+        _tuples.refuse_columns(keys, values.shape, schema.key.shape)
     keys = schema.query(values)
     shape = schema.batch_of(keys)
     if not shape or (offsets is not None and len(shape) > 1):

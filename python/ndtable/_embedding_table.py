@@ -10,6 +10,7 @@ from ._naming import public
 from ._schema import Schema, ValueSchema
 from ._table import Table
 from ._tensor import Array, DTypeLike, KeysOut, Tensor, TensorLike
+from ._tuples import check_subscript
 
 
 @public
@@ -113,9 +114,6 @@ class EmbeddingTable(Table, Embedded):
                 return vectors
         return self._read(*_bags.read(self._table_schema, keys, pool, weights), bool(training))
 
-    def __getitem__(self, keys: TensorLike) -> Array:
-        return self.lookup(keys)
-
     def update(
         self,
         keys: TensorLike,
@@ -155,7 +153,9 @@ class EmbeddingTable(Table, Embedded):
             keys, vectors = self._table_schema.entries(keys, vectors)
             self._core.insert(keys.to_argument(), vectors.to_argument())
 
-    __setitem__ = insert
+    def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
+        check_subscript(keys, self._table_schema.key)
+        self.insert(keys, vectors)
 
     def export(self) -> tuple[KeysOut, Array]:
         """The keys that have rows, `[n] + key_shape`, and their vectors, `[n, dim]`.

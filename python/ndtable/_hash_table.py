@@ -4,12 +4,13 @@ from typing import Any, Literal, Self, overload
 
 from . import _arguments, _core, _inputs, _packed
 from ._arguments import INT64_MAX, ShapeLike
-from ._inference import inferred, matrix_if_paired
+from ._inference import inferred
 from ._keyed import Valued
 from ._naming import public
 from ._schema import ValueSchema, of_names
 from ._table import Table, start
 from ._tensor import Array, DTypeLike, Flags, KeysOut, Spec, TensorLike
+from ._tuples import check_subscript
 
 
 @public
@@ -62,7 +63,7 @@ class HashTable(Table, Valued):
         <HashTable int64[3] -> str, 2 entries>
         """
         values = _inputs.read(values, Spec("Value"))
-        key = inferred(keys if key_ndim else matrix_if_paired(keys, values.shape), key_ndim)
+        key = inferred(keys, key_ndim)
         table = cls(
             key.dtype,
             values.dtype,
@@ -93,7 +94,9 @@ class HashTable(Table, Valued):
             keys, values = self._table_schema.entries_or_scalar(keys, values)
             self._core.insert(keys.to_argument(), values.to_argument())
 
-    __setitem__ = insert
+    def __setitem__(self, keys: TensorLike, values: TensorLike) -> None:
+        check_subscript(keys, self._table_schema.key)
+        self.insert(keys, values)
 
     def import_values(self, keys: TensorLike, values: TensorLike) -> None:
         """Replace the whole contents with entries shaped as for `insert`.
@@ -192,9 +195,6 @@ class HashTable(Table, Valued):
             keys, default = self._table_schema.key_argument(keys), default and default.to_argument()
             result = self._core.lookup(keys, default, out, return_found, packed)
         return _packed.wrapped(result) if packed else result
-
-    def __getitem__(self, keys: TensorLike) -> Array:
-        return self.lookup(keys)
 
     @overload
     def export(

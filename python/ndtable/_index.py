@@ -5,9 +5,9 @@ from typing import Any, Literal, Self, overload
 
 import numpy as np
 
-from . import _arguments, _core, _packed, _rules
+from . import _arguments, _core, _packed, _processes, _rules
 from ._arguments import Shape, ShapeLike, shape_text
-from ._errors import InvalidArgumentError
+from ._errors import FailedPreconditionError, InvalidArgumentError
 from ._guards import uses_numpy
 from ._inference import inferred
 from ._naming import public
@@ -23,7 +23,8 @@ class Index(Table):
     """Gives each key an int64 id that it keeps, counting from 0 in first-seen order.
 
     Keys have shape `batch + key_shape`, and ids `batch`. A new key takes the lowest id that is
-    not in use. `capacity` only pre-sizes.
+    not in use. `capacity` only pre-sizes. A worker process cannot add new keys to an index that it
+    inherited or was sent, since other processes would give the same ids to other keys.
 
     >>> vocab = Index("str")
     >>> vocab.add(["to", "be", "or", "to"])
@@ -33,6 +34,8 @@ class Index(Table):
     """
 
     _core: _core.Index
+    _owning_process: bytes
+    """The process that may number new keys."""
 
     def __init__(
         self, key_dtype: DTypeLike, *, key_shape: ShapeLike = (), capacity: int = 0
@@ -86,13 +89,17 @@ class Index(Table):
         """The ids of the keys, adding those not yet seen: `batch + key_shape` to `batch`.
 
         `return_new` gives `(ids, new)`, with `new` true where each added key first occurs.
-        With `null_id`, a null key gets that number instead of raising.
+        With `null_id`, a null key gets that number instead of raising. A new key is a
+        `FailedPreconditionError` in a worker, unless that made, loaded or copied the index itself.
 
         >>> Index("int64").add([50, 30, 50, None], return_new=True, null_id=-1)
         (array([ 0,  1,  0, -1]), array([ True,  True, False, False]))
         """
         if null_id is not None:
             null_id = _arguments.integer("null_id", null_id)
+        if self._owning_process != _processes.identity and not self.read_only:
+            ids, new = self._add_known(keys, null_id)
+            return (ids, new) if return_new else ids
         result = self._core.add(keys, return_new, null_id)
         if result is NotImplemented:
             keys = self._table_schema.keys_to_store(keys, allow_nulls=null_id is not None)
@@ -133,9 +140,6 @@ class Index(Table):
             return self._core.lookup(schema.key_argument(keys), default, return_found)
         return result
 
-    def __getitem__(self, keys: TensorLike) -> Integers:
-        return self.lookup(keys)
-
     def keys_at(
         self, ids: TensorLike, default: TensorLike = None, *, packed: bool = False
     ) -> KeysOut:
@@ -162,6 +166,43 @@ class Index(Table):
         """
         keys, ids = self._core.export(packed)
         return _packed.wrapped(keys), ids
+
+    def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
+        file, extras = super().__getstate__()
+        if _processes.is_sending():
+            extras["_owning_process"] = _processes.owner_to_send(self._owning_process)
+        return file, extras
+
+    def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
+        super().__setstate__(state)
+        if isinstance(sender := state[1].get("_owning_process"), _processes.Owner):
+            self._owning_process = sender.on_arrival()
+
+    def _adopt(self, core: Any, schema: Schema | None = None) -> None:
+        super()._adopt(core, schema)
+        self._owning_process = _processes.identity
+
+    def _extras(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in super()._extras().items() if name != "_owning_process"
+        }
+
+    @uses_numpy
+    def _add_known(self, keys: TensorLike, null_id: int | None) -> tuple[Integers, Flags]:
+        """`add` in a process that does not own the index."""
+        schema = self._table_schema
+        keys = schema.keys_to_store(keys, allow_nulls=null_id is not None)
+        ids, found = self._core.lookup(schema.key_argument(keys), null_id or 0, True)
+        new, nulls = ~np.ravel(found), keys.item_nulls(schema.key.elements)
+        if nulls is not None:
+            new &= ~nulls
+        if new.any():
+            raise FailedPreconditionError(
+                f"Key at position {new.argmax()} is new, but this Index is a worker's copy of "
+                "another process's, which would give the same id to another key. Add keys in that "
+                "process and use lookup() here, or call copy() for ids of this process alone"
+            )
+        return ids, new.reshape(np.shape(found))[()]
 
 
 def _default_ids(default: TensorLike, batch: Shape) -> int | _core.Argument:

@@ -1,10 +1,9 @@
 """The key type of a table that is made from its keys."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from . import _arguments, _dtypes, _rules
+from . import _arguments, _rules, _tuples
 from ._arguments import Shape
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
@@ -31,6 +30,9 @@ def inferred(source: TensorLike, key_ndim: int) -> Inferred:
     key_ndim = _arguments.integer("key_ndim", key_ndim, None, None)
     if not (key_ndim and is_instance(source, "pandas", "MultiIndex")):
         source = fields.named_in(source)
+    if not key_ndim and (names := _names_of_tuples(source)):
+        spec = _rules.key_spec(None)._replace(fields=tuple((name, "") for name in names))
+        source = dict(zip(names, fields.columns_of(source, spec), strict=True))
     if isinstance(source, dict):
         if key_ndim:
             raise InvalidArgumentError("key_ndim must be 0 for keys that are records")
@@ -42,30 +44,14 @@ def inferred(source: TensorLike, key_ndim: int) -> Inferred:
             raise
         raise DTypeError(f"{error}; for records, name the fields in a dict of columns") from None
     rank = len(keys.shape) - _arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
+    _tuples.refuse_columns(source, keys.shape, keys.shape[rank:])
     return Inferred(keys, keys.dtype, keys.shape[rank:], keys.shape[:rank])
 
 
-def matrix_if_paired(source: TensorLike, values_shape: Shape) -> TensorLike:
-    """A `MultiIndex` of integers or of strings as a matrix, if there is a value for each cell.
-
-    Programs written before keys could be records depend on this, even where it has names.
-    """
-    is_multi_index = is_instance(source, "pandas", "MultiIndex")
-    if not is_multi_index or values_shape[:2] != (len(source), source.nlevels):
-        return source
-    try:
-        matrix = _rules.inferred_keys(source)
-    except DTypeError:
-        return source
-    if matrix.dtype not in _dtypes.INTEGERS | _dtypes.STRINGS or matrix.nulls is not None:
-        return source
-    if len({name for name in source.names if isinstance(name, str)}) == source.nlevels:
-        warnings.warn(
-            "The values have a column for each level of the MultiIndex, so each of its cells is a "
-            "key; pass its tolist() if you mean that, or its to_frame() for records",
-            stacklevel=3,
-        )
-    return matrix
+def _names_of_tuples(source: TensorLike) -> tuple[str, ...]:
+    rows = source if isinstance(source, list | tuple) else ()
+    first = next((row for row in rows if row is not None), None)
+    return getattr(first, "_fields", ()) if isinstance(first, tuple) else ()
 
 
 def _holds_columns(source: Mapping[Any, Any]) -> bool:

@@ -4,10 +4,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from . import _tuples
 from ._arguments import Shape, shape_text
 from ._errors import InvalidArgumentError
 from ._schema import Schema, ValueSchema
-from ._tensor import Flags, TensorLike
+from ._tensor import Array, Flags, TensorLike
 
 
 class Keyed:
@@ -26,6 +27,15 @@ class Keyed:
 
     def contains(self, keys: TensorLike) -> Flags:
         raise NotImplementedError
+
+    def lookup(self, keys: TensorLike) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, keys: TensorLike) -> Array:
+        if type(keys) is tuple:
+            _tuples.check_subscript(keys, self._table_schema.key)
+        found: Array = self.lookup(keys)
+        return found
 
     def __contains__(self, key: TensorLike) -> bool:
         found = self.contains(key)

@@ -92,9 +92,6 @@ class Replica(Embedded):
         keys, bags = _bags.read(self._table_schema, keys, pool, weights)
         return self._core.lookup(self._table_schema.key_argument(keys), bags)
 
-    def __getitem__(self, keys: TensorLike) -> Array:
-        return self.lookup(keys)
-
     def contains(self, keys: TensorLike) -> Flags:
         """Whether each key has a vector: `batch + key_shape` to `batch`."""
         found = self._core.contains(keys)

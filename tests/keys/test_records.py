@@ -130,36 +130,46 @@ class TestInference:
             assert table.key_dtype == nt.Index(SALE).key_dtype
             assert table[ROWS].tolist() == [0, 1, 2]
 
-    def test_a_named_multi_index_can_still_be_a_matrix(self):
+    def test_a_named_multi_index_is_a_matrix_with_key_ndim(self):
         pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=["a", "b"])
         assert nt.HashTable.from_arrays(pairs, [5, 6], key_ndim=1).key_shape == (2,)
         assert nt.Index.from_keys(pairs, key_ndim=1).key_shape == (2,)
 
-    def test_a_multi_index_with_a_value_for_each_cell_is_still_a_matrix(self):
-        pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=["a", "b"])
-        values = [[5, 6], [7, 8]]
-        with pytest.warns(UserWarning, match=r"tolist\(\).*to_frame\(\)") as warned:
-            assert nt.HashTable.from_arrays(pairs, values)[[1, 3, 2, 4]].tolist() == [5, 6, 7, 8]
-        assert warned[0].filename == __file__
-        assert nt.HashTable.from_arrays(pairs.tolist(), values)[3] == 6
-        assert nt.HashTable.from_arrays(pairs.to_frame(), values)[1, 3].tolist() == [5, 6]
-
-    @pytest.mark.parametrize("names", [[None, None], ["a", None], ["a", "a"], [0, 1]])
-    def test_that_needs_no_warning_if_the_names_make_no_record(self, names):
-        pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=names)
+    def test_an_unnamed_multi_index_is_a_matrix(self):
+        pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]])
         assert nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])[3] == 6
+
+    @pytest.mark.parametrize("names", [["a", None], ["a", "a"], [0, 1]])
+    def test_names_that_make_no_record_are_refused_whatever_the_values(self, names):
+        pairs = pd.MultiIndex.from_arrays([[1, 2], [3, 4]], names=names)
+        for values in ([5, 6], [[5, 6], [7, 8]]):
+            with pytest.raises(nt.InvalidArgumentError, match="field"):
+                nt.HashTable.from_arrays(pairs, values)
+
+    def test_named_tuples_are_records_whatever_the_values(self):
+        rows = list(pd.DataFrame({"a": [1, 2], "b": [3, 4]}).itertuples(index=False))
+        table = nt.HashTable.from_arrays(rows, [[5, 6], [7, 8]])
+        assert (len(table), table[{"b": 4, "a": 2}].tolist()) == (2, [7, 8])
+        assert nt.Index.from_keys(rows).key_dtype == {"a": np.int64, "b": np.int64}
+        assert nt.Index.from_keys(rows, key_ndim=1).key_shape == (2,)
 
     @pytest.mark.parametrize(
         "levels",
         [
+            [[1, 2], [3, 4]],
+            [["x", "y"], ["v", "w"]],
+            [[1, 2], [3, 4], [5, 6]],
             [["x", "y"], [3, 4]],
             [[-1, 2], np.uint64([2**63, 4])],
             [pd.to_datetime(["2020", "2021"])] * 2,
         ],
     )
-    def test_other_levels_are_records_whatever_the_values(self, levels):
-        pairs = pd.MultiIndex.from_arrays(levels, names=["a", "b"])
-        assert nt.HashTable.from_arrays(pairs, [[5, 6], [7, 8]])[pairs[0]].tolist() == [5, 6]
+    def test_a_named_multi_index_is_records_whatever_the_values(self, levels):
+        keys = pd.MultiIndex.from_arrays(levels, names=list("abc"[: len(levels)]))
+        values = np.arange(2 * len(levels)).reshape(2, -1)
+        table = nt.HashTable.from_arrays(keys, values)
+        assert (len(table), list(table.key_dtype)) == (2, keys.names)
+        assert table[keys[1]].tolist() == values[1].tolist()
 
     def test_a_later_dict_may_not_have_more_fields(self):
         with pytest.raises(nt.InvalidArgumentError, match=r"position 1 has the fields.*'b'"):

@@ -71,7 +71,8 @@ def fork_during_calls(dtype, size):
     def child():
         assert len(set(table[keys].tolist())) == 1
         assert len(index) in (0, size)
-        assert np.array_equal(index.add(keys), np.arange(size))
+        assert np.array_equal(index.copy().add(keys), np.arange(size))
+        index.clear()
         assert table.remove(keys) == size
 
     def fork():
@@ -132,3 +133,37 @@ def fork_after_threaded_torch():
 @pytest.mark.heavy
 def test_a_child_reads_torch_rows_without_the_threads_that_torch_has_lost(isolated):
     assert isolated(fork_after_threaded_torch) == 0
+
+
+def pin_a_child(chosen, is_used_first):
+    if chosen:
+        nt.set_num_threads(chosen)
+    keys, inherited = np.arange(100_000), nt.get_num_threads()
+    index = nt.Index.from_keys(keys)
+    index.lookup(keys)
+
+    def threads_after_a_large_call():
+        assert np.array_equal(index[keys], keys)
+        return len(os.listdir("/proc/self/task")), nt.get_num_threads()
+
+    def pinned():
+        if is_used_first:
+            assert (index[7], nt.get_num_threads()) == (7, inherited)
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        assert threads_after_a_large_call() == (1, 1)
+        nt.set_num_threads(3)
+        assert threads_after_a_large_call() == (3, 3)
+
+    def free():
+        assert threads_after_a_large_call() == (inherited, inherited)
+
+    return exit_code_of_child(pinned), exit_code_of_child(free), nt.get_num_threads() - inherited
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2,
+    reason="needs CPUs to give up",
+)
+@pytest.mark.parametrize(("chosen", "is_used_first"), [(None, False), (None, True), (4, False)])
+def test_a_child_that_pins_itself_to_one_cpu_uses_one_thread(chosen, is_used_first, isolated):
+    assert isolated(pin_a_child, chosen, is_used_first) == (0, 0, 0)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
+from .. import _dtypes, _tuples
 from .._errors import DTypeError, InvalidArgumentError
 from .._guards import uses_numpy
 from .._imported import is_instance
@@ -23,8 +23,12 @@ def read(source: TensorLike, spec: Spec) -> Tensor:
         source = resolve(_scalar_for(spec, source), spec)
     tensor = _read_typed(source)
     if tensor is None:
-        return objects.read(source, spec, _simplify)
-    return missing.retyped_if_blank(tensor, spec)
+        tensor = objects.read(source, spec, _simplify)
+    else:
+        tensor = missing.retyped_if_blank(tensor, spec)
+    if spec.is_key and spec.shape:
+        _tuples.refuse_columns(source, tensor.shape, spec.shape)
+    return tensor
 
 
 def resolve(source: Any, spec: Spec) -> Any:

@@ -15,6 +15,7 @@ from .._keyed import Embedded
 from .._naming import public_in
 from .._schema import ValueSchema
 from .._tensor import Array, DTypeLike, Tensor, TensorLike
+from .._tuples import check_subscript
 from ._handle import Handle
 from ._routing import DistinctRoutes, Part, share_of
 
@@ -127,9 +128,6 @@ class ShardedEmbeddingTable(Handle, Embedded):
         self._actors.check_open()
         return self._read(*_bags.read(self._table_schema, keys, pool, weights), bool(training))
 
-    def __getitem__(self, keys: TensorLike) -> Array:
-        return self.lookup(keys)
-
     @uses_numpy
     def update(
         self,
@@ -178,7 +176,9 @@ class ShardedEmbeddingTable(Handle, Embedded):
             EmbeddingTable.insert, lambda shard: (routes.keys(shard), routes.part(vectors, shard))
         )
 
-    __setitem__ = insert
+    def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
+        check_subscript(keys, self._table_schema.key)
+        self.insert(keys, vectors)
 
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
         routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)

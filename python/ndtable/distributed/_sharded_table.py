@@ -13,6 +13,7 @@ from .._hash_table import HashTable, schema_of
 from .._keyed import Valued
 from .._naming import public_in
 from .._tensor import Array, DTypeLike, Flags, Tensor, TensorLike
+from .._tuples import check_subscript
 from ._handle import Handle, unboxed
 from ._routing import Routes
 
@@ -63,7 +64,9 @@ class ShardedTable(Handle, Valued):
         self._actors.check_open()
         self._write(HashTable.insert, *self._table_schema.entries_or_scalar(keys, values))
 
-    __setitem__ = insert
+    def __setitem__(self, keys: TensorLike, values: TensorLike) -> None:
+        check_subscript(keys, self._table_schema.key)
+        self.insert(keys, values)
 
     @uses_numpy
     def accumulate(
@@ -149,9 +152,6 @@ class ShardedTable(Handle, Valued):
             values = values.astype(self.value_dtype)
         result = unboxed(values) if out is None else out
         return (result, unboxed(found)) if return_found else result
-
-    def __getitem__(self, keys: TensorLike) -> Array:
-        return self.lookup(keys)
 
     def _write(self, verb: Callable[..., None], keys: Tensor, values: Tensor, *rest: Any) -> None:
         routes = self._routes_to_store(keys)

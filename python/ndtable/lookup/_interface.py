@@ -13,6 +13,7 @@ from .._hash_table import HashTable, schema_of
 from .._schema import ValueSchema
 from .._table import Table, save_with_note
 from .._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
+from .._tuples import check_subscript
 from . import _composite
 from ._policy import exact, public
 
@@ -61,6 +62,7 @@ class LookupInterface(abc.ABC):
         """The values of the keys: `batch + key_shape` to `batch + value_shape`."""
 
     def __getitem__(self, keys: TensorLike) -> Array:
+        check_subscript(keys, self._table_schema.key)
         return self.lookup(keys)
 
     def size(self, name: str | None = None) -> np.int64:

@@ -14,6 +14,7 @@ use ndtable_tensors::{
 };
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
@@ -284,6 +285,10 @@ impl<'a> KeyArgument<'a> {
         let argument = Argument::read_items(object, spec)?;
         let batch = argument.batch_of(spec).ok_or_else(Failure::declined)?;
         let (batch_rank, len) = (batch.len(), batch.iter().product());
+        // A tuple of several vector keys may be meant as their columns.
+        if batch_rank > 0 && !spec.shape().is_empty() && object.is_instance_of::<PyTuple>() {
+            return Err(Failure::declined());
+        }
         // Codes and nulls must stand for whole keys.
         let has_codes_for_parts = argument.codes().is_some() && spec.count() != 1;
         if has_codes_for_parts || ![0, len].contains(&argument.nulls().0.len()) {
