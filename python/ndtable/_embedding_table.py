@@ -171,6 +171,20 @@ class EmbeddingTable(Table, Embedded):
         0 is a full file, of all keys and vectors. 1, 2 and so on are deltas, of what has changed
         since the last publish. The first file of a new, loaded, copied or cleared table is full.
 
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to make or replace. If it holds a whole table or a delta of this chain, the
+            new file is full, so that nothing which a server needs is lost.
+        full : bool, default False
+            Whether to begin a new chain with a full file in any case.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
         >>> table = EmbeddingTable("int64", 2)
         >>> [table.publish(f"v{number}.safetensors") for number in range(3)]
         [0, 1, 2]
