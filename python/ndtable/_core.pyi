@@ -11,7 +11,7 @@ from typing_extensions import disjoint_base
 from ._bags import Bags
 from ._decoding import RawFormat
 from ._tensor import Spec
-from .lookup._initializers import TextField
+from .lookup._initializers import TextFormat
 
 _Array: TypeAlias = NDArray[Any]
 _Flags: TypeAlias = NDArray[np.bool_]
@@ -118,7 +118,6 @@ class TextEntries:
     keys: _Flat
     values: _Flat
     lines: _Integers
-    warnings: list[str]
 
 @final
 class ArrowColumn:
@@ -313,6 +312,4 @@ def load(path: str, *, mmap: bool, verify: bool) -> Loaded: ...
 def load_blank(path: str) -> Loaded: ...
 def chain_of_delta(path: str) -> str | None: ...
 def from_bytes(bytes: bytes | NDArray[np.uint8]) -> Loaded: ...
-def read_text_file(
-    path: str, key: TextField, value: TextField, delimiter: int, size: int | None, advice: str
-) -> TextEntries: ...
+def read_text_file(path: str, format: TextFormat) -> TextEntries: ...

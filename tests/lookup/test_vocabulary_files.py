@@ -22,17 +22,6 @@ TOKENS, COLUMNS = ("str", LINE, "int64", NUMBER), ("str", 0, "int64", 1)
 BOM = b"\xef\xbb\xbf"
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, layout=TOKENS, **options):
-        (tmp_path / "vocab.txt").write_bytes(content)
-        init = lookup.TextFileInitializer(tmp_path / "vocab.txt", *layout, **options)
-        keys, values = lookup.StaticHashTable(init, "" if layout[2] == "str" else 0).export()
-        return dict(zip(keys.tolist(), values.tolist(), strict=True))
-
-    return read
-
-
 @pytest.mark.parametrize("start", [b"", BOM])
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
 @pytest.mark.parametrize("final_newlines", [0, 1, 3])
@@ -114,7 +103,18 @@ def test_a_repeated_token_names_both_lines(read):
 
 
 @pytest.mark.parametrize(
-    "options", [{"delimiter": "é"}, {"delimiter": None}, {"vocab_size": -1}, {"vocab_size": 1.5}]
+    "options",
+    [
+        {"delimiter": "é"},
+        {"delimiter": None},
+        {"vocab_size": -1},
+        {"vocab_size": 1.5},
+        {"skip_lines": -1},
+        {"skip_lines": [0]},
+        {"quoted": "no"},
+        {"quoted": True, "delimiter": '"'},
+        {"ragged": None},
+    ],
 )
 def test_bad_options(read, options):
     with pytest.raises(nt.InvalidArgumentError, match=next(iter(options))):
@@ -179,35 +179,6 @@ def test_a_compressed_file_is_named(read, kind, pack, dtype):
         read(pack(b"oak\nelm\n"), (dtype, LINE, "int64", NUMBER))
 
 
-def test_quoted_fields_are_kept_with_a_warning(read):
-    with pytest.warns(UserWarning, match=r"vocab\.txt, line 2: .*CSV reader") as caught:
-        table = read(b'ash,0\n"oak",1\n"elm, red",2\n', ("str", 0, "int64", NUMBER), delimiter=",")
-    assert table == {"ash": 0, '"oak"': 1, '"elm': 2}
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-@pytest.mark.parametrize("line", [b'"oak" ,0', b' "oak",0', b'"oak, red"\t,0'])
-def test_white_space_round_the_quotes_does_not_hide_them(read, line):
-    with pytest.warns(UserWarning, match="CSV reader"):
-        read(line, ("str", 0, "int64", NUMBER), delimiter=",")
-
-
-def test_an_error_on_a_line_with_quotes_points_to_them(read):
-    with pytest.raises(nt.InvalidArgumentError, match=r"line 2: .* not a valid int64.*CSV reader"):
-        read(b'"oak",0\n"elm, red",1\n', COLUMNS, delimiter=",")
-
-
-def test_quotes_that_enclose_no_used_field_give_no_warning(read):
-    assert read(b'"\t1\t\n"the\t2\t\n5"\t3\t"x"\n', COLUMNS) == {'"': 1, '"the': 2, '5"': 3}
-    assert read(b'"oak"\na\tb\n') == {'"oak"': 0, "a\tb": 1}
-
-
-def test_uneven_columns_are_cut_with_a_warning(read):
-    with pytest.warns(UserWarning, match="line 2: .* columns varies.* set delimiter") as caught:
-        table = read(b"9 oak\n4 red maple\n2 a b c\n", ("str", 1, "int64", 0), delimiter=" ")
-    assert (table, len(caught)) == ({"oak": 9, "red": 4, "a": 2}, 1)
-
-
 @pytest.mark.parametrize("delimiter", ["\t", ",", " "])
 @pytest.mark.parametrize("blank", [" ", "   ", "  \r"])
 def test_a_line_of_spaces_among_columns_is_blank(read, delimiter, blank):
@@ -221,8 +192,8 @@ def test_white_space_is_an_entry_wherever_it_can_be_one(read):
     assert read(b" \t \n", ("str", 0, "str", 1)) == {" ": " "}
     assert read(b"a\n \n", ("str", 0, "int64", NUMBER)) == {"a": 0, " ": 1}
     assert read(b"a b\n \n", ("str", 1, "int64", NUMBER), delimiter=" ") == {"b": 0, "": 1}
-    with pytest.warns(UserWarning, match="columns varies"):
-        assert read(b"a\t9\n \nb\t8\n", ("str", 0, "int64", NUMBER)) == {"a": 0, " ": 1, "b": 2}
+    table = read(b"a\t9\n \nb\t8\n", ("str", 0, "int64", NUMBER), ragged=True)
+    assert table == {"a": 0, " ": 1, "b": 2}
 
 
 @pytest.mark.parametrize("content", [b"\n[UNK]\noak\n", b"oak\nelm\noak\n"])

@@ -210,7 +210,8 @@ API = {
         },
         "TextFileInitializer": {
             "__init__": "(filename, key_dtype, key_index, value_dtype, value_index, "
-            "vocab_size=None, delimiter='\\t', name=None, value_index_offset=0)",
+            "vocab_size=None, delimiter='\\t', name=None, value_index_offset=0, *, "
+            "skip_lines=0, quoted=None, ragged=False)",
         },
         "TextFileIndex": {"LINE_NUMBER": -1, "WHOLE_LINE": -2},
         "experimental": "a module",

@@ -277,7 +277,6 @@ def test_tables(case, want):
             check_step(table, case["args"], step, result)
 
 
-@pytest.mark.filterwarnings("ignore:.*(use a CSV reader|the number of columns varies)")
 @each_case_of("vocab_file")
 def test_vocab_file(case, want, tmp_path):
     path = tmp_path / "vocab.txt"
@@ -285,13 +284,20 @@ def test_vocab_file(case, want, tmp_path):
     args = {name: decode(value) for name, value in case["args"].items()}
     default = b"" if args["value_dtype"] == "bytes" else np.zeros((), args["value_dtype"])
 
-    def export():
-        return lookup.StaticHashTable(lookup.TextFileInitializer(path, **args), default).export()
+    def export(**options):
+        init = lookup.TextFileInitializer(path, **args, **options)
+        return lookup.StaticHashTable(init, default).export()
 
+    as_tensorflow = {"quoted": False, "ragged": True}
     if is_error(want):
-        assert_refused(export, want)
-    else:
-        assert entries(*export()) == entries(decode(want["keys"]), decode(want["values"]))
+        assert_refused(lambda: export(**as_tensorflow), want)
+        return
+    wanted = entries(decode(want["keys"]), decode(want["values"]))
+    assert entries(*export(**as_tensorflow)) == wanted
+    try:
+        assert entries(*export()) == wanted
+    except nt.InvalidArgumentError as error:
+        assert re.search("quoted=|ragged=", str(error))
 
 
 @each_case_of("list_diff")

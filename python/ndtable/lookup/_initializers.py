@@ -1,10 +1,11 @@
 """The sources of a static table's entries."""
 
 import abc
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Final, NamedTuple
+
+import numpy as np
 
 from .. import _arguments, _core, _dtypes, _rules
 from .._arguments import PathLike, shown
@@ -31,6 +32,19 @@ class TextField(NamedTuple):
     dtype: str
     column: int
     offset: int = 0
+
+
+class TextFormat(NamedTuple):
+    """How a file's lines become entries. Rust's `text_file::Format` explains each field."""
+
+    key: TextField
+    value: TextField
+    delimiter: int
+    size: int | None
+    skip_lines: int
+    quoted: bool | None
+    ragged: bool
+    advice: str
 
 
 class Initializer(abc.ABC):
@@ -89,12 +103,30 @@ class TextFileInitializer(Initializer):
     `key_index` and `value_index` are each a column, counted from 0, or a `TextFileIndex`.
     `value_index_offset` is added to integer values. The file is read when a table is made.
 
+    Parameters
+    ----------
+    skip_lines : int
+        How many lines of title or header to pass over. Line numbers count from after them.
+    quoted : bool, optional
+        True reads columns as CSV does. False keeps quotes as text, as TensorFlow does. By default,
+        quotes that could change a key or a value are an error.
+    ragged : bool
+        Whether lines may have different numbers of columns. By default that is an error, since it
+        can mean that a key holds the delimiter.
+
+    Examples
+    --------
     >>> _ = Path("vocab.txt").write_text("oak\\nelm\\n")
     >>> line, number = lookup.TextFileIndex.WHOLE_LINE, lookup.TextFileIndex.LINE_NUMBER
     >>> init = lookup.TextFileInitializer("vocab.txt", "str", line, "int64", number)
     >>> lookup.StaticHashTable(init, -1).lookup(["elm", "ash"])
     array([ 1, -1])
     """
+
+    # Pickles from 0.1.0 lack these.
+    _skip_lines = 0
+    _quoted: bool | None = None
+    _ragged = False
 
     def __init__(
         self,
@@ -107,6 +139,10 @@ class TextFileInitializer(Initializer):
         delimiter: str = "\t",
         name: str | None = None,
         value_index_offset: int = 0,
+        *,
+        skip_lines: int = 0,
+        quoted: bool | None = None,
+        ragged: bool = False,
     ) -> None:
         self._path = _arguments.path(filename)
         self._key_dtype, self._key_index = _field("key", key_dtype, key_index)
@@ -118,13 +154,28 @@ class TextFileInitializer(Initializer):
                 f"delimiter must be one ASCII character, not {shown(delimiter)}"
             )
         self._delimiter = ord(delimiter)
+        self._skip_lines = _arguments.integer("skip_lines", skip_lines, 0)
+        self._quoted = None if quoted is None else _flag("quoted", quoted)
+        self._ragged = _flag("ragged", ragged)
+        if self._quoted and self._delimiter == ord('"'):
+            raise InvalidArgumentError("With quoted=True, the delimiter cannot be a quote")
 
     def _entries(self) -> Entries:
         key = TextField(self._key_dtype, self._key_index)
         value = TextField(self._value_dtype, self._value_index, self._offset)
-        read = _core.read_text_file(self._path, key, value, self._delimiter, self._size, _RECIPE)
-        for warning in read.warnings:
-            warnings.warn(warning, stacklevel=4)  # the line that makes the table
+        read = _core.read_text_file(
+            self._path,
+            TextFormat(
+                key=key,
+                value=value,
+                delimiter=self._delimiter,
+                size=self._size,
+                skip_lines=self._skip_lines,
+                quoted=self._quoted,
+                ragged=self._ragged,
+                advice=_RECIPE,
+            ),
+        )
         lines = read.lines
         is_numbered = TextFileIndex.LINE_NUMBER in (self._key_index, self._value_index)
         return Entries(
@@ -142,6 +193,12 @@ def _snapshot(tensor: Tensor) -> Tensor:
     return (
         tensor if tensor.dtype in _dtypes.STRINGS else replace(tensor, data=tensor.numbers.copy())
     )
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise DTypeError(f"{name} must be True or False, not {shown(value)}")
+    return bool(value)
 
 
 def _field(side: str, dtype: DTypeLike, index: int) -> tuple[str, int]:

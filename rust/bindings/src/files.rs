@@ -1,21 +1,18 @@
-//! Bindings that read files.
+//! Bindings that read table files.
 
 use std::fs::File;
-use std::io::BufReader;
 use std::path::PathBuf;
 
 use ndtable_tables::published;
 use ndtable_tables::stored::{self, Input, Verify};
-use ndtable_tensors::text_file::{self, Field, Format, Pick};
 use ndtable_tensors::{DType, MappedFile};
-use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 use crate::locks::{Effort, compute};
-use crate::{results, spec, tables};
+use crate::tables;
 
 /// See [`stored::Loaded`].
 #[pyclass(name = "Loaded", frozen, get_all, module = "ndtable._core")]
@@ -76,56 +73,4 @@ pub fn from_bytes(py: Python, bytes: Bytes) -> Result<PyLoaded> {
 pub enum Bytes<'py> {
     Object(Bound<'py, PyBytes>),
     Vector(Array<'py>),
-}
-
-#[derive(FromPyObject)]
-pub struct PyField {
-    #[pyo3(from_py_with = spec::dtype)]
-    dtype: DType,
-    /// A column, or a `TextFileIndex`.
-    column: isize,
-    offset: i64,
-}
-
-impl From<PyField> for Field {
-    fn from(PyField { dtype, column, offset }: PyField) -> Self {
-        let pick = match column {
-            0.. => Pick::Column(column as usize),
-            -1 => Pick::LineNumber,
-            _ => Pick::WholeLine,
-        };
-        Self { dtype, pick, offset }
-    }
-}
-
-/// See [`text_file::Entries`].
-#[pyclass(frozen, get_all, module = "ndtable._core")]
-pub struct TextEntries {
-    keys: Py<PyAny>,
-    values: Py<PyAny>,
-    lines: Py<PyUntypedArray>,
-    warnings: Vec<String>,
-}
-
-#[pyfunction]
-pub fn read_text_file(
-    py: Python,
-    path: PathBuf,
-    key: PyField,
-    value: PyField,
-    delimiter: u8,
-    size: Option<usize>,
-    advice: String,
-) -> Result<TextEntries> {
-    let format = Format { key: key.into(), value: value.into(), delimiter, size, advice };
-    let read =
-        || text_file::read(BufReader::new(File::open(&path)?), &path.to_string_lossy(), &format);
-    // A pipe can block for ever, which must not hold up a fork. This touches nothing shared.
-    let entries = py.detach(read).map_err(|error| Failure::at(&path, error))?;
-    Ok(TextEntries {
-        keys: results::flat(py, entries.keys, format.key.dtype)?.unbind(),
-        values: results::flat(py, entries.values, format.value.dtype)?.unbind(),
-        lines: results::vector(py, entries.lines, DType::Int64)?.unbind(),
-        warnings: entries.warnings,
-    })
 }

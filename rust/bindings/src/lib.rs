@@ -24,6 +24,7 @@ mod string_arrays;
 mod string_dtype;
 mod strings;
 mod tables;
+mod text_file;
 mod wrappers;
 
 use ndtable_tensors::{Buffer, DType};
@@ -58,9 +59,7 @@ mod _core {
             record_width, stack_columns, string_array, string_parts, strings_to_arrow, to_arrow,
         },
         errors::set_error_types,
-        files::{
-            PyLoaded, TextEntries, chain_of_delta, from_bytes, load, load_blank, read_text_file,
-        },
+        files::{PyLoaded, chain_of_delta, from_bytes, load, load_blank},
         functions::{
             decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, hash_cross,
             limit_vector_width, list_diff, parse_tensor, serialize_tensor, set_num_threads,
@@ -73,6 +72,7 @@ mod _core {
             PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PyReplica, PySchema,
             PySpread, PyTable, check_offsets, copy_table, empty_table,
         },
+        text_file::{TextEntries, read_text_file},
     };
 
     #[pymodule_init]

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use half::{bf16, f16};
 
-use crate::{DType, OwnedElements, Result, bail, error, excerpt};
+use crate::{DType, OwnedElements, Result, bail, excerpt};
 
 /// What a field takes from a line.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,27 +32,8 @@ impl Field {
         self.columns() > 0 && !self.dtype.is_string()
     }
 
-    pub(super) fn append(
-        &self,
-        line: &[u8],
-        number: u64,
-        delimiter: u8,
-        out: &mut OwnedElements,
-    ) -> Result<()> {
-        let mut digits = itoa::Buffer::new();
-        let columns = || line.split(move |&byte| byte == delimiter);
-        let field = match self.pick {
-            Pick::WholeLine => line,
-            Pick::LineNumber => digits.format(number - 1).as_bytes(),
-            Pick::Column(column) => columns().nth(column).ok_or_else(|| {
-                let (wanted, found) = (column + 1, columns().count());
-                let delimiter = char::from(delimiter);
-                error!(
-                    InvalidArgument,
-                    "expected {wanted} columns split by {delimiter:?}, found {found}"
-                )
-            })?,
-        };
+    /// Adds the element that `field` spells to `out`.
+    pub(super) fn append(&self, field: &[u8], out: &mut OwnedElements) -> Result<()> {
         match out {
             OwnedElements::Strings(strings) => {
                 if self.dtype == DType::Text && str::from_utf8(field).is_err() {

@@ -5,6 +5,7 @@ use std::io::{BufRead, Read};
 use crate::spec::MAX_STRING_BYTES;
 use crate::{Buffer, Result, bail};
 
+const UTF8_MARK: &[u8] = "\u{feff}".as_bytes();
 const UNPACK: &str = "unpack it first";
 const RECODE: &str = "save it as UTF-8";
 
@@ -22,36 +23,67 @@ const SIGNATURES: [(&[u8], &str, &str); 10] = [
     (b"PK\x03\x04", "zip", UNPACK),
 ];
 
-/// Reads one line into `line`, piece by piece so that an endless one is an error, not an abort.
-pub fn read(file: &mut impl BufRead, piece: &mut Vec<u8>, line: &mut Buffer<u8>) -> Result<bool> {
-    line.truncate(0);
-    while !line.ends_with(b"\n") {
-        piece.clear();
-        if file.take(1 << 16).read_until(b'\n', piece)? == 0 {
-            break;
-        }
-        line.extend(piece)?;
-        if line.len() > MAX_STRING_BYTES {
-            bail!(ResourceExhausted, "A line passes the limit of 4 GiB");
-        }
-    }
-    Ok(!line.is_empty())
+pub struct Lines<R> {
+    file: R,
+    piece: Vec<u8>,
+    bytes: Buffer<u8>,
+    /// The length of the byte order mark that `bytes` begins with.
+    mark: usize,
+    /// How many lines have been read.
+    pub count: u64,
 }
 
-/// `line` without its ending or byte order mark.
-pub fn content(mut line: &[u8], number: u64) -> Result<&[u8]> {
-    if number == 1 {
-        if let Some((_, kind, remedy)) = SIGNATURES.iter().find(|known| begins_with(line, known.0))
-        {
-            bail!(InvalidArgument, "the file begins as {kind} does; {remedy}");
-        }
-        if !line.ends_with(b"\n") && line.trim_ascii_end().contains(&b'\r') {
-            bail!(InvalidArgument, "the file's lines end in CR alone; save it with LF or CRLF");
-        }
-        line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+impl<R: BufRead> Lines<R> {
+    pub fn new(file: R) -> Self {
+        Self { file, piece: Vec::new(), bytes: Buffer::default(), mark: 0, count: 0 }
     }
-    let line = line.strip_suffix(b"\n").unwrap_or(line);
-    Ok(line.strip_suffix(b"\r").unwrap_or(line))
+
+    /// What was last read, without its final line ending or a byte order mark.
+    pub fn text(&self) -> &[u8] {
+        let text = &self.bytes[self.mark..];
+        let text = text.strip_suffix(b"\n").unwrap_or(text);
+        text.strip_suffix(b"\r").unwrap_or(text)
+    }
+
+    /// Replaces the text with the next line, if there is one.
+    pub fn advance(&mut self) -> Result<bool> {
+        self.bytes.truncate(0);
+        self.mark = 0;
+        let has_line = self.append()?;
+        if has_line && self.count == 1 {
+            check_first(&self.bytes)?;
+            self.mark = if self.bytes.starts_with(UTF8_MARK) { UTF8_MARK.len() } else { 0 };
+        }
+        Ok(has_line)
+    }
+
+    /// Adds the next line to the text, in pieces so that an endless one is an error, not an abort.
+    pub fn append(&mut self) -> Result<bool> {
+        let start = self.bytes.len();
+        while !self.bytes[start..].ends_with(b"\n") {
+            self.piece.clear();
+            if (&mut self.file).take(1 << 16).read_until(b'\n', &mut self.piece)? == 0 {
+                break;
+            }
+            self.bytes.extend(&self.piece)?;
+            if self.bytes.len() > MAX_STRING_BYTES {
+                bail!(ResourceExhausted, "A line passes the limit of 4 GiB");
+            }
+        }
+        let has_line = self.bytes.len() > start;
+        self.count += u64::from(has_line);
+        Ok(has_line)
+    }
+}
+
+fn check_first(line: &[u8]) -> Result<()> {
+    if let Some((_, kind, remedy)) = SIGNATURES.iter().find(|known| begins_with(line, known.0)) {
+        bail!(InvalidArgument, "the file begins as {kind} does; {remedy}");
+    }
+    if !line.ends_with(b"\n") && line.trim_ascii_end().contains(&b'\r') {
+        bail!(InvalidArgument, "the file's lines end in CR alone; save it with LF or CRLF");
+    }
+    Ok(())
 }
 
 /// A `?` in `signature` stands for any byte.

@@ -1,15 +1,15 @@
 //! Keys and values from the lines of a vocabulary file.
 
-mod columns;
+mod csv;
 mod field;
 mod lines;
+mod quotes;
+mod reader;
 
 pub use field::{Field, Pick};
+pub use reader::read;
 
-use std::io::BufRead;
-
-use self::columns::{Columns, QUOTES};
-use crate::{Buffer, Error, OwnedElements, Result, bail, error};
+use crate::{Buffer, OwnedElements};
 
 pub struct Format {
     pub key: Field,
@@ -17,6 +17,12 @@ pub struct Format {
     pub delimiter: u8,
     /// The exact number of entries to read, or else all of them.
     pub size: Option<usize>,
+    /// How many lines come before the first entry.
+    pub skip_lines: u64,
+    /// Whether columns are quoted as in CSV. With `None`, an entry that depends on it is an error.
+    pub quoted: Option<bool>,
+    /// Whether lines may have different numbers of columns.
+    pub ragged: bool,
     /// What to tell someone whose blank line is refused.
     pub advice: String,
 }
@@ -25,62 +31,33 @@ impl Format {
     fn uses_line_numbers(&self) -> bool {
         [self.key.pick, self.value.pick].contains(&Pick::LineNumber)
     }
+
+    /// How many columns a line must have.
+    fn columns(&self) -> usize {
+        self.key.columns().max(self.value.columns())
+    }
+
+    /// The columns of `line`, if quotes are plain text.
+    fn split<'a>(&self, line: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let delimiter = self.delimiter;
+        line.split(move |&byte| byte == delimiter)
+    }
+
+    /// Whether `line` is empty, or is white space and delimiters that cannot be an entry.
+    fn is_blank(&self, line: &[u8]) -> bool {
+        // Split at spaces, such a line has empty fields, and to skip it would shift line numbers.
+        let numbers_spaces = self.delimiter == b' ' && self.uses_line_numbers();
+        let parses_numbers = self.key.parses_a_column() || self.value.parses_a_column();
+        let is_filler = |&byte: &u8| byte == self.delimiter || byte.is_ascii_whitespace();
+        line.is_empty()
+            || self.columns() > 1 && !numbers_spaces && line.iter().all(|&byte| byte == b' ')
+            || parses_numbers && line.iter().all(is_filler)
+    }
 }
 
 pub struct Entries {
     pub keys: OwnedElements,
     pub values: OwnedElements,
-    /// The line of each entry, counted from 1.
+    /// The line of the file on which each entry starts, counted from 1.
     pub lines: Buffer<u64>,
-    /// Why the entries may not be what the file's author meant.
-    pub warnings: Vec<String>,
-}
-
-/// Reads the entries of `file`, which errors call `name`.
-pub fn read(mut file: impl BufRead, name: &str, format: &Format) -> Result<Entries> {
-    let mut entries = Entries {
-        keys: OwnedElements::empty(format.key.dtype)?,
-        values: OwnedElements::empty(format.value.dtype)?,
-        lines: Buffer::default(),
-        warnings: Vec::new(),
-    };
-    let mut columns = Columns::new(format);
-    let (mut buffer, mut piece, mut number) = (Buffer::default(), Vec::new(), 0);
-    while Some(entries.lines.len()) != format.size
-        && lines::read(&mut file, &mut piece, &mut buffer)?
-    {
-        number += 1;
-        let line =
-            lines::content(&buffer, number).map_err(|error| at_line(error, name, number, None))?;
-        if columns.is_blank(line) {
-            continue;
-        }
-        let first_blank = entries.lines.len() as u64 + 1;
-        if format.uses_line_numbers() && number != first_blank {
-            let cause =
-                error!(InvalidArgument, "a blank line would shift the line numbers after it");
-            return Err(at_line(cause, name, first_blank, Some(&format.advice)));
-        }
-        columns.watch(line, number);
-        let locate =
-            |error| at_line(error, name, number, columns.has_quoted_field(line).then_some(QUOTES));
-        format.key.append(line, number, format.delimiter, &mut entries.keys).map_err(locate)?;
-        format.value.append(line, number, format.delimiter, &mut entries.values).map_err(locate)?;
-        entries.lines.push(number)?;
-    }
-    entries
-        .warnings
-        .extend(columns.doubts().map(|(number, doubt)| format!("{name}, line {number}: {doubt}")));
-    match (format.size, entries.lines.len()) {
-        (Some(size), len) if len != size => {
-            bail!(InvalidArgument, "{name} has only {len} entries, but vocab_size is {size}")
-        }
-        _ => Ok(entries),
-    }
-}
-
-fn at_line(error: Error, name: &str, number: u64, advice: Option<&str>) -> Error {
-    let Error::InvalidArgument(cause) = error else { return error };
-    let advice = advice.map(|advice| format!("; {advice}")).unwrap_or_default();
-    error!(InvalidArgument, "{name}, line {number}: {cause}{advice}")
 }
