@@ -5,9 +5,23 @@ use std::ops::Range;
 use ndtable_tensors::assembly::{Pen, Spelling, assemble};
 use ndtable_tensors::{Elements, Items, PackedStrings, Result, Spec, Str, Strings, frame};
 
+use crate::schema::ColumnSchema;
+
 pub struct Encoded<'a> {
     plain: Items<'a>,
-    framed: Option<Box<PackedStrings>>,
+    /// What stands in for the plain strings: their frames, or a copy.
+    own: Option<Box<PackedStrings>>,
+}
+
+/// A copy of `elements`, if they are strings that could change after they have been checked.
+#[inline]
+pub fn copy_strings(elements: Elements) -> Result<Option<Box<PackedStrings>>> {
+    Ok(match elements {
+        Elements::Strings(strings) if strings.can_change() => {
+            Some(Box::new(PackedStrings::copy_of(strings)?))
+        }
+        _ => None,
+    })
 }
 
 impl<'a> Encoded<'a> {
@@ -19,7 +33,17 @@ impl<'a> Encoded<'a> {
             }
             _ => None,
         };
-        Ok(Self { plain, framed })
+        Ok(Self { plain, own: framed })
+    }
+
+    /// Items that may be stored in `column`, and will stay so.
+    #[inline]
+    pub fn checked(column: &ColumnSchema, plain: Items<'a>) -> Result<Self> {
+        let copy = copy_strings(plain.elements)?;
+        let elements = copy.as_deref().map_or(plain.elements, |copy| Elements::Strings(copy));
+        column.check_storable(elements, Some)?;
+        let framed = Encoded::new(&column.spec, Items { elements, ..plain })?.own;
+        Ok(Self { plain, own: framed.or(copy) })
     }
 
     #[inline]
@@ -30,7 +54,7 @@ impl<'a> Encoded<'a> {
     /// The numbers of all the items, or one string for each.
     #[inline]
     pub fn elements(&self) -> Elements<'_> {
-        self.framed.as_deref().map_or(self.plain.elements, |framed| Elements::Strings(framed))
+        self.own.as_deref().map_or(self.plain.elements, |own| Elements::Strings(own))
     }
 }
 

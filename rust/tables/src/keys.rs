@@ -10,6 +10,7 @@ use crate::schema::ColumnSchema;
 pub struct Keys<'a> {
     pub len: usize,
     /// The keys, or with `codes` the entries of their dictionary, in order of first use.
+    /// They may lie in the caller's memory, and so change. The nulls and the codes never do.
     pub elements: Elements<'a>,
     pub nulls: Nulls<'a>,
     pub codes: Option<&'a [u32]>,
@@ -34,6 +35,14 @@ impl<'a> Keys<'a> {
             Some(_) => (self.elements.count(spec.dtype()) / spec.count(), Nulls::NONE),
         };
         Ok(Probes { keys: Encoded::new(spec, Items { len, elements: self.elements })?, nulls })
+    }
+
+    /// Runs `work` on keys that no other thread can change, for a write that reads them often.
+    pub(crate) fn with_copy<R>(self, work: impl FnOnce(Keys) -> Result<R>) -> Result<R> {
+        if matches!(self.elements, Elements::Strings(strings) if !strings.can_change()) {
+            return work(self);
+        }
+        work(Keys { elements: OwnedElements::copy_of(self.elements)?.view(), ..self })
     }
 
     /// Copies of the keys at `positions`, none of which is null.

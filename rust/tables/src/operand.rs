@@ -16,6 +16,11 @@ impl<'a> Operand<'a> {
         elements
     }
 
+    /// The same kind of operand, of other `elements`.
+    pub(crate) fn with(self, elements: Elements<'a>) -> Self {
+        if let Self::PerKey(_) = self { Self::PerKey(elements) } else { Self::Shared(elements) }
+    }
+
     /// The distance between the values of neighbouring keys, if each takes `size`.
     #[inline]
     pub(crate) fn stride(self, size: usize) -> usize {

@@ -1,17 +1,18 @@
 //! Making packed strings on all threads: each task first measures its part, and then writes it.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
 use crate::simd::vectorized;
-use crate::{Buffer, PackedStrings, Result, Str, cut, threads};
+use crate::{Buffer, Error, PackedStrings, Result, Str, Strings, cut, threads};
 
 /// A piece up to this long is copied as one block.
 pub const BLOCK: usize = 32;
 
-/// Items whose strings can be spelt out any number of times, always alike. Methods that are
-/// always inlined get the best instructions of the CPU.
+/// Items whose strings can be spelt out any number of times. Methods that are always inlined get
+/// the best instructions of the CPU.
 pub trait Spelling: Sync {
     fn spell(&self, items: Range<usize>, pen: &mut impl Pen);
 
@@ -20,6 +21,18 @@ pub trait Spelling: Sync {
         let mut tally = Tally(0);
         self.spell(items, &mut tally);
         tally.0
+    }
+}
+
+impl Spelling for &dyn Strings {
+    #[inline(always)]
+    fn spell(&self, items: Range<usize>, pen: &mut impl Pen) {
+        let mut run = [Str::default(); 64];
+        for items in cut::spans(items, run.len()) {
+            let run = &mut run[..items.len()];
+            self.read(items.start, run);
+            run.iter().for_each(|&string| pen.write_string(string));
+        }
     }
 }
 
@@ -39,7 +52,8 @@ pub trait Pen {
     }
 }
 
-/// The strings of `len` items, which have `count` each. Too many bytes are refused at once.
+/// The strings of `len` items, which have `count` each. Too many bytes are refused at once, and
+/// so are strings that turn out to have another size than was measured.
 pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<PackedStrings> {
     let step = threads::task_len(len, count * BLOCK);
     let mut offsets = Buffer::scratch(len.saturating_mul(count).saturating_add(1))?;
@@ -60,12 +74,21 @@ pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<Pa
         claimed += size;
         (items, Writer { out, at: 0, base, ends: ends.iter_mut() })
     });
+    let has_changed = AtomicBool::new(false);
     threads::for_each(tasks, |(items, writer)| {
-        vectorized(
+        let is_full = vectorized(
             #[inline(always)]
-            || spelling.spell(items, &mut { writer }),
-        )
+            || {
+                let mut writer = writer;
+                spelling.spell(items, &mut writer);
+                writer.at == writer.out.len()
+            },
+        );
+        has_changed.fetch_or(!is_full, Relaxed);
     });
+    if has_changed.into_inner() {
+        return Err(Error::changed_input());
+    }
     Ok(PackedStrings::from_parts(offsets, bytes))
 }
 
@@ -91,7 +114,7 @@ impl Pen for Tally {
     fn end_string(&mut self) {}
 }
 
-/// What a block writes beyond its piece is overwritten next.
+/// What a block writes beyond its piece is overwritten next. What does not fit is only counted.
 struct Writer<'a> {
     out: &'a mut [u8],
     at: usize,
@@ -103,18 +126,21 @@ struct Writer<'a> {
 impl Pen for Writer<'_> {
     #[inline(always)]
     fn write(&mut self, piece: Str) {
-        match (piece.block::<BLOCK>(), self.out[self.at..].first_chunk_mut()) {
+        match (
+            piece.block::<BLOCK>(),
+            self.out.get_mut(self.at..).and_then(<[u8]>::first_chunk_mut),
+        ) {
             (Some(block), Some(target)) => *target = *block,
-            _ => write_exactly(&mut self.out[self.at..], piece.bytes()),
+            _ => write_exactly(self.out, self.at, piece.bytes()),
         }
         self.at += piece.len();
     }
 
     #[inline(always)]
     fn write_some<const N: usize>(&mut self, bytes: [u8; N], len: usize) {
-        match self.out[self.at..].first_chunk_mut() {
+        match self.out.get_mut(self.at..).and_then(<[u8]>::first_chunk_mut) {
             Some(target) => *target = bytes,
-            None => write_exactly(&mut self.out[self.at..], &bytes[..len]),
+            None => write_exactly(self.out, self.at, &bytes[..len]),
         }
         self.at += len;
     }
@@ -128,6 +154,8 @@ impl Pen for Writer<'_> {
 
 /// Not inlined, or the compiler merges both copies into one call with a varying length.
 #[inline(never)]
-fn write_exactly(out: &mut [u8], bytes: &[u8]) {
-    out[..bytes.len()].copy_from_slice(bytes);
+fn write_exactly(out: &mut [u8], at: usize, bytes: &[u8]) {
+    if let Some(target) = out.get_mut(at..at + bytes.len()) {
+        target.copy_from_slice(bytes);
+    }
 }

@@ -18,6 +18,16 @@ pub enum Error {
     Io(io::Error),
 }
 
+impl Error {
+    /// For an input of which two reads disagree.
+    #[cold]
+    pub fn changed_input() -> Self {
+        let message = "An input changed while it was read; pass a copy of any array that another \
+                       thread writes to";
+        Self::InvalidArgument(message.to_owned())
+    }
+}
+
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         match error.kind() {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use crate::assembly::assemble;
 use crate::{Buffer, Result, bail};
 
 /// A string, and the bytes that happen to follow it in memory.
@@ -88,6 +89,11 @@ pub trait Strings: Sync {
     /// True only if every string is UTF-8. Forms with offsets always know.
     fn is_surely_text(&self) -> bool {
         false
+    }
+
+    /// Whether they may lie in the caller's memory, where another thread could write.
+    fn can_change(&self) -> bool {
+        true
     }
 }
 
@@ -255,7 +261,7 @@ impl PackedStrings {
     }
 
     pub fn copy_of(strings: &dyn Strings) -> Result<Self> {
-        Self::collect(strings.len(), || strings.iter().map(Str::bytes))
+        assemble(strings.len(), 1, &strings)
     }
 
     /// The items numbered by `rows`, of `count` strings each.
@@ -345,5 +351,9 @@ impl Strings for PackedStrings {
 
     fn is_surely_text(&self) -> bool {
         self.known_text == self.len() || self.view().is_surely_text()
+    }
+
+    fn can_change(&self) -> bool {
+        false
     }
 }

@@ -2,9 +2,13 @@
 //!
 //! A write places its keys, then makes room in the other columns, and then commits. Only the first
 //! two steps can fail, and undoing them needs no memory.
+//!
+//! Another thread may write to the caller's arrays meanwhile. Keys are found where they lie, which
+//! at worst gives the row of another key. But they are added only from a copy, and checked in
+//! their rows.
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Items, Result, Thresholds, threads};
+use ndtable_tensors::{Buffer, Error, Items, Result, Thresholds, threads};
 
 use super::forms::with_form;
 use super::probe::Kernel;
@@ -63,7 +67,10 @@ impl Engine {
             let items = given.iter().find(|given| given.0 == id).map(|given| given.1);
             contents.push((id, content_of(column, keys.len, items)?));
         }
-        keys.check_storable(&schema[ColumnId::KEY])?;
+        let check_input = || keys.check_storable(&schema[ColumnId::KEY]);
+        if u32::try_from(keys.elements.byte_len()).is_err() {
+            check_input()?; // a string may be too long to be worth copying, or to be framed
+        }
         let probes = keys.probes(schema.key())?;
         let decoded = keys.codes.map(|codes| Buffer::scratch(codes.len())).transpose()?;
         let (rows, new) =
@@ -73,6 +80,9 @@ impl Engine {
         let (mark, bucket_count) = (self.store.mark(), self.buckets.count());
         let prepared = self.place(&probes, &mut placement).and_then(|()| {
             let new = &placement.new;
+            if !self.store.has_valid_keys(new.iter()) {
+                return check_input().and(Err(Error::changed_input()));
+            }
             contents
                 .iter()
                 .try_for_each(|(id, content)| self.store.make_room(*id, content, new, keys.len))
@@ -173,11 +183,11 @@ fn content_of<'a>(
     len: usize,
     given: Option<Operand<'a>>,
 ) -> Result<Content<'a>> {
-    let encode = |len, elements| Encoded::new(&column.spec, Items { len, elements });
-    let Some(given) = given else { return encode(1, column.default()).map(Content::Default) };
-    column.check_storable(given.elements(), Some)?;
+    let checked = |len, elements| Encoded::checked(column, Items { len, elements });
     match given {
-        Operand::PerKey(items) => encode(len, items).map(Content::Given),
-        Operand::Shared(item) => encode(1, item).map(Content::Shared),
+        Some(Operand::PerKey(items)) => checked(len, items).map(Content::Given),
+        Some(Operand::Shared(item)) => checked(1, item).map(Content::Shared),
+        None => Encoded::new(&column.spec, Items { len: 1, elements: column.default() })
+            .map(Content::Default),
     }
 }

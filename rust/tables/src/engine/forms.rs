@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Elements, Result, Str, Strings, cut};
+use ndtable_tensors::{Buffer, Elements, Result, Str, Strings, cut, prefetch_onward};
 
 use super::hash::{self, Hasher};
 use crate::sieve::positions_where;
@@ -36,6 +36,23 @@ fn refill<K>(room: &mut Chunk<K>, keys: impl Iterator<Item = K>) -> &[K] {
     room
 }
 
+/// Copies each of `keys` into `bytes`, and points it there. They are `len` bytes in all.
+#[inline]
+fn move_into<'a: 'k, 'k>(
+    bytes: &'a mut Buffer<u8>,
+    len: usize,
+    keys: impl Iterator<Item = &'k mut &'a [u8]>,
+) -> Result<()> {
+    bytes.grow(len.saturating_sub(bytes.len()))?;
+    let mut free = &mut bytes[..];
+    for key in keys {
+        let copy = cut::front(&mut free, key.len());
+        copy.copy_from_slice(key);
+        *key = copy;
+    }
+    Ok(())
+}
+
 pub trait KeyForm: Copy + Sync {
     /// A key, ready to be hashed and compared.
     type Key<'a>: Copy + PartialEq;
@@ -66,6 +83,25 @@ pub trait KeyForm: Copy + Sync {
     ) -> &'r [Self::Key<'a>] {
         refill(room, positions.iter().map(|&position| self.key_at(batch, position)))
     }
+
+    /// As [`Self::chunk`], but it puts all the keys in `room`.
+    #[inline]
+    fn read<'a>(
+        self,
+        batch: Elements<'a>,
+        positions: Range<usize>,
+        room: &mut Chunk<Self::Key<'a>>,
+    ) {
+        self.chunk(batch, positions, room);
+    }
+
+    /// Copies into `bytes` whatever `keys` still borrow from `batch`, so that they cannot change.
+    fn copy_borrowed<'a>(
+        self,
+        batch: Elements,
+        keys: &mut [Self::Key<'a>],
+        bytes: &'a mut Buffer<u8>,
+    ) -> Result<()>;
 
     #[inline]
     fn key_in_row(self, stored: KeyRows<'_>, row: usize) -> Self::Key<'_> {
@@ -125,6 +161,19 @@ impl<const N: usize> KeyForm for Words<N> {
     }
 
     #[inline]
+    fn read(self, batch: Elements, positions: Range<usize>, room: &mut Chunk<[u8; N]>) {
+        let keys = &batch.numbers().as_chunks().0[positions];
+        room.clear();
+        room.try_extend_from_slice(keys).expect("a chunk has room");
+        prefetch_onward(keys);
+    }
+
+    #[inline]
+    fn copy_borrowed(self, _: Elements, _: &mut [[u8; N]], _: &mut Buffer<u8>) -> Result<()> {
+        Ok(())
+    }
+
+    #[inline]
     fn hash(self, key: [u8; N], hasher: &Hasher) -> u64 {
         let words = Self::words(key);
         if N <= 16 { hasher.two_words(words[0], words[1]) } else { hasher.three_words(words) }
@@ -169,6 +218,16 @@ impl KeyForm for Vector {
     #[inline]
     fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> &'a [u8] {
         &batch.numbers()[position * self.width..][..self.width]
+    }
+
+    #[inline]
+    fn copy_borrowed<'a>(
+        self,
+        _: Elements,
+        keys: &mut [&'a [u8]],
+        bytes: &'a mut Buffer<u8>,
+    ) -> Result<()> {
+        move_into(bytes, keys.len() * self.width, keys.iter_mut())
     }
 
     #[inline]
@@ -291,6 +350,23 @@ impl KeyForm for ByteString {
         room: &'r mut Chunk<Self::Key<'a>>,
     ) -> &'r [Self::Key<'a>] {
         string_keys(positions.len(), room, |at, run| batch.strings().pick(&positions[at], run))
+    }
+
+    /// A short key is all in its cell.
+    #[inline]
+    fn copy_borrowed<'a>(
+        self,
+        batch: Elements,
+        keys: &mut [StringKey<'a>],
+        bytes: &'a mut Buffer<u8>,
+    ) -> Result<()> {
+        let long = keys.iter().filter(|key| key.cell.is_spilled());
+        let len = long.fold(0usize, |len, key| len.saturating_add(key.bytes.len()));
+        if len == 0 || !batch.strings().can_change() {
+            return Ok(());
+        }
+        let long = keys.iter_mut().filter(|key| key.cell.is_spilled());
+        move_into(bytes, len, long.map(|key| &mut key.bytes))
     }
 
     #[inline]

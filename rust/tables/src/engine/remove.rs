@@ -76,7 +76,8 @@ impl Engine {
                 let ready = ahead.advance(self, form, keys, step);
                 for at in ready.filter(|at| !probes.nulls.at(chunk.start + at)) {
                     if let Some((slot, row)) = self.probe(form, keys[at], ahead.hashes[at]) {
-                        self.buckets.unlink(ahead.hashes[at], slot);
+                        // Another thread may have changed the key since it was hashed.
+                        self.buckets.unlink(self.hash_of_row(form, row as usize), slot);
                         self.free(form, row);
                     }
                 }

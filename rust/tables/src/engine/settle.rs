@@ -1,8 +1,12 @@
 //! Finding or adding keys one after another, so that new ones get their rows in order.
+//!
+//! Each chunk is copied first, so that a key is hashed, compared and stored as the same bytes
+//! whatever another thread does to the batch.
 
+use std::hint::black_box;
 use std::ops::Range;
 
-use ndtable_tensors::{Result, cut, prefetch_onward};
+use ndtable_tensors::{Buffer, Result, cut, prefetch_onward};
 
 use super::Engine;
 use super::forms::{Chunk, KeyForm};
@@ -24,7 +28,7 @@ impl Engine {
         new: &mut NewRows,
     ) -> Result<()> {
         let mut open = Chunk::new();
-        let mut room = Chunk::new();
+        let mut bytes = Buffer::default();
         let mut found = [MISSING; CHUNK];
         let mut ahead = Lookahead::new();
         let batch = probes.keys.elements();
@@ -38,9 +42,12 @@ impl Engine {
             if probes.nulls.may_hold_any() {
                 open.retain(|position| !probes.nulls.at(*position));
             }
-            let (keys, found) = (form.pick(batch, &open, &mut room), &mut found[..open.len()]);
+            let mut keys = Chunk::new();
+            form.pick(batch, &open, &mut keys);
+            form.copy_borrowed(batch, &mut keys, &mut bytes)?;
+            let found = &mut found[..open.len()];
             let progress = |at: usize| (open[at], probes.keys.len());
-            self.find_or_add(form, keys, found, &mut ahead, new, progress)?;
+            self.find_or_add(form, &keys, found, &mut ahead, new, progress)?;
             open.iter().zip(found).for_each(|(position, row)| rows[position - first] = *row);
             open.clear();
         }
@@ -58,11 +65,13 @@ impl Engine {
         new: &mut NewRows,
     ) -> Result<()> {
         let mut ahead = Lookahead::new();
-        let mut room = Chunk::new();
+        let (batch, mut bytes) = (probes.keys.elements(), Buffer::default());
         for (start, rows) in (first..).step_by(CHUNK).zip(rows.chunks_mut(CHUNK)) {
-            let keys = form.chunk(probes.keys.elements(), start..start + rows.len(), &mut room);
+            let mut keys = Chunk::new();
+            form.read(batch, start..start + rows.len(), &mut keys);
+            form.copy_borrowed(batch, &mut keys, &mut bytes)?;
             let progress = |at| (start + at, probes.keys.len());
-            self.find_or_add(form, keys, rows, &mut ahead, new, progress)?;
+            self.find_or_add(form, &keys, rows, &mut ahead, new, progress)?;
         }
         Ok(())
     }
@@ -78,7 +87,8 @@ impl Engine {
         new: &mut NewRows,
         progress: impl Fn(usize) -> (usize, usize),
     ) -> Result<()> {
-        let is_cached = self.is_cached();
+        // The compiler takes the batch to be constant, and could read that in place of the copy.
+        let (keys, is_cached) = (black_box(keys), self.is_cached());
         for step in if is_cached { 0..1 } else { Lookahead::steps(keys.len()) } {
             let Range { start: mut at, end } = match is_cached {
                 true => ahead.hash_all(self, form, keys),

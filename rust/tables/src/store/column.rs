@@ -6,11 +6,13 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Out, OwnedElements, OwnedItems, Result, Spec, Str, Thresholds};
+use ndtable_tensors::{
+    Buffer, Elements, Out, OwnedElements, OwnedItems, Result, Spec, Str, Thresholds,
+};
 use ndtable_tensors::{LINE, cut, is_worth_prefetching, lines, prefetch, prefetch_onward, threads};
 
 use super::Spill;
-use crate::encoded::unframe;
+use crate::encoded::{copy_strings, unframe};
 use crate::sieve::positions_where;
 use crate::{CHUNK, MISSING, Operand, Row};
 
@@ -173,6 +175,8 @@ impl<'a> Column<'a> {
     /// The items in `rows`, with `default` wherever there is no such row.
     pub fn take_or(&self, rows: &[Row], default: Operand) -> Result<OwnedItems> {
         let (len, width) = (rows.len(), self.layout.width);
+        let copy = copy_strings(default.elements())?;
+        let default = copy.as_deref().map_or(default, |copy| default.with(Elements::Strings(copy)));
         self.spec.check_storable("Default value", default.elements(), Some)?;
         if self.spec.dtype().is_string() {
             let strings = self.take_strings(len, |at| rows[at] as usize, Some(default))?;

@@ -1,6 +1,7 @@
 //! The rows of a table. [`RowStore`] owns every byte of them, and it alone grows, moves, frees and
 //! rewinds rows, always by looping over the columns.
 
+mod check;
 mod column;
 mod free;
 mod holes;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndtable_tensors::{Buffer, Elements, Items, Result, bail};
+use ndtable_tensors::{Buffer, Elements, Error, Items, Result, bail};
 
 use super::column::Layout;
 use super::holes::Holes;
@@ -65,8 +65,7 @@ pub struct MappedColumn {
 impl RowStore {
     /// The store of an `Index` that has each of `keys` in one of `rows`, and holes in between.
     pub fn with_keys_in(schema: Arc<Schema>, keys: Items, rows: &[Row]) -> Result<Self> {
-        schema[ColumnId::KEY].check_storable(keys.elements, Some)?;
-        let keys = Encoded::new(schema.key(), keys)?;
+        let keys = Encoded::checked(&schema[ColumnId::KEY], keys)?;
         let mut store = Self::new(schema);
         store.row_count = rows.iter().max().map_or(0, |&last| last as usize + 1);
         store.keyed.grow(store.row_count * store.stride)?;
@@ -82,7 +81,7 @@ impl RowStore {
         store.len = rows.len();
         store.reserve_spill(ColumnId::KEY, keys.elements(), 1)?;
         store.set_each(ColumnId::KEY, rows, keys.elements());
-        Ok(store)
+        store.has_valid_keys(store.live_rows()).then_some(store).ok_or_else(Error::changed_input)
     }
 
     /// A store that may only be read. It takes `len` on trust, so as not to read `live`.

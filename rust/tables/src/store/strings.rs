@@ -53,6 +53,12 @@ impl StringCell {
         bytes[..Self::WIDTH].copy_from_slice(bytemuck::bytes_of(&self));
     }
 
+    /// Whether it holds a short string that is all ASCII.
+    #[inline]
+    pub fn is_short_ascii(self) -> bool {
+        (self.0[0] | self.0[1] | self.0[2]) & u64::from_ne_bytes([0x80; 8]) == 0
+    }
+
     #[inline]
     pub fn is_spilled(self) -> bool {
         self.0[2] >= Self::SPILLED

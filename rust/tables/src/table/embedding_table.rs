@@ -76,7 +76,8 @@ impl EmbeddingTable {
         gradients: &[u8],
         optimizer: &Optimizer,
     ) -> Result<()> {
-        self.training.update(self.core.engine_mut()?, keys, bags, gradients, optimizer)
+        let engine = self.core.engine_mut()?;
+        keys.with_copy(|keys| self.training.update(engine, keys, bags, gradients, optimizer))
     }
 
     /// See [`Training::rows_to_update`].
@@ -86,7 +87,8 @@ impl EmbeddingTable {
 
     /// See [`Training::insert`].
     pub fn insert(&mut self, keys: Keys, vectors: Elements) -> Result<()> {
-        self.training.insert(self.core.engine_mut()?, keys, vectors)
+        let engine = self.core.engine_mut()?;
+        keys.with_copy(|keys| self.training.insert(engine, keys, vectors))
     }
 
     pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
