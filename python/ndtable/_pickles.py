@@ -1,8 +1,11 @@
-"""Reading the state in a pickle, which a later release may have written."""
+"""The state in a pickle, which a later release may have written."""
 
+import sys
+from types import FrameType
 from typing import Any
 
 from ._errors import DataLossError
+from ._tensor import Array
 
 
 def parts(state: object, *types: type) -> tuple[Any, ...]:
@@ -10,3 +13,27 @@ def parts(state: object, *types: type) -> tuple[Any, ...]:
     if isinstance(state, tuple) and len(state) == len(types) and all(map(isinstance, state, types)):
         return state
     raise DataLossError("The pickle is too new: its state has an unknown form; upgrade ndtable")
+
+
+def is_torch_save(frame: FrameType) -> bool:
+    """Whether `frame` pickles for the zip format of `torch.save`.
+
+    That writes a tensor as it is, but makes several copies of `bytes`. Its legacy format would
+    fill a tensor only after the table had been unpickled.
+    """
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
+        "torch.serialization",
+        "_save",
+    )
+
+
+def to_tensor(file: Array) -> Any:
+    return sys.modules["torch"].from_numpy(file)
+
+
+def table_parts(state: object) -> tuple[Any, ...]:
+    """A table's file, as bytes or an array, and its other attributes."""
+    file, extras = parts(state, object, dict)
+    if "torch" in sys.modules and isinstance(file, sys.modules["torch"].Tensor):
+        return file.cpu().numpy(), extras
+    return parts(state, bytes, dict)

@@ -5,6 +5,8 @@ longer than a whole small call. Only if Rust declines does it convert, or raise,
 """
 
 import copy
+import copyreg
+import sys
 from typing import Any, NamedTuple, Self
 
 from . import _arguments, _atomic, _core, _pickles
@@ -141,8 +143,15 @@ class Table(Keyed):
     def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
         return self._core.to_bytes(), self._extras()
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        has_own_state = type(self).__getstate__ is not Table.__getstate__
+        if has_own_state or not _pickles.is_torch_save(sys._getframe(1)):
+            return super().__reduce_ex__(protocol)
+        state = _pickles.to_tensor(self._core.to_array()), self._extras()
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
     def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
-        file, extras = _pickles.parts(state, bytes, dict)
+        file, extras = _pickles.table_parts(state)
         core = _core.from_bytes(file).table
         if core.schema.kind not in (base.__name__ for base in type(self).__mro__):
             raise DataLossError(f"The pickle is damaged: it holds no {type(self).__name__}")
