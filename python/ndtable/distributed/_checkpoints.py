@@ -6,6 +6,7 @@ Up to that moment the previous checkpoint is untouched.
 
 import contextlib
 import errno
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -42,6 +43,11 @@ class ShardFile(NamedTuple):
     def insert_share(self, table: Table, shard: int, count: int, budget: int) -> None:
         found = _files.insert_share(table, self.path, shard=shard, shard_count=count, budget=budget)
         _files.require_same_file(self.path, self.checksum, found)
+
+
+def digest(checksums: list[str]) -> str:
+    """What tells a checkpoint by its files' contents, wherever it is moved."""
+    return hashlib.sha256("\n".join(checksums).encode()).hexdigest()
 
 
 def write_shard(table: Table, path: str) -> str:

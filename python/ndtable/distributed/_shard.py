@@ -6,10 +6,11 @@ from typing import Any
 from .._embedding_table import EmbeddingTable
 from .._errors import FailedPreconditionError
 from .._table import Table
-from ._checkpoints import ShardFile
+from ._checkpoints import ShardFile, digest, write_shard
 from ._routing import overlapping, share_of
 
 _SLICE_BYTES = 16 << 20
+_READS = {"len", "attrgetter", "contains", "lookup", "export", "_rows_to_update", "_check_part"}
 
 
 def closed_error() -> FailedPreconditionError:
@@ -23,10 +24,15 @@ class Shard:
     """
 
     _table: Table | None = None
+    _checkpoints: tuple[str, ...] = ()
+    """The digests of the checkpoints that hold the shard as it stands."""
+    _written: str | None = None
+    """The checksum of a file that does, and whose checkpoint may not be committed yet."""
 
     def start(self, blank: Table, files: list[ShardFile], shard: int, count: int) -> None:
         """Become `shard` of `count`, of a table like `blank` with the entries of any `files`."""
         self._table = None  # in case this is a second attempt
+        self._checkpoints = (digest([file.checksum for file in files]),) if files else ()
         if len(files) == count:
             self._table = files[shard].load()
             return
@@ -41,7 +47,23 @@ class Shard:
         """Call `verb`, such as `HashTable.insert`, on the table."""
         if self._table is None:
             raise closed_error()
+        if verb is write_shard:
+            self._written = write_shard(self._table, *arguments)
+            return self._written
+        function = getattr(verb, "func", verb)
+        if getattr(function, "__name__", type(function).__name__) not in _READS:
+            self._checkpoints, self._written = (), None
         return verb(self._table, *arguments)
+
+    def committed(self, checksum: str, checkpoint: str) -> None:
+        """Learn that the file with `checksum` is part of `checkpoint`."""
+        if checksum == self._written and checkpoint not in self._checkpoints:
+            self._checkpoints += (checkpoint,)
+
+    def checkpoints(self) -> tuple[str, ...]:
+        if self._table is None:
+            raise closed_error()
+        return self._checkpoints
 
     def close(self) -> None:
         self._table = None
