@@ -16,8 +16,11 @@ def pinned(requirement: str) -> str:
 
 
 def main() -> None:
-    project = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
-    for requirements in [project["dependencies"], *project["optional-dependencies"].values()]:
+    settings = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))
+    project = settings["project"]
+    # ndtable reads the columns of these libraries without depending on them.
+    read = [library for library in settings["dependency-groups"]["test"] if ">=" in library]
+    for requirements in [project["dependencies"], *project["optional-dependencies"].values(), read]:
         print(*map(pinned, requirements), sep="\n")
 
 

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 import ndtable as nt
-from timing import in_turns, report
+from timing import in_turns, on_each, report
 
 ENTRIES, ROWS = 10**7, 64
 rng = np.random.default_rng(1)
@@ -31,7 +31,34 @@ def compare(label: str, job: Any, hard: Any, plain: Any, limit: float = 1.5) -> 
     report(label, times["hard"] / times["plain"], limit)
 
 
+DECODERS: dict[str, Callable[[Any], Any]] = {
+    "an Arrow dictionary": pa.DictionaryArray.dictionary_decode,
+    "a pandas Categorical": lambda column: column.categories.take(column.codes),
+    "a polars Enum": lambda column: column.cast(pl.String),
+    "a polars Categorical": lambda column: column.cast(pl.String),
+}
+
+
+def against_decoding() -> None:
+    words = pa.array([f"word {number}" for number in range(10**6)])
+    index = nt.Index.from_keys(words)
+    for name, build in DICTIONARIES.items():
+        whole, decode = build(rng.integers(0, len(words), 2**22), words), DECODERS[name]
+        for rows in (2**6, 2**10, 2**14, 2**18, 2**22):
+            # Each call has rows of its own, or the second would find them in the cache.
+            starts = rng.integers(0, len(whole) - rows + 1, (2, max(1, 2**16 // rows)))
+            ours, theirs = ([whole[at : at + rows] for at in own.tolist()] for own in starts)
+            assert np.array_equal(index[ours[0]], index[decode(ours[0])])
+            first = on_each(lambda column, decode=decode: index[decode(column)], theirs)
+            times = in_turns({"given": on_each(index.__getitem__, ours), "first": first})
+            label = f"{rows} rows of {name} of 1M, against decoding"
+            # It takes some microseconds to find that a polars column has codes at all.
+            limit = 1.5 if "polars" in name and rows == 2**6 else 1.15
+            report(label, times["given"] / times["first"], limit)
+
+
 def main() -> None:
+    against_decoding()
     words, index = pa.array(np.arange(ENTRIES)).cast(pa.string()), nt.Index("str")
     codes, few = rng.permutation(ENTRIES)[:ROWS], rng.permutation(ROWS)
     index.add(words.take(codes))

@@ -20,6 +20,11 @@ _TIME_KINDS, UNITS = ("datetime64", "timedelta64"), ("D", "h", "m", "s", "ms", "
 TIMES = frozenset(f"{kind}[{unit}]" for kind in _TIME_KINDS for unit in UNITS)
 RECORD = "record"
 
+_SECONDS = {"W": 604_800, "D": 86_400, "h": 3_600, "m": 60}
+_ATTOSECONDS = {unit: 10**18 * seconds for unit, seconds in _SECONDS.items()} | {
+    unit: 1000**power for power, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms", "s"))
+}
+
 # NumPy works a name out anew each time, in Python.
 _NAMES = {np.dtype(name): name for name in NUMBERS - {"bfloat16"} | TIMES}
 _ALIASES = {"string": "str", "bfloat16": "bfloat16"} | {
@@ -111,6 +116,17 @@ def supported(name: str) -> str:
         return name
     advice = f"; give times one of the units {', '.join(UNITS)}" if time_kind(name) else ""
     raise DTypeError(f"Unsupported dtype {name}{advice}")
+
+
+def nearest_time(dtype: np.dtype[Any]) -> str:
+    """The supported dtype with the longest unit that holds any time of `dtype`, or else the
+    shortest. A month of a duration has no length, and is refused when it is cast."""
+    unit, multiple = np.datetime_data(dtype)
+    kind = time_kind(dtype.name)
+    if unit in ("Y", "M", "generic"):
+        return f"{kind}[D]"
+    length = _ATTOSECONDS[unit] * multiple
+    return f"{kind}[{next((own for own in UNITS if length % _ATTOSECONDS[own] == 0), 'ns')}]"
 
 
 def time_kind(name: str | None) -> str | None:

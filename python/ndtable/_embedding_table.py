@@ -198,7 +198,10 @@ class EmbeddingTable(Table, Embedded):
         self, keys: Tensor, bags: Bags | None, is_training: bool
     ) -> tuple[Array, Grouping]:
         """As `_read`, with what it takes to sum the gradients of equal keys later."""
-        return self._core.lookup_grouped(self._table_schema.key_argument(keys), bags, is_training)
+        read = self._core.lookup_grouped(self._table_schema.key_argument(keys), bags, is_training)
+        if keys.zones and not self.read_only:  # the keys of the update will have lost them
+            self._core.note_zones(keys.zones)
+        return read
 
 
 def take_over(table: EmbeddingTable, file: Array) -> None:

@@ -62,9 +62,10 @@ class Index(Table):
             )
         index = cls(key.dtype, key_shape=key.shape)
         schema = index._table_schema
-        keys = schema.key_argument(schema.keys_to_store(key.keys).decoded())
+        keys = schema.keys_to_store(key.keys).decoded()
         ids = None if ids is None else _rules.values(ids, _ID, key.batch).numbers
-        index._adopt(_core.Index.from_keys(schema.core, keys, ids), schema)
+        index._adopt(_core.Index.from_keys(schema.core, schema.key_argument(keys), ids), schema)
+        index._core.note_zones(keys.zones)
         return index
 
     @property

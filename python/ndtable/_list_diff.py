@@ -10,7 +10,7 @@ from ._arguments import shape_text
 from ._casts import cast, wrong_dtype
 from ._errors import DTypeError, InvalidArgumentError
 from ._guards import uses_numpy
-from ._inputs import missing
+from ._inputs import missing, zones
 from ._naming import public
 from ._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 
@@ -51,6 +51,7 @@ def list_diff(
         if x.dtype in _dtypes.FLOATS and x.nan_or_null().all():
             raise DTypeError(f"{error}; {_ALL_NAN}") from None
         raise
+    zones.shared((x, y), "x and y")
     return _core.list_diff(x.dtype, x.to_argument(), y.to_argument(), out_idx)
 
 

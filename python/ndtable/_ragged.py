@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from ._arguments import shape_text, shown
 from ._errors import InvalidArgumentError
 from ._guards import uses_numpy
 from ._imported import is_instance
-from ._inputs import fields, missing, records
+from ._inputs import fields, missing, records, zones
 from ._inputs.rows import Rows, even_offsets, read_rows
 from ._naming import public
 from ._packed import PackedStrings
-from ._tensor import Array, DTypeLike, Flags, Integers, Spec, Tensor, TensorLike
+from ._tensor import Array, DTypeLike, Flags, Integers, Spec, Tensor, TensorLike, Zones
 
 _VALUE = Spec("Value")
 
@@ -103,16 +104,19 @@ class Ragged:
             return _core.to_arrow(list(typed.values()), list(typed), self._offsets)
         return _core.to_arrow([typed], None, self._offsets)
 
-    def __getstate__(self) -> tuple[Any, Any, Integers]:
-        return self._each(_as_plain), self._each(lambda tensor: tensor.nulls), self._offsets
+    def __getstate__(self) -> tuple[Any, ...]:
+        values, nulls = self._each(_as_plain), self._each(lambda tensor: tensor.nulls)
+        return values, nulls, self._offsets, self._each(lambda tensor: tensor.zones)
 
-    def __setstate__(self, state: tuple[Any, Any, Integers]) -> None:
-        values, nulls, offsets = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        values, nulls, offsets, told = (*state, None)[:4]  # the pickles of 0.1.0 have no zones
         if isinstance(values, dict):
-            values = {name: _with_nulls(values[name], nulls[name]) for name in values}
-        Ragged.__init__(
-            self, values if isinstance(values, dict) else _with_nulls(values, nulls), offsets
-        )
+            values = {
+                name: _restored(values[name], nulls[name], told and told[name]) for name in values
+            }
+        else:
+            values = _restored(values, nulls, told)
+        Ragged.__init__(self, values, offsets)
 
     def __repr__(self) -> str:
         kind = self._each(
@@ -134,16 +138,16 @@ def _as_plain(values: Tensor) -> Any:
     return PackedStrings._wrap(values) if values.dtype in _dtypes.STRINGS else values.to_array()
 
 
-def _with_nulls(plain: Any, nulls: Flags | None) -> Tensor:
-    return _inputs.read(plain, _VALUE).with_nulls(nulls)
+def _restored(plain: Any, nulls: Flags | None, told: Zones | None) -> Tensor:
+    return replace(_inputs.read(plain, _VALUE), zones=told or ()).with_nulls(nulls)
 
 
 def _as_column(values: Tensor) -> Any:
-    if values.nulls is None or not values.nulls.any():
-        return _as_plain(values)
+    has_nulls = values.nulls is not None and values.nulls.any()
     if values.dtype in _dtypes.STRINGS:
-        return _StringsWithNulls(values)
-    return np.ma.MaskedArray(values.to_array(), values.nulls)
+        return _StringsWithNulls(values) if has_nulls else _as_plain(values)
+    array = zones.marked(values.to_array(), values.zones)
+    return np.ma.MaskedArray(array, values.nulls) if has_nulls else array
 
 
 class _StringsWithNulls:

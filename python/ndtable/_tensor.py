@@ -23,6 +23,9 @@ DTypeLike: TypeAlias = Any
 """A dtype's name, a dtype of any library whose arrays ndtable reads, or for records a dict."""
 KeysOut: TypeAlias = Any
 """An array of keys or, for records, a dict with an array for each field."""
+Zones: TypeAlias = tuple[bool | None, ...]
+"""Whether instants came with a zone, or for records those of each field. It is empty, or has None,
+where nothing tells."""
 
 
 class Spec(NamedTuple):
@@ -69,6 +72,12 @@ class Tensor:
     codes: NDArray[np.uint32] | None = None
     """If given, each element is the entry of `data` that its code numbers."""
     from_lists: bool = False
+    zones: Zones = ()
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        # The pickles of 0.1.0 have no zones.
+        for name, value in ({"zones": ()} | (state[0] or {}) | state[1]).items():
+            setattr(self, name, value)
 
     @property
     def size(self) -> int:
@@ -109,13 +118,14 @@ class Tensor:
         if misfit is not None and skipped is not None:
             misfit &= ~np.repeat(skipped, count)
         shape = (len(rows), *self.shape[1:])
-        return Tensor(data, self.dtype, shape, nulls, if_any(misfit)).with_nulls(skipped)
+        taken = Tensor(data, self.dtype, shape, nulls, if_any(misfit), zones=self.zones)
+        return taken.with_nulls(skipped)
 
     def decoded(self) -> "Tensor":
         """This tensor without codes."""
         if self.codes is None:
             return self
-        entries = Tensor(self.data, self.dtype, (len(self.data),))
+        entries = Tensor(self.data, self.dtype, (len(self.data),), zones=self.zones)
         return entries.take(self.codes.astype(np.int64), self.nulls).reshaped(self.shape)
 
     def transposed(self, axes: tuple[int, ...]) -> "Tensor":
@@ -134,14 +144,15 @@ class Tensor:
         return replace(self, data=data, shape=tuple(self.shape[axis] for axis in axes), nulls=nulls)
 
     def with_times_missing(self) -> "Tensor":
-        """This tensor with every `NaT` null."""
-        if (
-            self.dtype not in _dtypes.TIMES
-            or self.numbers.view(np.int64).min(initial=0) > INT64_MIN
-        ):
+        """This tensor with every `NaT` null. If it holds no time, it tells nothing of zones."""
+        if self.dtype not in _dtypes.TIMES:
             return self
-        times = self.decoded()
-        return times.with_nulls(np.isnat(times.numbers))
+        times = self
+        if self.numbers.view(np.int64).min(initial=0) == INT64_MIN:
+            times = self.decoded()
+            times = times.with_nulls(np.isnat(times.numbers))
+        is_blank = times.size == 0 or ((own := times.own_nulls(1)) is not None and own.all())
+        return replace(times, zones=()) if is_blank else times
 
     def nan_or_null(self) -> Flags:
         """Which of these floats are null or NaN."""
@@ -180,7 +191,7 @@ class Tensor:
         data, shape = self.data, self.shape
         if self.dtype == _dtypes.RECORD and isinstance(data, np.ndarray):
             data, shape = data.view(np.uint8), (*shape, data.itemsize)
-        return _core.Argument(data, shape, self.item_nulls(count), self.codes)
+        return _core.Argument(data, shape, self.item_nulls(count), self.codes, self.zones)
 
     def to_typed(self) -> tuple[str, _core.Argument]:
         """This tensor for Rust, where nothing else says its dtype."""

@@ -115,7 +115,7 @@ class TestDtypes:
         assert len(table) == len(values)
 
     @pytest.mark.parametrize(
-        "values", [[1, "a"], [{}, {}], [object(), 1], np.zeros(2, "M8[Y]"), np.zeros(2, "i4,i4")]
+        "values", [[1, "a"], [{}, {}], [object(), 1], np.zeros(2, "m8[Y]"), np.zeros(2, "i4,i4")]
     )
     def test_inference_refuses_what_is_no_tensor(self, values):
         with pytest.raises(nt.DTypeError):

@@ -175,7 +175,7 @@ def test_a_column_without_chunks(kind):
         pa.array([[1]], pa.list_(pa.date32())),
         pa.array([1.0]),
         pa.array(["1"]),
-        pl.Series([1], dtype=pl.Int128),
+        pl.Series([1]).cast(pl.Time),
     ],
     ids=range(7),
 )

@@ -108,7 +108,32 @@ def test_polars_codes_are_told_from_text_without_their_dtype(words):
     categories = pl.Enum([*filter(None, words), *map(str, range(2**16))])
     assert _core.may_hold_codes(pl.Series(words, dtype=categories))
     assert _core.may_hold_codes(pl.Series(words, dtype=pl.Categorical))
-    assert not _core.may_hold_codes(pl.Series(filter(None, words)))
+    assert not _core.may_hold_codes(pl.Series(["sixteen bytes ok"]))
+    assert not _core.may_hold_codes(pl.Series([None, 7], dtype=pl.Int8))
+
+
+@pytest.mark.parametrize("rows", [1, 300, 1024, 5000])
+def test_few_rows_of_a_dictionary_are_not_converted_in_python(rows):
+    words = [f"w{number}" for number in range(3000)]
+    codes, index = np.arange(rows) % len(words), nt.Index.from_keys(words)
+    enum = pl.Series(words, dtype=pl.Enum(words))
+    for column in (pa.DictionaryArray.from_arrays(codes, words), enum[codes]):
+        assert package_calls(partial(index.lookup, column)) == ["lookup"]
+        assert index[column].tolist() == codes.tolist()
+
+
+def test_no_private_attribute_of_polars_is_read():
+    class Watched(pl.Series):
+        def __getattribute__(self, name):
+            is_ours = not sys._getframe(1).f_globals["__name__"].startswith("polars")
+            if is_ours and name.startswith("_") and not name.startswith("__"):
+                private.append(name)
+            return super().__getattribute__(name)
+
+    private, index = [], nt.Index.from_keys(["a", "b"])
+    for dtype in (pl.String, pl.Categorical):
+        assert index[Watched(["b", "a"], dtype=dtype)].tolist() == [1, 0]
+    assert not private
 
 
 def test_a_stream_is_not_used_up_when_another_argument_is_declined():

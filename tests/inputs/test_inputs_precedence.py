@@ -71,11 +71,12 @@ class TestProtocols:
         for name in {"add", "values", "default", "list_diff x", "batch", "decode_raw"} & {*found}:
             assert "position 1 is null" in found[name]
 
-    @pytest.mark.parametrize("wrap", [Variable, Image, pd.Series, list])
-    def test_only_a_bare_array_gives_its_padding_as_records(self, wrap):
-        records = np.array([b"a", b"b"], "S4")
-        assert nt.decode_raw(records, "uint8").shape == (2, 4)
-        assert nt.decode_raw(wrap(records), "uint8").tolist() == [[97], [98]]
+    @pytest.mark.parametrize(
+        ("wrap", "width"), [(np.asarray, 4), (Variable, 4), (pd.Series, 4), (Image, 1), (list, 1)]
+    )
+    def test_only_an_array_gives_its_padding_as_records(self, wrap, width):
+        records = nt.decode_raw(wrap(np.array([b"a", b"b"], "S4")), "uint8")
+        assert records.tolist() == [[97, 0, 0, 0][:width], [98, 0, 0, 0][:width]]
 
     @pytest.mark.parametrize("shape", [(2, 3), (2, 1, 3)])
     def test_an_image_keeps_its_axes(self, shape):
@@ -175,6 +176,10 @@ PLACES = {
 
 
 class TestExtensionTypes:
+    @pytest.fixture(autouse=True)
+    def keep_them_in_polars_1(self, monkeypatch):
+        monkeypatch.setenv("POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR", "load_as_extension")
+
     @pytest.mark.parametrize("place", PLACES)
     @pytest.mark.parametrize("permutation", [None, [0, 1], [1, 0]])
     def test_a_tensor_column_is_its_array(self, place, permutation):

@@ -6,6 +6,7 @@ import zoneinfo
 
 import numpy as np
 import pandas as pd
+import pendulum
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -114,7 +115,8 @@ def test_times_that_overflow_or_are_too_fine(form):
 
 def test_the_ends_of_python_s_times():
     assert nt.Index("m8[D]").add([dt.timedelta.min, dt.timedelta(999_999_999)]).tolist() == [0, 1]
-    index = nt.Index.from_keys([dt.datetime.max, dt.datetime.min.replace(tzinfo=ZONE)])
+    ends = [dt.datetime.max.replace(tzinfo=dt.UTC), dt.datetime.min.replace(tzinfo=ZONE)]
+    index = nt.Index.from_keys(ends)
     assert index.keys_at([0, 1]).astype(str).tolist() == [
         "9999-12-31T23:59:59.999999",
         "0000-12-31T18:15:00.000000",
@@ -257,3 +259,58 @@ def test_the_nat_of_pandas_is_a_value_even_alone():
     assert np.isnat(table[[1, 2]]).all()
     assert np.isnat(nt.HashTable("int64", "timedelta64[s]").lookup(1, pd.NaT))
     assert np.isnat(nt.HashTable.from_arrays([1, 2], [pd.Timestamp(5), pd.NaT])[2])
+
+
+@pytest.mark.parametrize(
+    ("given", "held"),
+    [
+        ("M8[M]", "M8[D]"),
+        ("M8[Y]", "M8[D]"),
+        ("M8[W]", "M8[D]"),
+        ("M8[5s]", "M8[s]"),
+        ("M8[120s]", "M8[m]"),
+        ("m8[W]", "m8[D]"),
+        ("m8[250ms]", "m8[ms]"),
+        ("m8[1000ps]", "m8[ns]"),
+    ],
+)
+def test_an_inferred_unit_is_the_nearest_that_holds_the_times(given, held):
+    times = np.array([-3, 0, 7], given)
+    expected = times.astype(held)
+    assert_same(nt.Index.from_keys(times).export()[0], expected)
+    assert_same(nt.Index.from_keys({"at": times}).export()[0]["at"], expected)
+    assert_same(nt.HashTable.from_arrays(times, times)[times], expected)
+    assert_same(nt.list_diff(times, times[:1])[0], expected[1:])
+    assert_same(nt.Ragged(times, [0, 3]).values, expected)
+    static = nt.lookup.StaticHashTable(nt.lookup.KeyValueTensorInitializer(times, [1, 2, 3]), 0)
+    assert static[expected].tolist() == [1, 2, 3]
+
+
+def test_times_that_no_unit_holds_are_not_inferred():
+    for times in (np.array([0, 1], "M8[ps]"), np.array([0, 2**62], "M8[Y]")):
+        with pytest.raises(nt.InvalidArgumentError, match="position 1 does not fit"):
+            nt.Index.from_keys(times)
+    with pytest.raises(nt.DTypeError, match="no fixed length"):
+        nt.Index.from_keys(np.array([1], "m8[M]"))
+
+
+@pytest.mark.parametrize(
+    "duration",
+    [pendulum.duration(months=1), pendulum.duration(years=1, days=2), pd.DateOffset(months=1)],
+)
+def test_a_duration_of_the_calendar_is_refused(duration):
+    for call in (
+        lambda: nt.Index("m8[D]").lookup(duration),
+        lambda: nt.Index.from_keys([duration]),
+        lambda: nt.Index({"term": "m8[s]"}).add((duration,)),
+        lambda: nt.HashTable("int8", "m8[s]").insert([1], [duration]),
+    ):
+        with pytest.raises(nt.DTypeError, match="fixed"):
+            call()
+
+
+def test_pendulum_s_exact_durations():
+    february = pendulum.datetime(2026, 3, 1) - pendulum.datetime(2026, 2, 1)
+    assert february.months == 1
+    index = nt.Index.from_keys([dt.timedelta(28)])
+    assert index[[february, pendulum.duration(weeks=4)]].tolist() == [0, 0]

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from .. import _dtypes, _tuples
+from .._casts import cast
 from .._errors import DTypeError, InvalidArgumentError
 from .._guards import uses_numpy
 from .._imported import is_instance
 from .._tensor import Spec, Tensor, TensorLike
-from . import arrays, levels, limits, missing, objects, precedence, records
+from . import arrays, levels, limits, missing, objects, precedence, records, zones
 
 unwrap = uses_numpy(precedence.unwrap)
 
@@ -24,6 +25,8 @@ def read(source: TensorLike, spec: Spec) -> Tensor:
     tensor = _read_typed(source)
     if tensor is None:
         tensor = objects.read(source, spec, _simplify)
+    elif spec.dtype is None and _dtypes.time_kind(tensor.dtype):
+        tensor = cast(tensor, spec._replace(dtype=_dtypes.nearest_time(tensor.numbers.dtype)))
     else:
         tensor = missing.retyped_if_blank(tensor, spec)
     if spec.is_key and spec.shape:
@@ -78,4 +81,4 @@ def _simplify(spec: Spec, item: Any) -> tuple[Any, str | None]:
     if not is_time and tensor.dtype not in _dtypes.NUMBERS | _dtypes.STRINGS:
         return item, None
     limits.check_walk(tensor.shape)
-    return tensor.tolist(), None if is_time else tensor.dtype
+    return zones.listed(tensor), None if is_time else tensor.dtype

@@ -11,13 +11,13 @@ from .. import _core, _dtypes
 from .._arguments import MAX_RANK, clipped
 from .._errors import DTypeError
 from .._tensor import Array, Flags, Tensor, if_any
-from . import limits
+from . import limits, zones
 
 
 def read(array: Array) -> Tensor:
     dtype, flat, mask = _dtypes.name_of(array.dtype), contiguous(array), mask_of(array)
     if dtype not in _dtypes.STRINGS:
-        return Tensor(flat, dtype, array.shape).with_nulls(mask)
+        return Tensor(flat, dtype, array.shape, zones=zones.of_array(array)).with_nulls(mask)
     strings, absent = _core.read_string_array(flat)
     misfit = None
     if absent is not None and flat.dtype.kind == "U":

@@ -10,7 +10,7 @@ from .. import _core
 from .._arguments import Shape, shown
 from .._errors import DTypeError, InvalidArgumentError
 from .._tensor import Flags, Integers, Spec, Tensor
-from . import arrays, dictionaries, limits, missing
+from . import arrays, dictionaries, limits, missing, wide, zones
 
 
 def column_of(source: Any) -> _core.ArrowColumn | None:
@@ -71,21 +71,40 @@ def _read_level(column: _core.ArrowColumn, spec: Spec) -> Tensor:
         case "null":
             return missing.nulls((len(column),), spec)
         case "dictionary":
-            entries, codes = column.dictionary()
-            return dictionaries.read(
-                codes,
-                column.nulls(),
-                len(entries),
-                lambda rows: _read_level(entries.take(codes[rows]), spec),
-                spec,
-            )
+            return read_codes(*column.dictionary(), column.nulls(), spec)
+        case "int128" | "uint128":
+            return wide.read(column, spec)
         case "field":
             return _read_level(column.field(), spec).with_nulls(column.nulls())
         case "list":
             lists, layout = _read_lists(column, spec), column.tensor_json()
             return lists if layout is None else _as_tensors(lists, layout)
         case dtype:
-            return Tensor(column.elements(), dtype, (len(column),), column.nulls())
+            own = zones.of(column.zoned)
+            return Tensor(column.elements(), dtype, (len(column),), column.nulls(), zones=own)
+
+
+def read_codes(
+    entries: _core.ArrowColumn, codes: Integers, nulls: Flags | None, spec: Spec
+) -> Tensor:
+    """The column whose `codes` number these `entries`."""
+    if (decoded := _decoded(entries, codes, nulls)) is not None:
+        return decoded
+
+    def take(rows: Integers) -> Tensor:
+        used = codes[rows]
+        return _decoded(entries, used, None) or _read_level(entries.take(used), spec)
+
+    return dictionaries.read(codes, nulls, len(entries), take, spec)
+
+
+def _decoded(entries: _core.ArrowColumn, codes: Integers, nulls: Flags | None) -> Tensor | None:
+    if (decoded := entries.decode(codes, nulls)) is None:
+        return None
+    data, nulls = decoded
+    if nulls is not None and nulls.all():  # by its codes, such a column suits any dtype
+        return None
+    return Tensor(data, entries.kind, codes.shape, nulls, zones=zones.of(entries.zoned))
 
 
 def without_hidden_items(
@@ -100,7 +119,8 @@ def without_hidden_items(
 def _read_lists(column: _core.ArrowColumn, spec: Spec) -> Tensor:
     (child, stored), nulls, rows = column.lists(), column.nulls(), len(column)
     lengths = stored
-    if child.kind in ("list", "dictionary", "field"):  # hidden lists may be of any length
+    # Hidden lists may be of any length, and hidden integers of any size.
+    if child.kind in ("list", "dictionary", "field", "int128", "uint128"):
         child, lengths = without_hidden_items(child, stored, nulls)
     items = _read_level(child, spec).decoded()
     inner = items.shape[1:]

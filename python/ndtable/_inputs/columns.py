@@ -8,11 +8,11 @@ import numpy as np
 
 from .. import _core, _dtypes
 from .._imported import is_instance
-from .._tensor import Integers, Reader, Spec, Tensor
-from . import arrow, dictionaries
+from .._tensor import Reader, Spec, Tensor, if_any
+from . import arrow, dictionaries, zones
 
-_MOST_ROWS_TO_DECODE = 4096
-_CATEGORIES_PER_ROW_IF_SPARSE = 16
+# Polars decodes so many rows in about the time that it takes to give their codes.
+_MOST_ROWS_TO_DECODE = 2**14
 
 
 def unwrap(source: Any) -> Any:
@@ -20,7 +20,9 @@ def unwrap(source: Any) -> Any:
     if is_instance(source, "xarray", "DataArray", "Variable"):
         source = source.data
     if is_instance(source, "pandas", "Series", "Index"):
-        source = source.to_numpy() if isinstance(source.dtype, np.dtype) else source.array
+        if isinstance(source.dtype, np.dtype):
+            return zones.marked(source.to_numpy(), (False,))
+        source = source.array
     if is_instance(source, "pandas", "Categorical"):  # early, as the checks below take microseconds
         return source
     if is_instance(source, "pandas.arrays", "ArrowExtensionArray"):
@@ -29,7 +31,8 @@ def unwrap(source: Any) -> Any:
         numbers = source.to_numpy(source.dtype.numpy_dtype, na_value=source.dtype.type(0))
         return np.ma.MaskedArray(numbers, source.isna())
     if is_instance(source, "pandas.arrays", "DatetimeArray", "TimedeltaArray"):
-        return source.to_numpy(source.dtype.base)  # in UTC, if it has a zone
+        is_zoned = getattr(source, "tz", None) is not None
+        return zones.marked(source.to_numpy(source.dtype.base), (is_zoned,))  # in UTC, if it is
     if is_instance(source, "pandas.arrays", "StringArray"):
         return np.asarray(source, None if len(source) else _dtypes.to_numpy("str"))
     if is_instance(source, "pandas.api.typing", "NAType", "NaTType"):
@@ -38,6 +41,7 @@ def unwrap(source: Any) -> Any:
         return _from_arrow_scalar(source)
     if is_instance(source, "pandas", "DataFrame") or is_instance(source, "polars", "DataFrame"):
         raise arrow.not_one_array(source)
+    _core.ArrowColumn.check_library(source)
     return source
 
 
@@ -61,8 +65,11 @@ def _from_arrow_scalar(scalar: Any) -> Any:
     if isinstance(scalar, pyarrow.DictionaryScalar):
         return _from_arrow_scalar(scalar.value)
     is_list = isinstance(scalar, pyarrow.ListScalar)
-    column = arrow.require_column(scalar.values if is_list else pyarrow.repeat(scalar, 1))
-    rows = arrow.read(column, Spec("Row")).tolist()
+    if isinstance(scalar, pyarrow.ExtensionScalar):  # which pyarrow 16 cannot repeat
+        array = pyarrow.ExtensionArray.from_storage(scalar.type, pyarrow.repeat(scalar.value, 1))
+    else:
+        array = scalar.values if is_list else pyarrow.repeat(scalar, 1)
+    rows = zones.listed(arrow.read(arrow.require_column(array), Spec("Row")))
     return rows if is_list else rows[0]
 
 
@@ -74,21 +81,20 @@ def _needs_own_reading(kind: Any) -> bool:
 
 def _read_categorical(column: Any, spec: Spec, read: Reader) -> Tensor:
     codes, categories = column.codes.astype(np.int64), column.categories
-
-    def take(rows: Integers) -> Tensor:
-        # To take even a few rows, pyarrow would join all the chunks.
-        is_sparse = len(rows) * _CATEGORIES_PER_ROW_IF_SPARSE < len(categories)
-        if is_sparse and getattr(categories.dtype, "storage", None) == "pyarrow":
-            entries = arrow.require_column(categories.array.__arrow_array__())
-            return arrow.read(entries.take(codes[rows]), spec)
-        return read(categories.take(codes[rows]), spec)
-
-    return dictionaries.read(codes, column.isna(), len(categories), take, spec)
+    nulls = if_any(codes < 0)
+    if getattr(categories.dtype, "storage", None) == "pyarrow":
+        entries = arrow.require_column(categories.array.__arrow_array__())
+        return arrow.read_codes(entries, codes, nulls, spec)
+    if nulls is None and len(codes) <= len(categories):  # too few rows repeat for codes to pay
+        return read(categories.take(codes), spec)
+    return dictionaries.read(
+        codes, nulls, len(categories), lambda rows: read(categories.take(codes[rows]), spec), spec
+    )
 
 
 def _resolve_polars(series: Any, spec: Spec) -> Any:
     # The dtype and the export of an Enum or a Categorical visit every category.
-    if _core.may_hold_codes(series) and _starts_with_text(series):
+    if _core.may_hold_codes(series):
         # Polars casts no extension type, so that is left to its export.
         with suppress(sys.modules["polars"].exceptions.ComputeError):
             return _read_polars_text(series, spec)
@@ -96,20 +102,20 @@ def _resolve_polars(series: Any, spec: Spec) -> Any:
     return series.to_list() if series.dtype.is_object() else None
 
 
-def _starts_with_text(series: Any) -> bool:
-    present = series.drop_nulls() if series.null_count() else series
-    return len(present) > 0 and isinstance(present.item(0), str)
-
-
 def _read_polars_text(series: Any, spec: Spec) -> Tensor:
-    text = sys.modules["polars"].String
-    if len(series) <= _MOST_ROWS_TO_DECODE or not series.to_physical().dtype.is_integer():
-        return arrow.read(arrow.require_column(series.cast(text)), spec)
-    physical = arrow.read(arrow.require_column(series.to_physical()), Spec("Code"))
+    def decoded(rows: Any) -> Tensor:
+        return arrow.read(arrow.require_column(rows.cast(sys.modules["polars"].String)), spec)
+
+    if len(series) <= _MOST_ROWS_TO_DECODE:
+        return decoded(series)
+    physical = series.to_physical()
+    if not physical.dtype.is_integer() or len(series) <= 2 * (size := physical.max() + 1):
+        return decoded(series)
+    codes = arrow.read(arrow.require_column(physical), Spec("Code"))
     return dictionaries.read(
-        physical.numbers.astype(np.int64),
-        physical.nulls,
-        int(physical.numbers.max()) + 1,
-        lambda rows: arrow.read(arrow.require_column(series.gather(rows).cast(text)), spec),
+        codes.numbers.astype(np.int64),
+        codes.nulls,
+        size,
+        lambda rows: decoded(series.gather(rows)),
         spec,
     )

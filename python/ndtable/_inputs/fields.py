@@ -100,6 +100,7 @@ def _arrow_inside(source: Any) -> Any:
 
 def _may_export_structs(source: Any) -> bool:
     if is_instance(source, "polars", "Series"):
+        _core.ArrowColumn.check_library(source)
         return bool(source.dtype.is_nested())
     if is_instance(source, "ndtable", "PackedStrings", "Ragged") or isinstance(source, type):
         return False

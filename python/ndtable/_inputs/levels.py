@@ -9,7 +9,7 @@ from .. import _core, _dtypes
 from .._casts import cast
 from .._imported import is_instance
 from .._tensor import Reader, Spec, Tensor, if_any
-from . import dictionaries
+from . import dictionaries, zones
 
 
 @dataclass
@@ -56,4 +56,5 @@ def stacked(source: Any, spec: Spec, read: Reader) -> Tensor | None:
         return if_any(np.stack([none if own is None else own for own in flags], axis=1).ravel())
 
     nulls, misfit = joined([one.nulls for one in columns]), joined([one.misfit for one in columns])
-    return Tensor(data, dtype, (len(source), source.nlevels), nulls, misfit, from_lists=True)
+    shape, own = (len(source), source.nlevels), zones.shared(columns, "The levels of a MultiIndex")
+    return Tensor(data, dtype, shape, nulls, misfit, from_lists=True, zones=own)

@@ -12,7 +12,7 @@ from .. import _core, _dtypes
 from .._casts import advice_on_floats, cast
 from .._errors import DTypeError, Error
 from .._tensor import Spec, Tensor
-from . import arrays
+from . import arrays, zones
 
 Simplify: TypeAlias = Callable[[Spec, Any], tuple[Any, str | None]]
 
@@ -26,10 +26,12 @@ _PYTHON_DTYPES = {
 }
 
 _REMEDIES = {
+    "DateOffset": "give a timedelta, whose length is fixed",
     "Decimal": "give its text, or an integer of its smallest unit",
     "Fraction": "give its text",
     "Interval": "give one of its ends, or make a record of both",
     "Period": "give its start, as to_timestamp() does",
+    "relativedelta": "give a timedelta, whose length is fixed",
     "time": "give the timedelta since midnight",
 }
 
@@ -62,9 +64,11 @@ def _read_nested(source: Any, spec: Spec, simplify: Simplify, dtype_if_blank: st
 
 def _read_as(source: Any, spec: Spec, dtype: str, simplify: Simplify) -> Tensor:
     spec = spec._replace(dtype=dtype)
-    read = _core.read_objects(source, spec, lambda item: simplify(spec, item)[0])
-    shape = tuple(read.shape)
-    tensor = Tensor(read.data, read.dtype, shape, read.nulls, read.misfit, from_lists=True)
+    read, zoned = _core.read_objects(source, spec, lambda item: simplify(spec, item)[0])
+    shape, own = tuple(read.shape), zones.of(zoned)
+    tensor = Tensor(
+        read.data, read.dtype, shape, read.nulls, read.misfit, from_lists=True, zones=own
+    )
     return tensor if dtype in _dtypes.STRINGS else cast(tensor, spec)
 
 

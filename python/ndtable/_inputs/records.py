@@ -51,7 +51,11 @@ def _encoded(columns: list[tuple[Spec, Tensor]], spec: Spec) -> Records:
     nulls, misfit = _union(one.nulls for one in tensors), _union(one.misfit for one in tensors)
     if misfit is not None and (own := _union(one.own_nulls(1) for one in tensors)) is not None:
         misfit = if_any(misfit & ~own)  # a key with a null field is null, whatever its others
-    return Records(keys.data, keys.dtype, keys.shape, nulls, misfit, columns=tuple(columns))
+    zones = tuple(one.zones[0] if one.zones else None for one in tensors)
+    zones = () if set(zones) == {None} else zones
+    return Records(
+        keys.data, keys.dtype, keys.shape, nulls, misfit, zones=zones, columns=tuple(columns)
+    )
 
 
 def _union(flags: Iterable[Flags | None]) -> Flags | None:

@@ -11,7 +11,7 @@ from .._errors import InvalidArgumentError
 from .._guards import uses_numpy
 from .._imported import is_instance
 from .._tensor import Integers, Spec, Tensor, TensorLike
-from . import arrays, arrow, limits, missing, precedence, read, unwrap
+from . import arrays, arrow, limits, missing, precedence, read, unwrap, zones
 
 _PLAIN_ROWS = {list, tuple, np.ndarray}
 
@@ -98,11 +98,11 @@ def _as_row(item: Any) -> Any:
     if row is None:
         return ()
     if (
-        isinstance(row, range | _core.ArrowColumn)
+        isinstance(row, range | _core.ArrowColumn | zones.NaiveTimes | zones.ZonedTimes)
         or is_instance(row, "pyarrow", "Array")
         or is_instance(row, "polars", "Series")
     ):
-        return read(row, Spec("Row")).tolist()
+        return zones.listed(read(row, Spec("Row")))
     if _is_plain_collection(row):
         return precedence.listed(row)
     is_row = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)

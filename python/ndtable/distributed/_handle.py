@@ -13,7 +13,7 @@ from .._guards import uses_numpy
 from .._keyed import Keyed
 from .._schema import ValueSchema
 from .._table import Table
-from .._tensor import Array, Flags, KeysOut, Tensor, TensorLike
+from .._tensor import Array, Flags, KeysOut, Tensor, TensorLike, Zones
 from . import _checkpoints
 from ._actors import Actors
 from ._checkpoints import ShardFile
@@ -28,6 +28,8 @@ class Handle(Keyed):
     """The class of the table in each shard."""
 
     _table_schema: ValueSchema
+    _agreed_zones: frozenset[Zones] = frozenset()
+    """Those that the shards are known to hold. They never forget any."""
 
     def _start(self, blank: Table, num_shards: int) -> None:
         """Start shards like `blank`, which is an empty local table."""
@@ -159,7 +161,25 @@ class Handle(Keyed):
 
     def _routes(self, keys: TensorLike) -> Routes:
         self._actors.check_open()
-        return Routes(self._table_schema, self._table_schema.query(keys), self.num_shards)
+        keys = self._table_schema.query(keys)
+        self._check_zones(keys)
+        return Routes(self._table_schema, keys, self.num_shards)
+
+    def _check_zones(self, keys: Tensor) -> None:
+        """Keys reach the shards without their zones, so the first shard answers for all."""
+        if keys.zones and keys.zones not in self._agreed_zones:
+            held = self._actors.run(_check_zones, [(0, (keys.zones,))])[0]
+            if held and all(
+                told in (None, own) for told, own in zip(keys.zones, held, strict=True)
+            ):
+                self._agreed_zones |= {keys.zones}
+
+    def _note_zones(self, keys: Tensor) -> None:
+        """Call just before a write. Of two callers that disagree, the first shard picks one."""
+        if keys.zones and keys.zones not in self._agreed_zones:
+            self._actors.run(_note_zones, [(0, (keys.zones,))])
+            self._actors.run_all(_note_zones, lambda _: (keys.zones,))
+            self._agreed_zones |= {keys.zones}
 
     def _routes_to_store(self, keys: Tensor) -> Routes:
         keys = keys.decoded()
@@ -175,6 +195,14 @@ class Handle(Keyed):
         """Call `verb` on the shards that have keys, with those keys and the `rest`."""
         calls = ((shard, (routes.keys(shard), *rest(shard))) for shard in routes.positions)
         return self._actors.run(verb, calls)
+
+
+def _check_zones(table: Table, zones: Zones) -> list[bool | None]:
+    return table._core.check_zones(zones)
+
+
+def _note_zones(table: Table, zones: Zones) -> None:
+    table._core.note_zones(zones)
 
 
 def unboxed(array: Array) -> Any:

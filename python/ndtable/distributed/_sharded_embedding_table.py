@@ -152,6 +152,7 @@ class ShardedEmbeddingTable(Handle, Embedded):
             calls = ((shard, (routes.keys(shard),)) for shard in crowded)
             self._check_room(self._actors.run(_rows_to_update, calls))
         sums = routes.core.grouping(bags).sum(grads.to_argument())
+        self._note_zones(keys)
         self._actors.run_all(
             EmbeddingTable.update,
             lambda shard: (routes.keys(shard), sums[routes.spans[shard]], optimizer),
@@ -171,6 +172,7 @@ class ShardedEmbeddingTable(Handle, Embedded):
         if self.max_rows is not None:
             distinct = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
             self._check_room(dict(enumerate(distinct.sizes())))
+        self._note_zones(keys)
         # All shards count every write, so that rows of different ones can be compared by age.
         self._actors.run_all(
             EmbeddingTable.insert, lambda shard: (routes.keys(shard), routes.part(vectors, shard))
@@ -181,6 +183,7 @@ class ShardedEmbeddingTable(Handle, Embedded):
         self.insert(keys, vectors)
 
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
+        self._check_zones(keys)
         routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
         return self._fetch(routes, bags, is_training)
 
@@ -188,6 +191,7 @@ class ShardedEmbeddingTable(Handle, Embedded):
         self, keys: Tensor, bags: Bags | None, is_training: bool
     ) -> tuple[Array, _core.Grouping]:
         routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=True)
+        self._note_zones(keys)  # as in `EmbeddingTable`
         return self._fetch(routes, bags, is_training), routes.core.grouping(bags)
 
     def _fetch(self, routes: DistinctRoutes, bags: Bags | None, is_training: bool) -> Array:

@@ -129,6 +129,7 @@ class ShardedTable(Handle, Valued):
         """
         self._actors.check_open()
         keys, default = self._table_schema.lookup_arguments(keys, default, out)
+        self._check_zones(keys)
         routes = Routes(self._table_schema, keys, self.num_shards)
         # NumPy's indexing loses long text, so strings are put in place as objects.
         dtype = object if self.value_dtype.kind in "ST" else self.value_dtype
@@ -156,6 +157,7 @@ class ShardedTable(Handle, Valued):
     def _write(self, verb: Callable[..., None], keys: Tensor, values: Tensor, *rest: Any) -> None:
         routes = self._routes_to_store(keys)
         _rules.check_storable(values, self._table_schema.value)
+        self._note_zones(keys)
         if values.shape == routes.batch + self.value_shape:
             self._send(verb, routes, lambda shard: (routes.part(values, shard), *rest))
         else:

@@ -1,5 +1,6 @@
 """The lookup classes that can be written."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -157,6 +158,10 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
 
     def _reserve_keys(self, empty_key: TensorLike, deleted_key: TensorLike) -> None:
         self._reserved = Index(self.key_dtype, key_shape=self.key_shape)
+        # They are only markers, and so suit keys with a zone or without.
+        empty_key, deleted_key = (
+            replace(self._table_schema.query(key), zones=()) for key in (empty_key, deleted_key)
+        )
         if self._reserved.add(empty_key) == self._reserved.add(deleted_key):
             raise InvalidArgumentError("Empty and deleted keys cannot be equal")
 

@@ -8,9 +8,9 @@
 
 use ndtable_tables::{Keys, Operand};
 use ndtable_tensors::columns::Column;
+use ndtable_tensors::time::Zoned;
 use ndtable_tensors::{
-    Buffer, DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count, integers,
-    time,
+    DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count, integers, time,
 };
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -56,19 +56,23 @@ pub struct PyArgument {
     shape: Vec<usize>,
     nulls: Option<Py<PyUntypedArray>>,
     codes: Option<Py<PyUntypedArray>>,
+    zones: Vec<Zoned>,
 }
 
 #[pymethods]
 impl PyArgument {
-    /// `nulls` has a flag for each item. With `codes`, `data` is a dictionary.
+    /// `nulls` has a flag for each item. With `codes`, `data` is a dictionary. `zones` is as in
+    /// [`Keys`].
     #[new]
+    #[pyo3(signature = (data, shape, nulls, codes, zones=Vec::new()))]
     fn new(
         data: Data,
         shape: Vec<usize>,
         nulls: Option<Py<PyUntypedArray>>,
         codes: Option<Py<PyUntypedArray>>,
+        zones: Vec<Zoned>,
     ) -> Self {
-        Self { data, shape, nulls, codes }
+        Self { data, shape, nulls, codes, zones }
     }
 }
 
@@ -88,7 +92,7 @@ impl PyArgument {
             None => Nulls::NONE,
         };
         let count = codes.map_or(elements.count(dtype), <[u32]>::len);
-        let storage = Storage::Borrowed { elements, nulls, codes };
+        let storage = Storage::Borrowed { elements, nulls, codes, zones: &self.zones };
         (element_count(&self.shape) == Some(count))
             .then(|| Argument { storage, shape: self.shape[..].into() })
     }
@@ -105,12 +109,12 @@ enum Storage<'a> {
         elements: Elements<'a>,
         nulls: Nulls<'a>,
         codes: Option<&'a [u32]>,
+        zones: &'a [Zoned],
     },
     Owned(Box<OwnedElements>),
-    /// Contiguous numbers, in an array that the caller has not seen.
-    Unwrapped(Array<'a>),
-    /// With a flag for each element if any is null.
-    Arrow(Box<(arrow::Flat, Buffer<u8>)>),
+    /// Contiguous numbers, in an array that the caller has not seen. Any instants are naive.
+    Unwrapped(Array<'a>, Zoned),
+    Arrow(Box<arrow::Vector>),
 }
 
 impl<'a> Argument<'a> {
@@ -135,7 +139,7 @@ impl<'a> Argument<'a> {
     #[inline]
     fn of_numbers(array: &'a Array, dtype: DType) -> Option<Self> {
         let elements = Elements::Numbers(arrays::numbers(array, dtype)?);
-        let storage = Storage::Borrowed { elements, nulls: Nulls::NONE, codes: None };
+        let storage = Storage::Borrowed { elements, nulls: Nulls::NONE, codes: None, zones: &[] };
         Some(Self { storage, shape: array.shape().iter().copied().collect() })
     }
 
@@ -144,23 +148,23 @@ impl<'a> Argument<'a> {
         if let Ok(converted) = object.cast_exact::<PyArgument>() {
             return Ok(converted.get().borrow(object.py(), dtype));
         }
-        if let Some(read) = Self::read_bare(object, dtype)? {
+        if let Some(read) = Self::read_bare(object, dtype, false)? {
             return Ok(Some(read));
         }
-        let Some(contents) = wrappers::contents(object, MAX_VISITED_ELEMENTS)? else {
+        let Some(contents) = wrappers::contents(object)? else {
             return Ok(None);
         };
         match arrays::exact(&contents).filter(|array| arrays::numbers(array, dtype).is_some()) {
             Some(array) => Ok(Some(Self {
-                storage: Storage::Unwrapped(array.clone()),
+                storage: Storage::Unwrapped(array.clone(), dtype.is_datetime().then_some(false)),
                 shape: array.shape().into(),
             })),
-            None => Self::read_bare(&contents, dtype),
+            None => Self::read_bare(&contents, dtype, true),
         }
     }
 
     /// An array that has to be converted, a list or an Arrow column.
-    fn read_bare(object: &Object, dtype: DType) -> Result<Option<Self>> {
+    fn read_bare(object: &Object, dtype: DType, is_unwrapped: bool) -> Result<Option<Self>> {
         if let Some(array) = arrays::exact(object) {
             if let Some((own, numbers)) = arrays::integer_dtype(array).zip(arrays::bytes(array)) {
                 return Self::cast(numbers, own, dtype, array.shape().into());
@@ -177,21 +181,19 @@ impl<'a> Argument<'a> {
         {
             return Ok(Some(Self::owned(elements, shape)));
         }
-        let column = arrow::import_if_flat(object, dtype, MAX_VISITED_ELEMENTS)?;
-        column.map_or(Ok(None), |column| Self::of_column(object.py(), column, dtype))
+        let column = arrow::import_if_flat(object, dtype, MAX_CAST_ELEMENTS, is_unwrapped)?;
+        column.map_or(Ok(None), |column| Self::of_column(column, dtype))
     }
 
-    fn of_column(py: Python, column: arrow::Column, dtype: DType) -> Result<Option<Self>> {
-        let (own, len) = (column.flat_dtype()?, column.len());
-        if own == dtype || own.is_string() {
-            let nulls = column.nulls()?;
-            let storage = Storage::Arrow(Box::new((column.into_flat(py)?, nulls)));
-            return Ok(Some(Self { storage, shape: [len][..].into() }));
+    fn of_column(column: arrow::Vector, dtype: DType) -> Result<Option<Self>> {
+        let shape = [column.len][..].into();
+        if column.dtype == dtype || column.dtype.is_string() {
+            return Ok(Some(Self { storage: Storage::Arrow(Box::new(column)), shape }));
         }
-        if len > MAX_CAST_ELEMENTS || !column.nulls()?.is_empty() {
+        if !column.nulls.is_empty() {
             return Ok(None);
         }
-        Self::cast(column.into_flat(py)?.elements().numbers(), own, dtype, [len][..].into())
+        Self::cast(column.flat.elements().numbers(), column.dtype, dtype, shape)
     }
 
     fn cast(numbers: &[u8], from: DType, to: DType, shape: Shape) -> Result<Option<Self>> {
@@ -216,10 +218,10 @@ impl<'a> Argument<'a> {
         match &self.storage {
             Storage::Borrowed { elements, .. } => *elements,
             Storage::Owned(elements) => elements.view(),
-            Storage::Unwrapped(array) => {
+            Storage::Unwrapped(array, _) => {
                 Elements::Numbers(arrays::bytes(array).unwrap_or_default())
             }
-            Storage::Arrow(column) => column.0.elements(),
+            Storage::Arrow(column) => column.flat.elements(),
         }
     }
 
@@ -231,9 +233,25 @@ impl<'a> Argument<'a> {
     pub fn nulls(&self) -> Nulls<'_> {
         match &self.storage {
             Storage::Borrowed { nulls, .. } => *nulls,
-            Storage::Owned(_) | Storage::Unwrapped(_) => Nulls::NONE,
-            Storage::Arrow(column) => Nulls(&column.1),
+            Storage::Owned(_) | Storage::Unwrapped(..) => Nulls::NONE,
+            Storage::Arrow(column) => Nulls(&column.nulls),
         }
+    }
+
+    /// See [`Keys`].
+    #[inline]
+    pub fn zones(&self) -> &[Zoned] {
+        match &self.storage {
+            Storage::Borrowed { zones, .. } => zones,
+            Storage::Unwrapped(_, zoned @ Some(_)) => std::slice::from_ref(zoned),
+            Storage::Arrow(column) if column.zoned.is_some() => std::slice::from_ref(&column.zoned),
+            _ => &[],
+        }
+    }
+
+    fn begins_with_a_time(&self) -> bool {
+        let first = self.elements().numbers().first_chunk().map(|&time| i64::from_le_bytes(time));
+        first.is_some_and(|time| time != time::NOT_A_TIME) && !self.nulls().at(0)
     }
 
     /// The tensor as items along its first axis.
@@ -287,6 +305,13 @@ impl<'a> KeyArgument<'a> {
         let (batch_rank, len) = (batch.len(), batch.iter().product());
         // A tuple of several vector keys may be meant as their columns.
         if batch_rank > 0 && !spec.shape().is_empty() && object.is_instance_of::<PyTuple>() {
+            return Err(Failure::declined());
+        }
+        // A column that holds no time tells nothing of zones, which the Python layer sees to.
+        if !argument.zones().is_empty()
+            && !object.is_exact_instance_of::<PyArgument>()
+            && !argument.begins_with_a_time()
+        {
             return Err(Failure::declined());
         }
         // Codes and nulls must stand for whole keys.

@@ -1,7 +1,7 @@
 //! The steps of the Python layer's conversions that visit each element.
 
 use ndtable_tensors::columns::{self, Column};
-use ndtable_tensors::time::{Conversion, Tick};
+use ndtable_tensors::time::{Conversion, Tick, Zoned};
 use ndtable_tensors::{DType, Nulls, OwnedElements, bail, dictionary};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -18,15 +18,16 @@ use crate::{Object, objects, results, string_arrays};
 
 /// Reads Python objects as items of `spec`. `simplify` turns others into leaves and lists.
 #[pyfunction]
-pub fn read_objects(object: &Object, spec: PySpec, simplify: &Object) -> Result<Read> {
+pub fn read_objects(object: &Object, spec: PySpec, simplify: &Object) -> Result<(Read, Zoned)> {
     let (py, built) = (object.py(), objects::read(object, &spec, simplify)?);
-    Ok(Read {
+    let read = Read {
         data: results::flat(py, built.elements, built.dtype)?.unbind(),
         dtype: built.dtype.name(),
         shape: built.shape.to_vec(),
         nulls: results::flags(py, built.absent)?.map(Bound::unbind),
         misfit: results::flags(py, built.misfits)?.map(Bound::unbind),
-    })
+    };
+    Ok((read, built.zoned))
 }
 
 /// See [`objects::leaf_types`].
@@ -106,7 +107,8 @@ pub fn to_arrow<'py>(
         let tensor = Argument::read(tensor, *dtype)?;
         let (elements, shape, nulls) = (tensor.elements(), tensor.shape(), tensor.nulls());
         let effort = Effort::of(0, elements.byte_len());
-        Ok(compute(py, effort, || Exported::of_tensor(elements, *dtype, shape, nulls))?)
+        let is_zoned = tensor.zones() == [Some(true)];
+        Ok(compute(py, effort, || Exported::of_tensor(elements, *dtype, is_zoned, shape, nulls))?)
     };
     let mut columns = tensors.iter().map(export).collect::<Result<Vec<_>>>()?;
     let column = match names {

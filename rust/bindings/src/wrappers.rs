@@ -6,8 +6,9 @@
 use numpy::PyArrayDescr;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyString};
+use pyo3::types::PyList;
 
+use crate::arrow::{MAX_POLARS_ROWS_TO_DECODE, may_hold_codes};
 use crate::imports::{self, Class, name};
 use crate::limits::MAX_ELEMENTS;
 use crate::{Object, arrays};
@@ -20,9 +21,8 @@ static ARROW_ARRAY: Class = Class::new("pandas.arrays", "ArrowExtensionArray");
 /// Torch copies a far larger row on its threads, for which a forked child would wait for ever.
 const MAX_ROW_ELEMENTS: usize = 1 << 14;
 
-/// The NumPy array or the Arrow column that `object` stands for. No more than `most_decoded` codes
-/// are turned into strings.
-pub fn contents<'py>(object: &Object<'py>, most_decoded: usize) -> PyResult<Option<Object<'py>>> {
+/// The NumPy array or the Arrow column that `object` stands for. That of polars has no codes.
+pub fn contents<'py>(object: &Object<'py>) -> PyResult<Option<Object<'py>>> {
     let contents = if TENSOR.is_type_of(object) {
         of_tensor(object)
     } else if let Ok(rows) = object.cast_exact() {
@@ -30,7 +30,7 @@ pub fn contents<'py>(object: &Object<'py>, most_decoded: usize) -> PyResult<Opti
     } else if COLUMNS.iter().any(|class| class.is_type_of(object)) {
         of_column(object)
     } else if POLARS_SERIES.is_type_of(object) {
-        of_codes(object, most_decoded)
+        of_codes(object)
     } else {
         Ok(None)
     };
@@ -84,12 +84,9 @@ fn of_column<'py>(column: &Object<'py>) -> PyResult<Option<Object<'py>>> {
         .transpose()
 }
 
-/// Asking for the dtype of an `Enum` would copy its categories, so this asks for its first item.
-fn of_codes<'py>(series: &Object<'py>, most: usize) -> PyResult<Option<Object<'py>>> {
+fn of_codes<'py>(series: &Object<'py>) -> PyResult<Option<Object<'py>>> {
     let Some(polars) = imports::imported(series.py(), "polars") else { return Ok(None) };
-    if series.len()? > most
-        || !series.call_method1(name!(series, "item"), (0,))?.is_instance_of::<PyString>()
-    {
+    if series.len()? > MAX_POLARS_ROWS_TO_DECODE || !may_hold_codes(series)? {
         return Ok(None);
     }
     series

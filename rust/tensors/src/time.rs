@@ -5,6 +5,9 @@ use crate::{Buffer, DType, Result, cut, threads};
 /// NumPy's `NaT`.
 pub const NOT_A_TIME: i64 = i64::MIN;
 
+/// Whether some instants came with a zone. It is `None` where nothing tells, as of NumPy's.
+pub type Zoned = Option<bool>;
+
 const ATTOSECONDS_IN_A_NANOSECOND: i128 = 1_000_000_000;
 const SECOND: i128 = 1_000_000_000 * ATTOSECONDS_IN_A_NANOSECOND;
 const DAY: i128 = 86_400 * SECOND;

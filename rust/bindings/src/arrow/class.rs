@@ -1,10 +1,11 @@
 //! An Arrow column as a Python object.
 
-use ndtable_tensors::DType;
+use ndtable_tensors::time::Zoned;
+use ndtable_tensors::{DType, Nulls};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
 
-use super::{Column, Fields, Flat, Lengths, import, import_fields};
+use super::{Column, Fields, Flat, Lengths, import, import_fields, libraries};
 use crate::arrays::{self, Array};
 use crate::errors::Result;
 use crate::locks::{Effort, compute};
@@ -39,6 +40,12 @@ impl PyArrowColumn {
         })
     }
 
+    /// See [`libraries::check_version`].
+    #[staticmethod]
+    fn check_library(exporter: &Object) -> Result<()> {
+        libraries::check_version(exporter)
+    }
+
     fn __len__(&self) -> usize {
         self.0.len()
     }
@@ -47,6 +54,11 @@ impl PyArrowColumn {
     #[getter]
     fn kind(&self) -> &'static str {
         self.0.kind()
+    }
+
+    #[getter]
+    fn zoned(&self) -> Zoned {
+        self.0.zoned()
     }
 
     fn nulls<'py>(&self, py: Python<'py>) -> Result<Option<Array<'py>>> {
@@ -60,12 +72,29 @@ impl PyArrowColumn {
 
     /// The elements of a flat column.
     fn elements<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
-        let dtype = self.0.flat_dtype()?;
-        Ok(match self.0.try_clone()?.into_flat(py)? {
-            Flat::Shared(numbers) => results::shared(py, numbers.into_buffer(), dtype)?.into_any(),
-            Flat::Copied(numbers) => results::vector(py, numbers, dtype)?.into_any(),
-            Flat::Strings(strings) => Bound::new(py, PyStrings::foreign(strings))?.into_any(),
-        })
+        to_python(py, self.0.try_clone()?.into_flat(py)?, self.0.flat_dtype()?)
+    }
+
+    /// The low and the high half of each integer of 128 bits.
+    fn halves<'py>(&self, py: Python<'py>) -> Result<Array<'py>> {
+        let halves = compute(py, Effort::of(self.0.len(), 0), || self.0.wide_integers())?;
+        results::vector(py, halves, DType::UInt64)
+    }
+
+    /// The elements and their nulls. See [`Column::decode`].
+    fn decode<'py>(
+        &self,
+        py: Python<'py>,
+        codes: Array<'py>,
+        nulls: Option<Array<'py>>,
+    ) -> Result<Option<(Object<'py>, Option<Array<'py>>)>> {
+        let codes = arrays::elements(&codes, DType::Int64)?;
+        let nulls = nulls.as_ref().map(|nulls| arrays::elements(nulls, DType::Bool)).transpose()?;
+        let decode = || self.0.decode(codes, nulls.map_or(Nulls::NONE, Nulls));
+        let Some((flat, nulls)) = compute(py, Effort::of(codes.len(), 0), decode)? else {
+            return Ok(None);
+        };
+        Ok(Some((to_python(py, flat, self.0.flat_dtype()?)?, results::flags(py, nulls)?)))
     }
 
     /// The rows at `positions`, in that order.
@@ -96,4 +125,13 @@ impl PyArrowColumn {
         };
         Ok((Self(items), lengths))
     }
+}
+
+fn to_python(py: Python<'_>, flat: Flat, dtype: DType) -> Result<Object<'_>> {
+    Ok(match flat {
+        Flat::Shared(numbers) => results::shared(py, numbers.into_buffer(), dtype)?.into_any(),
+        Flat::Copied(numbers) => results::vector(py, numbers, dtype)?.into_any(),
+        Flat::Strings(strings) => Bound::new(py, PyStrings::foreign(strings))?.into_any(),
+        Flat::Decoded(strings) => Bound::new(py, PyStrings::packed(strings))?.into_any(),
+    })
 }

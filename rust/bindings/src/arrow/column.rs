@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_buffer::bit_chunk_iterator::BitChunks;
 use bytemuck::{Pod, Zeroable};
+use ndtable_tensors::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, Result, bail};
 
 use super::ffi::{Bits, Chunks, Node};
@@ -62,12 +63,14 @@ impl Column {
         self.spans.last().map_or(0, |last| last.position + last.len)
     }
 
-    /// "null", "dictionary", "list", "field", or the name of a dtype.
+    /// "null", "dictionary", "list", "field", "int128", "uint128", or the name of a dtype.
     pub fn kind(&self) -> &'static str {
         match self.layout() {
             Layout::Null => "null",
             Layout::Dictionary(_) => "dictionary",
             Layout::Field(_) => "field",
+            Layout::Wide { is_signed: true } => "int128",
+            Layout::Wide { is_signed: false } => "uint128",
             other => other.dtype().map_or("list", DType::name),
         }
     }
@@ -75,6 +78,10 @@ impl Column {
     /// See [`Level::tensor`].
     pub fn tensor_json(&self) -> Option<&[u8]> {
         self.level().tensor.as_deref()
+    }
+
+    pub fn zoned(&self) -> Zoned {
+        self.level().zoned
     }
 
     /// A flag for each row, or none at all if no row is null.

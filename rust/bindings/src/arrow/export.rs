@@ -45,6 +45,7 @@ impl Exported {
     pub fn of_tensor(
         elements: Elements,
         dtype: DType,
+        is_zoned: bool,
         shape: &[usize],
         nulls: Nulls,
     ) -> Result<Self> {
@@ -58,7 +59,13 @@ impl Exported {
                     DType::DatetimeD => lend_buffer(narrowed_days(bytes, nulls)?),
                     _ => lend_buffer(Buffer::copy_of(bytes)?),
                 };
-                Self::flat(data_type_of(dtype)?, elements.count(dtype), nulls, vec![numbers])?
+                let data_type = match data_type_of(dtype)? {
+                    DataType::Timestamp(unit, _) if is_zoned => {
+                        DataType::Timestamp(unit, Some("UTC".into()))
+                    }
+                    other => other,
+                };
+                Self::flat(data_type, elements.count(dtype), nulls, vec![numbers])?
             }
         };
         for axis in (1..shape.len()).rev() {

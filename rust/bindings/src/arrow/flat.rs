@@ -1,7 +1,7 @@
 //! The elements of a column that has no lists and no dictionary.
 
 use ndtable_tensors::integers::widen;
-use ndtable_tensors::{Buffer, DType, Elements, Result, error};
+use ndtable_tensors::{Buffer, DType, Elements, PackedStrings, Result, error};
 use pyo3::Python;
 
 use super::column::Column;
@@ -14,6 +14,8 @@ pub enum Flat {
     /// Bools, dates, and numbers that are scattered or unaligned.
     Copied(Buffer<u8>),
     Strings(ArrowStrings),
+    /// The strings that the codes of a dictionary column stand for.
+    Decoded(PackedStrings),
 }
 
 impl Flat {
@@ -22,6 +24,7 @@ impl Flat {
             Self::Shared(numbers) => Elements::Numbers(numbers.as_ref()),
             Self::Copied(numbers) => Elements::Numbers(numbers),
             Self::Strings(strings) => Elements::Strings(strings),
+            Self::Decoded(strings) => Elements::Strings(strings),
         }
     }
 }
@@ -71,6 +74,14 @@ impl Column {
                 Flat::Strings(ArrowStrings { column: self, byte_len })
             }
         })
+    }
+
+    /// The bytes of integers of 128 bits.
+    pub fn wide_integers(&self) -> Result<Buffer<u8>> {
+        match self.layout() {
+            Layout::Wide { .. } => self.joined(size_of::<i128>()),
+            _ => Err(error!(DType, "The Arrow column has no integers of 128 bits")),
+        }
     }
 
     fn numbers(&self, size: usize) -> impl Iterator<Item = &[u8]> {

@@ -3,14 +3,24 @@
 //! Any other exporter may be a stream that is read only once, or may mean something else than what
 //! it exports, as a pandas column of objects does. The Python layer knows about those.
 
-use ndtable_tensors::DType;
+use ndtable_tensors::{DType, bail};
+use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyString;
 
 use super::ffi::Protocol;
 use super::types::Layout;
-use crate::Object;
-use crate::imports::{Class, name};
+use crate::errors::Result;
+use crate::imports::{Class, imported, name};
 use crate::interpreter::guard;
+use crate::{Object, arrays};
+
+/// `pyproject.toml` has this too, for the tests.
+const OLDEST_POLARS: [u32; 3] = [1, 43, 2];
+
+/// Polars decodes so many rows in about the time that it takes to give their codes.
+pub const MAX_POLARS_ROWS_TO_DECODE: usize = 1 << 14;
 
 /// The widest code of polars, and its bit of validity.
 const MAX_CODE_BYTES: usize = 5;
@@ -20,11 +30,9 @@ pub struct Library {
     pub protocol: Protocol,
 }
 
-static LIBRARIES: [Library; 3] = [
-    Library::new("pyarrow", "Array", Protocol::Array),
-    Library::new("pyarrow", "ChunkedArray", Protocol::Stream),
-    Library::new("polars", "Series", Protocol::Stream),
-];
+static ARRAY: Library = Library::new("pyarrow", "Array", Protocol::Array);
+static CHUNKED_ARRAY: Library = Library::new("pyarrow", "ChunkedArray", Protocol::Stream);
+static POLARS: Library = Library::new("polars", "Series", Protocol::Stream);
 
 impl Library {
     const fn new(module: &'static str, class: &'static str, protocol: Protocol) -> Self {
@@ -33,7 +41,7 @@ impl Library {
 
     pub fn of(object: &Object) -> Option<&'static Self> {
         guard(object.py());
-        LIBRARIES.iter().find(|library| library.class.includes(object))
+        [&ARRAY, &CHUNKED_ARRAY, &POLARS].into_iter().find(|library| library.class.includes(object))
     }
 
     /// Whether a column that exports `layout` holds just that. Polars exports a column of objects
@@ -46,27 +54,60 @@ impl Library {
     pub fn exports_quickly(&self, column: &Object, dtype: DType) -> bool {
         self.class.module != "polars"
             || !dtype.is_string()
-            || matches!(may_hold_codes(column), Ok(false))
+            || matches!(has_narrow_rows(column), Ok(false))
     }
 }
 
-/// Whether a polars `series` may be an `Enum` or a `Categorical`.
+/// Refuses a column of a polars whose export cannot be trusted: up to 1.22 that of objects aborts
+/// the process, and up to 1.42 that of sliced structs with nulls is malformed.
+pub fn check_version(column: &Object) -> Result<()> {
+    if !POLARS.class.includes(column) {
+        return Ok(());
+    }
+    guard(column.py());
+    let Some(polars) = imported(column.py(), "polars") else { return Ok(()) };
+    let version: PyBackedStr = polars.getattr(name!(polars, "__version__"))?.extract()?;
+    let numbers = version.split(|sign: char| !sign.is_ascii_digit());
+    if numbers.map_while(|number| number.parse::<u32>().ok()).lt(OLDEST_POLARS) {
+        let [major, minor, patch] = OLDEST_POLARS;
+        bail!(
+            DType,
+            "ndtable needs polars {major}.{minor}.{patch} or later, but this is polars {version}; \
+             upgrade it, or give the column's to_list()"
+        );
+    }
+    Ok(())
+}
+
+/// Whether a polars `series` is an `Enum`, a `Categorical`, or text as short as their codes.
 ///
-/// Asking for the dtype of an `Enum` copies its categories too, so this goes by the size of a row.
+/// Asking for the dtype of an `Enum` copies its categories too, so this goes by the rows.
 #[pyfunction]
 pub fn may_hold_codes(series: &Object) -> PyResult<bool> {
+    if !has_narrow_rows(series)? {
+        return Ok(false);
+    }
+    // Polars panics at an item that Python cannot hold, such as a far date, so those go first.
+    let empty = series.call_method1(name!(series, "slice"), (0, 0))?;
+    let empty = empty.call_method0(name!(empty, "to_numpy"))?;
+    if !arrays::exact(&empty).is_some_and(|own| own.ndim() == 1 && own.dtype().kind() == b'O') {
+        return Ok(false);
+    }
+    let first = |series: &Object| -> PyResult<Option<bool>> {
+        let item = series.call_method1(name!(series, "item"), (0,))?;
+        Ok((!item.is_none()).then(|| item.is_instance_of::<PyString>()))
+    };
+    if let Some(is_text) = first(series)? {
+        return Ok(is_text);
+    }
+    let present = series.call_method0(name!(series, "drop_nulls"))?;
+    Ok(present.len()? > 0 && first(&present)? == Some(true))
+}
+
+fn has_narrow_rows(series: &Object) -> PyResult<bool> {
     guard(series.py());
     let rows = series.len()?;
     Ok(rows > 0
-        && !is_surely_text(series)
         && series.call_method0(name!(series, "estimated_size"))?.extract::<usize>()?
             <= MAX_CODE_BYTES * rows)
-}
-
-/// A shortcut for text as short as codes. Polars has no public one, and only speed depends on it.
-fn is_surely_text(series: &Object) -> bool {
-    let first = series
-        .getattr(name!(series, "_s"))
-        .and_then(|inner| inner.call_method1(name!(inner, "get_str"), (0,)));
-    first.is_ok_and(|first| !first.is_none())
 }

@@ -2,6 +2,7 @@
 
 mod class;
 mod column;
+mod decode;
 mod export;
 mod ffi;
 mod flat;
@@ -11,20 +12,22 @@ mod strings;
 mod types;
 
 pub use class::PyArrowColumn;
-pub use column::Column;
 pub use export::{Capsules, Exported};
-pub use flat::Flat;
-pub use libraries::may_hold_codes;
+pub use libraries::{MAX_POLARS_ROWS_TO_DECODE, may_hold_codes};
 
-use ndtable_tensors::{DType, Error, error, excerpt};
+use ndtable_tensors::time::Zoned;
+use ndtable_tensors::{Buffer, DType, Error, error, excerpt};
 use pyo3::prelude::*;
 
+use self::column::Column;
 use self::ffi::{Export, Protocol};
+use self::flat::Flat;
 use self::libraries::Library;
 use self::nested::Lengths;
 use self::types::{Layout, Level, Type};
 use crate::Object;
 use crate::errors::Result;
+use crate::locks::{Effort, compute};
 
 /// What any `exporter` of an array or a stream holds, or `None` if that is a table.
 fn import(exporter: &Object) -> Result<Option<Column>> {
@@ -60,38 +63,55 @@ fn import_fields(exporter: &Object, wanted: impl Fn(&str) -> bool) -> Result<Fie
     named.collect::<Result<_>>().map(Fields::Named)
 }
 
-/// `object`, if it is a known library's flat column that may serve as one of `dtype`. A dictionary
-/// column is decoded, if it has no more than `most_decoded` rows. Any other is left as it was.
+/// A flat column, as it has been read.
+pub struct Vector {
+    pub flat: Flat,
+    pub dtype: DType,
+    pub len: usize,
+    /// A flag for each element, if any is null.
+    pub nulls: Buffer<u8>,
+    pub zoned: Zoned,
+}
+
+/// `object`, if it is a known library's flat column that may serve as one of `dtype`, or a
+/// dictionary column that is worth decoding into one. Any other is left as it was, as is one of
+/// other integers that has over `most_cast` rows. A polars column that `is_plain` has no codes.
 pub fn import_if_flat(
     object: &Object,
     dtype: DType,
-    most_decoded: usize,
-) -> Result<Option<Column>> {
-    let library = Library::of(object).filter(|library| library.exports_quickly(object, dtype));
-    let Some(library) = library else { return Ok(None) };
-    let Ok(export) = Export::of(object, library.protocol) else { return Ok(None) };
-    let Ok(Some(column_type)) = Type::of(export.schema()?) else { return Ok(None) };
-    let (layout, has_codes) = match column_type.levels() {
-        [Level { layout: Layout::Dictionary(_), .. }, entries] => (entries.layout, true),
-        levels => (levels[0].layout, false),
-    };
-    let suits = |own: DType| {
-        own == dtype
-            || own.is_string() && dtype.is_string()
-            || own.integer_range().is_some() && dtype.integer_range().is_some()
-    };
-    if !layout.dtype().is_some_and(suits) || !library.means(layout) {
+    most_cast: usize,
+    is_plain: bool,
+) -> Result<Option<Vector>> {
+    let (py, Some(library)) = (object.py(), Library::of(object)) else { return Ok(None) };
+    libraries::check_version(object)?;
+    if !is_plain && !library.exports_quickly(object, dtype) {
         return Ok(None);
     }
+    let Ok(export) = Export::of(object, library.protocol) else { return Ok(None) };
+    let Ok(Some(column_type)) = Type::of(export.schema()?) else { return Ok(None) };
+    let (&Level { layout, zoned, .. }, has_codes) = match column_type.levels() {
+        [Level { layout: Layout::Dictionary(_), .. }, entries] => (entries, true),
+        levels => (&levels[0], false),
+    };
+    let is_same = |own: DType| own == dtype || own.is_string() && dtype.is_string();
+    let is_cast = |own: DType| own.integer_range().is_some() && dtype.integer_range().is_some();
+    let own = layout.dtype().filter(|&own| library.means(layout) && (is_same(own) || is_cast(own)));
+    let Some(own) = own else { return Ok(None) };
     let column = column_of(export, column_type)?;
-    Ok(match has_codes {
-        true if column.len() > most_decoded => None,
-        true => column.decoded()?,
-        false => Some(column),
-    })
+    let len = column.len();
+    let read = if !is_same(own) && len > most_cast {
+        None
+    } else if has_codes {
+        compute(py, Effort::of(len, 0), || column.decoded())?
+    } else {
+        let nulls = column.nulls()?;
+        Some((column.into_flat(py)?, nulls))
+    };
+    Ok(read.map(|(flat, nulls)| Vector { flat, dtype: own, len, nulls, zoned }))
 }
 
 fn export<'py>(exporter: &Object<'py>) -> Result<Export<'py>> {
+    libraries::check_version(exporter)?;
     let protocol = match Library::of(exporter) {
         Some(library) => library.protocol,
         None if exporter.hasattr("__arrow_c_array__")? => Protocol::Array,

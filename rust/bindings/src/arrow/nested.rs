@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use ndtable_tensors::integers::widen;
-use ndtable_tensors::{Buffer, DType, Out, Result, bail};
+use ndtable_tensors::{Buffer, DType, Nulls, Out, Result, bail};
 
 use super::column::{Column, Span};
+use super::decode::{Decoded, is_worth_decoding};
 use super::ffi::Node;
 use super::malformed;
 use super::types::Layout;
@@ -38,12 +39,15 @@ impl Column {
         Ok(entries)
     }
 
-    /// The entry of each row of a dictionary column, unless a row has none.
-    pub fn decoded(&self) -> Result<Option<Self>> {
-        let mut codes = Buffer::<i64>::zeroed(self.len())?;
-        let entries = self.dictionary(&mut codes)?;
-        let is_whole = self.nulls()?.is_empty() && !codes.contains(&-1);
-        is_whole.then(|| entries.take(bytemuck::cast_slice(&codes))).transpose()
+    /// The rows of a dictionary column. See [`Self::decode`].
+    pub fn decoded(&self) -> Result<Option<Decoded>> {
+        let entries = self.empty(1);
+        let most = self.spans().map(|(span, _)| entries.node(span.chunk).len);
+        if !is_worth_decoding(self.len(), most.fold(0, usize::saturating_add)) {
+            return Ok(None);
+        }
+        let mut codes = Buffer::<i64>::scratch(self.len())?;
+        self.dictionary(&mut codes)?.decode(&codes, Nulls(&self.nulls()?))
     }
 
     /// The items of all the lists end to end, and the lengths of the lists.

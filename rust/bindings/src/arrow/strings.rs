@@ -72,6 +72,23 @@ impl<'a> Views<'a> {
     }
 }
 
+/// The string in one `row` of a chunk, unless it lies outside its buffer.
+#[inline(always)]
+pub(super) fn string_at<'a>(layout: Layout, node: &Node<'a>, row: usize) -> Option<&'a [u8]> {
+    match layout {
+        Layout::Strings(_, offsets) => {
+            let offset = |row: usize| offsets.widen(&node.values[row * offsets.size()..]) as usize;
+            node.strings.get(offset(row)..offset(row + 1))
+        }
+        Layout::FixedStrings(width) => Some(&node.values[row * width..][..width]),
+        _ => {
+            let (string, claimed) =
+                Views { views: node.values, buffers: node.view_buffers }.get(row);
+            (string.len() == claimed).then(|| string.bytes())
+        }
+    }
+}
+
 impl Column {
     /// The bytes of all the strings, each of which is checked to lie within its buffer.
     pub(super) fn checked_byte_len(&self) -> Result<usize> {

@@ -1,5 +1,6 @@
 //! The Arrow types that can be read. Any other is refused by name.
 
+use ndtable_tensors::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, MAX_RANK, Result, bail, error, excerpt};
 use smallvec::SmallVec;
 
@@ -16,6 +17,10 @@ pub enum Layout {
     /// A byte for each bool, of which any but zero is true.
     Bool8,
     Numbers(DType),
+    /// Integers of 128 bits, which only polars has.
+    Wide {
+        is_signed: bool,
+    },
     /// Dates of 32 bits.
     Days,
     /// With the dtypes of the strings and of their offsets.
@@ -39,7 +44,7 @@ impl Layout {
             Self::Numbers(dtype) | Self::Strings(dtype, _) | Self::Views(dtype) => Some(dtype),
             Self::Days => Some(DType::DatetimeD),
             Self::FixedStrings(_) => Some(DType::Bytes),
-            Self::Null | Self::Dictionary(_) => None,
+            Self::Null | Self::Wide { .. } | Self::Dictionary(_) => None,
             Self::List(_) | Self::FixedList(_) | Self::Field(_) => None,
         }
     }
@@ -58,6 +63,8 @@ impl Layout {
             b"S" => Self::Numbers(UInt16),
             b"I" => Self::Numbers(UInt32),
             b"L" => Self::Numbers(UInt64),
+            b"_pli128" => Self::Wide { is_signed: true },
+            b"_plu128" => Self::Wide { is_signed: false },
             b"e" => Self::Numbers(Float16),
             b"f" => Self::Numbers(Float32),
             b"g" => Self::Numbers(Float64),
@@ -90,6 +97,7 @@ pub struct Level {
     pub layout: Layout,
     /// If each list is a tensor, the JSON that gives its shape.
     pub tensor: Option<Buffer<u8>>,
+    pub zoned: Zoned,
 }
 
 impl Level {
@@ -119,7 +127,12 @@ impl Level {
                 excerpt(name)
             ),
         };
-        Ok(Self { layout, tensor })
+        let zoned = match format {
+            [b't', b's', _, b':', zone @ ..] => Some(!zone.is_empty()),
+            [b't', b'd', _] => Some(false),
+            _ => None,
+        };
+        Ok(Self { layout, tensor, zoned })
     }
 }
 
@@ -141,7 +154,7 @@ impl Type {
         let mut levels = SmallVec::new();
         while levels.len() < MAX_RANK {
             let level = match field.take_if(|_| is_struct(schema)) {
-                Some(rank) => Level { layout: Layout::Field(rank), tensor: None },
+                Some(rank) => Level { layout: Layout::Field(rank), tensor: None, zoned: None },
                 None => Level::of(schema)?,
             };
             let layout = level.layout;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ndtable_tensors::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Elements, OwnedElements, PackedStrings, bail};
 use pyo3::prelude::*;
 
@@ -21,6 +22,7 @@ pub struct Built {
     pub absent: Buffer<u8>,
     /// The same for those that do not fit alone.
     pub misfits: Buffer<u8>,
+    pub zoned: Zoned,
 }
 
 pub struct Builder<'a> {
@@ -51,8 +53,8 @@ impl<'a> Builder<'a> {
             ),
             false => (dtype, OwnedElements::Numbers(Buffer::with_capacity(total * dtype.size())?)),
         };
-        let built =
-            Built { elements, dtype, shape, absent: Buffer::default(), misfits: Buffer::default() };
+        let (absent, misfits) = Default::default();
+        let built = Built { elements, dtype, shape, absent, misfits, zoned: None };
         Ok(Self { spec, built, range: dtype.integer_range().unwrap_or_default(), len: 0, total })
     }
 
@@ -91,10 +93,19 @@ impl<'a> Builder<'a> {
             return self.foreign(object);
         }
         let time = Time::of(object)?;
-        match (time.mismatch(dtype), time.count_in(dtype)) {
-            (Some(got), _) => self.refuse(got),
-            (None, Some(count)) => self.push(count as u128),
-            (None, None) => self.misfit(),
+        if let Some(got) = time.mismatch(dtype) {
+            return self.refuse(got);
+        }
+        if time.zoned.is_some_and(|own| *self.built.zoned.get_or_insert(own) != own) {
+            let (name, position) = (&self.spec.name, self.position());
+            bail!(
+                DType,
+                "{name} at position {position} mixes zoned and naive times; give all a zone, or none"
+            );
+        }
+        match time.count_in(dtype) {
+            Some(count) => self.push(count as u128),
+            None => self.misfit(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use ndtable_tensors::DType;
-use ndtable_tensors::time::{Conversion, NOT_A_TIME, Tick};
+use ndtable_tensors::time::{Conversion, NOT_A_TIME, Tick, Zoned};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType};
@@ -85,42 +85,53 @@ fn is_subclassed(object: &Object) -> bool {
     [date, datetime, timedelta, datetime64, timedelta64].iter().all(|class| class.as_ptr() != own)
 }
 
+/// Whether a `timedelta` is one of the calendar, whose base class has only a guess of its length.
+/// One that has a `start`, as pendulum's `Interval` does, has the exact length from there.
+fn counts_months(duration: &Object) -> PyResult<bool> {
+    let counts = |unit| duration.getattr_opt(unit)?.map_or(Ok(false), |count| count.is_truthy());
+    Ok((counts("years")? || counts("months")?) && !duration.hasattr("start")?)
+}
+
 pub struct Time {
     is_instant: bool,
     /// `None` for `NaT`.
     count: Option<i128>,
     /// `None` for a duration of no fixed length, such as a month.
     tick: Option<Tick>,
+    pub zoned: Zoned,
 }
 
 impl Time {
     /// The value of an `object` that [`is_time`]. This can run any code.
     pub fn of(object: &Object) -> PyResult<Self> {
-        // pandas keeps nanoseconds, and years that the base classes cannot hold.
-        let own = if is_subclassed(object) { object.getattr_opt("asm8")? } else { None };
-        if let Some(time) = Self::of_numpy(own.as_ref().unwrap_or(object)) {
-            return Ok(time);
-        }
-        let (py, known) = (object.py(), known());
+        let (py, known, is_subclassed) = (object.py(), known(), is_subclassed(object));
         let is_instant = is_of_type(object, known.date.bind(py));
+        // pandas keeps nanoseconds, and years that the base classes cannot hold.
+        let own = if is_subclassed { object.getattr_opt("asm8")? } else { None };
+        if let Some(time) = Self::of_numpy(own.as_ref().unwrap_or(object)) {
+            let zone = if is_instant { object.getattr_opt("tzinfo")? } else { None };
+            return Ok(Self { zoned: zone.map(|zone| !zone.is_none()), ..time });
+        }
         if is_instant && !is_of_type(object, known.datetime.bind(py)) {
             let ordinal: i128 = known.ordinal.call1(py, (object,))?.extract::<i64>(py)?.into();
-            return Ok(Self {
-                is_instant,
-                count: Some(ordinal - EPOCH_ORDINAL),
-                tick: Some(Tick::DAY),
-            });
+            let count = Some(ordinal - EPOCH_ORDINAL);
+            return Ok(Self { is_instant, count, tick: Some(Tick::DAY), zoned: Some(false) });
         }
-        let duration = if is_instant {
-            let is_naive = known.offset.call1(py, (object,))?.is_none(py);
-            known
-                .subtract
-                .call1(py, (object, if is_naive { &known.epoch } else { &known.utc_epoch }))?
+        let (duration, zoned) = if is_instant {
+            let is_zoned = !known.offset.call1(py, (object,))?.is_none(py);
+            let epoch = if is_zoned { &known.utc_epoch } else { &known.epoch };
+            (known.subtract.call1(py, (object, epoch))?, Some(is_zoned))
         } else {
-            object.clone().unbind()
+            (object.clone().unbind(), None)
         };
         let count = known.divide.call1(py, (duration, &known.microsecond))?.extract(py)?;
-        Ok(Self { is_instant, count: Some(count), tick: Some(Tick::MICROSECOND) })
+        let is_fixed = is_instant || !is_subclassed || !counts_months(object)?;
+        Ok(Self {
+            is_instant,
+            count: Some(count),
+            tick: is_fixed.then_some(Tick::MICROSECOND),
+            zoned,
+        })
     }
 
     fn of_numpy(object: &Object) -> Option<Self> {
@@ -133,7 +144,8 @@ impl Time {
         let &NumpyScalar { count, unit, multiple, .. } = unsafe { &*object.as_ptr().cast() };
         let tick =
             UNITS.get(unit as usize).and_then(|unit| Tick::of(unit, multiple as u32, is_instant));
-        Some(Self { is_instant, count: (count != NOT_A_TIME).then_some(count.into()), tick })
+        let count = (count != NOT_A_TIME).then_some(count.into());
+        Some(Self { is_instant, count, tick, zoned: None })
     }
 
     /// The dtype that it would have by itself.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ndtable_tables::shards::Shard;
 use ndtable_tables::stored::{self, Input, Share};
 use ndtable_tables::{Keys, Schema, Table};
+use ndtable_tensors::time::Zoned;
 use ndtable_tensors::{DType, Spec};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
@@ -47,8 +48,8 @@ impl<T: Table + ?Sized> Handle<T> {
         py: Python,
         keys: Keys,
         other_bytes: usize,
-        work: impl FnOnce(&T) -> R + Send,
-    ) -> R {
+        work: impl FnOnce(&T) -> ndtable_tensors::Result<R> + Send,
+    ) -> ndtable_tensors::Result<R> {
         self.read_judging(py, |table| effort_on(table, keys, other_bytes), work)
     }
 
@@ -66,6 +67,22 @@ impl<T: Table + ?Sized> Handle<T> {
             false => effort_on(table, keys, value_bytes),
         };
         self.change(py, effort, work)
+    }
+
+    /// As [`Self::change`], for `work` that writes keys which tell these `zones`.
+    #[inline]
+    pub fn write_keys(
+        &self,
+        py: Python,
+        zones: &[Zoned],
+        effort: impl FnOnce(&T) -> Effort,
+        work: impl FnOnce(&mut T) -> ndtable_tensors::Result<()> + Send,
+    ) -> Result<()> {
+        self.change(py, effort, |table| {
+            table.check_zones(zones)?;
+            work(table)?;
+            table.note_zones(zones)
+        })
     }
 
     /// Runs `work`, and then any tidying that it has made due, which may take far longer.
@@ -152,6 +169,18 @@ impl PyTable {
             )?;
             Ok(PyInt::new(py, count).into_any())
         })
+    }
+
+    /// What the table's keys have told of zones, unless keys that tell `given` are refused.
+    fn check_zones(&self, py: Python, given: Vec<Zoned>) -> Result<Vec<Zoned>> {
+        Ok(self.handle.read(py, Effort::Slight, |table| {
+            table.check_zones(&given).map(|()| table.zones().to_vec())
+        })?)
+    }
+
+    /// As a write of keys that tell `given`, for those that will come without their zones.
+    fn note_zones(&self, py: Python, given: Vec<Zoned>) -> Result<()> {
+        self.handle.write_keys(py, &given, |_| Effort::Slight, |_| Ok(()))
     }
 
     fn reserve(&self, py: Python, entries: usize) -> Result<()> {

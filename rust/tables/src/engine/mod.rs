@@ -16,12 +16,14 @@ mod runs;
 mod settle;
 mod shortcut;
 mod tidy;
+mod zones;
 
 pub use buckets::{Bucket, Buckets};
 pub use find::Finder;
 #[cfg(test)]
 pub use hash::HASH_MASK;
 pub use resize::check_entries;
+pub use zones::Zones;
 
 use std::sync::Arc;
 
@@ -38,6 +40,8 @@ pub struct Engine {
     buckets: Buckets,
     store: RowStore,
     wear: Wear,
+    /// The engine only carries these, so that they are copied, saved and cleared with its rows.
+    pub zones: Zones,
 }
 
 impl Engine {
@@ -51,7 +55,7 @@ impl Engine {
     }
 
     fn of_parts(hasher: Hasher, buckets: Buckets, store: RowStore) -> Self {
-        Self { hasher, buckets, store, wear: Wear::default() }
+        Self { hasher, buckets, store, wear: Wear::default(), zones: Zones::default() }
     }
 
     /// A copy, without the room that was reserved.
@@ -60,7 +64,7 @@ impl Engine {
             Some(fitted) => fitted,
             None => Buckets::over(Buffer::copy_of(self.buckets.bytes())?, self.buckets.reach()),
         };
-        Ok(Self { buckets, store: self.store.try_clone()?, ..*self })
+        Ok(Self { buckets, store: self.store.try_clone()?, zones: self.zones.clone(), ..*self })
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use super::header::Header;
 use super::plan::Plan;
 use super::reader::{Reader, blame_file};
 use super::{damaged, names};
-use crate::engine::Engine;
+use crate::engine::{Engine, Zones};
 use crate::schema::{ColumnId, ColumnSchema, Kind, Schema};
 use crate::sieve::positions_where;
 use crate::store::{Changes, Version};
@@ -36,6 +36,7 @@ pub struct Delta {
     pub keys: OwnedItems,
     pub vectors: OwnedItems,
     pub removed: OwnedItems,
+    pub(crate) zones: Zones,
 }
 
 /// Writes the keys and the vectors of `engine` as a `HashTable` that begins `chain`.
@@ -43,6 +44,7 @@ pub fn save_full(engine: &Engine, chain: &str, out: &mut (impl Write + Seek)) ->
     let (store, fitted) = (engine.store(), engine.fitted_buckets()?);
     let mut plan = Plan::new(Header::new(Kind::HashTable), store.len(), store.len());
     plan.set(names::CHAIN, chain);
+    plan.set_zones(engine);
     for id in [ColumnId::KEY, ColumnId::VALUE] {
         plan.add_column(&store.schema()[id].name, store.column(id), None);
     }
@@ -66,6 +68,7 @@ pub fn save_delta(
 
     let mut plan = Plan::new(Header::of_delta(), rows.len(), rows.len());
     plan.set(names::DELTA, serde_json::json!(note));
+    plan.set_zones(engine);
     for id in [ColumnId::KEY, ColumnId::VALUE] {
         plan.add_column(&store.schema()[id].name, store.column(id), Some(&rows));
     }
@@ -115,6 +118,7 @@ impl Reader<'_> {
             keys: written(ColumnSchema::KEY, &key)?,
             vectors: written(ColumnSchema::VALUE, &vector)?,
             removed: self.read_items(names::REMOVED, &key, removed)?,
+            zones: self.zones(&key)?,
             key,
             vector,
         };

@@ -19,7 +19,7 @@ impl<'a> Reader<'a> {
         let live = self.read_live(&section.schema)?;
         let store = self.read_section(section, live)?;
         self.check_count(store.len())?;
-        linked(store)
+        self.with_zones(linked(store)?)
     }
 
     pub(super) fn read_section(

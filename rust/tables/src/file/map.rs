@@ -37,7 +37,7 @@ impl Reader<'_> {
         let columns = columns.collect::<Result<_>>()?;
         let live = self.live(&schema)?.map(|live| Buffer::within(file, live));
         let store = RowStore::mapped(schema, self.entries(), live, columns);
-        Ok(Some(Engine::mapped(store, buckets, header.json("index_seed")?)))
+        self.with_zones(Engine::mapped(store, buckets, header.json("index_seed")?)).map(Some)
     }
 
     fn mapped_column(&self, file: &MappedFile, column: &ColumnSchema) -> Result<MappedColumn> {

@@ -15,6 +15,7 @@ pub const REMOVED: &str = "removed.keys";
 /// The dtype of a key that has fields, and the metadata that lists those.
 pub const RECORD: &str = "record";
 pub const FIELDS: &str = "key_fields";
+pub const ZONED: &str = "key_zoned";
 
 /// The tensor of a column's items. If those are strings, it is the stem of two.
 pub fn items(column: &str) -> String {

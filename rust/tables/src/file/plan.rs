@@ -65,6 +65,13 @@ impl<'a> Plan<'a> {
         self.header.set(key, value);
     }
 
+    /// No checksum covers these, so a release that does not know them still reads the file.
+    pub fn set_zones(&mut self, engine: &Engine) {
+        if let told @ [_, ..] = engine.zones.told() {
+            self.set(names::ZONED, serde_json::json!(told));
+        }
+    }
+
     /// The spec of a column, and its items in the `chosen` rows, or else in all.
     pub fn add_column(&mut self, name: &str, column: Column<'a>, chosen: Option<&'a [Row]>) {
         self.header.set_spec(name, column.spec());

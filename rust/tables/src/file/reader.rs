@@ -12,6 +12,7 @@ use super::input::{Input, TensorStream};
 use super::items::ItemStream;
 use super::{INDEX_TAG, damaged, names, safetensors_dtype};
 use crate::MAX_ENTRIES;
+use crate::engine::{Engine, Zones};
 use crate::schema::{ColumnSchema, Kind, Schema};
 
 /// How much of a file is checked against its checksums.
@@ -125,6 +126,21 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(schema)
+    }
+
+    /// What the file tells of the zones of its keys, which are of `key`.
+    pub(crate) fn zones(&self, key: &Spec) -> Result<Zones> {
+        if self.header.get(names::ZONED).is_none() {
+            return Ok(Zones::default());
+        }
+        Zones::of(key, self.header.json(names::ZONED)?)
+            .ok_or_else(|| damaged(format_args!("its {} does not suit its keys", names::ZONED)))
+    }
+
+    /// `engine`, with what the file tells of zones.
+    pub(crate) fn with_zones(&self, mut engine: Engine) -> Result<Engine> {
+        engine.zones = self.zones(engine.store().schema().key())?;
+        Ok(engine)
     }
 
     /// Where the bits lie that tell rows from holes, if the table can have holes.

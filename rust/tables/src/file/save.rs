@@ -9,7 +9,6 @@ use super::names;
 use super::plan::Plan;
 use super::training::Note;
 use crate::engine::Engine;
-use crate::store::RowStore;
 use crate::training::Training;
 
 /// Writes the data and the index of `engine`.
@@ -21,7 +20,7 @@ pub fn save(
 ) -> Result<()> {
     // A table that was reserved large should not make a large file.
     let fitted = engine.fitted_buckets()?;
-    let mut plan = plan_data(engine.store(), training);
+    let mut plan = plan_data(engine, training);
     lookup_note.inspect(|note| plan.set("lookup", note));
     plan.add_index(engine, fitted.as_ref());
     plan.write(out).map(drop)
@@ -29,17 +28,18 @@ pub fn save(
 
 /// The bytes of a file that holds only the data.
 pub fn to_bytes(engine: &Engine, training: Option<&Training>) -> Result<Buffer<u8>> {
-    plan_data(engine.store(), training).into_bytes()
+    plan_data(engine, training).into_bytes()
 }
 
 /// As [`to_bytes`], in parts that can be freed one by one.
 pub fn to_pieces(engine: &Engine, training: Option<&Training>) -> Result<Vec<Buffer<u8>>> {
-    plan_data(engine.store(), training).into_pieces()
+    plan_data(engine, training).into_pieces()
 }
 
-fn plan_data<'a>(store: &'a RowStore, training: Option<&'a Training>) -> Plan<'a> {
-    let schema = store.schema();
+fn plan_data<'a>(engine: &'a Engine, training: Option<&'a Training>) -> Plan<'a> {
+    let (store, schema) = (engine.store(), engine.store().schema());
     let mut plan = Plan::new(Header::new(schema.kind()), store.len(), store.row_count());
+    plan.set_zones(engine);
     schema.columns().for_each(|(id, column)| plan.add_column(&column.name, store.column(id), None));
     schema.other_columns().for_each(|(_, column)| plan.add_default(column));
     if schema.kind().leaves_holes() {

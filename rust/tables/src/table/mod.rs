@@ -23,6 +23,7 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use ndtable_tensors::time::Zoned;
 use ndtable_tensors::{Out, Result};
 
 use self::core::{Core, HasCore};
@@ -62,6 +63,23 @@ pub trait Table: HasCore + Send + Sync {
 
     fn is_read_only(&self) -> bool {
         self.core().file().is_some()
+    }
+
+    /// What the keys that were written have told of zones.
+    fn zones(&self) -> &[Zoned] {
+        self.core().engine().zones.told()
+    }
+
+    /// Refuses keys that tell otherwise. Ask before each call that takes keys.
+    #[inline]
+    fn check_zones(&self, given: &[Zoned]) -> Result<()> {
+        self.core().engine().zones.check(self.schema().key(), given)
+    }
+
+    /// Takes in what keys have told, once they have been written.
+    #[inline]
+    fn note_zones(&mut self, given: &[Zoned]) -> Result<()> {
+        self.core_mut().engine_mut().map(|engine| engine.zones.note(given))
     }
 
     fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {

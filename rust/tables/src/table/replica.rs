@@ -141,6 +141,7 @@ impl Replica {
         self.newer.remove_rows(&mut removed);
         self.outdated.insert_with_room(replaced);
         self.version = delta.version.clone();
+        self.newer.zones.note(delta.zones.told());
         if self.newer.is_untidy() {
             self.newer.tidy();
         }

@@ -81,7 +81,13 @@ pub fn load_blank(file: Input) -> Result<Loaded> {
     Reader::with(file, Verify::Header, |reader| {
         let schema = reader.schema()?;
         let training = reader.training(&schema)?;
-        loaded(reader, AnyTable::over(Core::writable(Engine::new(schema.into())), training))
+        loaded(
+            reader,
+            AnyTable::over(
+                Core::writable(reader.with_zones(Engine::new(schema.into()))?),
+                training,
+            ),
+        )
     })
 }
 

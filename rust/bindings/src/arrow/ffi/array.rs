@@ -76,6 +76,7 @@ impl Array {
                 Layout::Null | Layout::FixedList(_) | Layout::Field(_) => node.first_list = offset,
                 Layout::Bits => node.bits = bits(*starts.get(1)?)?,
                 Layout::Bool8 => node.values = values(1, len)?,
+                Layout::Wide { .. } => node.values = values(size_of::<i128>(), len)?,
                 Layout::Days => node.values = values(DType::Int32.size(), len)?,
                 Layout::FixedStrings(width) => node.values = values(width, len)?,
                 Layout::Numbers(dtype) | Layout::Dictionary(dtype) => {

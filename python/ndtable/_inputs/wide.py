@@ -1,0 +1,30 @@
+"""Integers of 128 bits, which polars infers for any that int64 cannot hold."""
+
+import numpy as np
+
+from .. import _core, _dtypes
+from .._errors import InvalidArgumentError
+from .._tensor import Spec, Tensor, if_any
+
+
+def read(column: _core.ArrowColumn, spec: Spec) -> Tensor:
+    """`column` by value, as a list of the same integers is read."""
+    low, high = column.halves().reshape(-1, 2).T
+    low, shape, is_signed = low.copy(), (len(column),), column.kind == "int128"
+    signed, nulls = low.view(np.int64), column.nulls()
+    fits_unsigned = high == 0
+    fits_signed = (high.view(np.int64) == signed >> 63) & (is_signed | fits_unsigned)
+    if spec.dtype in _dtypes.FLOATS | _dtypes.COMPLEX:
+        floats = (high.view(np.int64) if is_signed else high) * 2.0**64 + low
+        return Tensor(np.where(fits_signed, signed, floats), "float64", shape, nulls)
+    if nulls is not None:
+        fits_signed, fits_unsigned = fits_signed | nulls, fits_unsigned | nulls
+    is_inferred = spec.dtype is None
+    if spec.dtype == "uint64" or (is_inferred and not fits_signed.all() and fits_unsigned.all()):
+        tensor = Tensor(low, "uint64", shape, nulls, if_any(~fits_unsigned))
+    else:
+        tensor = Tensor(signed, "int64", shape, nulls, if_any(~fits_signed))
+    if is_inferred and tensor.misfit is not None:
+        position = tensor.misfit.argmax()
+        raise InvalidArgumentError(f"{spec.name} at position {position} does not fit int64")
+    return tensor.with_nulls(tensor.misfit)

@@ -1,0 +1,68 @@
+"""Keeping track of whether instants came with a zone, which NumPy's own types cannot tell."""
+
+import datetime
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._errors import DTypeError
+from .._tensor import Array, Tensor, Zones
+
+
+class NaiveTimes(np.ndarray[Any, np.dtype[Any]]):
+    """Instants that came with no zone."""
+
+
+class ZonedTimes(np.ndarray[Any, np.dtype[Any]]):
+    """Instants that came with a zone, in UTC."""
+
+
+class _Instant(datetime.datetime):
+    """Like a pandas `Timestamp`, it is read by its `asm8` and its `tzinfo`."""
+
+    asm8: np.datetime64
+
+
+def of(is_zoned: bool | None) -> Zones:
+    return () if is_zoned is None else (is_zoned,)
+
+
+def marked(array: Array, zones: Zones) -> Array:
+    """`array`, as a class that tells its `zones` if it holds instants."""
+    if not zones or array.dtype.kind != "M":
+        return array
+    return array.view(ZonedTimes if zones[0] else NaiveTimes)
+
+
+def of_array(array: Array) -> Zones:
+    if type(array) is np.ndarray or array.dtype.kind != "M":
+        return ()
+    data = np.ma.getdata(array)
+    return (isinstance(data, ZonedTimes),) if isinstance(data, NaiveTimes | ZonedTimes) else ()
+
+
+def listed(tensor: Tensor) -> Any:
+    """As `Tensor.tolist`, with instants that tell their zones when they are read again."""
+    if not tensor.zones:
+        return tensor.tolist()
+    zone = datetime.UTC if tensor.zones[0] else None
+
+    def mark(item: Any) -> Any:
+        if isinstance(item, list):
+            return list(map(mark, item))
+        if item is None or np.isnat(item):
+            return item
+        instant = _Instant(1970, 1, 1, tzinfo=zone)
+        instant.asm8 = item
+        return instant
+
+    return mark(tensor.tolist())
+
+
+def shared(tensors: Iterable[Tensor], subject: str) -> Zones:
+    """The zones of `tensors` whose instants are to be compared, or to make one tensor."""
+    told = {tensor.with_times_missing().zones for tensor in tensors if tensor.zones} - {()}
+    if len(told) > 1:
+        raise DTypeError(f"{subject} mix zoned and naive times; give all a zone, or none")
+    return told.pop() if told else ()

@@ -1,0 +1,65 @@
+//! Whether a table's instants came with a zone. Both kinds are stored as counts from 1970, so
+//! 14:00 with no zone would otherwise match 09:00 in New York.
+
+use ndtable_tensors::time::Zoned;
+use ndtable_tensors::{Result, Spec, bail, excerpt};
+
+/// What the keys that were written have told: one answer, or one for each field of a record. It is
+/// empty until a key tells anything.
+#[derive(Clone, Default)]
+pub struct Zones(Vec<Zoned>);
+
+impl Zones {
+    /// `told`, unless keys of `key` could not have told it.
+    pub fn of(key: &Spec, told: Vec<Zoned>) -> Option<Self> {
+        let dtypes = match key.record() {
+            Some(record) => record.fields().iter().map(|field| field.dtype).collect(),
+            None => vec![key.dtype()],
+        };
+        let fits = told.len() == dtypes.len()
+            && told.iter().zip(dtypes).all(|(zoned, dtype)| zoned.is_none() || dtype.is_datetime());
+        fits.then_some(Self(told))
+    }
+
+    pub fn told(&self) -> &[Zoned] {
+        &self.0
+    }
+
+    /// Refuses keys of `key` that tell otherwise.
+    #[inline]
+    pub fn check(&self, key: &Spec, given: &[Zoned]) -> Result<()> {
+        let differs = |(own, given): (&Zoned, &Zoned)| own.zip(*given).is_some_and(|(a, b)| a != b);
+        match self.0.iter().zip(given).position(differs) {
+            Some(rank) => refuse(key, rank, given[rank] == Some(true)),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes in what keys have told that were checked and written.
+    #[inline]
+    pub fn note(&mut self, given: &[Zoned]) {
+        if self.0.len() < given.len() {
+            self.0.resize(given.len(), None);
+        }
+        self.0.iter_mut().zip(given).for_each(|(own, &given)| *own = own.or(given));
+    }
+}
+
+#[cold]
+fn refuse(key: &Spec, rank: usize, is_zoned: bool) -> Result<()> {
+    let subject = key.record().map_or("Key".to_owned(), |record| {
+        format!("Key field '{}'", excerpt(record.fields()[rank].name.as_bytes()))
+    });
+    if is_zoned {
+        bail!(
+            DType,
+            "{subject} is a time with a zone, but the table's times are naive, with none; \
+             take the zone off, as tz_localize(None) does, or fill the table with zoned times"
+        );
+    }
+    bail!(
+        DType,
+        "{subject} is a naive time, with no zone, but the table's times have one; \
+         give it its zone, as tz_localize does"
+    )
+}
