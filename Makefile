@@ -128,6 +128,9 @@ $(VENV)/.lint $(VENV)/.frameworks $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $
 	$(UV) --python $(VENV) --group $*
 	touch $@
 
+# Under `make -j`, two pips must not upgrade themselves at once.
+$(VENV)/.test: | $(VENV)/.build
+
 # The lint group pins torch, so it comes first, or torch would be installed twice.
 $(VENV)/.frameworks: | $(VENV)/.test $(VENV)/.lint
 
