@@ -61,8 +61,8 @@ def parse(dtype: Any) -> str:
 
 def _names_fields(dtype: Any) -> bool:
     is_structured = isinstance(dtype, np.dtype) and dtype.names is not None
-    is_of_frame = is_instance(dtype, "pandas", "Series") and dtype.dtype == object
-    return is_structured or is_of_frame or is_instance(dtype, "pyarrow", "Schema")
+    is_schema = is_instance(dtype, "pyarrow", "Schema") or is_instance(dtype, "pandas", "Series")
+    return is_structured or is_schema
 
 
 def _unsupported(dtype: Any) -> DTypeError:

@@ -219,8 +219,9 @@ class TestPairs:
         with pytest.raises(nt.DTypeError, match="dict of names to dtypes"):
             nt.Index(dtype)
 
-    def test_any_other_series_stands_for_its_dtype(self):
-        assert nt.Index(pd.Series([1], dtype="int16")).key_dtype == np.int16
+    def test_a_series_is_no_dtype(self):
+        with pytest.raises(nt.DTypeError):
+            nt.Index(pd.Series([1], dtype="int16"))
 
 
 class TestBadInput:
