@@ -4,6 +4,7 @@ import collections
 import itertools
 import json
 import math
+import os
 import types
 
 import numpy as np
@@ -137,6 +138,10 @@ class TestProtocols:
         assert nt.Index("str").add(xr.DataArray(["a", "b", "a"])).tolist() == [0, 1, 0]
 
 
+# polars 1 would drop an unknown extension type before ndtable saw it. It reads this only once.
+os.environ.setdefault("POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR", "load_as_extension")
+
+
 def extension(name, storage, metadata=""):
     """`storage` as a column of an extension type, which pyarrow need not know."""
 
@@ -176,10 +181,6 @@ PLACES = {
 
 
 class TestExtensionTypes:
-    @pytest.fixture(autouse=True)
-    def keep_them_in_polars_1(self, monkeypatch):
-        monkeypatch.setenv("POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR", "load_as_extension")
-
     @pytest.mark.parametrize("place", PLACES)
     @pytest.mark.parametrize("permutation", [None, [0, 1], [1, 0]])
     def test_a_tensor_column_is_its_array(self, place, permutation):
