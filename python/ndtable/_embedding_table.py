@@ -127,6 +127,15 @@ class EmbeddingTable(Table, Embedded):
 
         The gradients of equal keys are summed, and each row is updated once. Nulls are skipped.
 
+        Raises
+        ------
+        InvalidArgumentError
+            If a gradient or a weight is NaN or infinite, or a step would overflow float32.
+        FailedPreconditionError
+            If `optimizer` has state, and the rows hold that of another kind.
+
+        Examples
+        --------
         >>> table = EmbeddingTable("int64", 2, init_scale=0)
         >>> table.update([[7, 9]], [[4, 2]], optim.SGD(lr=1), pool="mean")
         >>> table[7]
@@ -144,6 +153,13 @@ class EmbeddingTable(Table, Embedded):
 
         Within a batch the last duplicate wins. `table[keys] = vectors` does the same.
 
+        Raises
+        ------
+        InvalidArgumentError
+            If a vector holds NaN or infinity.
+
+        Examples
+        --------
         >>> table = EmbeddingTable("str", 2, min_count=5)
         >>> table.insert(["oak"], [[1, 2]])
         >>> table["oak"]
@@ -156,6 +172,23 @@ class EmbeddingTable(Table, Embedded):
     def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
         check_subscript(keys, self._table_schema.key)
         self.insert(keys, vectors)
+
+    def reset_optimizer_state(self) -> None:
+        """Give every row fresh optimizer state, of no kind yet. The vectors and `step` stay.
+
+        Raises
+        ------
+        FailedPreconditionError
+            If the table is read-only.
+
+        Examples
+        --------
+        >>> table = EmbeddingTable("int64", 2)
+        >>> table.update([7], [[1, 1]], optim.Adagrad(lr=0.1))
+        >>> table.reset_optimizer_state()
+        >>> table.update([7], [[1, 1]], optim.Adam(lr=0.1))
+        """
+        self._core.reset_optimizer_state()
 
     def export(self) -> tuple[KeysOut, Array]:
         """The keys that have rows, `[n] + key_shape`, and their vectors, `[n, dim]`.

@@ -54,12 +54,17 @@ class Model:
     def vector(self, key, training):
         return self.rows[key].vector if key in self.rows else self.initial[key] * training
 
-    def update(self, table, sums, rule):
-        self.step += 1
-        if (kind := (type(rule), getattr(rule, "rowwise", None))) != self.kind:
+    def switch(self, table, rule):
+        """Drops the state if `rule` needs another kind."""
+        kind = type(rule), getattr(rule, "rowwise", None)
+        if kind != self.kind and not isinstance(rule, nt.optim.SGD):
             self.kind = kind
+            table.reset_optimizer_state()
             for row in self.rows.values():
                 row.state = {}
+
+    def update(self, table, sums, rule):
+        self.step += 1
         for key, gradient in sums.items():
             if key not in self.rows:
                 self.waiting[key] = self.waiting.get(key, 0) + 1
@@ -127,6 +132,7 @@ def test_any_history_agrees_with_the_model(dtype, shape, dim, seed, tmp_path, se
     universe = numbered(np.arange(UNIVERSE * math.prod(shape)).reshape(-1, *shape), dtype)
     model, rule = Model(table, universe), OPTIMIZERS[seed % len(OPTIMIZERS)]
     table.min_count, table.max_rows, table.ttl = some_limits(rng)
+    model.switch(table, rule)
     for _ in range(60):
         set_threads(int(rng.integers(1, 4)))
         picked = rng.integers(0, rng.choice([10, UNIVERSE]), rng.integers(0, 30))
@@ -154,7 +160,7 @@ def test_any_history_agrees_with_the_model(dtype, shape, dim, seed, tmp_path, se
             case "store":
                 table = stored_again(table, rng, tmp_path / "table")
             case "switch":
-                rule = OPTIMIZERS[rng.integers(len(OPTIMIZERS))]
+                model.switch(table, rule := OPTIMIZERS[rng.integers(len(OPTIMIZERS))])
             case "limit" if table.min_count == 1:
                 table.max_rows, table.ttl = rng.choice([None, 31, 64]), rng.choice([None, 1, 17])
         assert (len(table), table.step) == (len(model.rows), model.step)

@@ -102,6 +102,7 @@ API = {
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
             "publish": "(path, *, full=False)",
+            "reset_optimizer_state": "()",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
         },
         "Replica": {
@@ -227,6 +228,7 @@ API = {
             "__setitem__": "(keys, vectors)",
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
+            "reset_optimizer_state": "()",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
         },
         "ShardedTable": {

@@ -202,6 +202,27 @@ def test_text_values_and_defaults(fault):
         assert_sound(table)
 
 
+def test_gradients_weights_vectors_and_bags():
+    keys, ones = np.arange(SIZE), np.ones((SIZE, 4), np.float32)
+    spoiled = np.where(keys[:, None] % 5000 == 4999, np.float32("nan"), ones)
+    floats, weights = changing(spoiled, ones, ones), changing(spoiled[:, 0], ones[:, 0], ones[:, 0])
+    offsets = changing(np.arange(SIZE + 1)[::-1], np.arange(SIZE + 1), np.arange(SIZE + 1))
+
+    def pooled(table):
+        bags = nt.Ragged(keys, offsets.source)
+        table.update(bags, ones, ADAGRAD, pool="sum", weights=weights.source)
+
+    for table in race(
+        [floats, weights, offsets],
+        lambda: nt.EmbeddingTable("int64", 4),
+        lambda table: table.insert(keys, floats.source),
+        lambda table: table.update(keys, floats.source, ADAGRAD),
+        pooled,
+    ):
+        assert np.isfinite(table.export()[1]).all()
+        assert_sound(table)
+
+
 def test_joined_strings_are_whole_or_refused():
     text, joined = strings(20, "offsets"), []
     race([text], list, lambda _: joined.append(nt.string_join([text.source] * 2, "_", packed=True)))

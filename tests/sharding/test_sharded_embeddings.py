@@ -171,10 +171,13 @@ def test_after_a_load_the_oldest_rows_of_any_former_shard_go_first(tmp_path, cou
 def test_a_checkpoint_taken_amid_an_update_with_a_new_optimizer_loads(tmp_path, count):
     table, keys = ShardedEmbeddingTable("int64", 1, num_shards=2, init_scale=0), np.arange(20)
     train(table, keys, nt.optim.Adagrad(1, rowwise=True))
+    shards(table)[1].reset_optimizer_state()
     train(shards(table)[1], [], ADAGRAD)
     table.save(tmp_path)
     loaded = ShardedEmbeddingTable.load(tmp_path, num_shards=count)
     assert loaded.step == 2
+    with pytest.raises(nt.FailedPreconditionError, match="state of Adagrad"):
+        train(loaded, keys, nt.optim.Adagrad(1, rowwise=True))  # which every shard must refuse
     train(loaded, keys, ADAGRAD)
     assert loaded[keys].tolist() == [[-2]] * 20  # with fresh state
 

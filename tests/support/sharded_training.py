@@ -93,6 +93,8 @@ class Twins:
                 self.both("remove", self.keys(10))
             elif chance < 0.25:
                 self.optimizer = OPTIMIZERS[rng.integers(4)]
+                if not isinstance(self.optimizer, nt.optim.SGD):
+                    self.both("reset_optimizer_state")
         self.check()
 
     def check(self):

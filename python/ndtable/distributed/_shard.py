@@ -33,7 +33,9 @@ class Shard:
         """Become `shard` of `count`, of a table like `blank` with the entries of any `files`."""
         self._table = None  # in case this is a second attempt
         self._checkpoints = (digest([file.checksum for file in files]),) if files else ()
-        if len(files) == count:
+        # A save amid a write can find two kinds of state. With those, only some shards would
+        # refuse an update, so all take on the kind of `blank`.
+        if len(files) == count and _kind_of_state(files[shard].blank()) == _kind_of_state(blank):
             self._table = files[shard].load()
             return
         table = blank.copy()
@@ -67,3 +69,7 @@ class Shard:
 
     def close(self) -> None:
         self._table = None
+
+
+def _kind_of_state(table: Table) -> str | None:
+    return table._core.optimizer_kind if isinstance(table, EmbeddingTable) else None

@@ -140,18 +140,22 @@ class ShardedEmbeddingTable(Handle, Embedded):
     ) -> None:
         """One step of training, as `EmbeddingTable.update`. It advances the clock of every shard.
 
-        The gradients of equal keys are summed here, and no part is ever applied twice.
+        The gradients of equal keys are summed here, and no part is ever applied twice. An update
+        that would ruin a row is refused before any shard writes.
 
             table.update(["oak", "elm"], grads, ndtable.optim.SGD(lr=0.1))
         """
         self._actors.check_open()
-        _optimizers.checked(optimizer)
+        rule = _optimizers.checked(optimizer)
         keys, bags, grads = _bags.read_update(self._table_schema, keys, grads, pool, weights)
         routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=True)
         if crowded := self._crowded(routes.sizes()):  # unless enough of those keys have to wait
             calls = ((shard, (routes.keys(shard),)) for shard in crowded)
             self._check_room(self._actors.run(_rows_to_update, calls))
         sums = routes.core.grouping(bags).sum(grads.to_argument())
+        if not rule.is_safe_for(sums):
+            routes.core.check_gradients(grads.to_argument(), bags)
+            self._check_steps(routes, sums, optimizer)
         self._note_zones(keys)
         self._actors.run_all(
             EmbeddingTable.update,
@@ -168,6 +172,7 @@ class ShardedEmbeddingTable(Handle, Embedded):
         """
         self._actors.check_open()
         keys, vectors = self._table_schema.entries(keys, vectors)
+        self._table_schema.core.check_vectors(vectors.to_argument())
         routes = self._routes_to_store(keys)
         if self.max_rows is not None:
             distinct = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
@@ -181,6 +186,15 @@ class ShardedEmbeddingTable(Handle, Embedded):
     def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
         check_subscript(keys, self._table_schema.key)
         self.insert(keys, vectors)
+
+    def reset_optimizer_state(self) -> None:
+        """Give every row of every shard fresh optimizer state, of no kind yet.
+
+        It holds for all callers, so call it while none of them updates.
+
+            table.reset_optimizer_state()
+        """
+        self._actors.run_all(EmbeddingTable.reset_optimizer_state)
 
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
         self._check_zones(keys)
@@ -199,6 +213,17 @@ class ShardedEmbeddingTable(Handle, Embedded):
         parts = self._actors.run(partial(EmbeddingTable.lookup, training=is_training), calls)
         return routes.core.read(list(parts.values()), bags)
 
+    def _check_steps(
+        self, routes: DistinctRoutes, sums: Array, optimizer: _optimizers.Optimizer
+    ) -> None:
+        """Have the shards try out steps that may overflow, before any of them writes."""
+        found = self._actors.run_all(
+            _find_overflow, lambda shard: (routes.keys(shard), sums[routes.spans[shard]], optimizer)
+        )
+        for span, position in zip(routes.spans, found, strict=True):
+            if position is not None:
+                routes.core.refuse_step(span.start + position)
+
     def _crowded(self, sizes: list[int]) -> list[int]:
         """The shards that get more keys than their share of `max_rows`."""
         return [shard for shard, size in enumerate(sizes) if size > self._room_in(shard)]
@@ -216,6 +241,13 @@ class ShardedEmbeddingTable(Handle, Embedded):
         if self.max_rows is None:
             return math.inf
         return share_of(self.max_rows, shard, self.num_shards)
+
+
+def _find_overflow(
+    table: EmbeddingTable, keys: Part, sums: Array, optimizer: _optimizers.Optimizer
+) -> int | None:
+    query, rule = table._table_schema.query_argument(keys), _optimizers.checked(optimizer)
+    return table._core.find_overflow(query, sums.copy(), rule)  # Ray need not have aligned them
 
 
 def _rows_to_update(table: EmbeddingTable, keys: Part) -> int:

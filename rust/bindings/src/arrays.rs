@@ -80,7 +80,8 @@ pub fn memory(array: &Array) -> Option<*mut [u8]> {
 /// The bytes of a C-contiguous array of any dtype.
 #[inline]
 pub fn bytes<'a>(array: &'a Array) -> Option<&'a [u8]> {
-    // SAFETY: the array keeps its memory alive, and the manual forbids changing it during a call.
+    // SAFETY: the array keeps its memory alive. No lock could keep another thread from writing to
+    // it, so what depends on two reads agreeing works on a copy, and no unsafe code trusts it.
     memory(array).map(|memory| unsafe { &*memory })
 }
 

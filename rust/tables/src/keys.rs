@@ -37,14 +37,6 @@ impl<'a> Keys<'a> {
         Ok(Probes { keys: Encoded::new(spec, Items { len, elements: self.elements })?, nulls })
     }
 
-    /// Runs `work` on keys that no other thread can change, for a write that reads them often.
-    pub(crate) fn with_copy<R>(self, work: impl FnOnce(Keys) -> Result<R>) -> Result<R> {
-        if matches!(self.elements, Elements::Strings(strings) if !strings.can_change()) {
-            return work(self);
-        }
-        work(Keys { elements: OwnedElements::copy_of(self.elements)?.view(), ..self })
-    }
-
     /// Copies of the keys at `positions`, none of which is null.
     pub(crate) fn take(&self, spec: &Spec, positions: &[usize]) -> Result<OwnedItems> {
         let item =

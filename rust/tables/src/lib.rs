@@ -28,6 +28,7 @@ pub use table::{
 };
 pub use training::{
     Bags, Grouping, Limits, Optimizer, Pool, Settings, ShardKeys, Spread, Unseen, check_offsets,
+    check_vectors,
 };
 
 /// A row number.

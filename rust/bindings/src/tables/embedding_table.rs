@@ -18,7 +18,7 @@ use crate::Object;
 use crate::argument::{Argument, KeyArgument, Sharing, offered};
 use crate::arrays::{self, Array};
 use crate::errors::{Failure, Result};
-use crate::locks::Effort;
+use crate::locks::{Effort, compute};
 use crate::results::{self, Packing};
 use crate::spec::PySpec;
 
@@ -45,6 +45,11 @@ impl PyEmbeddingTable {
     #[getter]
     fn step(&self, py: Python) -> u64 {
         self.0.read(py, Effort::Slight, EmbeddingTable::step)
+    }
+
+    #[getter]
+    fn optimizer_kind(&self, py: Python) -> &'static str {
+        self.0.read(py, Effort::Slight, EmbeddingTable::optimizer_kind)
     }
 
     #[getter]
@@ -147,6 +152,24 @@ impl PyEmbeddingTable {
         let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
         let keys = argument.keys();
         Ok(self.0.read_rows(py, keys, 0, |table| table.rows_to_update(keys))?)
+    }
+
+    /// See [`EmbeddingTable::find_overflow`].
+    fn find_overflow(
+        &self,
+        py: Python,
+        keys: &Object,
+        sums: Array,
+        optimizer: &PyOptimizer,
+    ) -> Result<Option<usize>> {
+        let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
+        let (keys, sums) = (argument.keys(), arrays::elements(&sums, DType::Float32)?);
+        let find = |table: &EmbeddingTable| table.find_overflow(keys, sums, &optimizer.0);
+        Ok(self.0.read_rows(py, keys, size_of_val(sums), find)?)
+    }
+
+    fn reset_optimizer_state(&self, py: Python) -> Result<()> {
+        Ok(self.0.write(py, effort_on_all, EmbeddingTable::reset_optimizer_state)?)
     }
 
     fn insert<'py>(
@@ -256,6 +279,12 @@ impl PyOptimizer {
     #[staticmethod]
     fn adam(lr: f64, betas: [f64; 2], eps: f64) -> Result<Self> {
         Self::checked(Optimizer::Adam { lr, betas, eps })
+    }
+
+    /// See [`Optimizer::is_safe_for`].
+    fn is_safe_for(&self, py: Python, sums: Array) -> Result<bool> {
+        let sums = arrays::elements(&sums, DType::Float32)?;
+        Ok(compute(py, Effort::of(0, size_of_val(sums)), || self.0.is_safe_for(sums)))
     }
 }
 

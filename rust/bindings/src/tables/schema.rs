@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use ndtable_tables::{ColumnSchema, Op, Schema, shards};
+use ndtable_tables::{ColumnSchema, Op, Schema, check_vectors, shards};
 use ndtable_tensors::{DType, OwnedElements, Spec, bail, excerpt};
 use pyo3::prelude::*;
 
@@ -70,6 +70,13 @@ impl PySchema {
 
     fn check_accumulate(&self, op: &Object) -> Result<()> {
         checked_op(&self.0, op).map(drop)
+    }
+
+    /// Refuses float32 `vectors` that an `EmbeddingTable` would.
+    fn check_vectors(&self, py: Python, vectors: &Object) -> Result<()> {
+        let vectors = Argument::read(vectors, DType::Float32)?;
+        let (vectors, dim) = (vectors.elements().numbers(), value_of(&self.0).spec.count());
+        Ok(compute(py, Effort::of(0, vectors.len()), || check_vectors(vectors, dim))?)
     }
 
     /// The positions of `keys` in order of their shard, and where each shard's end.

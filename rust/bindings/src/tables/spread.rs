@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use super::pooling::{PyBags, PyGrouping};
 use super::schema::value_of;
-use crate::argument::KeyArgument;
+use crate::argument::{Argument, KeyArgument, Sharing};
 use crate::arrays::{self, Array};
 use crate::errors::Result;
 use crate::locks::{Effort, compute};
@@ -46,6 +46,21 @@ impl PySpread {
         let effort = Effort::of(count, count.saturating_mul(self.vector.width()).max(out.len()));
         compute(py, effort, || self.spread.read(&parts, self.vector.count(), bags.as_ref(), out))?;
         vectors.finish()
+    }
+
+    /// See [`Spread::check_gradients`].
+    fn check_gradients(&self, py: Python, gradients: &Object, bags: Option<PyBags>) -> Result<()> {
+        let gradients = Argument::read(gradients, DType::Float32)?;
+        let (batch, bags) = self.batch_and_bags(bags.as_ref())?;
+        let gradients = gradients.into_values(py, &self.vector, batch, Sharing::Nothing)?;
+        let given = gradients.elements().numbers();
+        let check = || self.spread.check_gradients(given, self.vector.count(), bags.as_ref());
+        Ok(compute(py, Effort::of(self.spread.key_count(), given.len()), check)?)
+    }
+
+    /// Raises [`Spread::overflow`].
+    fn refuse_step(&self, place: u32) -> Result<()> {
+        Err(self.spread.overflow(place).into())
     }
 
     fn grouping(&self, py: Python, bags: Option<PyBags>) -> Result<PyGrouping> {

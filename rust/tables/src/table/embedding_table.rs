@@ -39,6 +39,11 @@ impl EmbeddingTable {
         self.training.progress.step
     }
 
+    /// See [`Training::optimizer_kind`].
+    pub fn optimizer_kind(&self) -> &'static str {
+        self.training.optimizer_kind()
+    }
+
     /// Fills `out` with a vector for each key or, if there are `bags`, for each of those.
     pub fn lookup(
         &self,
@@ -76,8 +81,7 @@ impl EmbeddingTable {
         gradients: &[u8],
         optimizer: &Optimizer,
     ) -> Result<()> {
-        let engine = self.core.engine_mut()?;
-        keys.with_copy(|keys| self.training.update(engine, keys, bags, gradients, optimizer))
+        self.training.update(self.core.engine_mut()?, keys, bags, gradients, optimizer)
     }
 
     /// See [`Training::rows_to_update`].
@@ -85,10 +89,24 @@ impl EmbeddingTable {
         self.training.rows_to_update(self.core.engine_for(keys.len), keys)
     }
 
+    /// See [`Training::find_overflow`].
+    pub fn find_overflow(
+        &self,
+        keys: Keys,
+        sums: &[f32],
+        optimizer: &Optimizer,
+    ) -> Result<Option<usize>> {
+        self.training.find_overflow(self.core.engine_for(keys.len), keys, sums, optimizer)
+    }
+
+    /// See [`Training::reset_optimizer_state`].
+    pub fn reset_optimizer_state(&mut self) -> Result<()> {
+        self.training.reset_optimizer_state(self.core.engine_mut()?)
+    }
+
     /// See [`Training::insert`].
     pub fn insert(&mut self, keys: Keys, vectors: Elements) -> Result<()> {
-        let engine = self.core.engine_mut()?;
-        keys.with_copy(|keys| self.training.insert(engine, keys, vectors))
+        self.training.insert(self.core.engine_mut()?, keys, vectors)
     }
 
     pub fn export(&self) -> Result<(OwnedItems, OwnedItems)> {
@@ -117,6 +135,7 @@ impl Table for EmbeddingTable {
 
     fn clear(&mut self) -> Result<()> {
         let waiting = Waiting::new(self.schema().key())?;
+        self.reset_optimizer_state()?;
         self.core.engine_mut()?.clear();
         self.training.waiting = waiting;
         Ok(())

@@ -10,8 +10,9 @@ use crate::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Table
 
 pub const DIM: usize = 5;
 const ADAM: Optimizer = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8 };
+/// With no `eps`, each of its steps is tried out first.
 const ADAGRAD: Optimizer =
-    Optimizer::Adagrad { lr: 0.1, eps: 0.1, initial_sum: 0.0, rowwise: true };
+    Optimizer::Adagrad { lr: 0.1, eps: 0.0, initial_sum: 0.1, rowwise: true };
 
 pub enum Write {
     Update(Range<u16>, Optimizer),
@@ -19,17 +20,20 @@ pub enum Write {
     Pooled(Range<u16>, Optimizer),
     Insert(Range<u16>),
     Remove(Range<u16>),
+    Reset,
 }
 
 /// It admits, evicts from both the rows and the waiting keys, expires, and changes optimizer.
-pub const HISTORY: [Write; 11] = [
+pub const HISTORY: [Write; 13] = [
     Write::Update(0..200, ADAM),
     Write::Pooled(100..400, ADAM),
+    Write::Reset,
     Write::Update(50..350, ADAGRAD),
     Write::Insert(380..600),
     Write::Remove(300..420),
     Write::Update(1000..1900, ADAGRAD),
-    Write::Pooled(1700..2000, ADAM),
+    Write::Pooled(1700..2000, Optimizer::Sgd { lr: 0.1 }),
+    Write::Reset,
     Write::Update(1600..1900, ADAM),
     Write::Update(0..0, ADAM),
     Write::Update(0..0, ADAM),
@@ -47,7 +51,10 @@ pub fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()
     let (Write::Update(keys, _)
     | Write::Pooled(keys, _)
     | Write::Insert(keys)
-    | Write::Remove(keys)) = write;
+    | Write::Remove(keys)) = write
+    else {
+        return faults::with_refusal(nth, || table.reset_optimizer_state());
+    };
     let numbers: Vec<u16> = keys.clone().chain(keys.clone().rev()).collect();
     let keys = items(table.schema().key(), &numbers);
     let keys = Keys::plain(Items { len: numbers.len(), elements: keys.view() });
@@ -62,6 +69,7 @@ pub fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()
         }
         Write::Insert(_) => table.insert(keys, ndtable_tensors::Elements::Numbers(floats)),
         Write::Remove(_) => table.remove(keys).map(drop),
+        Write::Reset => unreachable!(),
     })
 }
 

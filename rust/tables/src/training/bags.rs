@@ -43,8 +43,8 @@ impl<'a> Bags<'a> {
         self.offsets[bag]..self.offsets[bag + 1]
     }
 
-    pub(super) fn is_weighted(&self) -> bool {
-        matches!(self.pool, Pool::WeightedSum(_))
+    pub(super) fn weights(&self) -> Option<&'a [u8]> {
+        if let Pool::WeightedSum(weights) = self.pool { Some(weights) } else { None }
     }
 
     #[inline(always)]

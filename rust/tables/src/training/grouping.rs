@@ -64,6 +64,19 @@ impl Grouping {
     }
 }
 
+/// The summed gradient of each row that has `terms`, by rising row.
+pub(super) fn sums_by_row(
+    mut terms: Terms,
+    row_count: usize,
+    given: &[u8],
+    dim: usize,
+) -> Result<Buffer<f32>> {
+    let mut sums = Buffer::scratch(row_count.saturating_mul(dim))?;
+    terms.renumber();
+    let out: &mut [u8] = bytemuck::cast_slice_mut(&mut sums);
+    Grouping { terms, key_count: row_count }.sum(given, dim, out).map(|()| sums)
+}
+
 struct Sums<'a, O> {
     out: &'a mut [O],
     width: usize,

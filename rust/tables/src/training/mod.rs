@@ -2,6 +2,7 @@
 
 mod admission;
 mod bags;
+mod finite;
 mod floats;
 mod forgetting;
 mod grouping;
@@ -16,6 +17,7 @@ mod write;
 
 pub use admission::Waiting;
 pub use bags::{Bags, Pool, check_offsets};
+pub use finite::check_vectors;
 pub use grouping::Grouping;
 pub use optimizers::Optimizer;
 pub use read::{Unseen, Vectors};
@@ -53,6 +55,11 @@ impl Training {
         self.progress.writes = self.progress.writes.max(other.writes);
         let is_same_optimizer = other.optimizer == self.progress.optimizer;
         move |column| column != STATE || is_same_optimizer
+    }
+
+    /// The name of the optimizer whose state the rows hold.
+    pub fn optimizer_kind(&self) -> &'static str {
+        self.progress.optimizer.name()
     }
 
     /// The schema of rows with vectors of `dim` floats, and the state of the present optimizer.

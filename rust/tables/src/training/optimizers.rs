@@ -3,9 +3,17 @@
 use ndtable_tensors::{Result, bail, cut};
 use serde::{Deserialize, Serialize};
 
+use super::finite::{magnitude, magnitude_of_all};
 use super::floats::{Float, prefetch};
 use super::settings::check_setting;
 use super::terms::Sink;
+
+/// Adding less than 2^103 to a finite float32 leaves it finite, even if it is the largest.
+const MAX_STEP: f64 = (1u128 << 102) as f64;
+/// The square of a number up to this is such a step, and so is the mean of a vector's squares.
+const MAX_SQUARED: f64 = (1u64 << 48) as f64;
+/// Adam takes no gradient whose square overflows, so its means stay below this.
+const MAX_MEAN: f64 = (1u128 << 65) as f64;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Optimizer {
@@ -18,6 +26,7 @@ pub enum Optimizer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum OptimizerKind {
+    /// It has no state, so rows of this kind are ready for any other.
     #[default]
     Sgd,
     Adagrad,
@@ -26,6 +35,28 @@ pub(super) enum OptimizerKind {
 }
 
 impl OptimizerKind {
+    /// Refuses to train rows that hold state of this kind with an optimizer of the `next`.
+    pub fn check_next(self, next: Self) -> Result<()> {
+        if self != next && self != Self::Sgd && next != Self::Sgd {
+            let (own, next) = (self.name(), next.name());
+            bail!(
+                FailedPrecondition,
+                "The table holds the state of {own}, which {next} cannot use; call the table's \
+                 reset_optimizer_state() to drop it"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sgd => "SGD",
+            Self::Adagrad => "Adagrad",
+            Self::RowwiseAdagrad => "row-wise Adagrad",
+            Self::Adam => "Adam",
+        }
+    }
+
     /// The floats of state in a row whose vector has `dim`.
     pub fn state_len(self, dim: usize) -> usize {
         match self {
@@ -65,6 +96,39 @@ impl Optimizer {
         }
     }
 
+    /// A gradient up to this size keeps any finite row finite. With some settings, none is sure to.
+    pub(super) fn safe_gradient(&self) -> Option<f32> {
+        // The least by which a step is divided.
+        let least = |eps: f64| Some(f64::from(eps as f32)).filter(|&eps| eps > 0.0);
+        let limit = match *self {
+            Self::Sgd { lr } => MAX_STEP / lr.max(1.0),
+            Self::Adagrad { lr, eps, .. } => Some(MAX_STEP * least(eps)? / lr.max(1.0))
+                .filter(|&limit| limit >= 1.0)?
+                .min(MAX_SQUARED),
+            Self::Adam { lr, betas, eps } => {
+                let rate = (lr / (1.0 - betas[0])).max(1.0);
+                (rate * MAX_MEAN <= MAX_STEP * least(eps)?.min(1.0)).then_some(MAX_SQUARED)?
+            }
+        };
+        Some(limit as f32)
+    }
+
+    /// Whether the `sums` of gradients keep any finite rows finite.
+    pub fn is_safe_for(&self, sums: &[u8]) -> bool {
+        self.safe_gradient().is_some_and(|limit| magnitude_of_all(sums, 1) <= limit)
+    }
+
+    /// Takes a step on a copy of a `row`, which is its vector and then its state, and tells
+    /// whether that ruins it.
+    pub(super) fn overflows(&self, row: &mut [Float], gradient: &[f32]) -> bool {
+        let (was_finite, size) =
+            (magnitude(row).is_finite(), magnitude(bytemuck::cast_slice(gradient)));
+        let (vector, state) = row.split_at_mut(gradient.len());
+        self.step(vector, state, gradient);
+        let size = if let Self::Adam { .. } = self { size * size } else { size };
+        !size.is_finite() || was_finite && !magnitude(row).is_finite()
+    }
+
     #[inline(always)]
     fn step(&self, vector: &mut [Float], state: &mut [Float], gradient: &[f32]) {
         match *self {
@@ -96,6 +160,8 @@ impl Optimizer {
 /// Some consecutive rows, each of which takes a step when it is given its gradient.
 pub(super) struct Steps<'a> {
     optimizer: Optimizer,
+    /// The gradients were found to be no larger. One that is has been changed by another thread.
+    limit: f32,
     dim: usize,
     state_len: usize,
     vectors: &'a mut [Float],
@@ -105,11 +171,12 @@ pub(super) struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub fn new(
         &optimizer: &Optimizer,
+        limit: f32,
         dim: usize,
         vectors: &'a mut [Float],
         states: &'a mut [Float],
     ) -> Self {
-        Self { optimizer, dim, state_len: optimizer.kind().state_len(dim), vectors, states }
+        Self { optimizer, limit, dim, state_len: optimizer.kind().state_len(dim), vectors, states }
     }
 }
 
@@ -129,7 +196,9 @@ impl Sink for Steps<'_> {
     fn take(&mut self, row: usize, gradient: &[f32]) {
         let vector = &mut self.vectors[row * self.dim..][..gradient.len()];
         let state = &mut self.states[row * self.state_len..][..self.state_len];
-        self.optimizer.step(vector, state, gradient);
+        if magnitude(bytemuck::cast_slice(gradient)) <= self.limit {
+            self.optimizer.step(vector, state, gradient);
+        }
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::num::NonZeroU32;
 
-use ndtable_tensors::{Buffer, Out, OwnedItems, Result, Spec, bail, threads};
+use ndtable_tensors::{Buffer, Error, Out, OwnedItems, Result, Spec, bail, threads};
 
+use super::finite::{check_gradients, overflow};
 use super::floats::{Float, floats};
 use super::grouping::distinct;
 use super::pooling::{Source, pool};
@@ -47,6 +48,17 @@ impl Spread {
     /// The keys of the batch, nulls too.
     pub fn key_count(&self) -> usize {
         self.places.len()
+    }
+
+    /// Refuses the `given` gradients of `dim` floats, and any weights, as a local table would.
+    pub fn check_gradients(&self, given: &[u8], dim: usize, bags: Option<&Bags>) -> Result<()> {
+        check_gradients(given, dim, self.places.len(), bags, |at| self.places[at] == MISSING)
+            .map(drop)
+    }
+
+    /// The error for the distinct key at `place`, whose step would not be finite.
+    pub fn overflow(&self, place: Row) -> Error {
+        overflow(self.places.iter().take_while(|&&other| other != place).count())
     }
 
     pub fn grouping(&self, bags: Option<&Bags>) -> Result<Grouping> {

@@ -78,7 +78,7 @@ impl Terms {
         };
         match bags {
             None => (0..rows.len()).for_each(|position| add(position, position)),
-            Some(bags) if bags.is_weighted() => {
+            Some(bags) if bags.weights().is_some() => {
                 shares = Buffer::zeroed(rows.len())?;
                 for bag in 0..bags.count() {
                     for position in bags.positions(bag) {

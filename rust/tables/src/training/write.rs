@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, Elements, Result, bail, threads};
+use ndtable_tensors::{Buffer, Elements, Error, Result, bail, prefetch_onward, threads};
 
-use super::floats::floats_mut;
+use super::admission::Newcomers;
+use super::finite::{check_gradients, check_vectors, magnitude, overflow};
+use super::floats::{Float, floats, floats_mut};
 use super::forgetting::{self, Stamp};
-use super::grouping::distinct;
-use super::optimizers::Steps;
+use super::grouping::{distinct, sums_by_row};
+use super::optimizers::{OptimizerKind, Steps};
 use super::terms::Terms;
 use super::{Bags, Limits, Optimizer, STATE, Training, initial, schema_of};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
-use crate::{Keys, Operand, Row};
+use crate::{Keys, MISSING, Row};
 
 /// How many keys may wait, for each row that the table may have.
 const WAITING_FOR_EACH_ROW: usize = 2;
@@ -31,17 +33,39 @@ impl Training {
         optimizer: &Optimizer,
     ) -> Result<()> {
         optimizer.check()?;
+        self.progress.optimizer.check_next(optimizer.kind())?;
         let schema = engine.store().schema().clone();
         keys.check_storable(&schema[ColumnId::KEY])?;
         let (dim, old_len) = (schema[ColumnId::VALUE].spec.count(), engine.store().len());
-        let mut rows = engine.rows_of(keys)?;
-        let newcomers =
-            self.waiting.judge(&keys, &mut rows, old_len as Row, self.settings.limits.min_count)?;
+        let bound = check_gradients(given, dim, keys.len, bags, |at| keys.nulls.at(at))?;
+        let (rows, newcomers) = self.rows_after_admission(engine, keys)?;
         let terms = Terms::new(&rows, bags)?;
-        let (written, summation) = (terms.rows()?, terms.summation(dim)?);
+        let written = terms.rows()?;
         self.check_fits(written.len())?;
+
+        // Only rare gradients or settings could overflow, and those steps are tried out first.
+        let sums;
+        let (terms, given, limit) = match optimizer.safe_gradient() {
+            Some(limit) if bound <= limit.into() => (terms, given, limit),
+            _ => {
+                sums = sums_by_row(terms, written.len(), given, dim)?;
+                let steps = written.iter().copied().zip(sums.chunks_exact(dim));
+                if let Some(at) =
+                    self.first_overflow(engine, newcomers.as_ref(), steps, optimizer)?
+                {
+                    return Err(overflow(
+                        rows.iter().take_while(|&&row| row != written[at]).count(),
+                    ));
+                }
+                (Terms::new(&written, None)?, bytemuck::cast_slice(&sums), f32::MAX)
+            }
+        };
+        let summation = terms.summation(dim)?;
         let len = old_len + newcomers.as_ref().map_or(0, |newcomers| newcomers.admitted.len);
-        let fresh_state = self.fresh_state(&schema, optimizer, len)?;
+        let is_first =
+            self.progress.optimizer == OptimizerKind::Sgd && optimizer.kind() != OptimizerKind::Sgd;
+        let fresh_state =
+            is_first.then(|| fresh_state(&schema, optimizer.kind(), len)).transpose()?;
 
         let now = self.next_stamp(1);
         if let Some(mut newcomers) = newcomers {
@@ -54,25 +78,60 @@ impl Training {
             self.progress.optimizer = optimizer.kind();
         }
         let [vectors, states] = engine.apart_mut([ColumnId::VALUE, STATE]).map(floats_mut);
-        summation.run(given, Steps::new(optimizer, dim, vectors, states));
+        summation.run(given, Steps::new(optimizer, limit, dim, vectors, states));
         self.finish_write(engine, &written, old_len, now);
         Ok(())
     }
 
     /// How many rows an update of `keys` would write.
     pub fn rows_to_update(&self, engine: &Engine, keys: Keys) -> Result<usize> {
-        let (mut rows, len) = (engine.rows_of(keys)?, engine.store().len());
-        self.waiting.judge(&keys, &mut rows, len as Row, self.settings.limits.min_count)?;
-        Ok(Terms::new(&rows, None)?.rows()?.len())
+        Ok(Terms::new(&self.rows_after_admission(engine, keys)?.0, None)?.rows()?.len())
+    }
+
+    /// The position of the first of some distinct `keys` whose step by its one of `sums` would not
+    /// be finite. A sharded update asks before any shard writes.
+    pub fn find_overflow(
+        &self,
+        engine: &Engine,
+        keys: Keys,
+        sums: &[f32],
+        optimizer: &Optimizer,
+    ) -> Result<Option<usize>> {
+        self.progress.optimizer.check_next(optimizer.kind())?;
+        let (rows, newcomers) = self.rows_after_admission(engine, keys)?;
+        let dim = engine.store().schema()[ColumnId::VALUE].spec.count();
+        let steps = rows.iter().copied().zip(sums.chunks_exact(dim));
+        self.first_overflow(engine, newcomers.as_ref(), steps, optimizer)
+    }
+
+    /// Drops the state of every row, so that any optimizer may come next.
+    pub fn reset_optimizer_state(&mut self, engine: &mut Engine) -> Result<()> {
+        let (schema, cells) = fresh_state(engine.store().schema(), OptimizerKind::Sgd, 0)?;
+        engine.replace_column(STATE, schema, cells);
+        self.progress.optimizer = OptimizerKind::Sgd;
+        Ok(())
     }
 
     /// Sets rows, with fresh state and no admission.
     pub fn insert(&mut self, engine: &mut Engine, keys: Keys, vectors: Elements) -> Result<()> {
+        let (vectors, dim) =
+            (vectors.numbers(), engine.store().schema()[ColumnId::VALUE].spec.count());
+        check_vectors(vectors, dim)?;
         if self.check_fits(keys.len).is_err() {
             self.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
         }
         let (old_len, mut served) = (engine.store().len(), self.waiting.0.rows_of(keys)?);
-        let mut placement = engine.write(keys, &[(ColumnId::VALUE, Operand::PerKey(vectors))])?;
+        let mut placement = engine.write(keys, &[])?;
+        engine.numbers_mut(ColumnId::VALUE).scatter(placement.rows(), |cell, position| {
+            let vector = &floats(vectors)[position * dim..][..dim];
+            prefetch_onward(vector);
+            // Another thread may have changed it since it was checked.
+            for (number, given) in
+                floats_mut(cell).iter_mut().zip(vector.iter().map(|given| given.get()))
+            {
+                number.set(if given.is_finite() { given } else { 0.0 });
+            }
+        });
         engine.numbers_mut(STATE).scatter(placement.rows(), |state, _| state.fill(0));
         self.waiting.0.remove_rows(&mut served);
         self.finish_write(engine, placement.rows(), old_len, self.next_stamp(0));
@@ -97,20 +156,55 @@ impl Training {
         }
     }
 
-    /// The schema and the cells for `len` rows of state, if the rows hold another kind.
-    fn fresh_state(
+    /// The row that an update would give each key, or `MISSING`, and its plan for the new ones.
+    fn rows_after_admission(
         &self,
-        schema: &Schema,
-        optimizer: &Optimizer,
-        len: usize,
-    ) -> Result<Option<(Arc<Schema>, Buffer<u8>)>> {
-        if optimizer.kind() == self.progress.optimizer {
-            return Ok(None);
+        engine: &Engine,
+        keys: Keys,
+    ) -> Result<(Buffer<Row>, Option<Newcomers>)> {
+        let (mut rows, next_row) = (engine.rows_of(keys)?, engine.store().len() as Row);
+        let newcomers =
+            self.waiting.judge(&keys, &mut rows, next_row, self.settings.limits.min_count)?;
+        // The admitted keys are copies, made after the batch was looked up.
+        if let Some(Newcomers { admitted, .. }) = &newcomers
+            && engine.rows_of(Keys::plain(admitted.view()))?.iter().any(|&row| row != MISSING)
+        {
+            return Err(Error::changed_input());
         }
-        let dim = schema[ColumnId::VALUE].spec.count();
-        let schema = schema_of(schema.key(), dim, optimizer.kind().state_len(dim))?;
-        let cells = Buffer::zeroed(len * schema[STATE].spec.width())?;
-        Ok(Some((schema.into(), cells)))
+        Ok((rows, newcomers))
+    }
+
+    /// Tries each of `steps`, a row and its gradient, on a copy, and finds the first that overflows.
+    fn first_overflow<'a>(
+        &self,
+        engine: &Engine,
+        newcomers: Option<&Newcomers>,
+        mut steps: impl Iterator<Item = (Row, &'a [f32])>,
+        optimizer: &Optimizer,
+    ) -> Result<Option<usize>> {
+        let (store, key) = (engine.store(), engine.store().schema().key());
+        let (vectors, states) = (store.column(ColumnId::VALUE), store.column(STATE));
+        let dim = vectors.spec().count();
+        let admitted = newcomers.map(|newcomers| Keys::plain(newcomers.admitted.view()));
+        let mut copy = Buffer::<Float>::zeroed(dim + optimizer.kind().state_len(dim))?;
+        Ok(steps.position(|(row, gradient)| {
+            bytemuck::fill_zeroes(&mut copy);
+            if (row as usize) < store.len() {
+                let (vector, state) = copy.split_at_mut(dim);
+                vector.copy_from_slice(floats(vectors.cell(row as usize)));
+                state
+                    .iter_mut()
+                    .zip(floats(states.cell(row as usize)))
+                    .for_each(|(copy, &own)| *copy = own);
+            } else if let Some(admitted) = admitted.filter(|_| row != MISSING) {
+                let initial =
+                    initial::vector(&self.settings, key, &admitted, row as usize - store.len());
+                copy[..dim].iter_mut().zip(initial).for_each(|(copy, initial)| copy.set(initial));
+            } else {
+                return !magnitude(bytemuck::cast_slice(gradient)).is_finite();
+            }
+            optimizer.overflows(&mut copy, gradient)
+        }))
     }
 
     /// Gives the last rows, which hold `keys`, their initial vectors.
@@ -169,4 +263,16 @@ impl Training {
         }
         (progress.step, progress.writes, progress.swept_ttl) = (now.step, now.write, ttl);
     }
+}
+
+/// `schema` with state of this `kind`, and the cells of that for `len` rows.
+fn fresh_state(
+    schema: &Schema,
+    kind: OptimizerKind,
+    len: usize,
+) -> Result<(Arc<Schema>, Buffer<u8>)> {
+    let dim = schema[ColumnId::VALUE].spec.count();
+    let schema = schema_of(schema.key(), dim, kind.state_len(dim))?;
+    let cells = Buffer::zeroed(len * schema[STATE].spec.width())?;
+    Ok((schema.into(), cells))
 }
