@@ -6,18 +6,18 @@ use std::ops::Range;
 use ndtable_tensors::{Buffer, Elements, Out, Result, Strings, Thresholds, cut, threads};
 
 use super::Engine;
+use super::direct_cache::DirectCache;
 use super::forms::{ByteString, Chunk, KeyForm, with_form};
 use super::probe::Kernel;
-use super::shortcut::Shortcut;
 use crate::keys::{Keys, Probes};
 use crate::sieve::positions_where;
 use crate::{CHUNK, MISSING, Row};
 
-/// Gives the rows of any part of one batch, on any thread.
+/// A prepared lookup of one batch. Any thread can ask it for the rows of any range of keys.
 pub struct Finder<'a> {
     engine: &'a Engine,
     kernel: Kernel<'static>,
-    shortcut: Option<Box<Shortcut>>,
+    cache: Option<Box<DirectCache>>,
     probes: Probes<'a>,
     /// The codes of a dictionary column, and the row of each entry.
     dictionary: Option<(&'a [u32], Box<Buffer<Row>>)>,
@@ -35,8 +35,8 @@ impl Finder<'_> {
 
     #[inline]
     fn kernel(&self) -> Kernel<'_> {
-        let shortcut = self.shortcut.as_deref().filter(|shortcut| !shortcut.is_futile());
-        shortcut.map_or(self.kernel, Kernel::GuessingFirst)
+        let cache = self.cache.as_deref().filter(|cache| !cache.is_disabled());
+        cache.map_or(self.kernel, Kernel::DirectCache)
     }
 
     /// Calls `visit` with each chunk of `positions`, and the rows of its keys.
@@ -54,28 +54,28 @@ impl Finder<'_> {
         }
     }
 
-    /// Looks for those keys of `chunk` whose `rows` are `MISSING`, and for no others. This
-    /// engine's rows count from `first_row`.
+    /// Looks up only the keys of `chunk` whose `rows` are `MISSING`, and adds `first_row` to the
+    /// rows that it finds.
     pub fn fill_missing(&self, chunk: Range<usize>, rows: &mut [Row], first_row: Row) {
         let Self { engine, probes, .. } = self;
-        let mut open = Chunk::new();
-        positions_where(rows, |row| row == MISSING).for_each(|at| open.push(chunk.start + at));
+        let mut pending = Chunk::new();
+        positions_where(rows, |row| row == MISSING).for_each(|at| pending.push(chunk.start + at));
         let mut found = Chunk::new();
-        found.extend(open.iter().map(|_| MISSING));
+        found.extend(pending.iter().map(|_| MISSING));
         if let Some((codes, entry_rows)) = &self.dictionary {
-            let mut open_codes = Chunk::new();
-            open_codes.extend(open.iter().map(|&at| codes[at]));
-            decode(&open_codes, entry_rows, &mut found);
+            let mut pending_codes = Chunk::new();
+            pending_codes.extend(pending.iter().map(|&at| codes[at]));
+            decode(&pending_codes, entry_rows, &mut found);
         } else if engine.store.len() > 0 {
             with_form!(engine.key_spec(), form => {
-                let mut room = Chunk::new();
-                let keys = form.pick(probes.keys.elements(), &open, &mut room);
+                let mut scratch = Chunk::new();
+                let keys = form.pick(probes.keys.elements(), &pending, &mut scratch);
                 engine.find_keys(self.kernel(), form, keys, &mut found);
             });
-            strike_nulls(probes, open.iter().copied(), &mut found);
+            mask_nulls(probes, pending.iter().copied(), &mut found);
         }
         // The addition leaves `MISSING` as it is.
-        open.iter().zip(&found).for_each(|(&at, row)| {
+        pending.iter().zip(&found).for_each(|(&at, row)| {
             rows[at - chunk.start] = row.saturating_add(first_row);
         });
     }
@@ -99,7 +99,7 @@ pub(super) fn decode(codes: &[u32], entry_rows: &[Row], rows: &mut [Row]) {
 }
 
 #[inline]
-fn strike_nulls(probes: &Probes, positions: impl Iterator<Item = usize>, rows: &mut [Row]) {
+fn mask_nulls(probes: &Probes, positions: impl Iterator<Item = usize>, rows: &mut [Row]) {
     if probes.nulls.may_hold_any() {
         for (row, position) in rows.iter_mut().zip(positions) {
             *row = select_unpredictable(probes.nulls.at(position), MISSING, *row);
@@ -111,15 +111,15 @@ impl Engine {
     #[inline]
     pub fn finder<'a>(&'a self, keys: Keys<'a>) -> Result<Finder<'a>> {
         let probes = keys.probes(self.key_spec())?;
-        let (kernel, mut shortcut, mut dictionary) = (self.kernel(), None, None);
+        let (kernel, mut cache, mut dictionary) = (self.kernel(), None, None);
         if let Some(codes) = keys.codes {
             let mut entry_rows = Buffer::scratch(probes.keys.len())?;
             self.find_all(kernel, &probes, 0, &mut entry_rows);
             dictionary = Some((codes, Box::new(entry_rows)));
-        } else if Shortcut::suits_lookup(self, keys.len) {
-            shortcut.insert(Box::<Shortcut>::default()).catch_up(self, keys.len)?;
+        } else if DirectCache::pays_in_lookup(self, keys.len) {
+            cache.insert(Box::<DirectCache>::default()).fill(self, keys.len)?;
         }
-        Ok(Finder { engine: self, kernel, shortcut, probes, dictionary })
+        Ok(Finder { engine: self, kernel, cache, probes, dictionary })
     }
 
     /// The row of each key, or `MISSING`.
@@ -131,19 +131,21 @@ impl Engine {
 
     #[inline]
     pub(super) fn kernel(&self) -> Kernel<'static> {
-        if self.is_cached() { Kernel::Cached } else { Kernel::LookingAhead }
+        if self.fits_cpu_cache() { Kernel::Simple } else { Kernel::Pipelined }
     }
 
     #[inline]
-    pub(super) fn is_cached(&self) -> bool {
+    pub(super) fn fits_cpu_cache(&self) -> bool {
         self.store.probed_bytes() <= Thresholds::current().cached_bytes
     }
 
     /// Fills `rows` for the keys from position `first` on, on all threads.
     pub(super) fn find_all(&self, kernel: Kernel, probes: &Probes, first: usize, rows: &mut [Row]) {
-        // A number is guessed so fast that it takes many more to pay for a thread.
-        let is_quick =
-            matches!((kernel, probes.keys.elements()), (Kernel::Guessing(_), Elements::Numbers(_)));
+        // Cache hits on integers are so fast that a thread needs more of them to pay off.
+        let is_quick = matches!(
+            (kernel, probes.keys.elements()),
+            (Kernel::DirectCacheOnly(_), Elements::Numbers(_))
+        );
         let step = threads::task_len(rows.len(), 1) * if is_quick { 4 } else { 1 };
         threads::for_each(cut::parts(rows.len(), step, rows, 1), |(span, rows)| {
             for (chunk, rows) in
@@ -168,11 +170,11 @@ impl Engine {
                 self.find_by_length(kernel, strings, chunk.clone(), rows);
             }
             _ => with_form!(self.key_spec(), form => {
-                let mut room = Chunk::new();
-                self.find_keys(kernel, form, form.chunk(batch, chunk.clone(), &mut room), rows);
+                let mut scratch = Chunk::new();
+                self.find_keys(kernel, form, form.chunk(batch, chunk.clone(), &mut scratch), rows);
             }),
         }
-        strike_nulls(probes, chunk, rows);
+        mask_nulls(probes, chunk, rows);
     }
 
     #[inline(never)]
@@ -184,9 +186,9 @@ impl Engine {
         rows: &mut [Row],
     ) {
         let mut order = Chunk::new();
-        let mut room = Chunk::new();
+        let mut scratch = Chunk::new();
         let mut found = [MISSING; CHUNK];
-        let keys = ByteString::chunk_by_length(strings, chunk, &mut order, &mut room);
+        let keys = ByteString::chunk_by_length(strings, chunk, &mut order, &mut scratch);
         self.find_keys(kernel, ByteString, keys, &mut found[..keys.len()]);
         order.iter().zip(&found).for_each(|(&at, &row)| rows[at] = row);
     }

@@ -1,4 +1,5 @@
-//! The three forms of key. One is chosen for each batch, so that dtypes do not multiply code.
+//! The three representations of a key. One is chosen per batch, so that the kernels are not
+//! compiled for every dtype.
 
 use std::ops::Range;
 
@@ -30,13 +31,13 @@ pub(super) use with_form;
 pub type Chunk<K> = ArrayVec<K, CHUNK>;
 
 #[inline(always)]
-fn refill<K>(room: &mut Chunk<K>, keys: impl Iterator<Item = K>) -> &[K] {
-    room.clear();
-    keys.for_each(|key| room.push(key));
-    room
+fn refill<K>(scratch: &mut Chunk<K>, keys: impl Iterator<Item = K>) -> &[K] {
+    scratch.clear();
+    keys.for_each(|key| scratch.push(key));
+    scratch
 }
 
-/// Copies each of `keys` into `bytes`, and points it there. They are `len` bytes in all.
+/// Copies `keys`, which total `len` bytes, into `bytes`, and points each at its copy.
 #[inline]
 fn move_into<'a: 'k, 'k>(
     bytes: &'a mut Buffer<u8>,
@@ -56,43 +57,43 @@ fn move_into<'a: 'k, 'k>(
 pub trait KeyForm: Copy + Sync {
     /// A key, ready to be hashed and compared.
     type Key<'a>: Copy + PartialEq;
-    /// Whether [`Self::chunk`] gives a part of the batch itself, which nothing has read yet.
+    /// Whether [`Self::chunk`] borrows from the batch without reading it.
     const IS_READ_IN_PLACE: bool = false;
 
     fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> Self::Key<'a>;
 
-    /// The keys at `positions`, of which there are at most [`CHUNK`]. Those that do not lie ready
-    /// in the batch are put in `room`, which is too large to be returned by value.
+    /// The keys at `positions`, at most [`CHUNK`] of them. Keys that cannot be borrowed from the
+    /// batch go in `scratch`, which is too large to return by value.
     #[inline]
     fn chunk<'a: 'r, 'r>(
         self,
         batch: Elements<'a>,
         positions: Range<usize>,
-        room: &'r mut Chunk<Self::Key<'a>>,
+        scratch: &'r mut Chunk<Self::Key<'a>>,
     ) -> &'r [Self::Key<'a>] {
-        refill(room, positions.map(|position| self.key_at(batch, position)))
+        refill(scratch, positions.map(|position| self.key_at(batch, position)))
     }
 
-    /// As [`Self::chunk`], for keys that lie apart.
+    /// Like [`Self::chunk`], for positions that are not consecutive.
     #[inline]
     fn pick<'a: 'r, 'r>(
         self,
         batch: Elements<'a>,
         positions: &[usize],
-        room: &'r mut Chunk<Self::Key<'a>>,
+        scratch: &'r mut Chunk<Self::Key<'a>>,
     ) -> &'r [Self::Key<'a>] {
-        refill(room, positions.iter().map(|&position| self.key_at(batch, position)))
+        refill(scratch, positions.iter().map(|&position| self.key_at(batch, position)))
     }
 
-    /// As [`Self::chunk`], but it puts all the keys in `room`.
+    /// Like [`Self::chunk`], but always copies the keys into `scratch`.
     #[inline]
     fn read<'a>(
         self,
         batch: Elements<'a>,
         positions: Range<usize>,
-        room: &mut Chunk<Self::Key<'a>>,
+        scratch: &mut Chunk<Self::Key<'a>>,
     ) {
-        self.chunk(batch, positions, room);
+        self.chunk(batch, positions, scratch);
     }
 
     /// Copies into `bytes` whatever `keys` still borrow from `batch`, so that they cannot change.
@@ -110,21 +111,21 @@ pub trait KeyForm: Copy + Sync {
 
     fn hash(self, key: Self::Key<'_>, hasher: &Hasher) -> u64;
 
-    /// A cheaper hash, for where a collision costs only a probe. Its high bits are the good ones.
+    /// A cheaper hash for the direct cache, where a collision is only a miss. Use its high bits.
     #[inline]
-    fn rough_hash(self, key: Self::Key<'_>, hasher: &Hasher) -> u64 {
+    fn cheap_hash(self, key: Self::Key<'_>, hasher: &Hasher) -> u64 {
         self.hash(key, hasher)
     }
 
-    fn is_in(self, key: Self::Key<'_>, stored: KeyRows, row: usize) -> bool;
+    fn matches(self, key: Self::Key<'_>, stored: KeyRows, row: usize) -> bool;
 
-    /// What a row holds for `key`, if that is all of it and takes no call to compare.
+    /// The bytes that a row stores for `key`, if the whole key is inline and cheap to compare.
     #[inline(always)]
-    fn short_cell<'k>(self, _key: &'k Self::Key<'_>) -> Option<&'k [u8]> {
+    fn inline_cell<'k>(self, _key: &'k Self::Key<'_>) -> Option<&'k [u8]> {
         None
     }
 
-    /// Gives `key` a row.
+    /// Stores `key` in a new row.
     fn add(self, key: Self::Key<'_>, store: &mut RowStore, new: &mut NewRows) -> Result<Row>;
 }
 
@@ -161,10 +162,10 @@ impl<const N: usize> KeyForm for Words<N> {
     }
 
     #[inline]
-    fn read(self, batch: Elements, positions: Range<usize>, room: &mut Chunk<[u8; N]>) {
+    fn read(self, batch: Elements, positions: Range<usize>, scratch: &mut Chunk<[u8; N]>) {
         let keys = &batch.numbers().as_chunks().0[positions];
-        room.clear();
-        room.try_extend_from_slice(keys).expect("a chunk has room");
+        scratch.clear();
+        scratch.try_extend_from_slice(keys).expect("a chunk has room");
         prefetch_onward(keys);
     }
 
@@ -180,17 +181,17 @@ impl<const N: usize> KeyForm for Words<N> {
     }
 
     #[inline]
-    fn rough_hash(self, key: [u8; N], _: &Hasher) -> u64 {
-        hash::rough(Self::words(key))
+    fn cheap_hash(self, key: [u8; N], _: &Hasher) -> u64 {
+        hash::multiplicative(Self::words(key))
     }
 
     #[inline]
-    fn is_in(self, key: [u8; N], stored: KeyRows, row: usize) -> bool {
+    fn matches(self, key: [u8; N], stored: KeyRows, row: usize) -> bool {
         differences(Self::words(key), Self::words(self.key_in_row(stored, row))) == 0
     }
 
     #[inline(always)]
-    fn short_cell<'k>(self, key: &'k Self::Key<'_>) -> Option<&'k [u8]> {
+    fn inline_cell<'k>(self, key: &'k Self::Key<'_>) -> Option<&'k [u8]> {
         Some(key)
     }
 
@@ -236,7 +237,7 @@ impl KeyForm for Vector {
     }
 
     #[inline]
-    fn is_in(self, key: &[u8], stored: KeyRows, row: usize) -> bool {
+    fn matches(self, key: &[u8], stored: KeyRows, row: usize) -> bool {
         key == self.key_in_row(stored, row)
     }
 
@@ -271,21 +272,21 @@ impl<'a> From<Str<'a>> for StringKey<'a> {
     }
 }
 
-/// The keys of `len` strings, which `read` gives a run at a time.
+/// The keys for `len` strings, which `read` supplies one range at a time.
 #[inline]
 fn string_keys<'a, 'r>(
     len: usize,
-    room: &'r mut Chunk<StringKey<'a>>,
+    scratch: &'r mut Chunk<StringKey<'a>>,
     read: impl Fn(Range<usize>, &mut [Str<'a>]),
 ) -> &'r [StringKey<'a>] {
     let mut run = [Str::default(); 64];
-    room.clear();
+    scratch.clear();
     for at in cut::spans(0..len, run.len()) {
         let run = &mut run[..at.len()];
         read(at, run);
-        run.iter().for_each(|&string| room.push(string.into()));
+        run.iter().for_each(|&string| scratch.push(string.into()));
     }
-    room
+    scratch
 }
 
 /// Not inlined, so that the loops of short keys stay small.
@@ -295,7 +296,7 @@ fn is_long_string_in(bytes: &[u8], spill: &Spill, cell: &[u8]) -> bool {
 }
 
 impl ByteString {
-    /// Whether the first few keys at `positions` are both short and long ones.
+    /// Whether the first few keys at `positions` include both inline and spilled strings.
     pub fn are_mixed(strings: &dyn Strings, positions: Range<usize>) -> bool {
         const SAMPLE: usize = 16;
         let sample = &mut [Str::default(); SAMPLE][..positions.len().min(SAMPLE)];
@@ -304,13 +305,13 @@ impl ByteString {
         0 < long && long < sample.len()
     }
 
-    /// As [`KeyForm::chunk`], but with the short keys first, so that the branches on their length
-    /// can be foreseen. `order` gets the place in the chunk of each.
+    /// Like [`KeyForm::chunk`], but with the short keys first, so that branches on the length are
+    /// predictable. `order` receives each key's position in the chunk.
     pub fn chunk_by_length<'a: 'r, 'r>(
         strings: &'a dyn Strings,
         positions: Range<usize>,
         order: &mut Chunk<usize>,
-        room: &'r mut Chunk<StringKey<'a>>,
+        scratch: &'r mut Chunk<StringKey<'a>>,
     ) -> &'r [StringKey<'a>] {
         let run = &mut [Str::default(); CHUNK][..positions.len()];
         strings.read(positions.start, run);
@@ -318,7 +319,7 @@ impl ByteString {
             positions_where(run, |string| StringCell::spills(string.len()) == is_long)
                 .for_each(|at| order.push(at));
         }
-        refill(room, order.iter().map(|&at| run[at].into()))
+        refill(scratch, order.iter().map(|&at| run[at].into()))
     }
 }
 
@@ -335,11 +336,11 @@ impl KeyForm for ByteString {
         self,
         batch: Elements<'a>,
         positions: Range<usize>,
-        room: &'r mut Chunk<Self::Key<'a>>,
+        scratch: &'r mut Chunk<Self::Key<'a>>,
     ) -> &'r [Self::Key<'a>] {
         let read =
             |at: Range<usize>, run: &mut _| batch.strings().read(positions.start + at.start, run);
-        string_keys(positions.len(), room, read)
+        string_keys(positions.len(), scratch, read)
     }
 
     #[inline]
@@ -347,12 +348,12 @@ impl KeyForm for ByteString {
         self,
         batch: Elements<'a>,
         positions: &[usize],
-        room: &'r mut Chunk<Self::Key<'a>>,
+        scratch: &'r mut Chunk<Self::Key<'a>>,
     ) -> &'r [Self::Key<'a>] {
-        string_keys(positions.len(), room, |at, run| batch.strings().pick(&positions[at], run))
+        string_keys(positions.len(), scratch, |at, run| batch.strings().pick(&positions[at], run))
     }
 
-    /// A short key is all in its cell.
+    /// A short key is already copied into its cell.
     #[inline]
     fn copy_borrowed<'a>(
         self,
@@ -383,12 +384,16 @@ impl KeyForm for ByteString {
     }
 
     #[inline]
-    fn rough_hash(self, key: StringKey, hasher: &Hasher) -> u64 {
-        if key.cell.is_spilled() { hasher.bytes(key.bytes) } else { hash::rough(key.cell.0) }
+    fn cheap_hash(self, key: StringKey, hasher: &Hasher) -> u64 {
+        if key.cell.is_spilled() {
+            hasher.bytes(key.bytes)
+        } else {
+            hash::multiplicative(key.cell.0)
+        }
     }
 
     #[inline(always)]
-    fn is_in(self, key: StringKey, stored: KeyRows, row: usize) -> bool {
+    fn matches(self, key: StringKey, stored: KeyRows, row: usize) -> bool {
         if key.cell.is_spilled() {
             return is_long_string_in(key.bytes, stored.spill(), stored.onward(row));
         }
@@ -396,7 +401,7 @@ impl KeyForm for ByteString {
     }
 
     #[inline(always)]
-    fn short_cell<'k>(self, key: &'k StringKey) -> Option<&'k [u8]> {
+    fn inline_cell<'k>(self, key: &'k StringKey) -> Option<&'k [u8]> {
         (!key.cell.is_spilled()).then(|| bytemuck::bytes_of(&key.cell))
     }
 

@@ -1,4 +1,4 @@
-//! The seeded hash. Changing it changes the tag of the index in a file.
+//! The seeded hash. A change to it needs a new `index_tag` in the file format.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -29,7 +29,7 @@ impl Hasher {
     }
 
     pub fn random() -> Self {
-        // A test that fails must fail again.
+        // Tests use a fixed seed, so that failures are reproducible.
         Self::new(if cfg!(test) { 1 } else { RandomState::new().hash_one(()) })
     }
 
@@ -53,7 +53,7 @@ impl Hasher {
         self.finish(rapidhash_v3_seeded(bytes, &self.secrets))
     }
 
-    /// One fold leaves sequential and grid keys in patterns under some seeds. A second does not.
+    /// With only one fold, sequential and grid keys cluster under some seeds.
     #[inline]
     fn finish(&self, state: u64) -> u64 {
         let hash = fold(state, 0x9e37_79b9_7f4a_7c15);
@@ -63,9 +63,9 @@ impl Hasher {
     }
 }
 
-/// Only its high bits depend on all of the key. No file holds it.
+/// A multiplicative hash: only its high bits depend on the whole key. It is never stored.
 #[inline]
-pub fn rough([a, b, c]: [u64; 3]) -> u64 {
+pub fn multiplicative([a, b, c]: [u64; 3]) -> u64 {
     let terms =
         [(a, 0x9e37_79b9_7f4a_7c15), (b, 0xbf58_476d_1ce4_e5b9), (c, 0x94d0_49bb_1331_11eb)];
     terms.iter().fold(0, |sum, (word, factor)| sum.wrapping_add(word.wrapping_mul(*factor)))

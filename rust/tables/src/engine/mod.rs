@@ -1,21 +1,25 @@
-//! From keys to rows: the buckets, kept in step with a [`RowStore`]. Every table is built on it.
+//! The hash table behind every public table: buckets that map keys to the rows of a [`RowStore`].
+//!
+//! A lookup starts in `find` and ends in a kernel of `probe`. A write starts in `write`, and
+//! `strategy` chooses how each block of its keys gets rows.
 
-mod add;
 mod buckets;
-mod build;
-mod distinct;
+mod bulk_build;
+mod direct_cache;
 mod find;
 mod forms;
 mod hash;
-mod link;
-mod lookahead;
+mod hyperloglog;
+mod insert;
+mod maintenance;
+mod pipeline;
 mod probe;
+mod rehash;
 mod remove;
 mod resize;
 mod runs;
-mod settle;
-mod shortcut;
-mod tidy;
+mod strategy;
+mod write;
 mod zones;
 
 pub use buckets::{Bucket, Buckets};
@@ -30,7 +34,7 @@ use std::sync::Arc;
 use ndtable_tensors::{Buffer, Result, Spec};
 
 use self::hash::Hasher;
-use self::tidy::Wear;
+use self::maintenance::RemovalStats;
 use crate::Row;
 use crate::schema::{ColumnId, Schema};
 use crate::store::{ColumnMut, RowStore};
@@ -39,8 +43,8 @@ pub struct Engine {
     hasher: Hasher,
     buckets: Buckets,
     store: RowStore,
-    wear: Wear,
-    /// The engine only carries these, so that they are copied, saved and cleared with its rows.
+    removals: RemovalStats,
+    /// The engine does not use these. They are here to be copied, saved and cleared with the rows.
     pub zones: Zones,
 }
 
@@ -49,16 +53,16 @@ impl Engine {
         Self::of_parts(Hasher::random(), Buckets::default(), RowStore::new(schema))
     }
 
-    /// An engine that may only be read, with the `buckets` that were filled under `seed`.
+    /// A read-only engine, whose `buckets` were filled with the hash `seed`.
     pub fn mapped(store: RowStore, buckets: Buckets, seed: u64) -> Self {
         Self::of_parts(Hasher::new(seed), buckets, store)
     }
 
     fn of_parts(hasher: Hasher, buckets: Buckets, store: RowStore) -> Self {
-        Self { hasher, buckets, store, wear: Wear::default(), zones: Zones::default() }
+        Self { hasher, buckets, store, removals: RemovalStats::default(), zones: Zones::default() }
     }
 
-    /// A copy, without the room that was reserved.
+    /// A copy without the reserved capacity.
     pub fn try_clone(&self) -> Result<Self> {
         let buckets = match self.fitted_buckets()? {
             Some(fitted) => fitted,
@@ -113,7 +117,7 @@ impl Engine {
         self.store.schema().key()
     }
 
-    /// Panics unless the rows are sound, and a probe for each key leads to its row.
+    /// Panics unless the store is consistent and a probe for each key finds its row.
     #[cfg(any(test, feature = "testing"))]
     pub fn check_invariants(&self) {
         use self::forms::{KeyForm, with_form};

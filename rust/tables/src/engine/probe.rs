@@ -5,21 +5,21 @@ use std::hint::select_unpredictable;
 use arrayvec::ArrayVec;
 
 use super::Engine;
-use super::buckets::{OPEN, Slot};
+use super::buckets::{Slot, UNRESOLVED};
+use super::direct_cache::DirectCache;
 use super::forms::KeyForm;
-use super::lookahead::Lookahead;
-use super::shortcut::Shortcut;
+use super::pipeline::Pipeline;
 use crate::sieve::positions_where;
 use crate::{CHUNK, MISSING, Row};
 
 #[derive(Clone, Copy)]
 pub(super) enum Kernel<'a> {
-    /// Only guesses, and leaves the rest `MISSING`. A write has to probe for those anyway.
-    Guessing(&'a Shortcut),
-    GuessingFirst(&'a Shortcut),
-    /// Rows that are in the cache anyway are not worth the instructions of looking ahead.
-    Cached,
-    LookingAhead,
+    /// Consults only the direct cache, and leaves its misses `MISSING` for a write to probe.
+    DirectCacheOnly(&'a DirectCache),
+    DirectCache(&'a DirectCache),
+    /// Probes without a pipeline, for a table that fits in the CPU cache.
+    Simple,
+    Pipelined,
 }
 
 impl Engine {
@@ -32,43 +32,43 @@ impl Engine {
         rows: &mut [Row],
     ) {
         match kernel {
-            Kernel::Guessing(shortcut) => shortcut.guess(self, form, keys, rows),
-            Kernel::GuessingFirst(shortcut) => self.find_guessing_first(shortcut, form, keys, rows),
-            Kernel::Cached => self.find_cached(form, keys, rows),
-            Kernel::LookingAhead => self.find_looking_ahead(form, keys, rows),
+            Kernel::DirectCacheOnly(cache) => cache.get(self, form, keys, rows),
+            Kernel::DirectCache(cache) => self.find_with_cache(cache, form, keys, rows),
+            Kernel::Simple => self.find_simple(form, keys, rows),
+            Kernel::Pipelined => self.find_pipelined(form, keys, rows),
         }
     }
 
     #[inline(never)]
-    fn find_guessing_first<F: KeyForm>(
+    fn find_with_cache<F: KeyForm>(
         &self,
-        shortcut: &Shortcut,
+        cache: &DirectCache,
         form: F,
         keys: &[F::Key<'_>],
         rows: &mut [Row],
     ) {
-        shortcut.guess(self, form, keys, rows);
-        let mut open = [0; CHUNK];
-        let (mut len, mut wrong) = (0, 0);
+        cache.get(self, form, keys, rows);
+        let mut pending = [0; CHUNK];
+        let (mut len, mut misses) = (0, 0);
         positions_where(rows, |row| row == MISSING).for_each(|at| {
-            open[len] = at as u16;
-            len += usize::from(shortcut.may_hold(self, form, keys[at]));
-            wrong += 1;
+            pending[len] = at as u16;
+            len += usize::from(cache.may_contain(self, form, keys[at]));
+            misses += 1;
         });
-        shortcut.note_outcome(wrong, keys.len());
-        let open = || {
-            open[..len]
+        cache.note_outcome(misses, keys.len());
+        let pending = || {
+            pending[..len]
                 .iter()
                 .map(|&at| (usize::from(at), form.hash(keys[usize::from(at)], &self.hasher)))
         };
-        open().for_each(|(_, hash)| self.buckets.prefetch(hash, 0));
-        for (at, hash) in open() {
+        pending().for_each(|(_, hash)| self.buckets.prefetch(hash, 0));
+        for (at, hash) in pending() {
             rows[at] = self.probe(form, keys[at], hash).map_or(MISSING, |(_, row)| row);
         }
     }
 
     #[inline(never)]
-    fn find_cached<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
+    fn find_simple<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
         let mut hashes = [0; 32];
         for (keys, rows) in keys.chunks(hashes.len()).zip(rows.chunks_mut(hashes.len())) {
             for (hash, &key) in hashes.iter_mut().zip(keys) {
@@ -81,28 +81,29 @@ impl Engine {
         }
     }
 
-    /// Most keys are settled by their first candidate, with no branch. The few that are still
-    /// open, for a false tag or an overflow, are put off and then fetched together too.
+    /// The first candidate resolves most keys without a branch. The few with a tag collision or an
+    /// overflow are prefetched together and probed in a second pass.
     #[inline(never)]
-    fn find_looking_ahead<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
-        let mut ahead = Lookahead::new();
+    fn find_pipelined<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
+        let mut pipeline = Pipeline::new();
         let stored = self.store.keys();
-        for step in Lookahead::steps(keys.len()) {
-            let ready = ahead.advance(self, form, keys, step);
-            let candidates = keys[ready.clone()].iter().zip(&ahead.candidates[ready.clone()]);
+        for step in Pipeline::steps(keys.len()) {
+            let ready = pipeline.advance(self, form, keys, step);
+            let candidates = keys[ready.clone()].iter().zip(&pipeline.candidates[ready.clone()]);
             for (row, (&key, &candidate)) in rows[ready].iter_mut().zip(candidates) {
                 let checked = self.store.or_first(candidate);
-                let is_hit = form.is_in(key, stored, checked) & (checked == candidate as usize);
-                *row = select_unpredictable(is_hit, candidate, candidate.max(OPEN));
+                let is_hit = form.matches(key, stored, checked) & (checked == candidate as usize);
+                *row = select_unpredictable(is_hit, candidate, candidate.max(UNRESOLVED));
             }
         }
 
-        let mut open = ArrayVec::<u16, CHUNK>::new();
-        positions_where(rows, |row| row == OPEN).for_each(|at| open.push(at as u16));
-        let open = || open.iter().map(|&at| (usize::from(at), ahead.hashes[usize::from(at)]));
-        open().for_each(|(_, hash)| self.buckets.prefetch(hash, 1));
-        open().for_each(|(_, hash)| self.prefetch_candidates(hash));
-        for (at, hash) in open() {
+        let mut pending = ArrayVec::<u16, CHUNK>::new();
+        positions_where(rows, |row| row == UNRESOLVED).for_each(|at| pending.push(at as u16));
+        let pending =
+            || pending.iter().map(|&at| (usize::from(at), pipeline.hashes[usize::from(at)]));
+        pending().for_each(|(_, hash)| self.buckets.prefetch(hash, 1));
+        pending().for_each(|(_, hash)| self.prefetch_candidates(hash));
+        for (at, hash) in pending() {
             rows[at] = self.probe(form, keys[at], hash).map_or(MISSING, |(_, row)| row);
         }
     }
@@ -115,7 +116,7 @@ impl Engine {
         });
     }
 
-    /// Where `key` is. The row number is checked, as it may come from a damaged file.
+    /// The slot and row of `key`. The row number is bounds-checked, as the file may be damaged.
     #[inline(always)]
     pub(super) fn probe<F: KeyForm>(
         &self,
@@ -124,7 +125,8 @@ impl Engine {
         hash: u64,
     ) -> Option<(Slot, Row)> {
         let (stored, row_count) = (self.store.keys(), self.store.row_count());
-        self.buckets
-            .probe(hash, |row| (row as usize) < row_count && form.is_in(key, stored, row as usize))
+        self.buckets.probe(hash, |row| {
+            (row as usize) < row_count && form.matches(key, stored, row as usize)
+        })
     }
 }

@@ -1,7 +1,5 @@
-//! Writing keys that come in runs of equal ones, as in a sorted column.
-//!
-//! Looking for a block of those first would be in vain, as most are new in it. Only the first key of
-//! a run needs the table.
+//! Writing keys that come in runs of equal ones, as in a sorted column. Only the first key of each
+//! run is probed.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -14,11 +12,11 @@ use crate::keys::Probes;
 use crate::store::NewRows;
 use crate::{CHUNK, MISSING, Row, SPARE_ROW};
 
-/// The pairs of neighbours that are tried, and how many of them may differ.
+/// The number of adjacent pairs that are sampled, and how many of them may differ.
 const SAMPLES: usize = 8;
 const MAX_DIFFERENT: usize = 3;
-/// Stands for the row of the key before.
-const DITTO: Row = SPARE_ROW;
+/// Marks a key that has the same row as the previous one.
+const SAME_AS_PREVIOUS: Row = SPARE_ROW;
 
 impl Engine {
     /// Whether most keys of `block` seem to equal the one before.
@@ -34,9 +32,9 @@ impl Engine {
         })
     }
 
-    /// Finds or adds all the keys from position `first` on.
+    /// Finds or inserts all the keys from position `first` on.
     #[inline(never)]
-    pub(super) fn add_runs<F: KeyForm>(
+    pub(super) fn insert_runs<F: KeyForm>(
         &mut self,
         form: F,
         probes: &Probes,
@@ -44,16 +42,16 @@ impl Engine {
         rows: &mut [Row],
         new: &mut NewRows,
     ) -> Result<()> {
-        let mut room = Chunk::new();
+        let mut scratch = Chunk::new();
         for (start, rows) in (first..).step_by(CHUNK).zip(rows.chunks_mut(CHUNK)) {
-            let keys = form.chunk(probes.keys.elements(), start..start + rows.len(), &mut room);
+            let keys = form.chunk(probes.keys.elements(), start..start + rows.len(), &mut scratch);
             rows[0] = MISSING;
             for (row, pair) in rows[1..].iter_mut().zip(keys.windows(2)) {
-                *row = select_unpredictable(pair[0] == pair[1], DITTO, MISSING);
+                *row = select_unpredictable(pair[0] == pair[1], SAME_AS_PREVIOUS, MISSING);
             }
         }
         if probes.nulls.may_hold_any() {
-            // A null may hide any key.
+            // The bytes under a null are arbitrary, so a null ends a run.
             for (row, at) in rows[1..].iter_mut().zip(first..) {
                 *row = select_unpredictable(
                     probes.nulls.at(at) | probes.nulls.at(at + 1),
@@ -62,9 +60,9 @@ impl Engine {
                 );
             }
         }
-        self.add_missing(form, probes, first, rows, new)?;
+        self.insert_missing(probes, first, rows, new)?;
         rows.iter_mut().fold(MISSING, |before, row| {
-            *row = select_unpredictable(*row == DITTO, before, *row);
+            *row = select_unpredictable(*row == SAME_AS_PREVIOUS, before, *row);
             *row
         });
         Ok(())

@@ -4,13 +4,13 @@
 use ndtable_tensors::time::Zoned;
 use ndtable_tensors::{Result, Spec, bail, excerpt};
 
-/// What the keys that were written have told: one answer, or one for each field of a record. It is
-/// empty until a key tells anything.
+/// Whether the keys written so far had a time zone: one entry, or one per field of a record. It is
+/// empty until the first such key is written.
 #[derive(Clone, Default)]
 pub struct Zones(Vec<Zoned>);
 
 impl Zones {
-    /// `told`, unless keys of `key` could not have told it.
+    /// `None` unless `told` matches the fields of `key`, and is set only for datetimes.
     pub fn of(key: &Spec, told: Vec<Zoned>) -> Option<Self> {
         let dtypes = match key.record() {
             Some(record) => record.fields().iter().map(|field| field.dtype).collect(),
@@ -25,7 +25,7 @@ impl Zones {
         &self.0
     }
 
-    /// Refuses keys of `key` that tell otherwise.
+    /// Rejects zoned keys for a naive table, and naive keys for a zoned one.
     #[inline]
     pub fn check(&self, key: &Spec, given: &[Zoned]) -> Result<()> {
         let differs = |(own, given): (&Zoned, &Zoned)| own.zip(*given).is_some_and(|(a, b)| a != b);
@@ -35,7 +35,7 @@ impl Zones {
         }
     }
 
-    /// Takes in what keys have told that were checked and written.
+    /// Records the zones of keys that were checked and written.
     #[inline]
     pub fn note(&mut self, given: &[Zoned]) {
         if self.0.len() < given.len() {

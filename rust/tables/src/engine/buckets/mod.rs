@@ -1,8 +1,9 @@
-//! The buckets: from a hash to the few rows that may hold its key.
+//! The buckets, which map a hash to the few rows that may hold its key. A *link* is a slot that
+//! holds a row number, and a key's *home* is the bucket where its probe sequence starts.
 
 mod regions;
 
-pub use regions::{Region, Repeat};
+pub use regions::{Duplicate, Region};
 
 use std::hint::select_unpredictable;
 
@@ -14,12 +15,12 @@ use crate::sieve::set_bits;
 use crate::{MISSING, Row, SPARE_ROW};
 
 const SLOTS: usize = 12;
-/// The average entries in a bucket: when sized for a known number, and at the most.
+/// The average number of entries per bucket: after sizing for a known count, and at most.
 const PLANNED_LOAD: usize = 8;
 const MAX_LOAD: usize = 10;
 
-/// Stands for the row of a key that needs a whole probe.
-pub const OPEN: Row = SPARE_ROW;
+/// Marks a key that needs a full probe.
+pub const UNRESOLVED: Row = SPARE_ROW;
 
 /// One cache line. It is made of bytes, so that it can be read from a file at any alignment.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -27,8 +28,8 @@ pub const OPEN: Row = SPARE_ROW;
 pub struct Bucket {
     /// Eight bits of each key's hash, or 0 for a free slot.
     tags: [u8; SLOTS],
-    /// How many keys passed this bucket because it was full, in four classes of hash.
-    /// A probe ends at a zero, so removal needs no tombstones. A count of 255 sticks.
+    /// The number of keys that overflowed past this bucket, in four classes by hash. A probe ends
+    /// at a zero, so removal needs no tombstones. A count saturates at 255.
     overflows: [u8; 4],
     rows: [[u8; 4]; SLOTS],
 }
@@ -100,7 +101,7 @@ fn home(hash: u64, count: usize) -> usize {
 #[derive(Default)]
 pub struct Buckets {
     bytes: Buffer<u8>,
-    /// The furthest that any key lies from its home, which bounds every probe.
+    /// The largest distance of any key from its home bucket, which bounds every probe.
     reach: usize,
 }
 
@@ -136,7 +137,7 @@ impl Buckets {
         self.bytes.len() / size_of::<Bucket>()
     }
 
-    /// The entries that fit before there must be more buckets.
+    /// The number of entries that fit at the maximum load factor.
     #[inline]
     pub fn capacity(&self) -> usize {
         self.count() * MAX_LOAD
@@ -157,24 +158,24 @@ impl Buckets {
         if bucket + 1 == self.count() { 0 } else { bucket + 1 }
     }
 
-    /// Starts loading the bucket that lies `distance` past the home of `hash`.
+    /// Prefetches the bucket `distance` past the home of `hash`.
     #[inline]
     pub fn prefetch(&self, hash: u64, distance: usize) {
         prefetch(self.all().as_ptr().wrapping_add(home(hash, self.count()) + distance));
     }
 
-    /// The likeliest row for `hash`, chosen without a branch. It is `MISSING` only if the key is
-    /// surely absent. There must be a bucket.
+    /// The most likely row for `hash`, chosen without a branch. It is `MISSING` only if the key is
+    /// certainly absent. There must be at least one bucket.
     #[inline]
     pub fn first_candidate(&self, hash: u64) -> Row {
         let bucket = &self.all()[home(hash, self.count())];
         let slots = bucket.slots_with(tag(hash));
         let row = bucket.row((slots | 1 << (SLOTS - 1)).trailing_zeros() as usize);
-        let otherwise = select_unpredictable(bucket.has_overflowed(hash), OPEN, MISSING);
+        let otherwise = select_unpredictable(bucket.has_overflowed(hash), UNRESOLVED, MISSING);
         select_unpredictable(slots != 0, row, otherwise)
     }
 
-    /// The first slot on the probe path of `hash` whose row `is_wanted` accepts.
+    /// The first slot in the probe sequence of `hash` whose row `is_wanted` accepts.
     #[inline(always)]
     pub fn probe(&self, hash: u64, mut is_wanted: impl FnMut(Row) -> bool) -> Option<(Slot, Row)> {
         let mut at = home(hash, self.count());
@@ -191,13 +192,13 @@ impl Buckets {
         None
     }
 
-    /// For a loop that finds or adds keys with no branch on which it is.
+    /// A view for the branchless find-or-insert loop.
     #[inline(always)]
-    pub fn homes(&mut self) -> Homes<'_> {
-        Homes(self.all_mut())
+    pub fn homes(&mut self) -> HomeBuckets<'_> {
+        HomeBuckets(self.all_mut())
     }
 
-    /// Enters `row` under `hash`. There must be room.
+    /// Links `row` under `hash`. There must be a free slot.
     #[inline(always)]
     pub fn link(&mut self, hash: u64, row: Row) {
         let (mut at, mut distance) = (home(hash, self.count()), 0);
@@ -232,19 +233,19 @@ impl Buckets {
         });
     }
 
-    /// Gives every link the row that `renumbered` makes of its own, on all threads.
-    /// `foresee` gets most rows a little before `renumbered` does.
+    /// Maps the row of every link through `renumbered`, in parallel. `prefetch_row` is called on
+    /// most rows a little earlier.
     pub fn renumber(
         &mut self,
-        foresee: impl Fn(Row) + Sync,
+        prefetch_row: impl Fn(Row) + Sync,
         renumbered: impl Fn(Row) -> Row + Sync,
     ) {
         const BUCKETS_AHEAD: usize = 2;
         threads::for_each(threads::tasks(self.count(), self.all_mut(), 1), |(_, buckets)| {
-            // A free slot has a row too, which means nothing.
+            // The rows in free slots are garbage, and harmless to map.
             for at in 0..buckets.len() {
                 if let Some(later) = buckets.get(at + BUCKETS_AHEAD) {
-                    later.rows.iter().for_each(|&row| foresee(Row::from_le_bytes(row)));
+                    later.rows.iter().for_each(|&row| prefetch_row(Row::from_le_bytes(row)));
                 }
                 for row in &mut buckets[at].rows {
                     *row = renumbered(Row::from_le_bytes(*row)).to_le_bytes();
@@ -253,7 +254,8 @@ impl Buckets {
         });
     }
 
-    /// There are `len` links, and the reach and the overflow counts agree with where they lie.
+    /// Panics unless there are `len` links, whose positions agree with the reach and the overflow
+    /// counts.
     #[cfg(any(test, feature = "testing"))]
     pub fn check_invariants(&self, len: usize, hash_of: impl Fn(Row) -> u64) {
         let (mut links, mut overflows) = (0, vec![[0usize; 4]; self.count()]);
@@ -280,12 +282,12 @@ impl Buckets {
     }
 }
 
-/// The buckets, for those keys that their home settles.
-pub struct Homes<'a>(&'a mut [Bucket]);
+/// The buckets, for keys that can be resolved in their home bucket alone.
+pub struct HomeBuckets<'a>(&'a mut [Bucket]);
 
-impl Homes<'_> {
-    /// The first row with the tag of `hash` or, if its key is surely absent, `next_row`, which is
-    /// then linked. It gives up unless `confirm` accepts that row, and whether it is the next.
+impl HomeBuckets<'_> {
+    /// The first row with the tag of `hash` or, if the key is certainly absent, `next_row`, which
+    /// it links. `confirm` gets that row and whether it is `next_row`, and may reject it.
     #[inline(always)]
     pub fn find_or_link(
         &mut self,

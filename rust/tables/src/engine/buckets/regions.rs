@@ -1,4 +1,4 @@
-//! Runs of empty buckets that threads fill side by side.
+//! Ranges of empty buckets that threads fill in parallel.
 
 use bytemuck::{Pod, Zeroable};
 use ndtable_tensors::{Buffer, Result, cut, prefetch, threads};
@@ -7,13 +7,13 @@ use super::{Bucket, Buckets, home};
 use crate::Row;
 
 impl Buckets {
-    /// Lets `fill` work on each of `count` regions at once, then links what they left over.
-    /// It returns the repeats that they noted.
+    /// Runs `fill` on `count` regions in parallel, and then links the rows that they deferred. It
+    /// returns the duplicates that they found.
     pub fn fill_regions(
         &mut self,
         count: usize,
         fill: impl Fn(&mut Region) -> Result<()> + Sync,
-    ) -> Result<Buffer<Repeat>> {
+    ) -> Result<Buffer<Duplicate>> {
         let total = self.count();
         let mut outcomes: Vec<Result<Outcome>> =
             (0..count).map(|_| Ok(Outcome::default())).collect();
@@ -23,31 +23,31 @@ impl Buckets {
                 Region { first: range.start, buckets, total, outcome: Outcome::default() };
             *outcome = fill(&mut region).map(|()| region.outcome);
         });
-        let mut all_repeats = Buffer::default();
+        let mut all_duplicates = Buffer::default();
         for outcome in outcomes {
-            let Outcome { reach, left_over, repeats } = outcome?;
+            let Outcome { reach, deferred, duplicates } = outcome?;
             self.reach = self.reach.max(reach);
-            all_repeats.extend(&repeats)?;
-            left_over.into_iter().for_each(|(hash, row)| self.link(hash, row));
+            all_duplicates.extend(&duplicates)?;
+            deferred.into_iter().for_each(|(hash, row)| self.link(hash, row));
         }
-        Ok(all_repeats)
+        Ok(all_duplicates)
     }
 }
 
-/// A row whose key an earlier one has too.
+/// A row with the same key as the earlier row `first`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Repeat {
+pub struct Duplicate {
     pub row: Row,
     pub first: Row,
 }
 
 #[derive(Default)]
 struct Outcome {
-    repeats: Buffer<Repeat>,
+    duplicates: Buffer<Duplicate>,
     reach: usize,
-    /// The few keys that passed the last bucket of their region.
-    left_over: Vec<(u64, Row)>,
+    /// The few keys that overflowed past the end of the region.
+    deferred: Vec<(u64, Row)>,
 }
 
 /// Consecutive buckets that one thread fills.
@@ -74,7 +74,7 @@ impl Region<'_> {
         prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
-    /// The first row on the probe path of `hash`, within this region, that `is_wanted` accepts.
+    /// The first row in the probe sequence of `hash`, within this region, that `is_wanted` accepts.
     #[inline(always)]
     pub fn find(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<Row> {
         for bucket in &self.buckets[self.home(hash)..] {
@@ -89,21 +89,21 @@ impl Region<'_> {
     }
 
     #[cold]
-    pub fn note_repeat(&mut self, repeat: Repeat) -> Result<()> {
-        self.outcome.repeats.push(repeat)
+    pub fn note_duplicate(&mut self, duplicate: Duplicate) -> Result<()> {
+        self.outcome.duplicates.push(duplicate)
     }
 
-    /// Keeps `row` for later, unless it repeats a kept one that `is_equal` accepts.
+    /// Defers `row`, unless `is_equal` finds that it duplicates a deferred row.
     #[cold]
-    fn leave_over(&mut self, hash: u64, row: Row, is_equal: impl Fn(Row) -> bool) -> Result<()> {
-        match self.outcome.left_over.iter().find(|kept| kept.0 == hash && is_equal(kept.1)) {
-            Some(&(_, first)) => return self.note_repeat(Repeat { row, first }),
-            None => self.outcome.left_over.push((hash, row)),
+    fn defer(&mut self, hash: u64, row: Row, is_equal: impl Fn(Row) -> bool) -> Result<()> {
+        match self.outcome.deferred.iter().find(|kept| kept.0 == hash && is_equal(kept.1)) {
+            Some(&(_, first)) => return self.note_duplicate(Duplicate { row, first }),
+            None => self.outcome.deferred.push((hash, row)),
         }
         Ok(())
     }
 
-    /// As [`Buckets::link`], for a hash that this region owns, and a key that it did not find.
+    /// Like [`Buckets::link`], for a hash that this region owns and a key that it did not find.
     #[inline(always)]
     pub fn link(&mut self, hash: u64, row: Row, is_equal: impl Fn(Row) -> bool) -> Result<()> {
         let home = self.home(hash);
@@ -114,7 +114,7 @@ impl Region<'_> {
                 path[..distance].iter_mut().for_each(|bucket| bucket.count_overflow(hash, 1));
                 self.outcome.reach = self.outcome.reach.max(distance);
             }
-            None => return self.leave_over(hash, row, is_equal),
+            None => return self.defer(hash, row, is_equal),
         }
         Ok(())
     }

@@ -1,32 +1,32 @@
-//! Building a table on all threads, from integer keys that nearly all differ.
+//! Building a table in parallel from integer keys that are nearly all distinct.
 //!
-//! Every key gets a row at once, and the buckets are filled as after a load. The few rows that turn
-//! out to repeat a key are then squeezed out.
+//! Every key is appended as a row, and the buckets are filled as in a rehash. The few rows that
+//! turn out to be duplicates are then removed.
 
 use ndtable_tensors::{Buffer, Elements, Result, prefetch, threads};
 
 use super::Engine;
-use super::add::Placement;
-use super::buckets::Repeat;
+use super::buckets::Duplicate;
+use super::write::Placement;
 use crate::keys::Probes;
 use crate::sieve::set_bits;
 use crate::{MAX_ENTRIES, Row};
 
-/// The keys of `probes`, if a table can be built from them in this way.
+/// The bytes of the keys, if a bulk build supports them.
 pub fn keys_for<'a>(probes: &'a Probes) -> Option<&'a [u8]> {
     let Elements::Numbers(keys) = probes.keys.elements() else { return None };
     (!probes.nulls.may_hold_any() && probes.keys.len() <= MAX_ENTRIES).then_some(keys)
 }
 
 impl Engine {
-    /// Places the `keys` that are not yet `done`, in a table that holds only those that are.
-    pub(super) fn build_rest(
+    /// Assigns rows to the `keys` from position `done` on. The table holds only the earlier ones.
+    pub(super) fn bulk_build(
         &mut self,
         keys: &[u8],
         done: usize,
         placement: &mut Placement,
     ) -> Result<()> {
-        let Placement { rows, is_unlisted, new } = placement;
+        let Placement { rows, is_identity, new } = placement;
         let (old_len, left) = (self.store.len(), rows.len() - done);
         let larger = self.buckets_for(old_len + left)?;
         self.store.reserve_keys(old_len + left)?;
@@ -37,8 +37,9 @@ impl Engine {
             None => buckets.clear(),
         }
         let linked = self.link_distinct(&mut buckets);
-        let gaps = linked.and_then(|repeats| Ok((Gaps::of(&repeats, self.store.len())?, repeats)));
-        let (gaps, repeats) = match gaps {
+        let gaps = linked
+            .and_then(|duplicates| Ok((Gaps::of(&duplicates, self.store.len())?, duplicates)));
+        let (gaps, duplicates) = match gaps {
             Ok(found) => found,
             Err(error) => {
                 self.store.squeeze_out(old_len..old_len + left, new);
@@ -48,21 +49,21 @@ impl Engine {
             }
         };
 
-        if !repeats.is_empty() {
+        if !duplicates.is_empty() {
             self.store.squeeze_out(gaps.rows(), new);
             buckets.renumber(|row| gaps.prefetch(row), |row| gaps.closed(row));
         }
         self.buckets = buckets;
-        self.wear.note_fresh_buckets();
-        *is_unlisted = self.store.len() == rows.len();
-        if !*is_unlisted {
+        self.removals.note_rehash();
+        *is_identity = self.store.len() == rows.len();
+        if !*is_identity {
             let rows = &mut rows[done..];
             threads::for_each(threads::tasks(left, rows, 1), |(span, rows)| {
                 for (row, at) in rows.iter_mut().zip(span) {
                     *row = gaps.closed((old_len + at) as Row);
                 }
             });
-            for &Repeat { row, first } in repeats.iter() {
+            for &Duplicate { row, first } in duplicates.iter() {
                 rows[row as usize - old_len] = gaps.closed(first);
             }
         }
@@ -70,16 +71,17 @@ impl Engine {
     }
 }
 
-/// The rows that have to go. For each 32 rows it has a bit each, and the count of those before.
+/// The duplicate rows, as a bitmap with ranks: for each 32 rows, their bits and the number of bits
+/// set before them.
 struct Gaps(Buffer<[u32; 2]>);
 
 impl Gaps {
-    fn of(repeats: &[Repeat], row_count: usize) -> Result<Self> {
-        let len = if repeats.is_empty() { 0 } else { row_count.div_ceil(32) };
+    fn of(duplicates: &[Duplicate], row_count: usize) -> Result<Self> {
+        let len = if duplicates.is_empty() { 0 } else { row_count.div_ceil(32) };
         let mut words = Buffer::<[u32; 2]>::zeroed(len)?;
-        repeats
-            .iter()
-            .for_each(|repeat| words[repeat.row as usize / 32][0] |= 1 << (repeat.row % 32));
+        duplicates.iter().for_each(|duplicate| {
+            words[duplicate.row as usize / 32][0] |= 1 << (duplicate.row % 32)
+        });
         words.iter_mut().fold(0, |count, [bits, before]| {
             *before = count;
             count + bits.count_ones()
@@ -97,7 +99,7 @@ impl Gaps {
         prefetch(self.0.as_ptr().wrapping_add(row as usize / 32));
     }
 
-    /// Where `row` lies once the gaps are closed.
+    /// The number of `row` after the duplicates are removed.
     #[inline]
     fn closed(&self, row: Row) -> Row {
         let [bits, before] = self.0.get(row as usize / 32).copied().unwrap_or_default();

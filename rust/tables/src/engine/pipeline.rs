@@ -1,8 +1,8 @@
-//! Fetching what a key will need while earlier keys are worked on.
+//! A software pipeline that prefetches for later keys while earlier ones are compared.
 //!
-//! A key needs its bucket, then its row, and a long string then its bytes. Each is a cache miss
-//! that depends on the last, so the keys of a chunk go through those stages in small groups, and
-//! every stage works on another group. Many misses are in flight at once, under the arithmetic.
+//! A key needs its bucket, then its row and, if it is a long string, then its bytes. Each is a
+//! cache miss that depends on the one before. So a chunk moves through these stages in small
+//! groups, with each stage on a different group, and many misses are in flight at once.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ use crate::{CHUNK, MISSING, Row};
 const GROUP: usize = 16;
 const KEYS_AHEAD: usize = 4 * GROUP;
 
-/// Each stage, and the steps by which it trails the first.
+/// The stages, each with the number of steps by which it trails the first.
 #[derive(Clone, Copy)]
 enum Stage {
     FetchBucket = 0,
@@ -25,14 +25,14 @@ enum Stage {
     Ready = 4,
 }
 
-/// What the stages have found out about each key of a chunk.
-pub struct Lookahead {
+/// The results of the stages for each key of a chunk.
+pub struct Pipeline {
     pub hashes: [u64; CHUNK],
     /// See [`super::Buckets::first_candidate`].
     pub candidates: [Row; CHUNK],
 }
 
-impl Lookahead {
+impl Pipeline {
     #[inline]
     pub fn new() -> Self {
         Self { hashes: [0; CHUNK], candidates: [MISSING; CHUNK] }
@@ -44,7 +44,7 @@ impl Lookahead {
         0..len.div_ceil(GROUP) + Stage::Ready as usize
     }
 
-    /// Moves every group on by one step, and returns the keys that are now in the cache.
+    /// Advances every group by one step, and returns the keys whose data is now in the CPU cache.
     #[inline(always)]
     pub fn advance<F: KeyForm>(
         &mut self,
@@ -59,7 +59,7 @@ impl Lookahead {
             edge(step.saturating_sub(lag))..edge((step + 1).saturating_sub(lag))
         };
         if F::IS_READ_IN_PLACE {
-            fetch_later_keys(&keys[group_at(Stage::FetchBucket)]);
+            prefetch_input(&keys[group_at(Stage::FetchBucket)]);
         }
         self.fetch_buckets(engine, form, keys, group_at(Stage::FetchBucket));
         if engine.store.len() > 0 {
@@ -69,7 +69,7 @@ impl Lookahead {
         group_at(Stage::Ready)
     }
 
-    /// Makes all the keys ready at once, for a table whose rows are in the cache anyway.
+    /// Hashes all the keys at once, for a table that already fits in the CPU cache.
     #[inline(always)]
     pub fn hash_all<F: KeyForm>(
         &mut self,
@@ -118,9 +118,9 @@ impl Lookahead {
     }
 }
 
-/// Fetches what lies `KEYS_AHEAD` after `group`, which need not exist. Among so many scattered
-/// reads, the CPU does not foresee that a batch is read in order.
+/// Prefetches the input `KEYS_AHEAD` keys after `group`, even past its end. Among so many random
+/// reads, the hardware prefetcher misses this sequential one.
 #[inline(always)]
-fn fetch_later_keys<K>(group: &[K]) {
+fn prefetch_input<K>(group: &[K]) {
     lines(group.as_ptr().wrapping_add(KEYS_AHEAD), group.len()).for_each(prefetch);
 }

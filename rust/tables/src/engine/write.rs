@@ -1,37 +1,35 @@
-//! Writing a batch of keys: all of them or, on failure, none.
+//! Writing a batch of keys atomically.
 //!
-//! A write places its keys, then makes room in the other columns, and then commits. Only the first
-//! two steps can fail, and undoing them needs no memory.
+//! A write assigns rows to its keys, reserves space in the other columns, and then commits. Only
+//! the first two steps can fail, and rolling them back allocates nothing.
 //!
-//! Another thread may write to the caller's arrays meanwhile. Keys are found where they lie, which
-//! at worst gives the row of another key. But they are added only from a copy, and checked in
-//! their rows.
+//! Another thread may modify the caller's arrays meanwhile. Keys are looked up in place, which at
+//! worst returns another key's row. But they are inserted only from a copy, and validated once they
+//! are stored.
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Error, Items, Result, Thresholds, threads};
+use ndtable_tensors::{Buffer, Error, Items, Result, threads};
 
 use super::forms::with_form;
-use super::probe::Kernel;
-use super::shortcut::Shortcut;
-use super::{Engine, build, find};
+use super::{Engine, find};
 use crate::encoded::Encoded;
-use crate::keys::{Keys, Probes};
+use crate::keys::Keys;
 use crate::schema::{ColumnId, ColumnSchema, MAX_COLUMNS};
 use crate::store::{Content, Mark, NewRows};
 use crate::{Operand, Row};
 
-/// Where the keys of a write went.
+/// The rows that a write assigned to its keys.
 pub struct Placement {
     pub(super) rows: Buffer<Row>,
-    /// Each key's row is its position, and `rows` does not say so yet. Most builds never ask.
-    pub(super) is_unlisted: bool,
+    /// Each key's row equals its position, and `rows` is filled in only on demand.
+    pub(super) is_identity: bool,
     pub(super) new: NewRows,
 }
 
 impl Placement {
     /// The row of each key, or `MISSING` for a null.
     pub fn rows(&mut self) -> &[Row] {
-        if std::mem::take(&mut self.is_unlisted) {
+        if std::mem::take(&mut self.is_identity) {
             let tasks = threads::tasks(self.rows.len(), &mut self.rows, 1);
             threads::for_each(tasks, |(span, rows)| {
                 rows.iter_mut().zip(span).for_each(|(row, position)| *row = position as Row);
@@ -58,8 +56,8 @@ impl Placement {
 }
 
 impl Engine {
-    /// Finds or adds each key, and writes the columns that are `given` items. Of equal
-    /// keys, the last one's item stays. In any other column, new rows get the default.
+    /// Finds or inserts each key, and writes the `given` columns. If a key repeats, its last item
+    /// wins. In the other columns, new rows get the default.
     pub fn write(&mut self, keys: Keys, given: &[(ColumnId, Operand)]) -> Result<Placement> {
         let schema = self.store.schema().clone();
         let mut contents = ArrayVec::<_, MAX_COLUMNS>::new();
@@ -75,10 +73,10 @@ impl Engine {
         let decoded = keys.codes.map(|codes| Buffer::scratch(codes.len())).transpose()?;
         let (rows, new) =
             (Buffer::scratch(probes.keys.len())?, self.store.begin(probes.keys.len())?);
-        let mut placement = Placement { rows, is_unlisted: false, new };
+        let mut placement = Placement { rows, is_identity: false, new };
 
         let (mark, bucket_count) = (self.store.mark(), self.buckets.count());
-        let prepared = self.place(&probes, &mut placement).and_then(|()| {
+        let prepared = self.assign_rows(&probes, &mut placement).and_then(|()| {
             let new = &placement.new;
             if !self.store.has_valid_keys(new.iter()) {
                 return check_input().and(Err(Error::changed_input()));
@@ -88,7 +86,7 @@ impl Engine {
                 .try_for_each(|(id, content)| self.store.make_room(*id, content, new, keys.len))
         });
         if let Err(error) = prepared {
-            self.undo(placement.new, mark, bucket_count);
+            self.roll_back(placement.new, mark, bucket_count);
             return Err(error);
         }
 
@@ -101,51 +99,6 @@ impl Engine {
             self.trim();
         }
         Ok(placement)
-    }
-
-    /// Gives every key a row, a block at a time. What each block finds decides how the next goes.
-    fn place(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
-        let (len, was_empty) = (probes.keys.len(), self.store.row_count() == 0);
-        let (mut done, mut mostly_known, mut is_counted) = (0, !was_empty, false);
-        let (mut shortcut, mut added_none) = (Shortcut::default(), false);
-        while done < len {
-            if !is_counted && self.should_count(len - done, was_empty) {
-                is_counted = true;
-                let expected = self.count_distinct(probes);
-                if let Some(keys) = build::keys_for(probes).filter(|_| was_empty && expected == len)
-                {
-                    return self.build_rest(keys, done, placement);
-                }
-                self.presize(expected)?;
-            }
-            let (old_len, block_len) = (self.store.len(), self.block_len(done, len, added_none));
-            let (rows, new) = (&mut placement.rows[done..][..block_len], &mut placement.new);
-            if self.has_runs(probes, done..done + block_len) {
-                with_form!(self.key_spec(), form => self.add_runs(form, probes, done, rows, new))?;
-            } else if mostly_known || probes.nulls.may_hold_any() {
-                let kernel = match Shortcut::suits_write(self, len) {
-                    true => shortcut.catch_up(self, len).map(|()| Kernel::Guessing(&shortcut))?,
-                    false => self.kernel(),
-                };
-                self.find_all(kernel, probes, done, rows);
-                with_form!(self.key_spec(), form => self.add_missing(form, probes, done, rows, new))?;
-            } else {
-                with_form!(self.key_spec(), form => self.add_all(form, probes, done, rows, new))?;
-            }
-            let added = self.store.len() - old_len;
-            (done, mostly_known, added_none) =
-                (done + block_len, added * 2 < block_len, added == 0);
-        }
-        Ok(())
-    }
-
-    /// The first blocks are short, as a key that is new in a block is slow in all of it. They go on
-    /// doubling for as long as the last one `added_none`.
-    #[inline]
-    fn block_len(&self, done: usize, len: usize, added_none: bool) -> usize {
-        let Thresholds { first_block_keys, block_keys, .. } = Thresholds::current();
-        let most = if added_none { usize::MAX } else { block_keys.max(len / 32) };
-        done.max(self.store.len()).clamp(first_block_keys, most).min(len - done)
     }
 
     #[inline]
@@ -161,9 +114,9 @@ impl Engine {
         }
     }
 
-    /// Removes the keys that a failed write added, and gives back the memory that it took.
+    /// Removes the keys that a failed write inserted, and frees the memory that it allocated.
     #[cold]
-    fn undo(&mut self, mut new: NewRows, mark: Mark, bucket_count: usize) {
+    fn roll_back(&mut self, mut new: NewRows, mark: Mark, bucket_count: usize) {
         with_form!(self.key_spec(), form => for row in new.iter() {
             let (hash, slot) = self.slot_of_row(form, row);
             self.buckets.unlink(hash, slot);
@@ -171,7 +124,7 @@ impl Engine {
         self.store.take_back(&mut new);
         self.store.rewind(mark);
         if self.buckets.count() != bucket_count {
-            let _ = self.rebuild(bucket_count); // if refused, the larger number serves as well
+            let _ = self.rehash(bucket_count); // if refused, the larger number serves as well
         }
     }
 }

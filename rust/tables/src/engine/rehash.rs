@@ -1,28 +1,28 @@
-//! Filling empty buckets from the rows, on all threads.
+//! Rehashing: filling empty buckets from the rows, in parallel.
 
 use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, Result, cut, threads};
 
 use super::Engine;
-use super::buckets::{Buckets, Region, Repeat};
+use super::buckets::{Buckets, Duplicate, Region};
 use super::forms::{KeyForm, with_form};
 use crate::sieve::positions_where;
 use crate::{CHUNK, Row};
 
-const LINKS_AHEAD: usize = 24;
+const PREFETCH_DISTANCE: usize = 24;
 
 impl Engine {
-    /// Enters every key in `buckets`.
+    /// Links every row into `buckets`.
     pub(super) fn link_into(&self, buckets: &mut Buckets) {
-        self.link_all::<false>(buckets).expect("only repeats take memory");
+        self.link_all::<false>(buckets).expect("only duplicates take memory");
     }
 
-    /// Enters in `buckets` the first row that has each key, and lists the others.
-    pub(super) fn link_distinct(&self, buckets: &mut Buckets) -> Result<Buffer<Repeat>> {
+    /// Links the first row with each key into `buckets`, and returns the other rows.
+    pub(super) fn link_distinct(&self, buckets: &mut Buckets) -> Result<Buffer<Duplicate>> {
         self.link_all::<true>(buckets)
     }
 
-    fn link_all<const CHECK: bool>(&self, buckets: &mut Buckets) -> Result<Buffer<Repeat>> {
+    fn link_all<const CHECK: bool>(&self, buckets: &mut Buckets) -> Result<Buffer<Duplicate>> {
         let regions = threads::scanners(self.store.len(), 0);
         let are_equal = |a, b| CHECK && self.have_equal_keys(a as usize, b as usize);
         let fill = |region: &mut Region| with_form!(self.key_spec(), form => self.link_own::<_, CHECK>(form, region, are_equal));
@@ -50,13 +50,13 @@ impl Engine {
             if self.store.has_holes() {
                 own.retain(|&mut (_, row)| self.store.is_live(row as usize));
             }
-            own.iter().take(LINKS_AHEAD).for_each(|&(hash, _)| region.prefetch(hash));
+            own.iter().take(PREFETCH_DISTANCE).for_each(|&(hash, _)| region.prefetch(hash));
             for (at, &(hash, row)) in own.iter().enumerate() {
                 self.store.prefetch(row as usize + CHUNK); // for hashing the next chunk
-                own.get(at + LINKS_AHEAD).inspect(|&&(hash, _)| region.prefetch(hash));
+                own.get(at + PREFETCH_DISTANCE).inspect(|&&(hash, _)| region.prefetch(hash));
                 let is_equal = |other| are_equal(row, other);
                 match CHECK.then(|| region.find(hash, is_equal)).flatten() {
-                    Some(first) => region.note_repeat(Repeat { row, first })?,
+                    Some(first) => region.note_duplicate(Duplicate { row, first })?,
                     None => region.link(hash, row, is_equal)?,
                 }
             }
@@ -67,7 +67,7 @@ impl Engine {
 
     #[inline(never)]
     fn have_equal_keys(&self, a: usize, b: usize) -> bool {
-        with_form!(self.key_spec(), form => form.is_in(form.key_in_row(self.store.keys(), a), self.store.keys(), b))
+        with_form!(self.key_spec(), form => form.matches(form.key_in_row(self.store.keys(), a), self.store.keys(), b))
     }
 
     #[inline]
