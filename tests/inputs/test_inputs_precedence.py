@@ -4,7 +4,6 @@ import collections
 import itertools
 import json
 import math
-import os
 import types
 
 import numpy as np
@@ -138,8 +137,9 @@ class TestProtocols:
         assert nt.Index("str").add(xr.DataArray(["a", "b", "a"])).tolist() == [0, 1, 0]
 
 
-# polars 1 would drop an unknown extension type before ndtable saw it. It reads this only once.
-os.environ.setdefault("POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR", "load_as_extension")
+NEEDS_POLARS_2 = pytest.mark.skipif(
+    pl.__version__.startswith("1."), reason="polars 1 drops an unknown extension type itself"
+)
 
 
 def extension(name, storage, metadata=""):
@@ -228,13 +228,16 @@ class TestExtensionTypes:
         found = outcomes(PLACES[place](extension("my.unit", pa.array(storage), "\xff")), dtype)
         assert_all_start(found, 'DTypeError: The Arrow extension type "my.unit"')
 
-    @pytest.mark.parametrize("build", [lambda column: column, pl.Series])
+    @pytest.mark.parametrize(
+        "build", [lambda column: column, pytest.param(pl.Series, marks=NEEDS_POLARS_2)]
+    )
     def test_pandas_periods(self, build):
         index, periods = nt.Index("int64"), pa.array(pd.Series(pd.period_range("2020", periods=2)))
         with refused(index, nt.DTypeError, r"pandas\.period"):
             index.add(build(periods))
 
-    @pytest.mark.parametrize("rows", [2, 5000])
+    @NEEDS_POLARS_2
+    @pytest.mark.parametrize("rows", [2, 20_000])
     def test_short_text_in_polars_keeps_its_type(self, rows):
         with pytest.raises(nt.DTypeError, match=r"my\.unit"):
             nt.Index("str").add(pl.Series(extension("my.unit", pa.repeat("a", rows))))

@@ -271,7 +271,13 @@ impl<'a> Argument<'a> {
 
     #[inline]
     fn as_keys(&self, len: usize) -> Keys<'_> {
-        Keys { len, elements: self.elements(), nulls: self.nulls(), codes: self.codes() }
+        Keys {
+            len,
+            elements: self.elements(),
+            nulls: self.nulls(),
+            codes: self.codes(),
+            zones: self.zones(),
+        }
     }
 
     #[inline]

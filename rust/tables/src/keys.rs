@@ -1,5 +1,6 @@
 //! A batch of keys.
 
+use ndtable_tensors::time::Zoned;
 use ndtable_tensors::{Elements, Items, Nulls, OwnedElements, OwnedItems, Result, Spec};
 
 use crate::encoded::Encoded;
@@ -14,6 +15,8 @@ pub struct Keys<'a> {
     pub elements: Elements<'a>,
     pub nulls: Nulls<'a>,
     pub codes: Option<&'a [u32]>,
+    /// What their instants, or those of each field, tell of zones. It may be empty.
+    pub zones: &'a [Zoned],
 }
 
 /// The keys that a batch has to probe for: all of them, or each dictionary entry once.
@@ -25,7 +28,7 @@ pub(crate) struct Probes<'a> {
 impl<'a> Keys<'a> {
     /// Keys with no nulls and no codes.
     pub fn plain(Items { len, elements }: Items<'a>) -> Self {
-        Self { len, elements, nulls: Nulls::NONE, codes: None }
+        Self { len, elements, nulls: Nulls::NONE, codes: None, zones: &[] }
     }
 
     #[inline]

@@ -50,6 +50,7 @@ impl<T: Table + ?Sized> Handle<T> {
         other_bytes: usize,
         work: impl FnOnce(&T) -> ndtable_tensors::Result<R> + Send,
     ) -> ndtable_tensors::Result<R> {
+        let work = |table: &T| table.check_zones(keys.zones).and_then(|()| work(table));
         self.read_judging(py, |table| effort_on(table, keys, other_bytes), work)
     }
 
@@ -66,7 +67,7 @@ impl<T: Table + ?Sized> Handle<T> {
             true => effort_on(table, keys, value_bytes).max(effort_on_all(table)),
             false => effort_on(table, keys, value_bytes),
         };
-        self.change(py, effort, work)
+        self.write_keys(py, keys.zones, effort, work)
     }
 
     /// As [`Self::change`], for `work` that writes keys which tell these `zones`.
@@ -165,7 +166,7 @@ impl PyTable {
             let count = self.handle.change(
                 py,
                 |table| effort_on(table, keys, 0),
-                |table| table.remove(keys),
+                |table| table.check_zones(keys.zones).and_then(|()| table.remove(keys)),
             )?;
             Ok(PyInt::new(py, count).into_any())
         })

@@ -251,7 +251,7 @@ impl PyEmbeddingTable {
     ) -> Result<Object<'py>> {
         let effort =
             |table: &EmbeddingTable| effort_on(table, keys, bytes).max(effort_on_all(table));
-        self.0.change(py, effort, work).map(|()| py.None().into_bound(py))
+        self.0.write_keys(py, keys.zones, effort, work).map(|()| py.None().into_bound(py))
     }
 }
 

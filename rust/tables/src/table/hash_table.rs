@@ -80,6 +80,7 @@ impl HashTable {
         let engine = self.0.engine_mut()?;
         let mut replacement = Engine::new(engine.store().schema().clone());
         replacement.write(keys, &[(ColumnId::VALUE, Operand::PerKey(values))])?;
+        replacement.zones.note(keys.zones);
         *engine = replacement;
         Ok(())
     }

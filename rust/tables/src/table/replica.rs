@@ -102,6 +102,8 @@ impl Replica {
     fn search<'a>(&'a self, keys: Keys<'a>) -> Result<Search<'a>> {
         let (base, is_newer_first) =
             (self.base.engine_for(keys.len), self.is_newer_likely.load(Relaxed));
+        base.zones.check(self.schema().key(), keys.zones)?;
+        self.newer.zones.check(self.schema().key(), keys.zones)?;
         let [first, second] =
             if is_newer_first { [&self.newer, base] } else { [base, &self.newer] };
         let values = |engine: &'a Engine| engine.store().column(ColumnId::VALUE);
