@@ -98,7 +98,8 @@ class Index(Table):
         """
         if null_id is not None:
             null_id = _arguments.integer("null_id", null_id)
-        if self._owning_process != _processes.identity and not self.read_only:
+        owner = self._owning_process
+        if owner != _processes.identity and owner != _processes.maker() and not self.read_only:
             ids, new = self._add_known(keys, null_id)
             return (ids, new) if return_new else ids
         result = self._core.add(keys, return_new, null_id)
@@ -168,11 +169,11 @@ class Index(Table):
         keys, ids = self._core.export(packed)
         return _packed.wrapped(keys), ids
 
-    def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
-        file, extras = super().__getstate__()
+    def _extras_to_pickle(self) -> dict[str, Any]:
+        extras = self._extras()
         if _processes.is_sending():
             extras["_owning_process"] = _processes.owner_to_send(self._owning_process)
-        return file, extras
+        return extras
 
     def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
         super().__setstate__(state)
@@ -181,7 +182,7 @@ class Index(Table):
 
     def _adopt(self, core: Any, schema: Schema | None = None) -> None:
         super()._adopt(core, schema)
-        self._owning_process = _processes.identity
+        self._owning_process = _processes.maker()
 
     def _extras(self) -> dict[str, Any]:
         return {

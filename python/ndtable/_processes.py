@@ -33,6 +33,19 @@ class Owner(NamedTuple):
         return identity if os.getpid() in self.parents else self.identity
 
 
+def maker() -> bytes:
+    """The owner of what is made at this moment.
+
+    A spawned worker begins by running the program's imports again. What they make stands for the
+    parent's objects, as in a forked child, so the worker owns it only until its work starts.
+    """
+    if process := sys.modules.get("multiprocessing.process"):
+        is_named = process.current_process().name != "MainProcess"
+        if is_named and process.parent_process() is None:
+            return identity + b" at its start"
+    return identity
+
+
 def owner_to_send(owner: bytes) -> Owner:
     import multiprocessing  # too slow for every import
 

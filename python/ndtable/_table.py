@@ -141,7 +141,7 @@ class Table(Keyed):
         return self._core.to_bytes()
 
     def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
-        return self._core.to_bytes(), self._extras()
+        return self._core.to_bytes(), self._extras_to_pickle()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         has_own_state = type(self).__getstate__ is not Table.__getstate__
@@ -174,6 +174,9 @@ class Table(Keyed):
         """The attributes that a subclass or a user has added."""
         own = ("_core", "_origin", "_table_schema")
         return {name: value for name, value in vars(self).items() if name not in own}
+
+    def _extras_to_pickle(self) -> dict[str, Any]:
+        return self._extras()
 
 
 def start(table: Table, schema: Schema, capacity: int) -> None:

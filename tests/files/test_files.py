@@ -380,3 +380,16 @@ def test_a_worker_refuses_a_file_that_has_been_replaced(path):
     nt.HashTable.from_arrays(np.arange(1000), -np.arange(1000)).save(path)
     with pytest.raises(nt.DataLossError, match="replaced"):
         pickle.loads(sent)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("make", [nt.Index.from_keys, lambda k: nt.HashTable.from_arrays(k, k)])
+def test_torch_save_is_handed_a_tensor_which_it_does_not_copy(make, tmp_path):
+    import zipfile
+
+    import torch
+
+    table = make(np.arange(10_000))
+    torch.save(table, checkpoint := tmp_path / "model.pt")
+    assert zipfile.ZipFile(checkpoint).getinfo("model/data.pkl").file_size < 1000
+    assert torch.load(checkpoint, weights_only=False).to_bytes() == table.to_bytes()

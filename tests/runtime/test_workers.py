@@ -80,6 +80,33 @@ def test_a_worker_gives_ids_only_for_known_keys(method, isolated):
     assert isolated(start_a_process, method) == [1]
 
 
+GLOBAL_VOCABULARY = """
+import multiprocessing, sys
+import ndtable as nt
+from test_workers import outcome
+
+vocab = nt.Index("str")
+vocab.add(["oak"])
+
+def work():
+    print(outcome(vocab, ["oak"]), outcome(vocab, ["elm"]), outcome(vocab.copy(), ["elm"]))
+
+if __name__ == "__main__":
+    worker = multiprocessing.get_context(sys.argv[1]).Process(target=work)
+    worker.start()
+    worker.join()
+    multiprocessing.current_process().name = "renamed"
+    print(outcome(vocab, ["elm"]), outcome(nt.Index("str"), ["elm"]))
+"""
+
+
+@each_start
+def test_a_global_that_a_worker_makes_again_as_it_starts(method, run_python, tmp_path):
+    (script := tmp_path / "train.py").write_text(GLOBAL_VOCABULARY)
+    code = f"import subprocess, sys; subprocess.run([sys.executable, {str(script)!r}, {method!r}])"
+    assert run_python(code).splitlines() == ["[0] refused [1]", "[1] [0]"]
+
+
 def unchanged(index):
     return index
 
