@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _core, _dtypes, _inputs, _rules
+from . import _core, _dtypes, _inputs, _pickles, _rules
 from ._arguments import shape_text, shown
 from ._errors import InvalidArgumentError
 from ._guards import uses_numpy
@@ -106,10 +106,14 @@ class Ragged:
 
     def __getstate__(self) -> tuple[Any, ...]:
         values, nulls = self._each(_as_plain), self._each(lambda tensor: tensor.nulls)
-        return values, nulls, self._offsets, self._each(lambda tensor: tensor.zones)
+        told = self._each(lambda tensor: tensor.zones)
+        has_zones = any(told.values() if isinstance(told, dict) else [told])
+        return (values, nulls, self._offsets, *([told] if has_zones else []))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        values, nulls, offsets, told = (*state, None)[:4]  # the pickles of 0.1.0 have no zones
+        if isinstance(state, tuple) and len(state) == 3:
+            state = (*state, None)
+        values, nulls, offsets, told = _pickles.parts(state, object, object, np.ndarray, object)
         if isinstance(values, dict):
             values = {
                 name: _restored(values[name], nulls[name], told and told[name]) for name in values

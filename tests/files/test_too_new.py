@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -128,6 +129,7 @@ def test_a_lookup_class(path):
         nt.TypeShape("int8", [2]),
         stored_samples.pool(),
         stored_samples.packed(),
+        nt.Ragged([datetime(2026, 1, 1)], [0, 1]),
     ],
     ids=lambda thing: type(thing).__name__,
 )
