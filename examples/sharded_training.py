@@ -41,7 +41,7 @@ def work(
     model = torch.nn.Sequential(ntt.EmbeddingBag.from_table(table), torch.nn.Linear(DIM, 1))
     sparse, dense = ntt.Adagrad(model, lr=0.2), torch.optim.Adam(ntt.dense_parameters(model), 0.02)
     if saved is not None:
-        model.load_state_dict(saved["model"])
+        model[1].load_state_dict(saved["head"])
         dense.load_state_dict(saved["optimizer"])
     parallel = torch.nn.parallel.DistributedDataParallel(model)
 
@@ -57,7 +57,7 @@ def work(
         dense.step()
         losses.append(loss.item())
     torch.distributed.destroy_process_group()
-    return losses, {"model": model.state_dict(), "optimizer": dense.state_dict()}
+    return losses, {"head": model[1].state_dict(), "optimizer": dense.state_dict()}
 
 
 def train(table: ShardedEmbeddingTable, saved: Any, steps: int, folder: Path) -> None:

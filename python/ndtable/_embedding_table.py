@@ -4,13 +4,16 @@ from . import _arguments, _bags, _core, _optimizers, _publishing
 from ._arguments import PathLike, ShapeLike
 from ._bags import Bags, Pool
 from ._core import Grouping
-from ._errors import DTypeError
+from ._errors import DTypeError, FailedPreconditionError
 from ._keyed import Embedded
 from ._naming import public
 from ._schema import Schema, ValueSchema
 from ._table import Table
 from ._tensor import Array, DTypeLike, KeysOut, Tensor, TensorLike
 from ._tuples import check_subscript
+
+SHARDED_STATE = b"ndtable sharded checkpoint "
+"""How a sharded table's entry in a `state_dict` begins, where a local one's is its file."""
 
 
 @public
@@ -236,14 +239,44 @@ class EmbeddingTable(Table, Embedded):
             self._core.note_zones(keys.zones)
         return read
 
+    # The rest is for `ndtable.torch`, whose `ModuleTable` says what each does.
 
-def take_over(table: EmbeddingTable, file: Array) -> None:
-    """Make `table` the one in the bytes of a `file`, but with its own limits."""
-    core = _core.from_bytes(file).table
-    if not isinstance(core, _core.EmbeddingTable):
-        raise DTypeError(f"Expected an EmbeddingTable, but got a {core.schema.kind}")
-    ours, theirs = table._table_schema, ValueSchema(core.schema)
-    if (theirs.key, theirs.value) != (ours.key, ours.value):
-        raise DTypeError(f"Expected a table of {ours}, but got one of {theirs}")
-    core.min_count, core.max_rows, core.ttl = table.min_count, table.max_rows, table.ttl
-    table._adopt(core)
+    _is_local = True
+
+    @property
+    def _identity(self) -> int:
+        return id(self)
+
+    def _check_update(
+        self, keys: TensorLike, grads: Array, optimizer: _optimizers.Optimizer
+    ) -> None:
+        core, rule = self._core, _optimizers.checked(optimizer)
+        if core.surely_takes(grads, rule):
+            return
+        query = self._table_schema.query_argument(keys)
+        is_full = self.max_rows is not None and core.rows_to_update(query) > self.max_rows
+        if self.read_only or is_full or core.find_overflow(query, grads, rule) is not None:
+            self.update(keys, grads, optimizer)  # which gives the reason, and changes nothing
+
+    def _get_state(self) -> Array:
+        return self._core.to_array()
+
+    def _set_state(self, state: Array) -> None:
+        if state[: len(SHARDED_STATE)].tobytes() == SHARDED_STATE:
+            raise DTypeError("Expected a local table, but the state is of a sharded one")
+        self._take_over(_core.from_bytes(state).table)
+
+    def _copy_from(self, other: object) -> None:
+        if not isinstance(other, EmbeddingTable):
+            raise FailedPreconditionError("A sharded table cannot be copied; insert its export()")
+        self._take_over(_core.copy_table(other._core))
+
+    def _take_over(self, core: _core.Table) -> None:
+        """Become the table `core`, but with the same limits."""
+        if not isinstance(core, _core.EmbeddingTable):
+            raise DTypeError(f"Expected an EmbeddingTable, but got a {core.schema.kind}")
+        ours, theirs = self._table_schema, ValueSchema(core.schema)
+        if (theirs.key, theirs.value) != (ours.key, ours.value):
+            raise DTypeError(f"Expected a table of {ours}, but got one of {theirs}")
+        core.min_count, core.max_rows, core.ttl = self.min_count, self.max_rows, self.ttl
+        self._adopt(core)

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from ndtable._embedding_table import take_over
 from support.memory import MIB, status_bytes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -50,7 +49,7 @@ def peaks_in_copies(kind, path):
         "pickle.load": load,
     }
     if kind == "EmbeddingTable":
-        calls["take_over"] = lambda: take_over(nt.EmbeddingTable("int64", 256), array)
+        calls["take_over"] = lambda: nt.EmbeddingTable("int64", 256)._set_state(array)
     peaks = {}
     for name, call in calls.items():
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak

@@ -39,15 +39,59 @@ def test_modules_train_it_as_they_do_a_local_table(ntt, dtype):
     assert singles.eval()(keys).detach().numpy().tobytes() == tables[0][keys].tobytes()
 
 
-def test_state_dict_holds_no_rows(ntt):
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table: table.update([1], [[1, 1]], nt.optim.SGD(1)),
+        lambda table: table.insert([2], [[1, 1]]),
+        lambda table: table.remove([7]),
+        lambda table: table.reset_optimizer_state(),
+    ],
+)
+def test_a_state_dict_stands_for_the_checkpoint_of_the_table(ntt, write, tmp_path):
+    table = ShardedEmbeddingTable("int64", 2, num_shards=2)
+    table.insert([7], [[1, 2]])
+    module = ntt.Embedding.from_table(copy.deepcopy(table))
+    with pytest.raises(nt.FailedPreconditionError, match="save"):
+        module.state_dict()
+    table.save(tmp_path / "first")
+    assert module([7]).tolist() == table.export()[1].tolist() and 7 in table
+    assert (len(table), table.step) == (1, 0)
+    state = module.state_dict()
+    module.load_state_dict(state)
+
+    write(table)
+    with pytest.raises(nt.FailedPreconditionError, match="save"):
+        module.state_dict()
+    with pytest.raises(RuntimeError, match=r"ShardedEmbeddingTable\.load"):
+        module.load_state_dict(state)
+    resumed = ShardedEmbeddingTable.load(tmp_path / "first", num_shards=3)
+    resumed.save(tmp_path / "second")
+    ntt.Embedding.from_table(resumed).load_state_dict(state)
+
+
+def test_a_save_that_fails_does_not_count(ntt, tmp_path):
+    table = ShardedEmbeddingTable("int64", 2, num_shards=2)
+    (tmp_path / "ndtable-checkpoint.json").mkdir()
+    with pytest.raises(OSError, match="directory"):
+        table.save(tmp_path)
+    with pytest.raises(nt.FailedPreconditionError, match="save"):
+        ntt.Embedding.from_table(table).state_dict()
+
+
+def test_local_and_sharded_tables_do_not_take_each_other_s_state(ntt, tmp_path):
+    (table := ShardedEmbeddingTable("int64", 2, num_shards=2)).save(tmp_path)
+    modules = ntt.Embedding.from_table(table), ntt.Embedding("int64", 2)
+    for ours, theirs in (modules, modules[::-1]):
+        with pytest.raises(RuntimeError, match="sharded"):
+            ours.load_state_dict(theirs.state_dict())
+        with pytest.raises(nt.FailedPreconditionError, match="sharded"):
+            next(ours.parameters()).data.copy_(next(theirs.parameters()))
+
+
+def test_a_state_dict_of_the_first_release_has_nothing_of_the_table(ntt):
     module = ntt.Embedding.from_table(ShardedEmbeddingTable("int64", 2, num_shards=2))
-    local = ntt.Embedding("int64", 2)
-    assert not module.state_dict()
-    module.load_state_dict({})
-    with pytest.raises(RuntimeError, match=r'Unexpected key.*"table"'):
-        module.load_state_dict(local.state_dict())
-    with pytest.raises(RuntimeError, match=r'Missing key.*"table"'):
-        local.load_state_dict(module.state_dict())
+    assert not any(module.load_state_dict({}))
 
 
 def test_copies_of_a_handle_share_one_update(ntt):

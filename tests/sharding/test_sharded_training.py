@@ -83,7 +83,7 @@ def rank_class():
 
             model = torch.nn.Sequential(ntt.EmbeddingBag.from_table(table), torch.nn.Linear(8, 1))
             if dense is not None:
-                model.load_state_dict(dense)
+                model[1].load_state_dict(dense)
             self.model = torch.nn.parallel.DistributedDataParallel(model.requires_grad_(True))
             dense_optimizer = torch.optim.SGD(ntt.dense_parameters(model), 0.1)
             self.optimizers = ntt.Adagrad(model, 0.2), dense_optimizer
@@ -101,7 +101,7 @@ def rank_class():
                     optimizer.step()
                 losses.append(loss.item())
             self.model = torch.nn.parallel.DistributedDataParallel(self.model.module)  # as if anew
-            return losses, self.model.module.state_dict()
+            return losses, self.model.module[1].state_dict()
 
     return Rank
 
@@ -117,7 +117,7 @@ def test_two_ranks_train_one_table_and_resume_after_a_node_dies(cluster, ray, ke
     def train(table, dense, steps):
         ray.get([rank.start.remote(table, dense) for rank in ranks])
         (losses, first), (_, second) = ray.get([rank.train.remote(steps) for rank in ranks])
-        assert list(first) == ["1.weight", "1.bias"]
+        assert list(first) == ["weight", "bias"]
         assert all(first[name].equal(second[name]) for name in first)
         return losses, first
 

@@ -230,11 +230,18 @@ def compiled(twin, number, variant):
     twin.step()
 
 
-@scenario()
-def a_compiled_step(twin, number):
+@scenario("plain", "to zeros", "compiled autograd")
+def a_compiled_step(twin, number, variant):
+    def step(keys):
+        twin.model.zero_grad(set_to_none=variant == "plain")
+        twin.model(keys).backward()
+        torch.nn.utils.clip_grad_norm_(twin.model.parameters(), 0.5)
+        twin.step()
+
     if number == 0:
         torch.compiler.reset()
-    torch.compile(plain, backend="eager")(twin, 0)
+    with torch._dynamo.config.patch(compiled_autograd=variant == "compiled autograd"):
+        (step if twin.is_dense else torch.compile(step, backend="eager"))(twin.batch())
 
 
 @scenario("deepcopy", "pickle")

@@ -3,7 +3,6 @@
 import copy
 import gc
 import inspect
-import io
 import threading
 import weakref
 
@@ -11,15 +10,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 
 import ndtable as nt
 import ndtable.torch as ntt
-from support import stored_samples
 from support.embeddings import OPTIMIZERS, gradients, whole_state
-from support.paths import STORED
 
 pytestmark = pytest.mark.heavy
 
@@ -283,69 +279,6 @@ def test_a_copy_shares_nothing_and_can_be_shared_in_turn():
     assert (module([1]).item(), other([1]).item(), other.table.step) == (-1, -3, 2)
 
 
-def test_loading_a_state_takes_all_but_the_limits():
-    saved = ntt.Embedding("str", 2, seed=1, init_scale=1, min_count=2, ttl=9)
-    for keys in (["oak"], ["oak", "elm"]):
-        train(saved, keys, ntt.Adam(saved, 0.1))
-    module = ntt.Embedding("str", 2, min_count=3, max_rows=5)
-    table = module.table
-    module.load_state_dict(safetensors.torch.load(safetensors.torch.save(saved.state_dict())))
-    assert module.table is table and (table.min_count, table.max_rows, table.ttl) == (3, 5, None)
-    table.min_count, table.max_rows, table.ttl = 2, None, 9
-    for one in (module, saved):
-        train(one, ["oak", "elm"], ntt.Adam(one, 0.1))
-    assert table.step == 3 and np.array_equal(table[["oak", "elm"]], saved.table[["oak", "elm"]])
-
-
-def test_a_state_is_a_snapshot_that_holds_a_shared_table_once():
-    first = ntt.Embedding("int64", 64)
-    model = nn.ModuleList([first, ntt.EmbeddingBag.from_table(first.table)])
-    train(first, np.arange(1000))
-    state = model.state_dict()
-    train(first, [-1])
-    model.state_dict(destination=state, prefix="later.")
-    assert list(state) == ["0.table", "1.table", "later.0.table", "later.1.table"]
-    torch.save(state, file := io.BytesIO())
-    assert file.tell() < 2.1 * len(state["0.table"])
-    model.load_state_dict(state, strict=False)
-    assert len(first.table) == 1000
-
-
-@pytest.mark.parametrize(
-    ("change", "error", "message"),
-    [
-        (lambda _: {}, RuntimeError, 'Missing key.*"table"'),
-        (lambda _: ntt.Embedding("int64", 3).state_dict(), RuntimeError, r"float32\[3\]"),
-        (lambda _: ntt.Embedding("str", 2).state_dict(), RuntimeError, "got one of str"),
-        (lambda state: {"table": state["table"].half()}, RuntimeError, "uint8"),
-        (lambda state: {"table": state["table"][:-1]}, nt.DataLossError, "table file"),
-    ],
-)
-def test_a_wrong_state_changes_nothing(change, error, message):
-    train(module := ntt.Embedding("int64", 2), [1])
-    before = whole_state(module.table)
-    with pytest.raises(error, match=message):
-        module.load_state_dict(change(module.state_dict()))
-    assert whole_state(module.table) == before
-
-
-def test_stored_models_open_and_go_on_alike():
-    model, optimizer = torch.load(STORED / "v2" / "model.pt", weights_only=False)
-    loaded, loaded_optimizer = stored_samples.model_and_optimizer(steps=0)
-    state = torch.load(STORED / "v2" / "state_dicts.pt")
-    loaded.load_state_dict(state["model"])
-    loaded_optimizer.load_state_dict(state["optimizer"])
-    results = []
-    for pair in (
-        (model, optimizer),
-        (loaded, loaded_optimizer),
-        stored_samples.model_and_optimizer(),
-    ):
-        stored_samples.train_model(*pair, steps=1)
-        results.append([part.tolist() for part in pair[0][0].table.export()])
-    assert results[0] == results[1] == results[2]
-
-
 def test_a_schedule_may_end_a_rounding_error_below_zero():
     module = ntt.Embedding("int64", 1)
     optimizer = ntt.SGD(module, 0.1)
@@ -364,9 +297,33 @@ def test_jagged_tensors_are_bags():
     assert torch.equal(vectors, module(flat, offsets[:-1], weights)) and weights.grad.all()
 
 
-def test_a_model_on_the_meta_device_can_be_assigned_a_state():
-    train(saved := ntt.Embedding("int64", 2), [1])
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_an_optimizer_made_on_the_meta_device_follows_its_model(set_to_none):
     with torch.device("meta"):
-        module = ntt.Embedding("int64", 2)
-    module.load_state_dict(saved.state_dict(), assign=True)
-    assert torch.equal(module([1]), saved([1])) and ntt.dense_parameters(module) == []
+        first = ntt.Embedding("int64", 1, init_scale=0)
+        model = nn.ModuleList([first, ntt.EmbeddingBag.from_table(first.table)])
+    optimizer = ntt.SGD(model, 1)
+    model.to_empty(device="cpu")
+    for _ in range(3):
+        optimizer.zero_grad(set_to_none)
+        (model[0]([7]) + model[1]([[7]])).backward()
+        optimizer.step()
+    assert first(7).item() == -6 and len(list(model.parameters())) == 1
+
+
+def test_a_pass_that_ends_at_the_vectors_leaves_the_gradient_alone():
+    vectors = (module := ntt.Embedding("int64", 1))([7])
+    (2 * vectors).backward(inputs=[vectors])
+    assert vectors.grad.item() == 2 and next(module.parameters()).grad is None
+
+
+def test_importing_it_without_torch_names_the_extra(run_python):
+    code = """
+import sys
+sys.modules["torch"] = None
+try:
+    import ndtable.torch
+except ModuleNotFoundError as error:
+    print(error)
+"""
+    assert "ndtable[torch]" in run_python(code)

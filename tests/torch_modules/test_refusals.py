@@ -1,6 +1,5 @@
 """What is not supported raises, and never trains differently in silence."""
 
-import os
 import warnings
 
 import pytest
@@ -21,86 +20,9 @@ def model():
     return nn.Sequential(ntt.EmbeddingBag("int64", 2), nn.Linear(2, 1))
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adagrad", "AdamW", "SparseAdam"])
-@pytest.mark.parametrize("only_trainable", [False, True])
-def test_a_dense_optimizer_given_a_table_changes_nothing(model, name, only_trainable):
-    parameters = [one for one in model.parameters() if one.requires_grad or not only_trainable]
-    optimizer, before = getattr(torch.optim, name)(parameters, lr=1), model[1].bias.clone()
-    model(KEYS).sum().backward()
-    with pytest.raises(nt.FailedPreconditionError, match=f"{name} cannot .* ndtable.torch.dense_"):
-        optimizer.step()
-    assert model[1].bias == before
-
-
-def test_a_dense_optimizer_may_hold_a_frozen_table(model):
-    model[0].requires_grad_(False)
-    optimizer, before = torch.optim.SGD(model.parameters(), lr=1), model[1].bias.item()
-    model(KEYS).sum().backward()
-    optimizer.step()
-    assert model[1].bias.item() == pytest.approx(before - 2)
-
-
-def test_a_penalty_on_all_parameters(model):
-    loss = model(KEYS).sum()
-    with pytest.raises(nt.FailedPreconditionError, match="a loss cannot use them"):
-        (loss + sum(one.square().sum() for one in model.parameters())).backward()
-
-
-def test_autograd_grad_of_a_table(model):
-    trainable = [one for one in model.parameters() if one.requires_grad]
-    with pytest.raises(nt.FailedPreconditionError, match="use backward"):
-        torch.autograd.grad(model(KEYS).sum(), trainable, allow_unused=True)
-
-
-def test_a_gradient_from_elsewhere(model):
-    anchor = next(model.parameters())
-    anchor.data = torch.zeros(3, 2)
-    anchor.grad = torch.ones(3, 2)
-    with pytest.raises(nt.FailedPreconditionError, match="from its lookups"):
-        ntt.SGD(model, 1).step()
-
-
-def test_a_moving_average_of_the_model(model):
-    model(KEYS).sum().backward()
-    averaged = torch.optim.swa_utils.AveragedModel(model)
-    ntt.SGD(model, 1).step()
-    averaged.update_parameters(model)
-    with pytest.raises(nt.FailedPreconditionError, match="load_state_dict"):
-        averaged(KEYS)
-    averaged.module.load_state_dict(model.state_dict())
-    assert torch.equal(averaged(KEYS), model(KEYS))
-
-
-def test_initializing_all_parameters_is_harmless(model):
-    for parameter in model.parameters():
-        parameter.detach().normal_()
-    model(KEYS).sum().backward()
-    ntt.SGD(model, 1).step()
-    assert len(model[0].table) == 3
-
-
-@pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
-def test_a_hook_on_a_table(model, register):
-    getattr(next(model.parameters()), register)(print)
-    with pytest.raises(nt.FailedPreconditionError, match="hook never sees"):
-        model(KEYS)
-
-
 def test_training_in_shared_memory(model):
     with pytest.raises(nt.FailedPreconditionError, match="shared memory"):
         model.share_memory()(KEYS)
-
-
-@pytest.mark.filterwarnings("ignore:::torch")
-@pytest.mark.parametrize("is_compiled", [False, True])
-def test_a_fused_optimizer_whose_closure_makes_the_gradient(model, is_compiled):
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-
-    def step():
-        optimizer.step(lambda: model(KEYS).sum().backward())
-
-    with pytest.raises(nt.FailedPreconditionError, match="cannot train a table"):
-        (torch.compile(step, backend="eager") if is_compiled else step)()
 
 
 @pytest.mark.parametrize(
@@ -112,16 +34,8 @@ def test_bad_offsets_beside_learned_weights(offsets, has_last):
         module([1, 2, 3], offsets, torch.ones(3, requires_grad=True))
 
 
-def test_a_table_that_is_too_small_refuses_before_another_has_changed():
-    modules = ntt.Embedding("int64", 2), ntt.Embedding("int64", 2, max_rows=2)
-    sum(module(KEYS).sum() for module in modules).backward()
-    with pytest.raises(nt.ResourceExhaustedError, match="The table is <Embedding"):
-        ntt.SGD(modules, 1).step()
-    assert [module.table.step for module in modules] == [0, 0]
-
-
 def functional_call(model):
-    parameters = {name: one * 1 for name, one in model.named_parameters()}
+    parameters = {name: torch.ones_like(one) for name, one in model.named_parameters()}
     return torch.func.functional_call(model, parameters, (KEYS,))
 
 
@@ -214,30 +128,60 @@ def test_a_mapped_table_is_only_read(tmp_path):
     assert vectors.item() == 5
 
 
-def train_as_rank(rank, ranks, store):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks)
-    model = nn.Sequential(ntt.Embedding("int64", 1, init_scale=0), nn.Linear(1, 1))
-    nn.init.ones_(model[1].weight)
-    parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=ranks == 1)
-    optimizer = ntt.SGD(parallel, 1)
-    if ranks > 1:
-        with torch.no_grad():
-            parallel(KEYS)
-        with pytest.raises(nt.FailedPreconditionError, match="several ranks"):
-            parallel(KEYS)
-    else:
-        for keys in (KEYS, KEYS[0]):
-            parallel.zero_grad()
-            parallel(keys).sum().backward()
-            nn.utils.clip_grad_value_(parallel.parameters(), 1.5)
-            optimizer.step()
-        assert model[0].table[[1, 2, 3]].tolist() == [[-2], [-2.5], [-1]]
-        with pytest.raises(nt.FailedPreconditionError, match="cannot train a table"):
-            torch.optim.SGD([one for one in model.parameters() if one.requires_grad]).step()
-    torch.distributed.destroy_process_group()
+@pytest.mark.parametrize(
+    ("spoil", "error"),
+    [
+        (lambda module: setattr(module.table, "max_rows", 2), nt.ResourceExhaustedError),
+        (lambda module: next(module.parameters()).grad.mul_(torch.inf), nt.InvalidArgumentError),
+        (lambda module: module.table.update([], [], nt.optim.Adam(1)), nt.FailedPreconditionError),
+    ],
+)
+@pytest.mark.parametrize("position", [0, 2])
+def test_a_table_that_refuses_its_update_leaves_the_others_as_they_were(spoil, error, position):
+    modules = [ntt.Embedding("int64", 2) for _ in range(3)]
+    modules[position].table.insert([9], [[1, 1]])
+    sum(module(KEYS).sum() for module in modules).backward()
+    spoil(modules[position])
+    with pytest.raises(error, match="The table is <Embedding"):
+        ntt.Adagrad(modules, 1).step()
+    assert sum(len(module.table) for module in modules) == 1
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_a_local_table_trains_in_a_process_group_of_one_rank_only(ranks, tmp_path):
-    torch.multiprocessing.spawn(train_as_rank, (ranks, tmp_path / "store"), ranks)
+@pytest.mark.parametrize("module_class", [ntt.Embedding, ntt.EmbeddingBag])
+@pytest.mark.parametrize("keys", [[[1, None]], [["oak", None]]])
+def test_a_step_on_a_new_key_that_was_read_in_eval_mode(module_class, keys):
+    module = module_class("str" if "oak" in keys[0] else "int64", 2)
+    optimizer = ntt.SGD(module, 0.1)
+
+    def step():
+        optimizer.zero_grad()
+        nn.functional.normalize(module(keys), dim=-1).sum().backward()
+        optimizer.step()
+
+    module.eval()
+    with pytest.raises(nt.FailedPreconditionError, match=r"eval mode.*train\(\)"):
+        step()
+    for is_training in (True, False):  # the key then has its row
+        module.train(is_training)
+        step()
+    assert module.table.step == 2 and abs(module.table.export()[1]).max() < 100
+
+
+@pytest.mark.parametrize("dtype", ["int64", "str"])
+def test_a_table_in_no_optimizer(dtype):
+    model = nn.Sequential(ntt.Embedding(dtype, 2), nn.Linear(2, 1))
+    dense = torch.optim.SGD(ntt.dense_parameters(model), 0.1)
+
+    def train(zero_grad):
+        for step in range(40):
+            zero_grad()
+            model((KEYS + 3 * step).numpy().astype(dtype)).sum().backward()
+            dense.step()
+
+    train(model.zero_grad)
+    with pytest.raises(nt.FailedPreconditionError, match="no optimizer has the table"):
+        train(dense.zero_grad)
+    sparse = ntt.SGD(model, 1)
+    train(dense.zero_grad)  # which is now one long accumulation
+    sparse.step()
+    assert len(model[0].table) == 120

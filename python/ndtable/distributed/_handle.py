@@ -1,5 +1,6 @@
 """What the sharded tables have in common: a handle that checks calls and joins the answers."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -8,7 +9,7 @@ import numpy as np
 
 from .. import _arguments, _rules
 from .._arguments import PathLike
-from .._errors import DTypeError
+from .._errors import DTypeError, Error
 from .._guards import uses_numpy
 from .._keyed import Keyed
 from .._schema import ValueSchema
@@ -140,10 +141,16 @@ class Handle(Keyed):
         """
         self._actors.check_open()
 
+        checksums: list[str] = []
+
         def write(paths: list[str]) -> list[str]:
-            return self._actors.run_all(_checkpoints.write_shard, lambda shard: (paths[shard],))
+            checksums[:] = self._actors.run_all(_checkpoints.write_shard, lambda n: (paths[n],))
+            return checksums
 
         _checkpoints.save(_absolute(folder), self.num_shards, write)
+        digest = _checkpoints.digest(checksums)
+        with contextlib.suppress(Error):  # it has been saved, whatever has become of the shards
+            self._actors.call("committed", enumerate((own, digest) for own in checksums))
 
     def close(self) -> None:
         """Free the table, for every copy of the handle. It does no harm to close twice.

@@ -10,7 +10,17 @@ from ._checkpoints import ShardFile, digest, write_shard
 from ._routing import overlapping, share_of
 
 _SLICE_BYTES = 16 << 20
-_READS = {"len", "attrgetter", "contains", "lookup", "export", "_rows_to_update", "_check_part"}
+_READS = {
+    "len",
+    "attrgetter",
+    "contains",
+    "lookup",
+    "export",
+    "_rows_to_update",
+    "_check_part",
+    "_find_overflow",
+    "_check_zones",
+}
 
 
 def closed_error() -> FailedPreconditionError:

@@ -5,11 +5,18 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from .. import _bags, _core, _optimizers
 from .._arguments import ShapeLike
 from .._bags import Bags, Pool
-from .._embedding_table import EmbeddingTable
-from .._errors import InvalidArgumentError, ResourceExhaustedError
+from .._embedding_table import SHARDED_STATE, EmbeddingTable
+from .._errors import (
+    DTypeError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+)
 from .._guards import uses_numpy
 from .._keyed import Embedded
 from .._naming import public_in
@@ -241,6 +248,56 @@ class ShardedEmbeddingTable(Handle, Embedded):
         if self.max_rows is None:
             return math.inf
         return share_of(self.max_rows, shard, self.num_shards)
+
+    # The rest is for `ndtable.torch`, whose `ModuleTable` says what each does.
+
+    _is_local = False
+
+    @property
+    def _identity(self) -> bytes:
+        return self._actors.identity
+
+    def _check_update(
+        self, keys: TensorLike, grads: Array, optimizer: _optimizers.Optimizer
+    ) -> None:
+        keys, _, sums = _bags.read_update(self._table_schema, keys, grads, None, None)
+        routes = self._routes_to_store(keys)
+        self._actors.run_all(
+            _check_part, lambda shard: (routes.keys(shard), routes.part(sums, shard), optimizer)
+        )
+
+    def _get_state(self) -> Array:
+        if not (checkpoints := self._checkpoints()):
+            raise FailedPreconditionError(
+                f"A state_dict cannot hold the rows of {self!r}, which is not saved as it stands. "
+                "Call the table's save first, or take the state_dict of the other modules"
+            )
+        return np.frombuffer(bytearray(SHARDED_STATE + b" ".join(checkpoints)), np.uint8)
+
+    def _set_state(self, state: Array) -> None:
+        if state[: len(SHARDED_STATE)].tobytes() != SHARDED_STATE:
+            raise DTypeError("Expected the state of a sharded table, but got that of a local one")
+        if set(self._checkpoints()).isdisjoint(state.tobytes().split()):
+            raise DTypeError(
+                "The table is not the one that was saved with this state. Make the module over "
+                "ShardedEmbeddingTable.load of that checkpoint, and load before any write"
+            )
+
+    def _copy_from(self, other: object) -> None:
+        raise FailedPreconditionError("A sharded table cannot be replaced; use its load or insert")
+
+    def _checkpoints(self) -> list[bytes]:
+        """The digests of the checkpoints that hold every shard as it stands."""
+        calls = ((shard, ()) for shard in range(self.num_shards))
+        first, *others = self._actors.call("checkpoints", calls).values()
+        shared = (one for one in first if all(one in theirs for theirs in others))
+        return [digest.encode() for digest in shared]
+
+
+def _check_part(
+    table: EmbeddingTable, keys: Part, sums: Part, optimizer: _optimizers.Optimizer
+) -> None:
+    table._check_update(keys, np.array(sums), optimizer)  # Ray need not have aligned them
 
 
 def _find_overflow(

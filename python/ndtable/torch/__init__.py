@@ -8,7 +8,16 @@
 2
 """
 
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("torch") is None:
+    raise ModuleNotFoundError(
+        'ndtable.torch needs PyTorch. Install the extra with: pip install "ndtable[torch]"',
+        name="torch",
+    )
+
 from ._modules import Embedding, EmbeddingBag
 from ._optimizers import SGD, Adagrad, Adam, dense_parameters
+from ._parameter import _restore_parameter as _restore_parameter
 
 __all__ = ["SGD", "Adagrad", "Adam", "Embedding", "EmbeddingBag", "dense_parameters"]

@@ -6,61 +6,118 @@ import torch
 
 from .. import _core, _rules
 from .._bags import Bags
-from .._embedding_table import EmbeddingTable
 from .._errors import FailedPreconditionError
 from .._tensor import Array, Spec, Tensor, of_encoded
-from . import _refusals
-from ._gradient import Gradient, to_floats
+from ._dispatch import eager
+from ._parameter import Phase, TableParameter, TableRows
+from ._sparse_gradient import Keys
+
+_MOST_UNCLAIMED_PASSES = 16
+"""The backward passes that may add keys to a gradient before its optimizer is made."""
 
 
-def look_up(gradient: Gradient, keys: Tensor, bags: Bags | None, is_training: bool) -> torch.Tensor:
+def look_up(
+    parameter: TableParameter, keys: Tensor, bags: Bags | None, is_training: bool
+) -> torch.Tensor:
     """The vectors of the keys or the bags. It writes nothing, and so may be repeated."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise FailedPreconditionError("A trace would keep the vectors of these keys as constants")
-    table, anchor = gradient.table, gradient.anchor
-    _refusals.check_unwritten(anchor)
-    is_training = is_training and anchor.requires_grad
-    if not (anchor.requires_grad and torch.is_grad_enabled()):
-        return torch.from_numpy(table._read(keys, bags, is_training)).to(anchor)
-    _refusals.check_trainable(anchor)
-    if isinstance(table, EmbeddingTable):
-        _refusals.check_single_copy(anchor)
-    keys = _rules.whole(keys, table._table_schema.key, allow_nulls=True)
+    rows, like, requires_grad = parameter._rows, parameter._like, parameter.requires_grad
+    table, rows.phase = rows.table, Phase.USED
+    if not (requires_grad and torch.is_grad_enabled()):
+        return torch.from_numpy(table._read(keys, bags, is_training and requires_grad)).to(like)
+    _check_trainable(parameter)
+    spec = table._table_schema.key
+    keys = _rules.whole(keys, spec, allow_nulls=True)
     vectors, grouping = table._read_grouped(keys, bags, is_training)
-    output: torch.Tensor = _Lookup.apply(anchor, gradient, grouping, vectors)
-    return output
+    missing = None
+    if not is_training and table.init_scale:
+        missing = ~table.contains(_shaped(grouping.keys, spec))
+    output: torch.Tensor = _Lookup.apply(
+        parameter, _Backward(rows, like, grouping, missing), vectors
+    )
+    # `backward(inputs=[output])` runs the node that made it, which must not add to the gradient.
+    return output.view_as(output)
+
+
+def to_floats(tensor: torch.Tensor) -> Array:
+    return tensor.float().contiguous().numpy(force=True)
+
+
+class _Backward:
+    """What a lookup keeps for its backward pass."""
+
+    def __init__(
+        self, rows: TableRows, like: torch.Tensor, grouping: _core.Grouping, missing: Array | None
+    ) -> None:
+        self.rows, self.like, self.grouping = rows, like, grouping
+        self.missing = missing
+        """Which of the distinct keys read zeros in place of their initial vectors."""
+
+    def add_to_gradient(self, grads: torch.Tensor) -> None:
+        sums, schema = self.grouping.sum(to_floats(grads)), self.rows.table._table_schema
+        read_zeros = self.missing is not None and bool(sums[self.missing].any())
+        keys = Keys(_shaped(self.grouping.keys, schema.key), len(sums), schema, read_zeros)
+        self.rows.gradient.add(keys, torch.from_numpy(sums).to(self.like), grads)
 
 
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, anchor: torch.Tensor, gradient: Gradient, grouping: _core.Grouping, vectors: Array
+        ctx: Any, parameter: TableParameter, kept: _Backward, vectors: Array
     ) -> torch.Tensor:
-        ctx.gradient, ctx.grouping = gradient, grouping
-        return torch.from_numpy(vectors).to(anchor)
+        ctx.parameter, ctx.kept = parameter, kept
+        return torch.from_numpy(vectors).to(kept.like)
 
     @staticmethod
-    def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor | None, None, None, None]:
-        gradient, grouping = ctx.gradient, ctx.grouping
-        if _is_accumulating(ctx.next_functions[0][0]) and gradient.anchor.requires_grad:
-            sums = grouping.sum(to_floats(grads))
-            gradient.add(_shaped(grouping.keys, len(sums), gradient.table._table_schema.key), sums)
-        # DistributedDataParallel waits for a gradient of the anchor.
-        blank = torch.zeros_like(gradient.anchor) if _refusals.in_process_group() else None
-        return blank, None, None, None
+    @eager
+    def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        if ctx.parameter.requires_grad:
+            ctx.kept.add_to_gradient(grads)
+            ctx.kept.rows.is_in_backward = True
+        return ctx.kept.like, None, None  # `DistributedDataParallel` waits for a gradient
 
 
-def _shaped(flat: Array | _core.Strings, count: int, key: Spec) -> Array | Tensor:
-    if isinstance(flat, _core.Strings) or key.fields:
-        return of_encoded(flat, key, (count,))
-    return flat.reshape(count, *key.shape)
+def _shaped(flat: Array | _core.Strings, key: Spec) -> Array | Tensor:
+    if isinstance(flat, _core.Strings):
+        return of_encoded(flat, key, (len(flat) // key.elements,))
+    if key.fields:
+        return of_encoded(flat, key, (flat.nbytes // _core.record_width(key),))
+    return flat.reshape(-1, *key.shape)
 
 
-def _is_accumulating(anchor_node: Any) -> bool:
-    """Whether this pass adds to the anchor's `.grad`, as `backward` does."""
-    try:
-        return bool(torch._C._will_engine_execute_node(anchor_node))
-    except RuntimeError:
+def _check_trainable(parameter: TableParameter) -> None:
+    rows, like = parameter._rows, parameter._like
+    if parameter._owner is not None or rows.is_clone:
+        raise FailedPreconditionError("The parameter of a table cannot be replaced")
+    if rows.table._is_local:
+        if _ranks() > 1:
+            raise FailedPreconditionError(
+                "A local table cannot be trained in a process group of several ranks: each rank's "
+                "copy would drift from the others. Freeze it, or use a ShardedEmbeddingTable"
+            )
+        if like.is_cpu and like.is_shared():  # type: ignore[no-untyped-call]
+            raise FailedPreconditionError(
+                "A table cannot be trained in shared memory: each process would change its own copy"
+            )
+    if not rows.optimizers:
+        _check_growth(rows)
+
+
+def _check_growth(rows: TableRows) -> None:
+    """The `zero_grad` of torch's optimizers passes a table by, so its gradient would never go."""
+    pending = rows.gradient.pending()
+    size, growths = rows.unclaimed
+    count = 0 if pending is None else pending[0].count
+    rows.unclaimed = count, (growths + (count > size) if count >= size else 0)
+    if rows.unclaimed[1] > _MOST_UNCLAIMED_PASSES:
         raise FailedPreconditionError(
-            "torch.autograd.grad cannot return the gradient of a table; use backward"
-        ) from None
+            f"The gradient of {rows.table!r} keeps growing, and no optimizer has the table. Give "
+            "the model to an optimizer of ndtable.torch, or freeze it with requires_grad_(False)"
+        )
+
+
+def _ranks() -> int:
+    distributed = torch.distributed
+    is_running = distributed.is_available() and distributed.is_initialized()
+    return distributed.get_world_size() if is_running else 1

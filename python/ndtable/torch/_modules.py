@@ -1,87 +1,29 @@
 """The modules of `ndtable.torch`."""
 
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import torch
 
 from .. import _bags, _core, _inputs
 from .._arguments import ShapeLike, shape_text, shown
-from .._embedding_table import EmbeddingTable, take_over
-from .._errors import DTypeError, InvalidArgumentError
+from .._embedding_table import EmbeddingTable
+from .._errors import InvalidArgumentError
 from .._inputs.rows import Rows
 from .._naming import public_in
 from .._ragged import Ragged, has_gradient, read_offsets
 from .._schema import Schema
 from .._tensor import DTypeLike, TensorLike
-from ._gradient import AnyTable, Gradient
+from ._dispatch import eager
 from ._lookup import look_up
+from ._table_module import TableModule
+
+if TYPE_CHECKING:
+    from ..distributed import ShardedEmbeddingTable
+
+    AnyTable = EmbeddingTable | ShardedEmbeddingTable
 
 public = public_in("ndtable.torch")
-
-
-class TableModule(torch.nn.Module):
-    _gradient: Gradient
-
-    def __init__(self, table: AnyTable) -> None:
-        if not isinstance(table, AnyTable):
-            raise DTypeError(
-                f"table must be an EmbeddingTable, local or sharded, not {type(table).__name__}"
-            )
-        super().__init__()
-        self._gradient = Gradient.of(table)
-
-    @property
-    def table(self) -> EmbeddingTable | Any:  # a plain union would make every user narrow it
-        """The table that holds the vectors and the optimizer's state."""
-        return self._gradient.table
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.extra_repr()})"
-
-    def extra_repr(self) -> str:
-        """What the module is made of."""
-        return repr(self.table)
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if isinstance(self.table, EmbeddingTable):  # a sharded one has its own checkpoints
-            saved = torch.from_numpy(self.table._core.to_array())
-            # Modules that share a table share its tensor too, so that a file holds it once.
-            earlier = destination.get(self._gradient.last_saved_as)
-            is_same = earlier is not None and earlier.dtype == saved.dtype and earlier.equal(saved)
-            destination[prefix + "table"] = earlier if is_same else saved
-            self._gradient.last_saved_as = prefix + "table"
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        others = dict(state_dict)
-        if not isinstance(self.table, EmbeddingTable):
-            if others.pop(prefix + "table", None) is not None:
-                unexpected_keys.append(prefix + "table")
-        elif (saved := others.pop(prefix + "table", None)) is None:
-            missing_keys.append(prefix + "table")
-        elif not isinstance(saved, torch.Tensor) or saved.dtype != torch.uint8:
-            error_msgs.append(f"{prefix}table must be the uint8 tensor that state_dict gave")
-        else:
-            try:
-                take_over(self.table, saved.cpu().contiguous().numpy())
-                self._gradient.mark(is_sealed=True)
-            except DTypeError as error:
-                error_msgs.append(f"mismatch for {prefix}table: {error}")
-            if self._gradient.anchor.is_meta and local_metadata.get("assign_to_params_buffers"):
-                self._gradient.to_empty(device=saved.device)
-        super()._load_from_state_dict(
-            others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
 
 
 @public
@@ -119,17 +61,17 @@ class Embedding(TableModule):
         super().__init__(table)
 
     @classmethod
-    def from_table(cls, table: AnyTable) -> Self:
+    def from_table(cls, table: "AnyTable") -> Self:
         """A module over `table`. Those that share one share its gradient, as tied weights do."""
         module = cls.__new__(cls)
         TableModule.__init__(module, table)
         return module
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @eager
     def forward(self, keys: TensorLike) -> torch.Tensor:
         """The vectors of the keys: `batch + key_shape` to `batch + (dim,)`."""
         keys = self.table._table_schema.query(_on_cpu(keys))
-        return look_up(self._gradient, keys, None, self.training)
+        return look_up(self._parameter(), keys, None, self.training)
 
 
 @public
@@ -169,7 +111,7 @@ class EmbeddingBag(TableModule):
     @classmethod
     def from_table(
         cls,
-        table: AnyTable,
+        table: "AnyTable",
         *,
         mode: Literal["sum", "mean"] = "mean",
         include_last_offset: bool = False,
@@ -180,7 +122,7 @@ class EmbeddingBag(TableModule):
         return module
 
     def _start(
-        self, table: AnyTable, mode: Literal["sum", "mean"], include_last_offset: bool
+        self, table: "AnyTable", mode: Literal["sum", "mean"], include_last_offset: bool
     ) -> None:
         if not isinstance(mode, str) or mode not in ("sum", "mean"):
             raise InvalidArgumentError(f"mode must be 'sum' or 'mean', not {shown(mode)}")
@@ -191,7 +133,7 @@ class EmbeddingBag(TableModule):
         """What the module is made of."""
         return f"{self.table!r}, mode={self.mode!r}"
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @eager
     def forward(
         self, keys: TensorLike, offsets: TensorLike = None, per_sample_weights: TensorLike = None
     ) -> torch.Tensor:
@@ -210,11 +152,11 @@ class EmbeddingBag(TableModule):
         if not bags.batch:
             raise InvalidArgumentError("Flat keys need offsets, which say where each bag begins")
         if not _is_learned(weights):
-            return look_up(self._gradient, keys, bags, self.training)
+            return look_up(self._parameter(), keys, bags, self.training)
 
         # The gradient of a weight needs its key's own vector, so torch does the pooling.
         dim = self.table.dim
-        vectors = look_up(self._gradient, keys, None, self.training).reshape(-1, dim)
+        vectors = look_up(self._parameter(), keys, None, self.training).reshape(-1, dim)
         pooled = torch.nn.functional.embedding_bag(
             torch.arange(len(vectors), device=vectors.device),
             vectors,

@@ -1,68 +1,110 @@
 """The optimizers of `ndtable.torch`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
-from typing import Any, TypeAlias
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
 from .. import _arguments
 from .. import _optimizers as optim
 from .._errors import DTypeError, Error, FailedPreconditionError, InvalidArgumentError
-from ._gradient import BY_TABLE, Gradient, identity
+from .._tensor import Array
+from ._dispatch import eager
+from ._lookup import to_floats
 from ._modules import public
-from ._refusals import is_stand_in
+from ._parameter import TableParameter
+from ._protocol import ModuleTable
+from ._sparse_gradient import Keys
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
 
 _UNSUPPORTED_OPTIONS = ("weight_decay", "momentum", "lr_decay", "amsgrad", "maximize")
+_SETTINGS = {field.name for rule in (optim.Adagrad, optim.Adam) for field in fields(rule)}
 _ROUNDING = 1e-9
 """How far below zero a schedule may end that was meant to end at zero."""
 
 
-class TableOptimizer(torch.optim.Optimizer):
-    """It has a parameter group for each table, and no state: that lies in the tables."""
+class _Update(NamedTuple):
+    table: ModuleTable
+    keys: Keys
+    grads: Array
+    rule: optim.Optimizer
 
-    _trains_tables = True
+    def run(self, method: Callable[..., None]) -> None:
+        try:
+            method(self.keys.values, self.grads, self.rule)
+        except Error as error:
+            error.add_note(f"The table is {self.table!r}")
+            raise
+
+
+class TableOptimizer(torch.optim.Optimizer):
+    """It starts with a parameter group for each table. Its state lies in the tables."""
 
     def __init__(self, model: Model, rule: optim.SGD | optim.Adagrad | optim.Adam) -> None:
-        gradients = [
-            module for module in _modules_of(model).modules() if isinstance(module, Gradient)
-        ]
-        if not gradients:
+        ours = [one for one in _modules_of(model).parameters() if isinstance(one, TableParameter)]
+        if not ours:
             raise InvalidArgumentError("The model has no Embedding or EmbeddingBag of ndtable")
         self._rule = rule
-        self._gradients: list[Gradient] = []
-        super().__init__([{"params": one.parameters()} for one in gradients], asdict(rule))
+        super().__init__([{"params": [one]} for one in ours], asdict(rule))
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Add a group whose `"params"` are the `parameters()` of one more table's module."""
+        """Add a group whose `"params"` are the `parameters()` of more tables' modules."""
         super().add_param_group(param_group)
-        ids = set(map(id, self.param_groups[-1]["params"]))
-        for gradient in list(BY_TABLE.values()):
-            if ids and ids <= set(map(id, gradient.parameters())):
-                self._gradients.append(gradient)
-                return
-        self.param_groups.pop()
-        raise InvalidArgumentError("A group must hold the parameters of one table, and no others")
+        parameters = self.param_groups[-1]["params"]
+        if not all(isinstance(one, TableParameter) and one._owner is None for one in parameters):
+            self.param_groups.pop()
+            raise InvalidArgumentError(
+                "A group must hold the parameters of one table or more, and no others"
+            )
+        for parameter in parameters:
+            parameter._rows.optimizers.add(self)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @eager
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradient of each table, keys and all."""
+        if not set_to_none:
+            return super().zero_grad(set_to_none)
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None  # torch would first read it, which coalesces it
+        return None
+
+    @eager
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each table that has a gradient. It returns the result of any `closure`."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        _refuse_copies(self._gradients)
-        rules = [self._rule_of(group) for group in self.param_groups]
-        steps = list(zip(self._gradients, rules, strict=True))
-        # A table that refuses its update should do so before the others have changed.
-        steps.sort(key=lambda step: not step[0].may_be_refused())
-        for gradient, rule in steps:
-            try:
-                gradient.apply_with(rule)
-            except Error as error:
-                error.add_note(f"The table is {gradient.table!r}")
-                raise
+        updates = self._updates()
+        # No table changes unless all can. The first needs no check, as an update is whole.
+        for update in updates[1:]:
+            update.run(update.table._check_update)
+        for update in updates:
+            update.run(update.table.update)
         return loss
+
+    def _updates(self) -> list[_Update]:
+        updates = {}
+        for group in self.param_groups:
+            rule = self._rule_of(group)
+            for rows in {parameter._rows: None for parameter in group["params"]}:
+                if (pending := rows.gradient.pending()) is None:
+                    continue
+                table, (keys, grads) = rows.table, pending
+                if keys.read_zeros:
+                    raise FailedPreconditionError(
+                        f"A key without a row in {table!r} was looked up in eval mode. It read "
+                        "zeros, so its gradient does not fit its initial vector. Call train() first"
+                    )
+                if table._identity in updates:
+                    raise FailedPreconditionError(
+                        "A module and its copy both have a gradient for one sharded table. "
+                        "Make both with from_table, so that they share one, or freeze the copy"
+                    )
+                updates[table._identity] = _Update(table, keys, to_floats(grads), rule)
+        # A shard may be lost at any moment, which no check foresees.
+        return sorted(updates.values(), key=lambda update: update.table._is_local)
 
     def _rule_of(self, group: dict[str, Any]) -> optim.Optimizer:
         for option in filter(group.get, _UNSUPPORTED_OPTIONS):
@@ -72,8 +114,36 @@ class TableOptimizer(torch.optim.Optimizer):
             settings["lr"] = 0
         return type(self._rule)(**settings)
 
+    def state_dict(self) -> dict[str, Any]:
+        """The settings of the groups. The state of each row is saved with its table."""
+        saved = super().state_dict()
+        numbers = (number for group in saved["param_groups"] for number in group["params"])
+        # `torch.distributed.checkpoint` wants some state for every parameter that is trained.
+        saved["state"] = {number: {"in_table": torch.empty(0)} for number in numbers}
+        return saved
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take the settings that an optimizer of the same class has saved."""
+        groups, own = list(state_dict["param_groups"]), vars(self._rule).keys()
+        is_dense = any(state.keys() - {"in_table"} for state in state_dict["state"].values())
+        if is_dense or any(group.keys() & _SETTINGS != own for group in groups):
+            raise InvalidArgumentError(
+                f"The state_dict is of another optimizer than ndtable.torch.{type(self).__name__}"
+            )
+        if not state_dict["state"]:  # in 0.1.0 a group had one table, with two parameters
+            groups = [group | {"params": group["params"][:1]} for group in groups]
+        super().load_state_dict({**state_dict, "state": {}, "param_groups": groups})
+
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_rule": self._rule, "_gradients": self._gradients}
+        return super().__getstate__() | {"_rule": self._rule}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for group, old in zip(state["param_groups"], state.pop("_gradients", ()), strict=False):
+            group["params"] = [old.parameter]  # a pickle of 0.1.0
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter._rows.optimizers.add(self)
 
 
 @public
@@ -116,18 +186,7 @@ def dense_parameters(model: Model) -> list[torch.nn.Parameter]:
     >>> ntt.dense_parameters(ntt.Embedding("int64", 8))
     []
     """
-    return [one for one in _modules_of(model).parameters() if not is_stand_in(one)]
-
-
-def _refuse_copies(gradients: list[Gradient]) -> None:
-    """Refuse to update one sharded table twice in a step."""
-    if len({identity(one.table) for one in gradients}) < len(gradients):
-        pending = [identity(one.table) for one in gradients if one.is_pending()]
-        if len(set(pending)) < len(pending):
-            raise FailedPreconditionError(
-                "A module and its copy both have a gradient for one sharded table. "
-                "Make both with from_table, so that they share one, or freeze the copy"
-            )
+    return [one for one in _modules_of(model).parameters() if not isinstance(one, TableParameter)]
 
 
 def _modules_of(model: Model) -> torch.nn.ModuleList:

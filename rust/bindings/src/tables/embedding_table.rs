@@ -154,6 +154,13 @@ impl PyEmbeddingTable {
         Ok(self.0.read_rows(py, keys, 0, |table| table.rows_to_update(keys))?)
     }
 
+    /// See [`EmbeddingTable::surely_takes`].
+    fn surely_takes(&self, py: Python, sums: Array, optimizer: &PyOptimizer) -> Result<bool> {
+        let sums = arrays::elements::<u8>(&sums, DType::Float32)?;
+        let effort = Effort::of(0, sums.len());
+        Ok(self.0.read(py, effort, |table| table.surely_takes(sums, &optimizer.0)))
+    }
+
     /// See [`EmbeddingTable::find_overflow`].
     fn find_overflow(
         &self,

@@ -89,6 +89,12 @@ impl EmbeddingTable {
         self.training.rows_to_update(self.core.engine_for(keys.len), keys)
     }
 
+    /// Whether an update by these `sums` of gradients succeeds whatever its keys, memory allowing.
+    pub fn surely_takes(&self, sums: &[u8], optimizer: &Optimizer) -> bool {
+        let rows = sums.len() / self.schema()[ColumnId::VALUE].spec.width();
+        !self.is_read_only() && self.training.takes(rows, optimizer) && optimizer.is_safe_for(sums)
+    }
+
     /// See [`Training::find_overflow`].
     pub fn find_overflow(
         &self,

@@ -83,6 +83,11 @@ impl Training {
         Ok(())
     }
 
+    /// Whether the limits and the state of the rows allow an update of so many `rows`.
+    pub fn takes(&self, rows: usize, optimizer: &Optimizer) -> bool {
+        self.check_fits(rows).and(self.progress.optimizer.check_next(optimizer.kind())).is_ok()
+    }
+
     /// How many rows an update of `keys` would write.
     pub fn rows_to_update(&self, engine: &Engine, keys: Keys) -> Result<usize> {
         Ok(Terms::new(&self.rows_after_admission(engine, keys)?.0, None)?.rows()?.len())

@@ -1,0 +1,307 @@
+"""The one parameter that stands for a table's rows.
+
+It has no elements. As torch's `UninitializedParameter` does, it allows a short list of operations
+and refuses the rest where they happen, since they would pass the rows by in silence.
+"""
+
+import copy
+import gc
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, Self
+from weakref import WeakSet, WeakValueDictionary
+
+import numpy as np
+import torch
+
+from .._errors import FailedPreconditionError
+from .._naming import public_in
+from ._dispatch import (
+    call_plain,
+    eager,
+    is_being_compiled,
+    is_in_place,
+    name_of,
+    no_arithmetic,
+    tensors_in,
+    untraced,
+)
+from ._protocol import ModuleTable
+from ._sparse_gradient import GradientSum
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_METADATA = _names(
+    "size dim ndimension numel nelement __len__ element_size stride storage_offset data_ptr "
+    "untyped_storage get_device is_contiguous is_floating_point is_complex is_signed is_shared "
+    "is_pinned is_inference is_conj is_neg _is_view _is_zerotensor requires_grad requires_grad_ "
+    "backward __dir__ __hash__"
+)
+_FACTORIES = _names(
+    "new new_empty new_zeros new_ones new_full new_tensor "
+    "empty_like zeros_like ones_like full_like rand_like randn_like"
+)
+_MOVES = _names("data detach to type type_as cpu cuda half bfloat16 float double contiguous")
+_FILLS = _names(
+    "zero_ fill_ constant_ uniform_ normal_ kaiming_uniform_ bernoulli_ cauchy_ exponential_ "
+    "log_normal_ random_"
+)
+_TRUNCATION = _names("lt gt __lt__ __gt__")  # `trunc_normal_` tests what it has drawn
+_NO_HOOK = "A hook never sees the gradient of a table. Put it on the looked-up vectors"
+_ADVICE = {
+    "grad": "torch.autograd.grad cannot return the gradient of a table; use backward",
+    "register_hook": _NO_HOOK,
+    "register_post_accumulate_grad_hook": _NO_HOOK,
+}
+
+_BY_TABLE: "WeakValueDictionary[int, TableParameter]" = WeakValueDictionary()
+"""The parameter of each table that has one, by the `id` of the table, which it keeps alive."""
+
+
+class Phase(Enum):
+    """Code that initializes all parameters may pass the rows by, but only before they are used."""
+
+    NEW = auto()
+    FILLED = auto()
+    USED = auto()
+
+
+class TableRows:
+    """What a table's parameter shares with its detached views."""
+
+    def __init__(self, table: ModuleTable) -> None:
+        self.table = table
+        self.gradient = GradientSum()
+        self.optimizers: WeakSet[torch.optim.Optimizer] = WeakSet()
+        self.phase = Phase.NEW
+        self.is_tied = False
+        """Whether several modules have it."""
+        self.is_copy = self.is_clone = self.is_in_backward = False
+        self.unclaimed = (0, 0)
+        """The size of a gradient that no optimizer will take, and how often it has grown."""
+        self.last_saved: Any = None
+        self.last_load: object = None
+
+    def holds_the_same(self, other: "TableRows") -> bool:
+        ours, theirs = self.table, other.table
+        if len({(one.seed, one.init_scale, len(one)) for one in (ours, theirs)}) > 1:
+            return False
+        if ours._table_schema.key != theirs._table_schema.key:
+            return False
+        keys, vectors = ours.export()
+        return bool(theirs.contains(keys).all()) and np.array_equal(theirs.lookup(keys), vectors)
+
+
+@untraced
+class TableParameter(torch.nn.Parameter):
+    """It tells the dtype and the device of the output, and whether the table is frozen.
+
+    `grad` is a Python property over the table's gradient, so that `zero_grad`, clipping and
+    scaling find it, while autograd and `DistributedDataParallel` see only an empty one.
+    """
+
+    _rows: TableRows
+    _like: torch.Tensor
+    """A plain tensor of the same dtype and device, which is quicker to ask."""
+    _owner: "TableParameter | None"
+    """The parameter that this one is a detached view of."""
+
+    def __new__(cls, data: Any, requires_grad: bool = True, **attributes: Any) -> Self:
+        # Accelerate rebuilds each parameter like this, to move it.
+        if not isinstance(data, cls):
+            raise FailedPreconditionError("The parameter of a table cannot be replaced")
+        owner = data.owner()
+        owner.move(lambda _: data._like)
+        return owner
+
+    @classmethod
+    def _make(
+        cls, rows: TableRows, like: torch.Tensor, requires_grad: bool, owner: Self | None = None
+    ) -> Self:
+        with torch.inference_mode(False):  # or it could never be trained
+            like = like.clone() if like.is_inference() else like
+            parameter = torch.nn.Parameter.__new__(cls, like, owner is None)
+        if owner is None:
+            call_plain(torch.Tensor.register_post_accumulate_grad_hook, parameter, _end_backward)
+            call_plain(torch.Tensor.requires_grad_, parameter, requires_grad)
+        parameter._rows, parameter._like, parameter._owner = rows, like, owner
+        return parameter
+
+    @classmethod
+    def create(cls, table: ModuleTable, like: torch.Tensor, requires_grad: bool) -> Self:
+        parameter = _BY_TABLE[id(table)] = cls._make(TableRows(table), like, requires_grad)
+        return parameter
+
+    @classmethod
+    def of(cls, table: ModuleTable) -> "TableParameter":
+        """The parameter that the modules over `table`, or over another handle of it, share."""
+        if (parameter := _BY_TABLE.get(id(table))) is None and _of_other_handle(table) is not None:
+            gc.collect()  # or a model that is gone could pass on its gradient, or being frozen
+            parameter = _of_other_handle(table)
+        if parameter is None:
+            return cls.create(table, torch.empty(0, table.dim), True)
+        parameter._rows.is_tied = True
+        return parameter
+
+    def owner(self) -> Self:
+        return self if self._owner is None else self._owner  # type: ignore[return-value]
+
+    @property
+    @eager
+    def grad(self) -> torch.Tensor | None:
+        if self._owner is not None or is_being_compiled():  # the compiler would check its shape
+            return None
+        return self._rows.gradient.get()
+
+    @grad.setter
+    @eager
+    def grad(self, grad: torch.Tensor | None) -> None:
+        # Compiled autograd assigns the empty gradient here, where eager autograd bypasses Python.
+        is_autograds = self._rows.is_in_backward and grad is not None and not grad.numel()
+        if self._owner is None and not is_autograds:
+            self._rows.gradient.set(grad, self._rows.table._table_schema)
+
+    def move(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """Change dtype or device, and stay the object that optimizers and tied modules hold."""
+        with torch.inference_mode(False):
+            like = convert(self._like).detach()
+            moved = self._make(self._rows, like, self.requires_grad, self._owner)
+            if like.is_meta == self._like.is_meta:
+                call_plain(setattr, self, "data", moved._like)
+            else:
+                vars(moved).update(vars(self) | vars(moved))
+                call_plain(torch.Tensor.grad.__set__, self, None)  # type: ignore[union-attr]
+                del _BY_TABLE[id(self._rows.table)]  # torch swaps none with a weak reference
+                try:
+                    call_plain(torch.utils.swap_tensors, self, moved)
+                finally:
+                    _BY_TABLE[id(self._rows.table)] = self
+            self._like = like.clone() if like.is_inference() else like
+            call_plain(torch.Tensor.grad.__set__, self, None)  # type: ignore[union-attr]
+            self._rows.gradient.move(self._like)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"Parameter for the rows of {self._rows.table!r}"
+
+    def __format__(self, format_spec: str) -> str:
+        return format(repr(self), format_spec)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._owner is not None:
+            return torch.Tensor.detach, (self._owner,)
+        rows = self._rows
+        is_used = rows.phase is Phase.USED or len(rows.table) > 0
+        facts = {"is_used": is_used, "is_tied": rows.is_tied, "is_clone": rows.is_clone}
+        return _restore_parameter, (rows.table, self._like, self.requires_grad, facts)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        restore, arguments = self.__reduce_ex__(None)
+        return restore(*copy.deepcopy(arguments, memo))
+
+    @classmethod
+    @eager
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, name_of(func)
+        access = getattr(func, "__name__", None)
+        if name in _METADATA or name in _FACTORIES:
+            return call_plain(func, *args, **kwargs)
+        if name in _ADVICE:
+            raise FailedPreconditionError(_ADVICE[name])
+        if access == "__get__" and name != "data":
+            if isinstance(value := call_plain(func, *args), torch.Tensor):
+                raise no_arithmetic(name)
+            return value
+
+        first, *others = tensors_in([*args, *kwargs.values()])
+        if name in _MOVES and access != "__set__":
+            result = call_plain(func, *args, **kwargs)
+            if not isinstance(first, cls) or type(result) is not torch.Tensor:
+                return result
+            return cls._make(first._rows, result.detach(), False, first.owner())
+        if isinstance(first, cls):
+            if name == "clone":
+                return first._clone()
+            if name in ("copy_", "data") and isinstance(others[0], cls):
+                return first._assign(others[0], is_copy=name == "copy_")
+        if name == "equal":
+            return _are_equal(first, others[0])
+        return _initialize(name, first, others, lambda: call_plain(func, *args, **kwargs))
+
+    def _clone(self) -> "TableParameter":
+        if not self._rows.table._is_local:
+            raise FailedPreconditionError("A sharded table cannot be cloned; use its save")
+        clone = self.create(copy.deepcopy(self._rows.table), self._like.clone(), False)
+        clone._rows.phase, clone._rows.is_clone = Phase.USED, True
+        return clone
+
+    def _assign(self, source: "TableParameter", *, is_copy: bool) -> Self:
+        """`copy_`, or else an assignment to `data`, which would tie them but for a clone."""
+        ours, theirs = self._rows, source._rows
+        if ours.table._identity != theirs.table._identity:
+            if not (is_copy or theirs.is_clone):
+                raise FailedPreconditionError(
+                    "Tables cannot be tied through data. Use from_table to share one, or copy_"
+                )
+            ours.table._copy_from(theirs.table)
+            ours.phase = Phase.USED
+        if not is_copy:
+            self.move(lambda _: source._like)
+        return self
+
+
+@eager
+def _end_backward(parameter: TableParameter) -> None:
+    parameter._rows.is_in_backward = False
+
+
+@public_in("ndtable.torch")
+def _restore_parameter(
+    table: ModuleTable, like: torch.Tensor, requires_grad: bool, facts: dict[str, bool]
+) -> TableParameter:
+    """Pickles name this function."""
+    if id(table) in _BY_TABLE:  # a deep copy was told to leave the table as it is
+        return TableParameter.of(table)
+    parameter = TableParameter.create(table, like, requires_grad)
+    rows = parameter._rows
+    rows.phase = Phase.USED if facts["is_used"] else Phase.NEW
+    rows.is_copy, rows.is_tied, rows.is_clone = True, facts["is_tied"], facts["is_clone"]
+    return parameter
+
+
+def _of_other_handle(table: ModuleTable) -> TableParameter | None:
+    originals = (one for one in list(_BY_TABLE.values()) if not one._rows.is_copy)
+    return next((one for one in originals if one._rows.table._identity == table._identity), None)
+
+
+def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """The parameters of two tables differ, as Lightning tells by this which are in an optimizer."""
+    if not (isinstance(first, TableParameter) and isinstance(second, TableParameter)):
+        return False
+    ours, theirs = first._rows, second._rows
+    return ours is theirs or ((ours.is_clone or theirs.is_clone) and ours.holds_the_same(theirs))
+
+
+def _initialize(
+    name: str, first: torch.Tensor, others: list[torch.Tensor], call: Callable[[], Any]
+) -> Any:
+    """Let a fill of a new table's parameter, and any change that follows it, pass the rows by."""
+    ours = [one for one in (first, *others) if isinstance(one, TableParameter)]
+    rows = ours[0]._rows
+    is_fill = name in _FILLS or (name in ("copy_", "data") and first is ours[0])
+    if is_fill and rows.phase is Phase.USED:
+        raise FailedPreconditionError(
+            f"{name} cannot reach the vectors of a table that is in use. "
+            "Set them with its insert, or forget them with its clear"
+        )
+    is_change = name in _TRUNCATION or is_in_place(name)
+    if len(ours) > 1 or not (is_fill or (is_change and rows.phase is Phase.FILLED)):
+        raise no_arithmetic(name)
+    if any(call_plain(torch.numel, one) and one.ndim for one in others):
+        raise FailedPreconditionError("A table takes vectors with their keys, through its insert")
+    rows.phase = Phase.FILLED
+    if name == "data":
+        return ours[0].move(lambda like: others[0].new_empty(like.shape))
+    return call()

@@ -1,0 +1,67 @@
+"""All that the modules and optimizers ask of a table, whatever its kind."""
+
+from collections.abc import Hashable
+from typing import Any, Protocol, runtime_checkable
+
+from .._bags import Bags
+from .._core import Grouping
+from .._optimizers import Optimizer
+from .._schema import ValueSchema
+from .._tensor import Array, Flags, KeysOut, Tensor, TensorLike
+
+
+@runtime_checkable
+class ModuleTable(Protocol):
+    """`EmbeddingTable` and `ShardedEmbeddingTable` are such tables."""
+
+    _table_schema: ValueSchema
+
+    @property
+    def _identity(self) -> Hashable:
+        """What is equal for all the handles of one table."""
+
+    @property
+    def _is_local(self) -> bool:
+        """Whether each process has a copy of its own."""
+
+    @property
+    def dim(self) -> int: ...
+
+    @property
+    def init_scale(self) -> float: ...
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def step(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def contains(self, keys: TensorLike) -> Flags: ...
+
+    def lookup(self, keys: TensorLike) -> Array: ...
+
+    def export(self) -> tuple[KeysOut, Array]: ...
+
+    def update(self, keys: TensorLike, grads: TensorLike, optimizer: Optimizer) -> None: ...
+
+    def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
+        """`lookup`, of arguments that have been read."""
+
+    def _read_grouped(
+        self, keys: Tensor, bags: Bags | None, is_training: bool
+    ) -> tuple[Array, Grouping]:
+        """As `_read`, with what it takes to sum the gradients of equal keys later."""
+
+    def _check_update(self, keys: TensorLike, grads: Array, optimizer: Optimizer) -> None:
+        """Raise what `update` would for these distinct keys, and change nothing."""
+
+    def _get_state(self) -> Array:
+        """The bytes that stand for the table in a `state_dict`."""
+
+    def _set_state(self, state: Array) -> None:
+        """Be the table that `_get_state` gave `state` for, or raise."""
+
+    def _copy_from(self, other: Any) -> None:
+        """Be a copy of the table `other`, or raise."""

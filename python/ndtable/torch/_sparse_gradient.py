@@ -1,0 +1,233 @@
+"""A table's gradient between `backward` and `step`: some distinct keys, and a row for each."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from .._errors import FailedPreconditionError
+from .._index import Index
+from .._schema import ValueSchema
+from .._tensor import TensorLike
+from ._dispatch import call_plain, eager, name_of, no_arithmetic, tensors_in, untraced
+
+_COALESCE_RATIO = 4
+"""How many times larger than their sum so far the terms may grow before they are added to it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """The distinct keys that the rows of a gradient belong to."""
+
+    values: TensorLike
+    count: int
+    schema: ValueSchema
+    read_zeros: bool = False
+    """Whether one of them read zeros for lack of a row, and not the vector that it would get."""
+
+    def new_index(self) -> Index:
+        return Index(self.schema.key_dtype, key_shape=self.schema.key.shape)
+
+    def equals(self, other: "Keys") -> bool:
+        if self is other or (self.count, self.schema.key) != (other.count, other.schema.key):
+            return self is other
+        index = self.new_index()
+        return np.array_equal(index.add(self.values), index.add(other.values))
+
+
+@untraced
+class Gradient(torch.Tensor):
+    """What `.grad` gives: the rows, which know their keys so that no others are mixed with them.
+
+    A result of the same shape keeps the keys.
+    """
+
+    _keys: Keys
+    _was_zeroed = False
+    """Whether `zero_grad` has been by. A gradient that merely comes to zero still has its keys."""
+    _origin: "Gradient | None" = None
+    """The gradient that this one is a detached view of."""
+
+    @classmethod
+    def of(cls, rows: torch.Tensor, keys: Keys, was_zeroed: bool = False) -> "Gradient":
+        gradient: Gradient = call_plain(torch.Tensor.as_subclass, rows, cls)
+        gradient._keys, gradient._was_zeroed = keys, was_zeroed
+        return gradient
+
+    def plain(self) -> torch.Tensor:
+        rows: torch.Tensor = call_plain(torch.Tensor.detach, self)
+        return rows
+
+    @eager
+    def zero_(self) -> "Gradient":
+        self.plain().zero_()
+        self._was_zeroed = (self if self._origin is None else self._origin)._was_zeroed = True
+        return self
+
+    def detach_(self) -> "Gradient":
+        return self  # `zero_grad` asks this, which torch refuses for a view
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Gradient":
+        return Gradient.of(self.plain().clone(), self._keys, self._was_zeroed)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    @classmethod
+    @eager
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(one not in (cls, torch.Tensor) for one in types):
+            return NotImplemented  # which leaves a table's parameter to refuse
+        kwargs, name = kwargs or {}, name_of(func)
+        if (getattr(func, "__module__", None) or "").startswith("torch.distributed"):
+            raise FailedPreconditionError(
+                f"{name} cannot take a table's gradient, whose keys differ from rank to rank"
+            )
+        if name.startswith(("_foreach_", "_amp_foreach_")):
+            for operands in zip(*(one for one in args if isinstance(one, list | tuple))):  # noqa: B905
+                _first_gradient(name, operands)
+            return call_plain(func, *args, **kwargs)
+        first = _first_gradient(name, [*args, *kwargs.values()])
+        result = call_plain(func, *args, **kwargs)
+        if first is None or type(result) is not torch.Tensor or result.ndim != 2:
+            return result
+        if len(result) != max(first._keys.count, 1) or name == "_base":
+            return result
+        gradient = cls.of(result, first._keys, first._was_zeroed)
+        if name in ("data", "detach"):
+            gradient._origin = first if first._origin is None else first._origin
+        return gradient
+
+
+def _first_gradient(name: str, operands: Any) -> Gradient | None:
+    """An operation pairs up the rows of its `operands`, so the rest must have the same keys."""
+    first = None
+    for one in tensors_in(operands):
+        if not isinstance(one, Gradient):
+            if one.ndim == 2 and not len(one):  # made in the shape of the parameter
+                raise no_arithmetic(name)
+        elif first is None:
+            first = one
+        elif not first._keys.equals(one._keys):
+            raise FailedPreconditionError(
+                f"{name} cannot combine gradients whose rows belong to different keys. "
+                "To add them up, call backward for each with no zero_grad between"
+            )
+    return first
+
+
+class _FirstOrderOnly(torch.autograd.Function):
+    """Ties a gradient to the graph that `create_graph` made, to refuse a pass through it."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, *upstream: torch.Tensor) -> torch.Tensor:
+        return rows.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grads: torch.Tensor) -> NoReturn:
+        raise FailedPreconditionError(
+            "The gradient of a table cannot be differentiated. Penalize that of the looked-up "
+            "vectors, from torch.autograd.grad(loss, vectors, create_graph=True)"
+        )
+
+
+class GradientSum:
+    """The terms that lookups have added. As in a sparse tensor, they are coalesced on demand."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._grad: Gradient | None = None
+        """The sum that `get` last gave, which torch may since have scaled or zeroed."""
+        self._terms: list[tuple[Keys, torch.Tensor]] = []
+        self._term_rows = 0
+        self._upstream: list[torch.Tensor] = []
+
+    def add(self, keys: Keys, rows: torch.Tensor, upstream: torch.Tensor) -> None:
+        """Add the `rows` of `keys`, which were summed from the gradient `upstream`."""
+        with self._lock:
+            self._take_back()
+            self._terms.append((keys, rows))
+            self._term_rows += keys.count
+            if upstream.requires_grad and torch.is_grad_enabled():
+                self._upstream.append(upstream)
+            if self._term_rows > (1 + _COALESCE_RATIO) * self._terms[0][0].count:
+                self._coalesce()
+
+    def pending(self) -> tuple[Keys, torch.Tensor] | None:
+        """The keys and their rows, unless `zero_grad` has been by."""
+        with self._lock:
+            if self._terms:
+                return self._coalesce()
+            return self._as_term()
+
+    def get(self) -> Gradient | None:
+        with self._lock:
+            if self._terms:
+                keys, rows = self._coalesce()
+                if not keys.count:  # torch has no maximum norm of no numbers
+                    rows = rows.new_zeros(1, rows.shape[1])
+                with torch.inference_mode(False), torch.enable_grad():
+                    if self._upstream:
+                        rows = _FirstOrderOnly.apply(rows, *self._upstream)
+                    self._grad = Gradient.of(rows, keys)
+                self._terms, self._term_rows = [], 0
+            return self._grad
+
+    def set(self, grad: torch.Tensor | None, schema: ValueSchema) -> None:
+        """Replace the gradient. A plain tensor takes the keys of the one that it replaces."""
+        keyed = None if grad is None else self._with_keys(grad, schema)
+        with self._lock:
+            self._clear()
+            self._grad = keyed
+
+    def _with_keys(self, grad: torch.Tensor, schema: ValueSchema) -> Gradient | None:
+        if isinstance(grad, Gradient):
+            if (grad._keys.schema.key, grad.shape[1:]) != (schema.key, schema.value.shape):
+                raise FailedPreconditionError("The gradient is of a table of other keys or vectors")
+            return grad
+        now = self.get()
+        if not grad.any():
+            return (
+                None if now is None else Gradient.of(torch.zeros_like(now.plain()), now._keys, True)
+            )
+        if now is None or now.shape != grad.shape:
+            raise FailedPreconditionError("The gradient of a table must come from its lookups")
+        return Gradient.of(grad, now._keys)
+
+    def move(self, like: torch.Tensor) -> None:
+        """Take the dtype and the device of `like`."""
+        with self._lock:
+            self._take_back()
+            self._terms = [(keys, rows.to(like)) for keys, rows in self._terms]
+
+    def _as_term(self) -> tuple[Keys, torch.Tensor] | None:
+        if (grad := self._grad) is None or (grad._was_zeroed and not grad.plain().any()):
+            return None
+        return grad._keys, grad.plain()[: grad._keys.count]
+
+    def _take_back(self) -> None:
+        if self._grad is None:
+            return
+        term, upstream = self._as_term(), self._upstream
+        self._clear()
+        if term is not None:
+            self._terms, self._term_rows, self._upstream = [term], term[0].count, upstream
+
+    def _coalesce(self) -> tuple[Keys, torch.Tensor]:
+        if len(self._terms) > 1:
+            first, like = self._terms[0]
+            index = first.new_index()
+            ids = [torch.from_numpy(index.add(keys.values)) for keys, _ in self._terms]
+            with torch.inference_mode(False):
+                total = like.new_zeros(len(index), like.shape[1])
+            for positions, (_, rows) in zip(ids, self._terms, strict=True):
+                total.index_add_(0, positions.to(total.device), rows)
+            read_zeros = any(keys.read_zeros for keys, _ in self._terms)
+            keys = Keys(index.export()[0], len(index), first.schema, read_zeros)
+            self._terms, self._term_rows = [(keys, total)], keys.count
+        return self._terms[0]

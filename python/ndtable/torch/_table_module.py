@@ -1,0 +1,151 @@
+"""What makes a module of a table: its parameter, its moves and its state."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NoReturn, Self
+
+import torch
+
+from .._embedding_table import EmbeddingTable
+from .._errors import DTypeError, FailedPreconditionError
+from ._parameter import Phase, TableParameter
+from ._protocol import ModuleTable
+from ._state import Placeholder, Snapshot, TableBytes, reference_to, resolved
+
+_PARAMETER, _EXTRA_STATE = "_table_rows", "_extra_state"
+_SAVED_ELSEWHERE = "The table was saved by another module, which shared it with this one"
+
+_SAVED_ALREADY: ContextVar[torch.Tensor | None] = ContextVar("saved_already", default=None)
+"""The table's bytes in the `state_dict` that is being filled, which torch does not pass on."""
+
+
+class TableModule(torch.nn.Module):
+    _version = 2
+
+    def __init__(self, table: ModuleTable) -> None:
+        if not isinstance(table, ModuleTable):
+            raise DTypeError(
+                f"table must be an EmbeddingTable, local or sharded, not {type(table).__name__}"
+            )
+        super().__init__()
+        self.register_parameter(_PARAMETER, TableParameter.of(table))
+
+    @property
+    def table(self) -> EmbeddingTable | Any:  # a plain union would make every user narrow it
+        """The table that holds the vectors and the optimizer's state."""
+        return self._table
+
+    def _parameter(self) -> TableParameter:
+        if not isinstance(parameter := getattr(self, _PARAMETER), TableParameter):
+            raise FailedPreconditionError("The parameter of a table cannot be replaced")
+        return parameter
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        """As torch's. A loader that assigns the table's empty parameter only moves the module."""
+        if name == _PARAMETER and param is not None and not isinstance(param, TableParameter):
+            if param.numel():
+                raise FailedPreconditionError("The parameter of a table cannot be replaced")
+            self._parameter().move(lambda like: param.new_empty(like.shape))
+            vars(self._parameter()).update(vars(param))
+            return
+        super().register_parameter(name, param)
+        if name == _PARAMETER and isinstance(param, TableParameter):
+            self._table = param._rows.table
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.extra_repr()})"
+
+    def extra_repr(self) -> str:
+        """What the module is made of."""
+        return repr(self.table)
+
+    def get_extra_state(self) -> torch.Tensor:
+        """The table's entry in `state_dict`, a uint8 tensor."""
+        if (saved := _SAVED_ALREADY.get()) is not None:
+            return reference_to(saved)
+        return torch.from_numpy(self._parameter()._rows.table._get_state()).as_subclass(TableBytes)
+
+    def set_extra_state(self, state: Any) -> None:
+        """Load the table from what `get_extra_state` gave."""
+        if not isinstance(state, torch.Tensor) or state.dtype != torch.uint8 or state.ndim != 1:
+            raise DTypeError("It must be the uint8 tensor that state_dict gave")
+        rows, state = self._parameter()._rows, resolved(state)
+        if len(state):
+            rows.table._set_state(state.cpu().contiguous().numpy())
+        elif not rows.is_tied:
+            raise DTypeError(_SAVED_ELSEWHERE)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        parameter = self._parameter()
+        rows, table = parameter._rows, parameter._rows.table
+        saved = rows.last_saved and rows.last_saved.find(table, destination)
+        token = _SAVED_ALREADY.set(saved)
+        try:
+            super()._save_to_state_dict(destination, prefix, keep_vars)
+        finally:
+            _SAVED_ALREADY.reset(token)
+        if saved is None and rows.is_tied:
+            rows.last_saved = Snapshot.of(table, destination, prefix + _EXTRA_STATE)
+        if not keep_vars:
+            destination[prefix + _PARAMETER] = parameter._like.clone().as_subclass(Placeholder)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        parameter, key, state = self._parameter(), prefix + _EXTRA_STATE, dict(state_dict)
+        rows, placeholder = parameter._rows, state.pop(prefix + _PARAMETER, None)
+        optional = [prefix + _PARAMETER]
+        if key not in state and placeholder is None and local_metadata.get("version", 1) < 2:
+            # 0.1.0 kept a local table under another name, and nothing of a sharded one.
+            if prefix + "table" in state:
+                state[key] = state.pop(prefix + "table")
+            elif not rows.table._is_local:
+                optional.append(key)
+        saved = state.get(key)
+        if isinstance(saved, torch.Tensor) and saved.shape == (0,):
+            if rows.last_load is error_msgs:  # this call has loaded what it refers to
+                state[key] = saved.new_empty(0)
+            elif not len(resolved(saved)):
+                error_msgs.append(f"mismatch for {key}: {_SAVED_ELSEWHERE}")
+                return
+        missing: list[str] = []
+        try:
+            super()._load_from_state_dict(
+                state, prefix, local_metadata, strict, missing, unexpected_keys, error_msgs
+            )
+        except DTypeError as error:
+            error_msgs.append(f"mismatch for {key}: {error}")
+            return
+        missing_keys.extend(name for name in missing if name not in optional)
+        if saved is not None:
+            rows.phase, rows.last_load = Phase.USED, error_msgs
+            if local_metadata.get("assign_to_params_buffers"):
+                like = parameter._like if placeholder is None else placeholder
+                device = saved.device if like.is_meta else like.device
+                parameter.move(lambda old: torch.empty(old.shape, dtype=like.dtype, device=device))
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        parameter = self._parameter()
+        parameter.move(fn)
+        self.register_parameter(_PARAMETER, None)  # or torch could put a new one in its place
+        try:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            self.register_parameter(_PARAMETER, parameter)
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if (old := state["_modules"].pop("_gradient", None)) is not None:  # a pickle of 0.1.0
+            self.register_parameter(_PARAMETER, old.parameter)
+            old.parameter._rows.is_tied, old.is_taken = old.is_taken, True
+
+    def _replicate_for_data_parallel(self) -> NoReturn:
+        raise FailedPreconditionError("DataParallel cannot replicate a table")
