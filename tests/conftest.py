@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,13 @@ from support.paths import TESTS
 pytest.register_assert_rewrite("support.table_checks")
 
 SECONDS_BEFORE_A_HANG = 300
+
+# Ray has no wheels for the newest Pythons, so the light tests must do without it.
+if find_spec("ray") is None:
+    sys.path.append(str(TESTS / "support" / "without_ray"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [os.environ.get("PYTHONPATH"), sys.path[-1]])
+    )
 
 # Seeded, and with no limit on time, so that a busy machine fails no test.
 settings.register_profile(

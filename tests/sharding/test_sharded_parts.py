@@ -5,8 +5,6 @@ import copy
 import errno
 import json
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -298,15 +296,18 @@ def test_a_bad_shard_count_is_refused(count):
         ShardedTable.load(STORED, num_shards=count)
 
 
-def test_without_ray_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ImportError, match=r"ndtable\[ray\].*pip install ray"):
-        ShardedTable("int64", "int64", num_shards=2)
+def test_without_ray_the_import_names_the_extra(run_python):
+    code = "import sys; sys.modules['ray'] = None; import ndtable.distributed"
+    with pytest.raises(AssertionError, match=r"ModuleNotFoundError: .*ndtable\[ray\].*install ray"):
+        run_python(code)
 
 
-def test_imports_are_lazy():
-    code = (
-        "import sys, ndtable; print('ndtable.distributed' in sys.modules); "
-        "import ndtable.distributed; print('ray' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"False"]
+@pytest.mark.heavy
+def test_the_torch_modules_need_no_ray(run_python):
+    code = "import sys; sys.modules['ray'] = None; import ndtable.torch as ntt"
+    assert run_python(f"{code}; print(ntt.Embedding('str', 3)(['oak']).shape[1])") == "3"
+
+
+def test_imports_are_lazy(run_python):
+    code = "import sys, ndtable; print({'ndtable.distributed', 'ray'} & set(sys.modules))"
+    assert run_python(code) == "set()"

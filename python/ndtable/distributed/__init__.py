@@ -1,4 +1,4 @@
-"""Tables spread over a Ray cluster. Using them needs the extra `ray`.
+"""Tables spread over a Ray cluster. This module needs the extra `ray`.
 
 Each shard is a Ray actor that holds a local table:
 
@@ -6,6 +6,16 @@ Each shard is a Ray actor that holds a local table:
     counts = ShardedTable("str", "int64", num_shards=4)
     users = ShardedEmbeddingTable("int64", 64, num_shards=4)
 """
+
+try:
+    import ray as _ray  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "ray":
+        raise
+    raise ModuleNotFoundError(
+        "ndtable.distributed needs Ray, the extra ndtable[ray]. Install it with: pip install ray",
+        name="ray",
+    ) from None
 
 from ._sharded_embedding_table import ShardedEmbeddingTable
 from ._sharded_table import ShardedTable

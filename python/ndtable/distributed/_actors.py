@@ -191,16 +191,9 @@ def _refuse_fork(owner: str) -> None:
 
 def _running_ray(owner: str) -> Any:
     """The module. Left to itself, Ray would start a local cluster at the first call."""
+    import ray
+
     _refuse_fork(owner)
-    try:
-        import ray
-    except ModuleNotFoundError as error:
-        if error.name != "ray":
-            raise
-        raise ModuleNotFoundError(
-            f"{owner} needs Ray, the extra ndtable[ray]. Install it with: pip install ray",
-            name="ray",
-        ) from None
     if not ray.is_initialized():
         raise FailedPreconditionError(
             f"{owner} needs a running Ray. Call ray.init() first, to start or join a cluster."
