@@ -17,7 +17,7 @@ from ._inputs import fields, missing, records, zones
 from ._inputs.rows import Rows, even_offsets, read_rows
 from ._naming import public
 from ._packed import PackedStrings
-from ._tensor import Array, DTypeLike, Flags, Integers, Spec, Tensor, TensorLike, Zones
+from ._tensor import Array, DTypeLike, Flags, Integers, Spec, Tensor, TensorLike, Zones, if_any
 
 _VALUE = Spec("Value")
 
@@ -147,11 +147,11 @@ def _restored(plain: Any, nulls: Flags | None, told: Zones | None) -> Tensor:
 
 
 def _as_column(values: Tensor) -> Any:
-    has_nulls = values.nulls is not None and values.nulls.any()
+    nulls = if_any(values.nulls)
     if values.dtype in _dtypes.STRINGS:
-        return _StringsWithNulls(values) if has_nulls else _as_plain(values)
+        return _as_plain(values) if nulls is None else _StringsWithNulls(values)
     array = zones.marked(values.to_array(), values.zones)
-    return np.ma.MaskedArray(array, values.nulls) if has_nulls else array
+    return array if nulls is None else np.ma.MaskedArray(array, nulls)
 
 
 class _StringsWithNulls:
