@@ -322,7 +322,7 @@ def turns_while_a_fork_waits():
 
     def fork():
         if (child := os.fork()) == 0:
-            os._exit(len(index) not in (0, len(keys)) or small.add(5))
+            os._exit(len(index) not in (0, len(keys)) or small.copy().add(5))
         children.append(child)
 
     children = []
