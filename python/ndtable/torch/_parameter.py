@@ -24,7 +24,6 @@ from ._dispatch import (
     name_of,
     no_arithmetic,
     tensors_in,
-    untraced,
 )
 from ._protocol import ModuleTable
 from ._sparse_gradient import GradientSum
@@ -95,7 +94,7 @@ class TableRows:
         return bool(theirs.contains(keys).all()) and np.array_equal(theirs.lookup(keys), vectors)
 
 
-@untraced
+
 class TableParameter(torch.nn.Parameter):
     """It tells the dtype and the device of the output, and whether the table is frozen.
 
