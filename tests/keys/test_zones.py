@@ -145,6 +145,17 @@ def test_replacing_the_contents_decides_anew():
 
 
 @BOTH_WAYS
+@pytest.mark.parametrize("cls", [nt.HashTable, nt.lookup.MutableHashTable])
+def test_importing_an_export_keeps_the_kind(cls, own, other):
+    table = cls(DTYPE, "int64", 0) if cls is not nt.HashTable else cls(DTYPE, "int64")
+    table.insert(own, [1, 2])
+    table.import_values(*table.export())
+    assert table[own].tolist() == [1, 2]
+    with mixing():
+        table.lookup(other)
+
+
+@BOTH_WAYS
 @pytest.mark.parametrize("write", ["insert", "accumulate", "import_values"])
 def test_a_hash_table(write, own, other):
     table = nt.HashTable(DTYPE, "int64")
