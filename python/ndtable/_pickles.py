@@ -4,7 +4,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from ._errors import DataLossError
+from ._errors import DataLossError, InvalidArgumentError
 from ._tensor import Array
 
 
@@ -35,5 +35,9 @@ def table_parts(state: object) -> tuple[Any, ...]:
     """A table's file, as bytes or an array, and its other attributes."""
     file, extras = parts(state, object, dict)
     if "torch" in sys.modules and isinstance(file, sys.modules["torch"].Tensor):
+        if file.is_meta:
+            raise InvalidArgumentError(
+                "A table cannot be loaded onto the meta device; pass map_location='cpu'"
+            )
         return file.cpu().numpy(), extras
     return parts(state, bytes, dict)

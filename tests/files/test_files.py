@@ -393,3 +393,5 @@ def test_torch_save_is_handed_a_tensor_which_it_does_not_copy(make, tmp_path):
     torch.save(table, checkpoint := tmp_path / "model.pt")
     assert zipfile.ZipFile(checkpoint).getinfo("model/data.pkl").file_size < 1000
     assert torch.load(checkpoint, weights_only=False).to_bytes() == table.to_bytes()
+    with pytest.raises(nt.InvalidArgumentError, match="map_location='cpu'"):
+        torch.load(checkpoint, map_location="meta", weights_only=False)

@@ -106,3 +106,10 @@ def test_an_old_polars_is_refused_by_name(monkeypatch):
             call()
     monkeypatch.setattr(pl, "__version__", oldest)
     assert index[ids] == 0
+
+
+@pytest.mark.parametrize("wide", [pl.Int128, pl.UInt128])
+def test_wide_integers_hash_as_a_list_of_them_does(wide):
+    ids = pl.Series([LARGE, 5], dtype=wide)
+    assert nt.hash_bucket(ids, 1000).tolist() == nt.hash_bucket([LARGE, 5], 1000).tolist()
+    assert nt.hash_cross([ids], 1000).tolist() == nt.hash_cross([[LARGE, 5]], 1000).tolist()

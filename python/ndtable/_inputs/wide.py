@@ -20,7 +20,8 @@ def read(column: _core.ArrowColumn, spec: Spec) -> Tensor:
     if nulls is not None:
         fits_signed, fits_unsigned = fits_signed | nulls, fits_unsigned | nulls
     is_inferred = spec.dtype is None
-    if spec.dtype == "uint64" or (is_inferred and not fits_signed.all() and fits_unsigned.all()):
+    is_free = is_inferred or spec.dtype in _dtypes.STRINGS  # hashing takes any integers as text
+    if spec.dtype == "uint64" or (is_free and not fits_signed.all() and fits_unsigned.all()):
         tensor = Tensor(low, "uint64", shape, nulls, if_any(~fits_unsigned))
     else:
         tensor = Tensor(signed, "int64", shape, nulls, if_any(~fits_signed))
