@@ -94,7 +94,12 @@ def test_a_moving_average_is_refused(model, parameter, make_target, average):
 
 
 @pytest.mark.parametrize(
-    "combine", [torch.Tensor.copy_, lambda ours, theirs: ours.mul_(0.9).add_(0.1 * theirs.detach())]
+    "combine",
+    [
+        torch.Tensor.copy_,
+        lambda ours, theirs: ours.mul_(0.9).add_(0.1 * theirs.detach()),
+        lambda ours, theirs: 0.5 * ours + 0.5 * theirs,
+    ],
 )
 def test_a_moving_average_through_state_dicts_is_refused(model, combine):
     target, source = new_model().state_dict(), model.state_dict()
@@ -142,6 +147,9 @@ INITIALIZERS = [
     lambda p: nn.init.trunc_normal_(p, a=-0.1, b=0.1),
     lambda p: p.data.normal_().mul_(0.02).clamp_(-1, 1),
     lambda p: p.data.copy_(torch.randn_like(p)),
+    lambda p: p.data.__setitem__(slice(None), 0),
+    lambda p: torch.randn(p.shape, out=p.data),
+    nn.init.eye_,
     lambda p: setattr(p, "data", torch.randn(p.shape)),
 ]
 
@@ -154,8 +162,51 @@ def test_initialization_passes_the_rows_by_until_they_are_used(initialize):
         before = module.table.lookup([1, 2], training=True)
         initialize(*module.parameters())
         assert np.array_equal(module([1, 2]).detach(), before)
-        with pytest.raises(nt.FailedPreconditionError, match="in use"):
-            initialize(*module.parameters())
+    with pytest.raises(nt.FailedPreconditionError, match="in use"):
+        initialize(*warm.parameters())
+
+
+def test_a_random_initialization_may_follow_a_dry_run():
+    before = (module := ntt.Embedding("int64", 2))([1])
+    nn.init.xavier_uniform_(*module.parameters())
+    assert torch.equal(module([1]), before)
+
+
+@pytest.mark.parametrize("carry", [lambda state: state, lambda s: pickle.loads(pickle.dumps(s))])
+@pytest.mark.parametrize("load", [lambda p, x: p.data.copy_(x), lambda p, x: setattr(p, "data", x)])
+def test_loading_by_the_names_of_parameters_is_refused(model, carry, load):
+    state = carry(model.state_dict())
+    with pytest.raises(nt.FailedPreconditionError, match="load_state_dict"):
+        for name, parameter in new_model().named_parameters():
+            load(parameter, state[name])
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.double, lambda p: p.to("cpu", copy=True).data])
+def test_a_converted_parameter_does_not_pass_for_a_snapshot(model, parameter, convert):
+    parameter.data.copy_(converted := convert(parameter.detach()))
+    train(model)
+    with pytest.raises(nt.FailedPreconditionError, match="clone"):
+        parameter.data.copy_(converted)
+
+
+def test_a_model_that_is_gone_passes_nothing_on(model):
+    table = model[0].table.copy()
+    cycle = [train(ntt.Embedding.from_table(table)).requires_grad_(False)]
+    cycle.append(cycle)
+    del cycle
+    (parameter,) = ntt.Embedding.from_table(table).parameters()
+    assert parameter.requires_grad and parameter.grad is None
+
+
+def test_other_ways_to_drop_a_gradient(model, parameter):
+    for drop in (
+        lambda: delattr(parameter, "grad"),
+        lambda: setattr(parameter, "_grad", None),
+        lambda: model.to("meta").to_empty(device="cpu"),
+    ):
+        train(model)
+        drop()
+        assert parameter.grad is None
 
 
 def test_vectors_without_keys_are_refused():

@@ -1,6 +1,8 @@
 """What is not supported raises, and never trains differently in silence."""
 
+import pickle
 import warnings
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -23,6 +25,8 @@ def model():
 def test_training_in_shared_memory(model):
     with pytest.raises(nt.FailedPreconditionError, match="shared memory"):
         model.share_memory()(KEYS)
+    with pytest.raises(nt.FailedPreconditionError, match="shared memory"):
+        pickle.loads(ForkingPickler.dumps(model[0]))(KEYS)
 
 
 @pytest.mark.parametrize(

@@ -66,14 +66,17 @@ def test_the_extra_state_is_the_table_s_file():
     assert module.state_dict()["_extra_state"].numpy().tobytes() == module.table.to_bytes()
 
 
-def test_a_shared_table_is_serialized_and_loaded_once(monkeypatch):
+@pytest.mark.parametrize(
+    "make", [tied, lambda count, rows=0: nn.ModuleList([*tied(1, rows)] * count)]
+)
+def test_a_shared_table_is_serialized_and_loaded_once(monkeypatch, make):
     calls = []
     for name in ("_get_state", "_set_state"):
         method = getattr(nt.EmbeddingTable, name)
         monkeypatch.setattr(
             nt.EmbeddingTable, name, lambda *given, call=method: calls.append(call) or call(*given)
         )
-    saved, loaded = tied(26, rows=1000), tied(26)
+    saved, loaded = make(26, rows=1000), make(26)
     torch.save(state := saved.state_dict(), file := io.BytesIO())
     assert file.tell() < 1.1 * len(state["0._extra_state"])
     loaded.load_state_dict(through_a_file(state))
@@ -91,6 +94,30 @@ def test_a_state_is_a_snapshot(carry):
     assert len(model[1].table) == 10
     nn.ModuleDict({"later": model}).load_state_dict(state, strict=False)
     assert len(model[1].table) == 11
+
+
+def test_safetensors_saves_a_model_with_a_shared_table(tmp_path):
+    safetensors.torch.save_model(tied(2, rows=10), tmp_path / "model")
+    safetensors.torch.load_model(loaded := tied(2), tmp_path / "model")
+    assert len(loaded[1].table) == 10
+
+
+def test_modules_that_share_a_table_load_in_any_order():
+    state, (first, second) = cloned(tied(2, rows=10).state_dict()), tied(2)
+    with pytest.raises(RuntimeError, match=r'Missing key.*"1._extra_state"'):
+        nn.ModuleDict({"1": second}).load_state_dict({k: state[k] for k in state if k[0] == "1"})
+    nn.ModuleDict({"1": second, "0": first}).load_state_dict(state)
+    assert len(first.table) == 10
+
+
+def test_a_partial_load_never_drops_the_table_unasked():
+    saved, loaded = tied(1, rows=10), tied(1)
+    own = loaded.state_dict()
+    of_equal_shape = {k: v for k, v in saved.state_dict().items() if v.shape == own[k].shape}
+    with pytest.raises(RuntimeError, match="holds the table"):
+        loaded.load_state_dict(of_equal_shape, strict=False)
+    loaded.load_state_dict({k: v.detach().clone() for k, v in saved.named_parameters()})
+    assert len(loaded[0].table) == 10
 
 
 def test_modules_that_shared_a_table_load_into_ones_that_do_not():

@@ -44,6 +44,10 @@ def call_plain(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return torch.nn.Parameter.__torch_function__(func, (), args, kwargs)  # type: ignore[no-untyped-call]
 
 
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def name_of(func: Any) -> str:
     """The name of a function, or of the attribute that it gets or sets."""
     name = getattr(func, "__name__", str(func))

@@ -9,7 +9,8 @@ from .._bags import Bags
 from .._errors import FailedPreconditionError
 from .._tensor import Array, Spec, Tensor, of_encoded
 from ._dispatch import eager
-from ._parameter import Phase, TableParameter, TableRows
+from ._initialization import Phase
+from ._parameter import TableParameter, TableRows
 from ._sparse_gradient import Keys
 
 _MOST_UNCLAIMED_PASSES = 16
@@ -87,7 +88,7 @@ def _shaped(flat: Array | _core.Strings, key: Spec) -> Array | Tensor:
 
 
 def _check_trainable(parameter: TableParameter) -> None:
-    rows, like = parameter._rows, parameter._like
+    rows = parameter._rows
     if parameter._owner is not None or rows.is_clone:
         raise FailedPreconditionError("The parameter of a table cannot be replaced")
     if rows.table._is_local:
@@ -96,21 +97,12 @@ def _check_trainable(parameter: TableParameter) -> None:
                 "A local table cannot be trained in a process group of several ranks: each rank's "
                 "copy would drift from the others. Freeze it, or use a ShardedEmbeddingTable"
             )
-        if like.is_cpu and like.is_shared():  # type: ignore[no-untyped-call]
+        if rows.is_in_shared_memory:
             raise FailedPreconditionError(
                 "A table cannot be trained in shared memory: each process would change its own copy"
             )
-    if not rows.optimizers:
-        _check_growth(rows)
-
-
-def _check_growth(rows: TableRows) -> None:
-    """The `zero_grad` of torch's optimizers passes a table by, so its gradient would never go."""
-    pending = rows.gradient.pending()
-    size, growths = rows.unclaimed
-    count = 0 if pending is None else pending[0].count
-    rows.unclaimed = count, (growths + (count > size) if count >= size else 0)
-    if rows.unclaimed[1] > _MOST_UNCLAIMED_PASSES:
+    # The `zero_grad` of torch's optimizers passes a table by, so its gradient would never go.
+    if not rows.optimizers and rows.gradient.count_growth() > _MOST_UNCLAIMED_PASSES:
         raise FailedPreconditionError(
             f"The gradient of {rows.table!r} keeps growing, and no optimizer has the table. Give "
             "the model to an optimizer of ndtable.torch, or freeze it with requires_grad_(False)"

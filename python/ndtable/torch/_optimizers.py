@@ -112,7 +112,7 @@ class TableOptimizer(torch.optim.Optimizer):
         settings = {name: group.get(name, own) for name, own in vars(self._rule).items()}
         if -_ROUNDING < _arguments.real("lr", settings["lr"]) < 0:
             settings["lr"] = 0
-        return type(self._rule)(**settings)
+        return self._rule if settings == vars(self._rule) else type(self._rule)(**settings)
 
     def state_dict(self) -> dict[str, Any]:
         """The settings of the groups. The state of each row is saved with its table."""

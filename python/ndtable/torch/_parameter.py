@@ -7,7 +7,7 @@ and refuses the rest where they happen, since they would pass the rows by in sil
 import copy
 import gc
 from collections.abc import Callable
-from enum import Enum, auto
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
 from weakref import WeakSet, WeakValueDictionary
 
@@ -22,33 +22,26 @@ from ._dispatch import (
     is_being_compiled,
     is_in_place,
     name_of,
+    names,
     no_arithmetic,
     tensors_in,
 )
+from ._initialization import Phase, check_initialization
 from ._protocol import ModuleTable
 from ._sparse_gradient import GradientSum
+from ._state import Sharing, version_of
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_METADATA = _names(
+_METADATA = names(
     "size dim ndimension numel nelement __len__ element_size stride storage_offset data_ptr "
     "untyped_storage get_device is_contiguous is_floating_point is_complex is_signed is_shared "
     "is_pinned is_inference is_conj is_neg _is_view _is_zerotensor requires_grad requires_grad_ "
     "backward __dir__ __hash__"
 )
-_FACTORIES = _names(
+_FACTORIES = names(
     "new new_empty new_zeros new_ones new_full new_tensor "
     "empty_like zeros_like ones_like full_like rand_like randn_like"
 )
-_MOVES = _names("data detach to type type_as cpu cuda half bfloat16 float double contiguous")
-_FILLS = _names(
-    "zero_ fill_ constant_ uniform_ normal_ kaiming_uniform_ bernoulli_ cauchy_ exponential_ "
-    "log_normal_ random_"
-)
-_TRUNCATION = _names("lt gt __lt__ __gt__")  # `trunc_normal_` tests what it has drawn
+_MOVES = names("data detach to type type_as cpu cuda half bfloat16 float double contiguous")
 _NO_HOOK = "A hook never sees the gradient of a table. Put it on the looked-up vectors"
 _ADVICE = {
     "grad": "torch.autograd.grad cannot return the gradient of a table; use backward",
@@ -60,14 +53,6 @@ _BY_TABLE: "WeakValueDictionary[int, TableParameter]" = WeakValueDictionary()
 """The parameter of each table that has one, by the `id` of the table, which it keeps alive."""
 
 
-class Phase(Enum):
-    """Code that initializes all parameters may pass the rows by, but only before they are used."""
-
-    NEW = auto()
-    FILLED = auto()
-    USED = auto()
-
-
 class TableRows:
     """What a table's parameter shares with its detached views."""
 
@@ -76,13 +61,13 @@ class TableRows:
         self.gradient = GradientSum()
         self.optimizers: WeakSet[torch.optim.Optimizer] = WeakSet()
         self.phase = Phase.NEW
-        self.is_tied = False
-        """Whether several modules have it."""
-        self.is_copy = self.is_clone = self.is_in_backward = False
-        self.unclaimed = (0, 0)
-        """The size of a gradient that no optimizer will take, and how often it has grown."""
-        self.last_saved: Any = None
-        self.last_load: object = None
+        self.sharing = Sharing()
+        self.is_copy = False
+        """Whether it was copied or unpickled, and so shares no gradient with other handles."""
+        self.is_clone = False
+        """Whether it is a snapshot, which belongs to no module."""
+        self.is_in_backward = False
+        self.is_in_shared_memory = False
 
     def holds_the_same(self, other: "TableRows") -> bool:
         ours, theirs = self.table, other.table
@@ -92,7 +77,6 @@ class TableRows:
             return False
         keys, vectors = ours.export()
         return bool(theirs.contains(keys).all()) and np.array_equal(theirs.lookup(keys), vectors)
-
 
 
 class TableParameter(torch.nn.Parameter):
@@ -107,6 +91,8 @@ class TableParameter(torch.nn.Parameter):
     """A plain tensor of the same dtype and device, which is quicker to ask."""
     _owner: "TableParameter | None"
     """The parameter that this one is a detached view of."""
+    _converted_at: tuple[int, int] | None = None
+    """The table's version when `to` made this view, where a dense parameter would give a copy."""
 
     def __new__(cls, data: Any, requires_grad: bool = True, **attributes: Any) -> Self:
         # Accelerate rebuilds each parameter like this, to move it.
@@ -137,12 +123,14 @@ class TableParameter(torch.nn.Parameter):
     @classmethod
     def of(cls, table: ModuleTable) -> "TableParameter":
         """The parameter that the modules over `table`, or over another handle of it, share."""
-        if (parameter := _BY_TABLE.get(id(table))) is None and _of_other_handle(table) is not None:
+        parameter = _find(table)
+        if parameter is not None and (not parameter.requires_grad or parameter.grad is not None):
+            del parameter
             gc.collect()  # or a model that is gone could pass on its gradient, or being frozen
-            parameter = _of_other_handle(table)
+            parameter = _find(table)
         if parameter is None:
             return cls.create(table, torch.empty(0, table.dim), True)
-        parameter._rows.is_tied = True
+        parameter._rows.sharing.is_shared = True
         return parameter
 
     def owner(self) -> Self:
@@ -163,6 +151,12 @@ class TableParameter(torch.nn.Parameter):
         if self._owner is None and not is_autograds:
             self._rows.gradient.set(grad, self._rows.table._table_schema)
 
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
+
+    _grad = grad
+
     def move(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
         """Change dtype or device, and stay the object that optimizers and tied modules hold."""
         with torch.inference_mode(False):
@@ -181,6 +175,7 @@ class TableParameter(torch.nn.Parameter):
             self._like = like.clone() if like.is_inference() else like
             call_plain(torch.Tensor.grad.__set__, self, None)  # type: ignore[union-attr]
             self._rows.gradient.move(self._like)
+            self._rows.is_in_shared_memory |= like.is_cpu and like.is_shared()  # type: ignore[no-untyped-call]
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"Parameter for the rows of {self._rows.table!r}"
@@ -193,7 +188,7 @@ class TableParameter(torch.nn.Parameter):
             return torch.Tensor.detach, (self._owner,)
         rows = self._rows
         is_used = rows.phase is Phase.USED or len(rows.table) > 0
-        facts = {"is_used": is_used, "is_tied": rows.is_tied, "is_clone": rows.is_clone}
+        facts = {"is_used": is_used, "is_tied": rows.sharing.is_shared, "is_clone": rows.is_clone}
         return _restore_parameter, (rows.table, self._like, self.requires_grad, facts)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
@@ -219,7 +214,11 @@ class TableParameter(torch.nn.Parameter):
             result = call_plain(func, *args, **kwargs)
             if not isinstance(first, cls) or type(result) is not torch.Tensor:
                 return result
-            return cls._make(first._rows, result.detach(), False, first.owner())
+            view = cls._make(first._rows, result.detach(), False, first.owner())
+            view._converted_at = first._converted_at
+            if name not in ("data", "detach") and view._converted_at is None:
+                view._converted_at = version_of(first._rows.table)
+            return view
         if isinstance(first, cls):
             if name == "clone":
                 return first._clone()
@@ -227,9 +226,28 @@ class TableParameter(torch.nn.Parameter):
                 return first._assign(others[0], is_copy=name == "copy_")
         if name == "equal":
             return _are_equal(first, others[0])
-        return _initialize(name, first, others, lambda: call_plain(func, *args, **kwargs))
+
+        target, *more = (one for one in (first, *others) if isinstance(one, cls))
+        if more:
+            raise no_arithmetic(name)
+        rows, operands = target._rows, [one for one in (first, *others) if one is not target]
+        is_target = target is kwargs.get("out", first) and (is_in_place(name) or "out" in kwargs)
+        is_target |= name == "data"
+        check_initialization(name, rows.phase, rows.table, operands, is_target=is_target)
+        rows.phase = Phase.FILLED
+        if name == "data":
+            return target.move(lambda like: others[0].new_empty(like.shape))
+        return call_plain(func, *args, **kwargs)
+
+    def _check_current(self) -> None:
+        if self._converted_at and self._converted_at != version_of(self._rows.table):
+            raise FailedPreconditionError(
+                "The table has changed since its parameter was converted, which copied no vectors. "
+                "Take a snapshot with clone"
+            )
 
     def _clone(self) -> "TableParameter":
+        self._check_current()
         if not self._rows.table._is_local:
             raise FailedPreconditionError("A sharded table cannot be cloned; use its save")
         clone = self.create(copy.deepcopy(self._rows.table), self._like.clone(), False)
@@ -238,6 +256,7 @@ class TableParameter(torch.nn.Parameter):
 
     def _assign(self, source: "TableParameter", *, is_copy: bool) -> Self:
         """`copy_`, or else an assignment to `data`, which would tie them but for a clone."""
+        source._check_current()
         ours, theirs = self._rows, source._rows
         if ours.table._identity != theirs.table._identity:
             if not (is_copy or theirs.is_clone):
@@ -266,11 +285,25 @@ def _restore_parameter(
     parameter = TableParameter.create(table, like, requires_grad)
     rows = parameter._rows
     rows.phase = Phase.USED if facts["is_used"] else Phase.NEW
-    rows.is_copy, rows.is_tied, rows.is_clone = True, facts["is_tied"], facts["is_clone"]
+    rows.is_copy, rows.sharing.is_shared, rows.is_clone = True, facts["is_tied"], facts["is_clone"]
+    rows.is_in_shared_memory = facts.get("is_in_shared_memory", False)
     return parameter
 
 
-def _of_other_handle(table: ModuleTable) -> TableParameter | None:
+def _send(parameter: TableParameter) -> Any:
+    """Another process gets its own table, though it would share the memory of dense parameters."""
+    restore, arguments = parameter.__reduce_ex__(None)
+    if parameter._owner is None:
+        arguments[-1]["is_in_shared_memory"] = parameter._rows.is_in_shared_memory
+    return restore, arguments
+
+
+ForkingPickler.register(TableParameter, _send)
+
+
+def _find(table: ModuleTable) -> TableParameter | None:
+    if (own := _BY_TABLE.get(id(table))) is not None or table._is_local:
+        return own
     originals = (one for one in list(_BY_TABLE.values()) if not one._rows.is_copy)
     return next((one for one in originals if one._rows.table._identity == table._identity), None)
 
@@ -281,26 +314,3 @@ def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
         return False
     ours, theirs = first._rows, second._rows
     return ours is theirs or ((ours.is_clone or theirs.is_clone) and ours.holds_the_same(theirs))
-
-
-def _initialize(
-    name: str, first: torch.Tensor, others: list[torch.Tensor], call: Callable[[], Any]
-) -> Any:
-    """Let a fill of a new table's parameter, and any change that follows it, pass the rows by."""
-    ours = [one for one in (first, *others) if isinstance(one, TableParameter)]
-    rows = ours[0]._rows
-    is_fill = name in _FILLS or (name in ("copy_", "data") and first is ours[0])
-    if is_fill and rows.phase is Phase.USED:
-        raise FailedPreconditionError(
-            f"{name} cannot reach the vectors of a table that is in use. "
-            "Set them with its insert, or forget them with its clear"
-        )
-    is_change = name in _TRUNCATION or is_in_place(name)
-    if len(ours) > 1 or not (is_fill or (is_change and rows.phase is Phase.FILLED)):
-        raise no_arithmetic(name)
-    if any(call_plain(torch.numel, one) and one.ndim for one in others):
-        raise FailedPreconditionError("A table takes vectors with their keys, through its insert")
-    rows.phase = Phase.FILLED
-    if name == "data":
-        return ours[0].move(lambda like: others[0].new_empty(like.shape))
-    return call()

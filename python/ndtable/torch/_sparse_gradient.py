@@ -11,8 +11,10 @@ from .._errors import FailedPreconditionError
 from .._index import Index
 from .._schema import ValueSchema
 from .._tensor import TensorLike
-from ._dispatch import call_plain, eager, name_of, no_arithmetic, tensors_in, untraced
+from ._dispatch import call_plain, eager, name_of, names, no_arithmetic, tensors_in, untraced
 
+_OTHER_ROWS = names("_base T mT t transpose mm matmul __matmul__")
+"""These may give a matrix of the same shape whose rows are not those of the keys."""
 _COALESCE_RATIO = 4
 """How many times larger than their sum so far the terms may grow before they are added to it."""
 
@@ -93,7 +95,7 @@ class Gradient(torch.Tensor):
         result = call_plain(func, *args, **kwargs)
         if first is None or type(result) is not torch.Tensor or result.ndim != 2:
             return result
-        if len(result) != max(first._keys.count, 1) or name == "_base":
+        if len(result) != max(first._keys.count, 1) or name in _OTHER_ROWS:
             return result
         gradient = cls.of(result, first._keys, first._was_zeroed)
         if name in ("data", "detach"):
@@ -138,6 +140,7 @@ class GradientSum:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._last_count = self._growths = 0
         self._clear()
 
     def _clear(self) -> None:
@@ -164,6 +167,13 @@ class GradientSum:
             if self._terms:
                 return self._coalesce()
             return self._as_term()
+
+    def count_growth(self) -> int:
+        """How many of these calls have found more keys, since the gradient was last cleared."""
+        count = pending[0].count if (pending := self.pending()) else 0
+        self._growths = self._growths + (count > self._last_count) if count else 0
+        self._last_count = count
+        return self._growths
 
     def get(self) -> Gradient | None:
         with self._lock:
@@ -203,6 +213,8 @@ class GradientSum:
         """Take the dtype and the device of `like`."""
         with self._lock:
             self._take_back()
+            if like.is_meta:
+                self._clear()
             self._terms = [(keys, rows.to(like)) for keys, rows in self._terms]
 
     def _as_term(self) -> tuple[Keys, torch.Tensor] | None:

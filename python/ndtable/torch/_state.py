@@ -2,12 +2,14 @@
 
 import copy
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from ._dispatch import call_plain, is_in_place, name_of, no_arithmetic, tensors_in
+from ._dispatch import call_plain, is_in_place, name_of, names, no_arithmetic, tensors_in
 from ._protocol import ModuleTable
+
+_AVERAGES = names("add __add__ __radd__ lerp stack")
 
 
 class _SavedPlain(torch.Tensor):
@@ -35,6 +37,34 @@ class TableBytes(_SavedPlain):
         return [WriteItem(MetadataIndex(name), WriteItemType.BYTE_IO)]
 
 
+class Reference(_SavedPlain):
+    """The extra state of a module whose table an earlier one has saved.
+
+    Formats that refuse shared memory see an empty tensor. Pickles hold the bytes in its place, as
+    for tied weights, so that a module can be loaded without the one that it shared a table with.
+    """
+
+    __torch_function__ = torch.nn.Parameter.__torch_function__  # its results are plain
+    _target: torch.Tensor
+
+    def plain(self) -> torch.Tensor:
+        return self._target
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return reference_to(copy.deepcopy(self._target, memo))
+
+
+def reference_to(target: torch.Tensor) -> Reference:
+    reference = target.new_empty(0).as_subclass(Reference)
+    reference._target = target
+    return reference
+
+
+def resolved(state: torch.Tensor) -> torch.Tensor:
+    """The bytes that `state` holds or refers to. There are none if the link has been lost."""
+    return state.plain() if isinstance(state, _SavedPlain) else state
+
+
 class Placeholder(_SavedPlain):
     """The entry for a table's parameter, which tools that walk the parameters look for.
 
@@ -43,40 +73,65 @@ class Placeholder(_SavedPlain):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = name_of(func)
-        if is_in_place(name) and sum(isinstance(one, cls) for one in tensors_in(args)) > 1:
-            raise no_arithmetic(name)
+        if (name := name_of(func)) in _AVERAGES or is_in_place(name):
+            operands = list(tensors_in(args))
+            if len(operands) > 1 and call_plain(lambda: all(map(is_placeholder, operands))):
+                raise no_arithmetic(name)
         return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
 
 
-class Snapshot(NamedTuple):
-    """Where a table was last saved, so that the other modules over it need not save it again."""
+def placeholder_for(like: torch.Tensor) -> Placeholder:
+    return like.new_empty_strided(like.shape, (0, 0)).as_subclass(Placeholder)
 
-    key: str
-    tensor: "weakref.ref[torch.Tensor]"
-    version: tuple[int, int]
 
-    @classmethod
-    def of(cls, table: ModuleTable, destination: Any, key: str) -> "Snapshot":
-        return cls(key, weakref.ref(destination[key]), (table.step, len(table)))
+def is_placeholder(tensor: torch.Tensor) -> bool:
+    """Its strides mark one that `torch.save` has made plain."""
+    return isinstance(tensor, Placeholder) or (not tensor.numel() and tensor.stride() == (0, 0))
 
-    def find(self, table: ModuleTable, destination: Any) -> torch.Tensor | None:
+
+class Sharing:
+    """Lets the modules over one table save it once in a `state_dict`, and load it once."""
+
+    def __init__(self) -> None:
+        self.is_shared = False
+        self._saved: tuple[str, weakref.ref[torch.Tensor], tuple[int, int]] | None = None
+        self._missing: list[str] | None = None
+        """The missing keys of the latest `load_state_dict`, which tell that call from others."""
+        self._loaded: int | None = None
+        self._waiting: list[str] = []
+
+    def saved_in(self, destination: Any, table: ModuleTable) -> torch.Tensor | None:
         """The table's bytes, if `destination` has them already."""
-        tensor = self.tensor()
-        is_there = tensor is not None and destination.get(self.key) is tensor
-        return tensor if is_there and self.version == (table.step, len(table)) else None
+        if self._saved is None:
+            return None
+        key, tensor, version = self._saved[0], self._saved[1](), self._saved[2]
+        if tensor is None or destination.get(key) is not tensor or version != version_of(table):
+            return None
+        self.is_shared = True
+        return resolved(tensor)
+
+    def note_saved(self, destination: Any, key: str, table: ModuleTable) -> None:
+        self._saved = key, weakref.ref(destination[key]), version_of(table)
+
+    def needs_loading(self, key: str, state: torch.Tensor, missing_keys: list[str]) -> bool:
+        """Whether to load `state`. An empty one is missing until the table has come."""
+        if self._missing is not missing_keys:
+            self._missing, self._loaded, self._waiting = missing_keys, None, []
+        else:
+            self.is_shared = True
+        if self._loaded is None:  # or else a loader may have replaced what a reference points to
+            state = resolved(state)
+        if not state.numel():
+            if self._loaded is None and self.is_shared:
+                missing_keys.append(key)
+                self._waiting.append(key)
+            return not self.is_shared
+        is_new, self._loaded = self._loaded != state.data_ptr(), state.data_ptr()
+        while self._waiting:
+            missing_keys.remove(self._waiting.pop())
+        return is_new
 
 
-def reference_to(saved: torch.Tensor) -> torch.Tensor:
-    """An empty view. Formats that refuse shared memory store nothing for it, while `torch.save`
-    keeps the link, so that a module can be loaded without the one that it shared a table with."""
-    view: torch.Tensor = call_plain(torch.narrow, saved, 0, 0, 0)
-    return view
-
-
-def resolved(state: torch.Tensor) -> torch.Tensor:
-    """The bytes that `state` holds or refers to. There are none if the link has been lost."""
-    plain: torch.Tensor = call_plain(torch.Tensor.detach, state)
-    if not len(plain):
-        plain.set_(plain.untyped_storage())
-    return plain
+def version_of(table: ModuleTable) -> tuple[int, int]:
+    """What training changes."""
+    return table.step, len(table)

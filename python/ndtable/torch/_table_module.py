@@ -8,12 +8,12 @@ import torch
 
 from .._embedding_table import EmbeddingTable
 from .._errors import DTypeError, FailedPreconditionError
-from ._parameter import Phase, TableParameter
+from ._initialization import Phase
+from ._parameter import TableParameter
 from ._protocol import ModuleTable
-from ._state import Placeholder, Snapshot, TableBytes, reference_to, resolved
+from ._state import TableBytes, placeholder_for, reference_to, resolved
 
 _PARAMETER, _EXTRA_STATE = "_table_rows", "_extra_state"
-_SAVED_ELSEWHERE = "The table was saved by another module, which shared it with this one"
 
 _SAVED_ALREADY: ContextVar[torch.Tensor | None] = ContextVar("saved_already", default=None)
 """The table's bytes in the `state_dict` that is being filled, which torch does not pass on."""
@@ -63,31 +63,29 @@ class TableModule(torch.nn.Module):
         """The table's entry in `state_dict`, a uint8 tensor."""
         if (saved := _SAVED_ALREADY.get()) is not None:
             return reference_to(saved)
-        return torch.from_numpy(self._parameter()._rows.table._get_state()).as_subclass(TableBytes)
+        return torch.from_numpy(self._table._get_state()).as_subclass(TableBytes)
 
     def set_extra_state(self, state: Any) -> None:
         """Load the table from what `get_extra_state` gave."""
         if not isinstance(state, torch.Tensor) or state.dtype != torch.uint8 or state.ndim != 1:
             raise DTypeError("It must be the uint8 tensor that state_dict gave")
-        rows, state = self._parameter()._rows, resolved(state)
-        if len(state):
-            rows.table._set_state(state.cpu().contiguous().numpy())
-        elif not rows.is_tied:
-            raise DTypeError(_SAVED_ELSEWHERE)
+        if len(state := resolved(state)):
+            self._table._set_state(state.cpu().contiguous().numpy())
+        elif not self._parameter()._rows.sharing.is_shared:
+            raise DTypeError("The table was saved by another module, which shared it with this one")
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         parameter = self._parameter()
-        rows, table = parameter._rows, parameter._rows.table
-        saved = rows.last_saved and rows.last_saved.find(table, destination)
-        token = _SAVED_ALREADY.set(saved)
+        sharing = parameter._rows.sharing
+        token = _SAVED_ALREADY.set(saved := sharing.saved_in(destination, self._table))
         try:
             super()._save_to_state_dict(destination, prefix, keep_vars)
         finally:
             _SAVED_ALREADY.reset(token)
-        if saved is None and rows.is_tied:
-            rows.last_saved = Snapshot.of(table, destination, prefix + _EXTRA_STATE)
+        if saved is None:
+            sharing.note_saved(destination, prefix + _EXTRA_STATE, self._table)
         if not keep_vars:
-            destination[prefix + _PARAMETER] = parameter._like.clone().as_subclass(Placeholder)
+            destination[prefix + _PARAMETER] = placeholder_for(parameter._like)
 
     def _load_from_state_dict(
         self,
@@ -100,21 +98,24 @@ class TableModule(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         parameter, key, state = self._parameter(), prefix + _EXTRA_STATE, dict(state_dict)
-        rows, placeholder = parameter._rows, state.pop(prefix + _PARAMETER, None)
-        optional = [prefix + _PARAMETER]
-        if key not in state and placeholder is None and local_metadata.get("version", 1) < 2:
-            # 0.1.0 kept a local table under another name, and nothing of a sharded one.
-            if prefix + "table" in state:
-                state[key] = state.pop(prefix + "table")
-            elif not rows.table._is_local:
-                optional.append(key)
-        saved = state.get(key)
-        if isinstance(saved, torch.Tensor) and saved.shape == (0,):
-            if rows.last_load is error_msgs:  # this call has loaded what it refers to
-                state[key] = saved.new_empty(0)
-            elif not len(resolved(saved)):
-                error_msgs.append(f"mismatch for {key}: {_SAVED_ELSEWHERE}")
-                return
+        rows, entry = parameter._rows, state.pop(prefix + _PARAMETER, None)
+        optional = {prefix + _PARAMETER}
+        if key not in state:
+            if isinstance(entry, TableParameter):  # the dict is of `named_parameters`
+                parameter.copy_(entry)
+                optional.add(key)
+            elif entry is not None:
+                error_msgs.append(f"{key}, which holds the table, was left out")
+            elif local_metadata.get("version", 1) < 2:
+                optional |= self._migrate(state, prefix)
+        if isinstance(saved := state.get(key), torch.Tensor):
+            if not rows.sharing.needs_loading(key, saved, missing_keys):
+                state[key] = torch.empty(0, dtype=torch.uint8)
+            rows.phase = Phase.USED
+            if local_metadata.get("assign_to_params_buffers"):
+                like = parameter._like if entry is None else entry
+                device = saved.device if like.is_meta else like.device
+                parameter.move(lambda old: torch.empty(old.shape, dtype=like.dtype, device=device))
         missing: list[str] = []
         try:
             super()._load_from_state_dict(
@@ -122,14 +123,19 @@ class TableModule(torch.nn.Module):
             )
         except DTypeError as error:
             error_msgs.append(f"mismatch for {key}: {error}")
-            return
-        missing_keys.extend(name for name in missing if name not in optional)
-        if saved is not None:
-            rows.phase, rows.last_load = Phase.USED, error_msgs
-            if local_metadata.get("assign_to_params_buffers"):
-                like = parameter._like if placeholder is None else placeholder
-                device = saved.device if like.is_meta else like.device
-                parameter.move(lambda old: torch.empty(old.shape, dtype=like.dtype, device=device))
+        else:
+            missing_keys.extend(name for name in missing if name not in optional)
+
+    def _migrate(self, state: dict[str, Any], prefix: str) -> set[str]:
+        """Read a state of 0.1.0, and give the keys that it may lack."""
+        key = prefix + _EXTRA_STATE
+        if prefix + "table" in state:
+            state[key] = state.pop(prefix + "table")
+        elif not self._table._is_local:
+            return {key}  # it had nothing of a sharded table
+        elif self._parameter()._rows.sharing.is_shared:
+            state[key] = torch.empty(0, dtype=torch.uint8)  # safetensors kept one of its names
+        return set()
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         parameter = self._parameter()
@@ -145,7 +151,7 @@ class TableModule(torch.nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if (old := state["_modules"].pop("_gradient", None)) is not None:  # a pickle of 0.1.0
             self.register_parameter(_PARAMETER, old.parameter)
-            old.parameter._rows.is_tied, old.is_taken = old.is_taken, True
+            old.parameter._rows.sharing.is_shared, old.is_taken = old.is_taken, True
 
     def _replicate_for_data_parallel(self) -> NoReturn:
         raise FailedPreconditionError("DataParallel cannot replicate a table")
