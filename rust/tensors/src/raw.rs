@@ -1,6 +1,6 @@
 //! Numbers from raw bytes.
 
-use crate::{Buffer, DType, Result, Strings, bail, is_worth_prefetching, prefetch_onward, threads};
+use crate::{Buffer, DType, Result, Strings, bail, threads};
 
 /// How records are read.
 #[derive(Clone, Copy)]
@@ -51,13 +51,9 @@ fn record_width(records: &dyn Strings, format: Format) -> Result<usize> {
 pub fn decode(records: &dyn Strings, format: Format) -> Result<Decoded> {
     let (dtype, width) = (format.dtype, record_width(records, format)?);
     let mut decoded = Buffer::scratch(records.len().saturating_mul(width))?;
-    let fetches_onward = is_worth_prefetching(records.len(), width);
     threads::for_each(threads::tasks(records.len(), &mut decoded, width), |(span, out)| {
         for (target, record) in out.chunks_exact_mut(width.max(1)).zip(records.range(span)) {
             let len = record.len().min(width);
-            if fetches_onward {
-                prefetch_onward(target);
-            }
             target[..len].copy_from_slice(&record.bytes()[..len]);
             if len < width {
                 target[len..].fill(0);

@@ -8,11 +8,11 @@ pub struct Thresholds {
     /// The least work that pays for waking a thread, in items and in bytes.
     pub task_items: usize,
     pub task_bytes: usize,
-    /// So many bytes of rows and long keys are taken to be cached, and probed with no lookahead.
+    /// So many bytes of rows and long keys are taken to be cached, and probed without prefetching.
     pub cached_bytes: usize,
-    /// A write of fewer keys is not worth a shortcut.
-    pub guessed_keys: usize,
-    /// A table of fewer entries grows in leaps, by the rate at which a batch brings new keys.
+    /// A write of fewer keys is not worth a direct cache.
+    pub direct_cache_keys: usize,
+    /// A table of fewer entries grows by the rate at which a batch brings new keys.
     pub small_entries: usize,
     /// If a larger one has to grow for more keys than this, they are counted first.
     pub counted_keys: usize,
@@ -31,7 +31,7 @@ impl Thresholds {
         task_items: 8192,
         task_bytes: 2 << 20,
         cached_bytes: 2 << 20,
-        guessed_keys: 256,
+        direct_cache_keys: 256,
         small_entries: 1 << 14,
         counted_keys: 1 << 17,
         first_block_keys: 128,
@@ -58,7 +58,7 @@ impl Thresholds {
         task_items: 96,
         task_bytes: 4096,
         cached_bytes: 0,
-        guessed_keys: 2,
+        direct_cache_keys: 2,
         small_entries: 6,
         counted_keys: 4,
         first_block_keys: 3,
@@ -67,7 +67,7 @@ impl Thresholds {
         read_bytes: 300,
     };
 
-    /// Each probing kernel, both alone and among the threads and bets of a large batch.
+    /// Each probing kernel, both alone and among the threads and strategies of a large batch.
     pub const VARIANTS: [Self; 4] = [
         Self::TUNED,
         Self { cached_bytes: 0, ..Self::TUNED },

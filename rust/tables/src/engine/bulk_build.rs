@@ -26,7 +26,7 @@ impl Engine {
         done: usize,
         placement: &mut Placement,
     ) -> Result<()> {
-        let Placement { rows, is_identity, new } = placement;
+        let Placement { rows, new } = placement;
         let (old_len, left) = (self.store.len(), rows.len() - done);
         let larger = self.buckets_for(old_len + left)?;
         self.store.reserve_keys(old_len + left)?;
@@ -55,17 +55,14 @@ impl Engine {
         }
         self.buckets = buckets;
         self.removals.note_rehash();
-        *is_identity = self.store.len() == rows.len();
-        if !*is_identity {
-            let rows = &mut rows[done..];
-            threads::for_each(threads::tasks(left, rows, 1), |(span, rows)| {
-                for (row, at) in rows.iter_mut().zip(span) {
-                    *row = gaps.closed((old_len + at) as Row);
-                }
-            });
-            for &Duplicate { row, first } in duplicates.iter() {
-                rows[row as usize - old_len] = gaps.closed(first);
+        let rows = &mut rows[done..];
+        threads::for_each(threads::tasks(left, rows, 1), |(span, rows)| {
+            for (row, at) in rows.iter_mut().zip(span) {
+                *row = gaps.closed((old_len + at) as Row);
             }
+        });
+        for &Duplicate { row, first } in duplicates.iter() {
+            rows[row as usize - old_len] = gaps.closed(first);
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use ndtable_tensors::{Buffer, Result, Thresholds, threads};
 
 use super::Engine;
 use super::forms::{KeyForm, with_form};
-use crate::store::{KeyRows, RowStore};
+use crate::store::RowStore;
 use crate::{MISSING, Row};
 
 const MAX_ROWS_IN_A_LOOKUP: usize = 1 << 17;
@@ -24,8 +24,6 @@ const MAX_BYTES_IF_WIDE: usize = 384 << 10;
 const NARROW_BYTES: usize = 16;
 /// A large batch gets this many slots even for a tiny table, so that collisions are rare.
 const PREFERRED_SLOTS: usize = 1 << 14;
-/// With more slots than this, loading them and comparing the keys are faster as two loops.
-const MAX_NEAR_SLOTS: usize = 1 << 17;
 /// The number of keys that a batch needs per row to amortize filling the cache.
 const KEYS_PER_ROW_IN_A_WRITE: usize = 2;
 const KEYS_PER_ROW_IN_A_LOOKUP: usize = 4;
@@ -49,14 +47,14 @@ impl DirectCache {
     pub fn pays_in_lookup(Engine { store, .. }: &Engine, keys: usize) -> bool {
         let keys_per_row =
             || KEYS_PER_ROW_IN_A_LOOKUP + KEYS_PER_ROW_PER_HELPER * threads::helpers(keys);
-        keys >= 2 * Thresholds::current().guessed_keys
+        keys >= 2 * Thresholds::current().direct_cache_keys
             && Self::fits(store, MAX_ROWS_IN_A_LOOKUP.min(keys / keys_per_row()))
     }
 
     /// Whether the cache pays off in a write of this many `keys`.
     #[inline]
     pub fn pays_in_write(Engine { store, .. }: &Engine, keys: usize) -> bool {
-        keys >= Thresholds::current().guessed_keys
+        keys >= Thresholds::current().direct_cache_keys
             && Self::fits(store, MAX_ROWS_IN_A_WRITE.min(keys / KEYS_PER_ROW_IN_A_WRITE))
     }
 
@@ -99,15 +97,10 @@ impl DirectCache {
     pub fn get<F: KeyForm>(&self, engine: &Engine, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
         let (slots, stored) = (&self.slots[..], engine.store.keys());
         let candidate = |key| slots[slot_of(form.cheap_hash(key, &engine.hasher), slots.len())];
-        if slots.len() <= MAX_NEAR_SLOTS {
-            for (row, &key) in rows.iter_mut().zip(keys) {
-                *row = checked(form, key, stored, candidate(key));
-            }
-        } else {
-            rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = candidate(key));
-            for (row, &key) in rows.iter_mut().zip(keys) {
-                *row = checked(form, key, stored, *row);
-            }
+        // Two loops, so that no comparison waits for the load of its slot.
+        rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = candidate(key));
+        for (row, &key) in rows.iter_mut().zip(keys) {
+            *row = select_unpredictable(form.matches(key, stored, *row as usize), *row, MISSING);
         }
     }
 
@@ -130,12 +123,6 @@ impl DirectCache {
             self.is_disabled.store(true, Relaxed);
         }
     }
-}
-
-/// `candidate` if it holds `key`, or else `MISSING`. A closure would not be inlined for strings.
-#[inline(always)]
-fn checked<F: KeyForm>(form: F, key: F::Key<'_>, stored: KeyRows, candidate: Row) -> Row {
-    select_unpredictable(form.matches(key, stored, candidate as usize), candidate, MISSING)
 }
 
 /// The highest bits of `hash`, for a `count` of slots that is a power of two.

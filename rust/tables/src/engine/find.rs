@@ -3,11 +3,11 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use ndtable_tensors::{Buffer, Elements, Out, Result, Strings, Thresholds, cut, threads};
+use ndtable_tensors::{Buffer, Out, Result, Thresholds, cut, threads};
 
 use super::Engine;
 use super::direct_cache::DirectCache;
-use super::forms::{ByteString, Chunk, KeyForm, with_form};
+use super::forms::{Chunk, KeyForm, with_form};
 use super::probe::Kernel;
 use crate::keys::{Keys, Probes};
 use crate::sieve::positions_where;
@@ -141,13 +141,7 @@ impl Engine {
 
     /// Fills `rows` for the keys from position `first` on, on all threads.
     pub(super) fn find_all(&self, kernel: Kernel, probes: &Probes, first: usize, rows: &mut [Row]) {
-        // Cache hits on integers are so fast that a thread needs more of them to pay off.
-        let is_quick = matches!(
-            (kernel, probes.keys.elements()),
-            (Kernel::DirectCacheOnly(_), Elements::Numbers(_))
-        );
-        let step = threads::task_len(rows.len(), 1) * if is_quick { 4 } else { 1 };
-        threads::for_each(cut::parts(rows.len(), step, rows, 1), |(span, rows)| {
+        threads::for_each(threads::tasks(rows.len(), rows, 1), |(span, rows)| {
             for (chunk, rows) in
                 cut::spans(first + span.start..first + span.end, CHUNK).zip(rows.chunks_mut(CHUNK))
             {
@@ -160,36 +154,11 @@ impl Engine {
         if self.store.len() == 0 {
             return rows.fill(MISSING);
         }
-        let batch = probes.keys.elements();
-        match batch {
-            Elements::Strings(strings)
-                if chunk.len() == CHUNK
-                    && !self.store.keys().spill().is_empty()
-                    && ByteString::are_mixed(strings, chunk.clone()) =>
-            {
-                self.find_by_length(kernel, strings, chunk.clone(), rows);
-            }
-            _ => with_form!(self.key_spec(), form => {
-                let mut scratch = Chunk::new();
-                self.find_keys(kernel, form, form.chunk(batch, chunk.clone(), &mut scratch), rows);
-            }),
-        }
+        with_form!(self.key_spec(), form => {
+            let mut scratch = Chunk::new();
+            let keys = form.chunk(probes.keys.elements(), chunk.clone(), &mut scratch);
+            self.find_keys(kernel, form, keys, rows);
+        });
         mask_nulls(probes, chunk, rows);
-    }
-
-    #[inline(never)]
-    fn find_by_length(
-        &self,
-        kernel: Kernel,
-        strings: &dyn Strings,
-        chunk: Range<usize>,
-        rows: &mut [Row],
-    ) {
-        let mut order = Chunk::new();
-        let mut scratch = Chunk::new();
-        let mut found = [MISSING; CHUNK];
-        let keys = ByteString::chunk_by_length(strings, chunk, &mut order, &mut scratch);
-        self.find_keys(kernel, ByteString, keys, &mut found[..keys.len()]);
-        order.iter().zip(&found).for_each(|(&at, &row)| rows[at] = row);
     }
 }

@@ -4,10 +4,9 @@
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Elements, Result, Str, Strings, cut, prefetch_onward};
+use ndtable_tensors::{Buffer, Elements, Result, Str, cut};
 
 use super::hash::{self, Hasher};
-use crate::sieve::positions_where;
 use crate::store::{KeyRows, NewRows, RowStore, Spill, StringCell};
 use crate::{CHUNK, Row};
 
@@ -57,8 +56,6 @@ fn move_into<'a: 'k, 'k>(
 pub trait KeyForm: Copy + Sync {
     /// A key, ready to be hashed and compared.
     type Key<'a>: Copy + PartialEq;
-    /// Whether [`Self::chunk`] borrows from the batch without reading it.
-    const IS_READ_IN_PLACE: bool = false;
 
     fn key_at<'a>(self, batch: Elements<'a>, position: usize) -> Self::Key<'a>;
 
@@ -144,7 +141,6 @@ impl<const N: usize> Words<N> {
 
 impl<const N: usize> KeyForm for Words<N> {
     type Key<'a> = [u8; N];
-    const IS_READ_IN_PLACE: bool = true;
 
     #[inline]
     fn key_at(self, batch: Elements, position: usize) -> [u8; N] {
@@ -166,7 +162,6 @@ impl<const N: usize> KeyForm for Words<N> {
         let keys = &batch.numbers().as_chunks().0[positions];
         scratch.clear();
         scratch.try_extend_from_slice(keys).expect("a chunk has room");
-        prefetch_onward(keys);
     }
 
     #[inline]
@@ -293,34 +288,6 @@ fn string_keys<'a, 'r>(
 #[inline(never)]
 fn is_long_string_in(bytes: &[u8], spill: &Spill, cell: &[u8]) -> bool {
     bytes == spill.string(cell).bytes()
-}
-
-impl ByteString {
-    /// Whether the first few keys at `positions` include both inline and spilled strings.
-    pub fn are_mixed(strings: &dyn Strings, positions: Range<usize>) -> bool {
-        const SAMPLE: usize = 16;
-        let sample = &mut [Str::default(); SAMPLE][..positions.len().min(SAMPLE)];
-        strings.read(positions.start, sample);
-        let long = sample.iter().filter(|string| StringCell::spills(string.len())).count();
-        0 < long && long < sample.len()
-    }
-
-    /// Like [`KeyForm::chunk`], but with the short keys first, so that branches on the length are
-    /// predictable. `order` receives each key's position in the chunk.
-    pub fn chunk_by_length<'a: 'r, 'r>(
-        strings: &'a dyn Strings,
-        positions: Range<usize>,
-        order: &mut Chunk<usize>,
-        scratch: &'r mut Chunk<StringKey<'a>>,
-    ) -> &'r [StringKey<'a>] {
-        let run = &mut [Str::default(); CHUNK][..positions.len()];
-        strings.read(positions.start, run);
-        for is_long in [false, true] {
-            positions_where(run, |string| StringCell::spills(string.len()) == is_long)
-                .for_each(|at| order.push(at));
-        }
-        refill(scratch, order.iter().map(|&at| run[at].into()))
-    }
 }
 
 impl KeyForm for ByteString {

@@ -6,7 +6,7 @@
 use std::hint::black_box;
 use std::ops::Range;
 
-use ndtable_tensors::{Buffer, Result, cut, prefetch_onward};
+use ndtable_tensors::{Buffer, Result, cut};
 
 use super::Engine;
 use super::forms::{Chunk, KeyForm, with_form};
@@ -44,7 +44,6 @@ impl Engine {
         let batch = probes.keys.elements();
         for span in cut::spans(0..rows.len(), CHUNK / 2) {
             let (start, is_last) = (first + span.start, span.end == rows.len());
-            prefetch_onward(&rows[span.clone()]);
             positions_where(&rows[span], |row| row == MISSING)
                 .for_each(|at| pending.push(start + at));
             if pending.remaining_capacity() >= CHUNK / 2 && !is_last {

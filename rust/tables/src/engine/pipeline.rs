@@ -6,15 +6,12 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::{lines, prefetch};
-
 use super::Engine;
 use super::forms::KeyForm;
 use crate::store::StringCell;
 use crate::{CHUNK, MISSING, Row};
 
 const GROUP: usize = 16;
-const KEYS_AHEAD: usize = 4 * GROUP;
 
 /// The stages, each with the number of steps by which it trails the first.
 #[derive(Clone, Copy)]
@@ -58,9 +55,6 @@ impl Pipeline {
             let lag = stage as usize;
             edge(step.saturating_sub(lag))..edge((step + 1).saturating_sub(lag))
         };
-        if F::IS_READ_IN_PLACE {
-            prefetch_input(&keys[group_at(Stage::FetchBucket)]);
-        }
         self.fetch_buckets(engine, form, keys, group_at(Stage::FetchBucket));
         if engine.store.len() > 0 {
             self.fetch_rows(engine, group_at(Stage::FetchRow));
@@ -116,11 +110,4 @@ impl Pipeline {
             }
         }
     }
-}
-
-/// Prefetches the input `KEYS_AHEAD` keys after `group`, even past its end. Among so many random
-/// reads, the hardware prefetcher misses this sequential one.
-#[inline(always)]
-fn prefetch_input<K>(group: &[K]) {
-    lines(group.as_ptr().wrapping_add(KEYS_AHEAD), group.len()).for_each(prefetch);
 }

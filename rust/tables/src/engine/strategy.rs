@@ -46,7 +46,7 @@ impl Engine {
         let mut cache = DirectCache::default();
         while progress.done < len {
             let distinct = self.estimate_distinct(probes, progress);
-            let (block, old_len) = (self.next_block(len, progress), self.store.len());
+            let (block, old_len) = (self.next_block(progress.done, len), self.store.len());
             let strategy = self.choose_strategy(probes, block.clone(), progress, distinct);
             if let Some(distinct) = distinct.filter(|_| !matches!(strategy, Strategy::BulkBuild(_)))
             {
@@ -105,16 +105,14 @@ impl Engine {
         }
     }
 
-    /// Blocks start short, as a key that is new in a block misses the lookup throughout that block.
-    /// They double up to a limit, and beyond it for as long as they insert nothing.
+    /// Blocks start short and double up to a limit, as a key that is new in a block misses the
+    /// lookup throughout that block.
     #[inline]
-    fn next_block(&self, len: usize, Progress { done, last_block, .. }: Progress) -> Range<usize> {
+    fn next_block(&self, done: usize, len: usize) -> Range<usize> {
         let Thresholds { first_block_keys, block_keys, .. } = Thresholds::current();
-        let limit = match last_block {
-            Some((_, 0)) => usize::MAX,
-            _ => block_keys.max(len / 32),
-        };
-        done..len.min(done + done.max(self.store.len()).clamp(first_block_keys, limit))
+        let block_len =
+            done.max(self.store.len()).clamp(first_block_keys, block_keys.max(len / 32));
+        done..len.min(done + block_len)
     }
 
     /// The number of distinct keys in a large batch, so that the table grows only once or is built

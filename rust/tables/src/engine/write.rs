@@ -8,7 +8,7 @@
 //! are stored.
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Error, Items, Result, threads};
+use ndtable_tensors::{Buffer, Error, Items, Result};
 
 use super::forms::with_form;
 use super::{Engine, find};
@@ -21,31 +21,21 @@ use crate::{Operand, Row};
 /// The rows that a write assigned to its keys.
 pub struct Placement {
     pub(super) rows: Buffer<Row>,
-    /// Each key's row equals its position, and `rows` is filled in only on demand.
-    pub(super) is_identity: bool,
     pub(super) new: NewRows,
 }
 
 impl Placement {
     /// The row of each key, or `MISSING` for a null.
-    pub fn rows(&mut self) -> &[Row] {
-        if std::mem::take(&mut self.is_identity) {
-            let tasks = threads::tasks(self.rows.len(), &mut self.rows, 1);
-            threads::for_each(tasks, |(span, rows)| {
-                rows.iter_mut().zip(span).for_each(|(row, position)| *row = position as Row);
-            });
-        }
+    pub fn rows(&self) -> &[Row] {
         &self.rows
     }
 
-    pub fn into_rows(mut self) -> Buffer<Row> {
-        self.rows();
+    pub fn into_rows(self) -> Buffer<Row> {
         self.rows
     }
 
     /// The position where each new key first occurs, and its row.
-    pub fn first_occurrences(&mut self) -> impl Iterator<Item = (usize, usize)> {
-        self.rows();
+    pub fn first_occurrences(&self) -> impl Iterator<Item = (usize, usize)> {
         let mut rows = self.rows.iter();
         let mut next = 0;
         self.new.iter().map(move |new| {
@@ -73,7 +63,7 @@ impl Engine {
         let decoded = keys.codes.map(|codes| Buffer::scratch(codes.len())).transpose()?;
         let (rows, new) =
             (Buffer::scratch(probes.keys.len())?, self.store.begin(probes.keys.len())?);
-        let mut placement = Placement { rows, is_identity: false, new };
+        let mut placement = Placement { rows, new };
 
         let (mark, bucket_count) = (self.store.mark(), self.buckets.count());
         let prepared = self.assign_rows(&probes, &mut placement).and_then(|()| {
@@ -94,7 +84,7 @@ impl Engine {
             find::decode(codes, placement.rows(), &mut rows);
             placement.rows = rows;
         }
-        contents.iter().for_each(|(id, content)| self.commit(*id, content, &mut placement));
+        contents.iter().for_each(|(id, content)| self.commit(*id, content, &placement));
         if self.buckets.count() != bucket_count {
             self.trim();
         }
@@ -102,7 +92,7 @@ impl Engine {
     }
 
     #[inline]
-    fn commit(&mut self, column: ColumnId, content: &Content, placement: &mut Placement) {
+    fn commit(&mut self, column: ColumnId, content: &Content, placement: &Placement) {
         let (elements, appended) = (content.elements(), placement.new.appended());
         match content {
             Content::Default(_) => self.store.set_new(column, &placement.new, elements),

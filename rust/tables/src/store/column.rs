@@ -305,13 +305,8 @@ impl<'a> ColumnMut<'a> {
             self.split(rows.clone(), threads::task_len(rows.len(), width)),
             |mut part| {
                 with_width!(width => {
-                    let fetches_onward = item_stride > 0 && is_worth_prefetching(rows.len(), width);
                     for row in part.rows.clone() {
                         let value = &items[(row - first) * item_stride..][..width];
-                        if fetches_onward {
-                            prefetch_onward(value);
-                            prefetch_onward(part.cell(row));
-                        }
                         part.cell(row)[..width].copy_from_slice(value);
                     }
                 });

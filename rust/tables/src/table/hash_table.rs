@@ -90,7 +90,7 @@ impl HashTable {
     pub fn accumulate(&mut self, keys: Keys, values: Operand, op: Op) -> Result<()> {
         let fold = arithmetic::fold_for(op, self.column(ColumnId::VALUE).spec().dtype())?;
         let engine = self.0.engine_mut()?;
-        let mut placement = engine.write(keys, &[])?;
+        let placement = engine.write(keys, &[])?;
         let mut column = engine.numbers_mut(ColumnId::VALUE);
         if op != Op::Add {
             // These start from their first value. Folding it in once more will change nothing.

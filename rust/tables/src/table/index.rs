@@ -37,7 +37,7 @@ impl Index {
         }
         // With ids, this only finds the key that is repeated.
         let mut engine = Engine::new(schema);
-        let mut placement = engine.write(Keys::plain(keys), &[])?;
+        let placement = engine.write(Keys::plain(keys), &[])?;
         if engine.store().len() < keys.len {
             let mut rows = placement.rows().iter().enumerate();
             let (second, first) = rows.find(|&(at, &row)| row as usize != at).expect("one repeats");
@@ -61,7 +61,7 @@ impl Index {
         ids: &mut [impl Out<i64>],
         new: Option<&mut [impl Out<u8>]>,
     ) -> Result<()> {
-        let mut placement = self.0.engine_mut()?.write(keys, &[])?;
+        let placement = self.0.engine_mut()?.write(keys, &[])?;
         let rows = placement.rows();
         threads::for_each(threads::tasks(keys.len, ids, 1), |(span, ids)| {
             ids.iter_mut().zip(&rows[span]).for_each(|(id, &row)| id.set(id_or(null_id, row)));

@@ -80,7 +80,7 @@ impl Waiting {
         admit: impl FnOnce(Keys) -> Result<()>,
     ) -> Result<()> {
         let old_len = self.0.store().len();
-        let mut placement = self.0.write(Keys::plain(newcomers.deferred.view()), &[])?;
+        let placement = self.0.write(Keys::plain(newcomers.deferred.view()), &[])?;
         admit(Keys::plain(newcomers.admitted.view())).inspect_err(|_| self.0.truncate(old_len))?;
         self.0.numbers_mut(ColumnId::VALUE).scatter(placement.rows(), |cell, position| {
             cell.copy_from_slice(&newcomers.counts[position].to_le_bytes());

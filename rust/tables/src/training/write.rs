@@ -126,7 +126,7 @@ impl Training {
             self.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
         }
         let (old_len, mut served) = (engine.store().len(), self.waiting.0.rows_of(keys)?);
-        let mut placement = engine.write(keys, &[])?;
+        let placement = engine.write(keys, &[])?;
         engine.numbers_mut(ColumnId::VALUE).scatter(placement.rows(), |cell, position| {
             let vector = &floats(vectors)[position * dim..][..dim];
             prefetch_onward(vector);
