@@ -5,10 +5,10 @@
 array([0, 1, 2, 0])
 """
 
-from . import _core, lookup, optim
-from ._constants import ConstantPool, TypeShape
-from ._decoding import decode_raw, parse_tensor, serialize_tensor
-from ._embedding_table import EmbeddingTable
+from . import _core, _former_names, lookup, optim  # noqa: F401
+from ._arrays.packed_strings import PackedStrings
+from ._embeddings.embedding_table import EmbeddingTable
+from ._embeddings.replica import Replica
 from ._errors import (
     DataLossError,
     DTypeError,
@@ -18,16 +18,16 @@ from ._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from ._files import from_bytes, load
-from ._hash_table import HashTable
-from ._hashing import hash_bucket, hash_cross
-from ._index import Index
-from ._list_diff import list_diff
-from ._packed import PackedStrings
-from ._ragged import Ragged
-from ._replica import Replica
-from ._strings import string_join
-from ._threads import get_num_threads, set_num_threads
+from ._inputs.ragged import Ragged
+from ._loading import from_bytes, load
+from ._ops.constant_pool import ConstantPool, TypeShape
+from ._ops.decoding import decode_raw, parse_tensor, serialize_tensor
+from ._ops.hashing import hash_bucket, hash_cross
+from ._ops.list_diff import list_diff
+from ._ops.string_join import string_join
+from ._tables.hash_table import HashTable
+from ._tables.index import Index
+from ._util.threads import get_num_threads, set_num_threads
 
 __version__: str = _core.__version__
 

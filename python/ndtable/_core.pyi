@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from ._bags import Bags
-from ._decoding import RawFormat
-from ._tensor import Spec
+from ._arrays.tensor import Spec
+from ._embeddings.pooling import Bags
+from ._ops.decoding import RawFormat
 from .lookup._initializers import TextFormat
 
 _Array: TypeAlias = NDArray[Any]

@@ -4,6 +4,6 @@
 Adagrad(lr=0.05, eps=1e-10, initial_accumulator_value=0.0, rowwise=True)
 """
 
-from ._optimizers import SGD, Adagrad, Adam
+from ._embeddings.optimizers import SGD, Adagrad, Adam
 
 __all__ = ["SGD", "Adagrad", "Adam"]

@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import ndtable as nt
-from ndtable import _bags
+from ndtable._embeddings import pooling
 from ndtable.distributed import ShardedEmbeddingTable, _handle
 from ndtable.optim import SGD, Adagrad, Adam
 from support.embeddings import OPTIMIZERS, whole_state
@@ -221,7 +221,7 @@ def test_no_gradients_and_no_settings_leave_a_number_that_is_not_finite():
 def test_sums_for_a_later_update_carry_what_is_not_finite(make):
     """A gradient scaler has to find them there."""
     table = make("int64", 1)
-    keys, bags = _bags.read(table._table_schema, [[7], [8], [7]], "sum", [1, np.nan, 1])
+    keys, bags = pooling.read(table._table_schema, [[7], [8], [7]], "sum", [1, np.nan, 1])
     _, grouping = table._read_grouped(keys, bags, True)
     sums = grouping.sum(np.array([[np.inf], [1], [1]], np.float32))
     np.testing.assert_equal(sums[np.argsort(grouping.keys)], [[np.inf], [np.nan]])

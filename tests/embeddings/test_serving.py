@@ -366,7 +366,7 @@ def test_an_interrupt_after_the_rename_makes_the_next_file_full(
     replica = nt.Replica(published(table, paths, full=True))
     table["late"] = [4, 5]
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ndtable._atomic.sync_folder", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("ndtable._util.atomic.sync_folder", Mock(side_effect=KeyboardInterrupt))
         table.publish(path := next(paths))
     if is_taken:
         replica.apply(path)
@@ -381,7 +381,7 @@ def test_a_failure_costs_a_full_file_only_if_a_server_could_have_seen_it(
     is_named, chain, paths, monkeypatch
 ):
     if is_named:
-        monkeypatch.setattr(nt._atomic, "_open_unnamed", lambda *_: None)
+        monkeypatch.setattr(nt._util.atomic, "_open_unnamed", lambda *_: None)
     table, replace = chain[0], os.replace
 
     def fail_in(name, failure):
@@ -395,7 +395,7 @@ def test_a_failure_costs_a_full_file_only_if_a_server_could_have_seen_it(
         raise OSError(errno.EIO, "The reply was lost")
 
     published(table, paths, full=True)
-    fail_in("ndtable._atomic._sync", KeyboardInterrupt)
+    fail_in("ndtable._util.atomic._sync", KeyboardInterrupt)
     assert table.publish(next(paths)) == 1
     fail_in("os.replace", rename_and_fail)
     fail_in("os.replace", OSError(errno.ENOSPC, "The disk is full"))
@@ -412,7 +412,7 @@ def publish_within_a_publish(folder):
             errors.append("signal handler" in str(error))
 
     signal.signal(signal.SIGUSR1, handle)
-    nt._atomic.sync_folder = lambda _: signal.raise_signal(signal.SIGUSR1)
+    nt._util.atomic.sync_folder = lambda _: signal.raise_signal(signal.SIGUSR1)
     return [table.publish(f"{folder}/{number}") for number in range(2)], errors
 
 
@@ -456,7 +456,7 @@ def test_writes_during_a_publish_go_into_the_next(fails, clears, paths, monkeypa
             os.stat("/absent/file")
 
     with monkeypatch.context() as patch:
-        patch.setattr(nt._atomic, "_finish", write_and_finish)
+        patch.setattr(nt._util.atomic, "_finish", write_and_finish)
         if fails:
             with pytest.raises(FileNotFoundError):
                 table.publish(next(paths))
@@ -533,7 +533,7 @@ def read_while_a_file_is_opened(folder):
     table.publish(f"{folder}/0")
     replica, has_begun = nt.Replica(f"{folder}/0"), threading.Event()
     os.mkfifo(pipe)
-    nt._atomic.require_regular_file = lambda _: has_begun.set()
+    nt._util.atomic.require_regular_file = lambda _: has_begun.set()
     with ThreadPoolExecutor(1) as pool:
         applying = pool.submit(replica.apply, pipe)
         has_begun.wait()

@@ -6,7 +6,7 @@ import pytest
 import safetensors.numpy
 
 import ndtable as nt
-from ndtable._table import save_with_note
+from ndtable._tables.base import save_with_note
 from support.stored_samples import facts, tables
 from support.table_files import data_start, edit_header
 

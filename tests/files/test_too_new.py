@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from ndtable._table import save_with_note
+from ndtable._tables.base import save_with_note
 from ndtable.distributed import ShardedTable
 from support import stored_samples
 from support.paths import STORED

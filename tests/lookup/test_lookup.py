@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import ndtable as nt
 from ndtable import lookup
-from ndtable._table import save_with_note
+from ndtable._tables.base import save_with_note
 from ndtable.lookup import KeyValueTensorInitializer as Pairs
 
 NAN = float("nan")

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import ndtable as nt
-from ndtable import _atomic
-from ndtable._schema import Schema
+from ndtable._tables.schema import Schema
+from ndtable._util import atomic
 from ndtable.distributed import ShardedTable, _checkpoints, _manifest, _shard
 from ndtable.distributed._routing import Routes, overlapping
 from support.paths import TESTS
@@ -143,14 +143,14 @@ def test_a_failed_save_leaves_the_folder_as_it_was(tmp_path, error):
 
 def test_a_save_interrupted_just_after_its_commit_keeps_its_files(tmp_path, monkeypatch):
     save(tmp_path, 1)
-    old, sync = _manifest.read(str(tmp_path)), _atomic.sync_folder
+    old, sync = _manifest.read(str(tmp_path)), atomic.sync_folder
 
     def interrupt(folder):
         if _manifest.read(str(tmp_path)) != old:
             raise KeyboardInterrupt
         sync(folder)
 
-    monkeypatch.setattr(_atomic, "sync_folder", interrupt)
+    monkeypatch.setattr(atomic, "sync_folder", interrupt)
     with pytest.raises(KeyboardInterrupt):
         save(tmp_path, 2)
     assert numbers_in(tmp_path) == [2, 2]

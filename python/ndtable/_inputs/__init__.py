@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes, _tuples
-from .._casts import cast
+from .._arrays import dtypes
+from .._arrays.casts import cast
+from .._arrays.tensor import Spec, Tensor, TensorLike
 from .._errors import DTypeError, InvalidArgumentError
-from .._guards import uses_numpy
-from .._imported import is_instance
-from .._tensor import Spec, Tensor, TensorLike
-from . import arrays, levels, limits, missing, objects, precedence, records, zones
+from .._util.guards import uses_numpy
+from .._util.imported import is_instance
+from . import arrays, levels, limits, missing, objects, precedence, records, tuples, zones
 
 unwrap = uses_numpy(precedence.unwrap)
 
@@ -25,12 +25,12 @@ def read(source: TensorLike, spec: Spec) -> Tensor:
     tensor = _read_typed(source)
     if tensor is None:
         tensor = objects.read(source, spec, _simplify)
-    elif spec.dtype is None and _dtypes.time_kind(tensor.dtype):
-        tensor = cast(tensor, spec._replace(dtype=_dtypes.nearest_time(tensor.numbers.dtype)))
+    elif spec.dtype is None and dtypes.time_kind(tensor.dtype):
+        tensor = cast(tensor, spec._replace(dtype=dtypes.nearest_time(tensor.numbers.dtype)))
     else:
         tensor = missing.retyped_if_blank(tensor, spec)
     if spec.is_key and spec.shape:
-        _tuples.refuse_columns(source, tensor.shape, spec.shape)
+        tuples.refuse_columns(source, tensor.shape, spec.shape)
     return tensor
 
 
@@ -57,7 +57,7 @@ def _read_typed(source: Any) -> Tensor | None:
 
 def _scalar_for(spec: Spec, item: Any) -> Any:
     """`item`, unless it is a scalar whose meaning depends on what is wanted."""
-    if spec.dtype in _dtypes.TIMES and is_instance(item, "pandas.api.typing", "NaTType"):
+    if spec.dtype in dtypes.TIMES and is_instance(item, "pandas.api.typing", "NaTType"):
         return spec.numpy_dtype.type("NaT", "D")
     if not is_instance(item, "uuid", "UUID"):
         return item
@@ -77,8 +77,8 @@ def _simplify(spec: Spec, item: Any) -> tuple[Any, str | None]:
     tensor = _read_typed(resolved)
     if tensor is None:
         return resolved, None
-    is_time = _dtypes.time_kind(tensor.dtype) is not None
-    if not is_time and tensor.dtype not in _dtypes.NUMBERS | _dtypes.STRINGS:
+    is_time = dtypes.time_kind(tensor.dtype) is not None
+    if not is_time and tensor.dtype not in dtypes.NUMBERS | dtypes.STRINGS:
         return item, None
     limits.check_walk(tensor.shape)
     return zones.listed(tensor), None if is_time else tensor.dtype

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, _dtypes
-from .._arguments import MAX_RANK, clipped
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.tensor import Array, Flags, Tensor, if_any
 from .._errors import DTypeError
-from .._tensor import Array, Flags, Tensor, if_any
+from .._util.arguments import MAX_RANK, clipped
 from . import limits, zones
 
 
 def read(array: Array) -> Tensor:
-    dtype, flat, mask = _dtypes.name_of(array.dtype), contiguous(array), mask_of(array)
-    if dtype not in _dtypes.STRINGS:
+    dtype, flat, mask = dtypes.name_of(array.dtype), contiguous(array), mask_of(array)
+    if dtype not in dtypes.STRINGS:
         return Tensor(flat, dtype, array.shape, zones=zones.of_array(array)).with_nulls(mask)
     strings, absent = _core.read_string_array(flat)
     misfit = None

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._arguments import Shape, shown
+from .._arrays.tensor import Flags, Integers, Spec, Tensor
 from .._errors import DTypeError, InvalidArgumentError
-from .._tensor import Flags, Integers, Spec, Tensor
+from .._util.arguments import Shape, shown
 from . import arrays, dictionaries, limits, missing, wide, zones
 
 

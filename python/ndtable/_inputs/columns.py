@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, _dtypes
-from .._imported import is_instance
-from .._tensor import Reader, Spec, Tensor, if_any
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.tensor import Reader, Spec, Tensor, if_any
+from .._util.imported import is_instance
 from . import arrow, dictionaries, zones
 
 # Polars decodes so many rows in about the time that it takes to give their codes.
@@ -34,7 +35,7 @@ def unwrap(source: Any) -> Any:
         is_zoned = getattr(source, "tz", None) is not None
         return zones.marked(source.to_numpy(source.dtype.base), (is_zoned,))  # in UTC, if it is
     if is_instance(source, "pandas.arrays", "StringArray"):
-        return np.asarray(source, None if len(source) else _dtypes.to_numpy("str"))
+        return np.asarray(source, None if len(source) else dtypes.to_numpy("str"))
     if is_instance(source, "pandas.api.typing", "NAType", "NaTType"):
         return None
     if is_instance(source, "pyarrow", "Scalar"):

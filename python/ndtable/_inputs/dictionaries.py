@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _core
-from .._tensor import Flags, Integers, Spec, Tensor
+from .._arrays.tensor import Flags, Integers, Spec, Tensor
 from . import missing
 
 

@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _core
-from .._arguments import MAX_RANK, shown
+from .._arrays.packed_strings import PackedStrings
+from .._arrays.tensor import RaggedMarker, Spec, Tensor
 from .._errors import DTypeError, InvalidArgumentError
-from .._imported import is_instance
-from .._tensor import Spec, Tensor
+from .._util.arguments import MAX_RANK, shown
+from .._util.imported import is_instance
 from . import arrays, arrow, limits, precedence
 from .levels import Level
 
@@ -102,7 +103,7 @@ def _may_export_structs(source: Any) -> bool:
     if is_instance(source, "polars", "Series"):
         _core.ArrowColumn.check_library(source)
         return bool(source.dtype.is_nested())
-    if is_instance(source, "ndtable", "PackedStrings", "Ragged") or isinstance(source, type):
+    if isinstance(source, PackedStrings | RaggedMarker | type):
         return False
     return arrow.is_exporter(source) and arrow.means_its_export(source)
 

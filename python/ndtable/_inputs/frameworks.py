@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
+from .._arrays import dtypes
 from .._errors import DTypeError, InvalidArgumentError
-from .._imported import is_instance
+from .._util.imported import is_instance
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned for CUDA or ROCm
 _NOT_DENSE = "A sparse, ragged or nested tensor must be made dense first"
@@ -60,7 +60,7 @@ def _from_torch(tensor: Any) -> Any:
             "call ndtable eagerly, or make the tensor a NumPy array beforehand"
         )
     if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(_dtypes.to_numpy("bfloat16"))
+        return tensor.view(torch.int16).numpy().view(dtypes.to_numpy("bfloat16"))
     try:
         return tensor.numpy()
     except TypeError:
@@ -85,7 +85,7 @@ def _from_tensorflow(tensor: Any) -> Any:
     if tensor.dtype.name == "string":
         return tensor.numpy()
     array = np.asarray(tensor)
-    return array.view(_dtypes.parse(tensor.dtype)) if tensor.dtype.is_quantized else array
+    return array.view(dtypes.parse(tensor.dtype)) if tensor.dtype.is_quantized else array
 
 
 def _require_cpu(is_on_cpu: bool, device: object, remedy: str) -> None:

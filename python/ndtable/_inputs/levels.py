@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, _dtypes
-from .._casts import cast
-from .._imported import is_instance
-from .._tensor import Reader, Spec, Tensor, if_any
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.casts import cast
+from .._arrays.tensor import Reader, Spec, Tensor, if_any
+from .._util.imported import is_instance
 from . import dictionaries, zones
 
 
@@ -41,12 +42,12 @@ def stacked(source: Any, spec: Spec, read: Reader) -> Tensor | None:
         return None
     if spec.dtype is None and all(level.dtype == np.int64 for level in source.levels):
         spec = spec._replace(dtype="int64")
-    if spec.dtype is None or spec.dtype in _dtypes.FLOATS | _dtypes.COMPLEX:  # NaN has no code
+    if spec.dtype is None or spec.dtype in dtypes.FLOATS | dtypes.COMPLEX:  # NaN has no code
         return None
     one = spec._replace(shape=())
     given = [Level(source, rank).read(one, read) for rank in range(source.nlevels)]
     columns = [cast(column, one) for column in given]
-    dtype = min(column.dtype for column in given) if spec.dtype in _dtypes.STRINGS else spec.dtype
+    dtype = min(column.dtype for column in given) if spec.dtype in dtypes.STRINGS else spec.dtype
     data = _core.stack_columns([column.to_typed() for column in columns])
 
     def joined(flags: list[Any]) -> Any:

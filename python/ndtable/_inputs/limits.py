@@ -4,8 +4,8 @@ import math
 from collections.abc import Sized
 
 from .. import _core
-from .._arguments import MAX_RANK, Shape, shape_text
 from .._errors import InvalidArgumentError, ResourceExhaustedError
+from .._util.arguments import MAX_RANK, Shape, shape_text
 
 
 def check_rank(shape: Shape) -> None:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, _dtypes
-from .._arguments import Shape
-from .._imported import is_instance
-from .._tensor import Spec, Tensor
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.tensor import Spec, Tensor
+from .._util.arguments import Shape
+from .._util.imported import is_instance
 from . import limits
 
 
@@ -20,20 +21,20 @@ def nulls(shape: Shape, spec: Spec) -> Tensor:
     dtype, size = spec.dtype or "bytes", math.prod(shape)
     data = (
         _core.Strings(bytes(8 * (size + 1)), b"")
-        if dtype in _dtypes.STRINGS
-        else np.zeros(size, _dtypes.to_numpy(dtype))
+        if dtype in dtypes.STRINGS
+        else np.zeros(size, dtypes.to_numpy(dtype))
     )
     return Tensor(data, dtype, shape, np.ones(size, bool) if size else None, from_lists=True)
 
 
 def retyped_if_blank(tensor: Tensor, spec: Spec) -> Tensor:
     """`tensor`, or nulls of the wanted dtype if it is floats only for lack of any value."""
-    if tensor.dtype not in _dtypes.FLOATS:
+    if tensor.dtype not in dtypes.FLOATS:
         return tensor
     if tensor.size == 0:
         is_wanted = spec.dtype in (None, tensor.dtype)
         return replace(tensor, from_lists=True) if is_wanted else nulls(tensor.shape, spec)
-    if spec.dtype in _dtypes.STRINGS and tensor.nan_or_null().all():
+    if spec.dtype in dtypes.STRINGS and tensor.nan_or_null().all():
         return nulls(tensor.shape, spec)
     return tensor
 
@@ -45,10 +46,10 @@ def mask_rows(source: Any, spec: Spec) -> Any:
     """
     if not is_instance(source, "pandas", "Series", "Index"):
         return source
-    is_time_key = spec.is_key and spec.dtype in _dtypes.TIMES
-    if not spec.shape and spec.dtype not in _dtypes.INTEGERS and not is_time_key:
+    is_time_key = spec.is_key and spec.dtype in dtypes.TIMES
+    if not spec.shape and spec.dtype not in dtypes.INTEGERS and not is_time_key:
         return source
-    if source.dtype != object and not (source.dtype == float and spec.dtype in _dtypes.STRINGS):
+    if source.dtype != object and not (source.dtype == float and spec.dtype in dtypes.STRINGS):
         return source
     rows = source.to_numpy()
     is_missing = sys.modules["pandas"].isna(rows)

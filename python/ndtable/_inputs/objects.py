@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import _core, _dtypes
-from .._casts import advice_on_floats, cast
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.casts import advice_on_floats, cast
+from .._arrays.tensor import Spec, Tensor
 from .._errors import DTypeError, Error
-from .._tensor import Spec, Tensor
 from . import arrays, zones
 
 Simplify: TypeAlias = Callable[[Spec, Any], tuple[Any, str | None]]
@@ -69,7 +70,7 @@ def _read_as(source: Any, spec: Spec, dtype: str, simplify: Simplify) -> Tensor:
     tensor = Tensor(
         read.data, read.dtype, shape, read.nulls, read.misfit, from_lists=True, zones=own
     )
-    return tensor if dtype in _dtypes.STRINGS else cast(tensor, spec)
+    return tensor if dtype in dtypes.STRINGS else cast(tensor, spec)
 
 
 def _advice(source: Any, spec: Spec, simplify: Simplify, refusal: str) -> str:
@@ -79,7 +80,7 @@ def _advice(source: Any, spec: Spec, simplify: Simplify, refusal: str) -> str:
             is_refused = not isinstance(leaf, str) and leaf.__name__ in refusal
             if is_refused and (remedy := _remedy_for(leaf)):
                 return remedy
-        if spec.dtype in _dtypes.INTEGERS:
+        if spec.dtype in dtypes.INTEGERS:
             advice = advice_on_floats(_read_as(source, spec, "float64", simplify))
             return advice and f",{advice}"
     return ""
@@ -95,32 +96,32 @@ def _remedy_for(leaf: Any) -> str:
 
 def _infer(source: Any, spec: Spec, simplify: Simplify) -> str | None:
     """The dtype that NumPy would infer, except that integers stay integers."""
-    dtypes: set[str] = set()
+    found: set[str] = set()
 
     def note_dtype(item: Any) -> Any:
         plain, dtype = simplify(spec, item)
         if dtype is None:
             return plain
-        dtypes.add(dtype)
+        found.add(dtype)
         return None
 
-    dtypes |= {_dtype_of(leaf, spec) for leaf in _core.leaf_types(source, note_dtype)}
-    if not dtypes or dtypes & _dtypes.STRINGS:
-        return min(dtypes & _dtypes.STRINGS, default=None)  # bytes before text
-    if times := sorted(dtypes & _dtypes.TIMES):  # the shortest unit, and whatever else is refused
-        kin = [time for time in times if _dtypes.time_kind(time) == _dtypes.time_kind(times[0])]
-        return min(kin, key=lambda time: _dtypes.UNITS[::-1].index(np.datetime_data(time)[0]))
-    if "bfloat16" in dtypes and len(dtypes) > 1:  # which NumPy cannot always promote
-        dtypes = dtypes - {"bfloat16"} | {"float32"}
-    dtype = _dtypes.name_of(np.result_type(*map(_dtypes.to_numpy, dtypes)))
-    return "int64" if dtype == "float64" and not dtypes & _dtypes.FLOATS else dtype
+    found |= {_dtype_of(leaf, spec) for leaf in _core.leaf_types(source, note_dtype)}
+    if not found or found & dtypes.STRINGS:
+        return min(found & dtypes.STRINGS, default=None)  # bytes before text
+    if times := sorted(found & dtypes.TIMES):  # the shortest unit, and whatever else is refused
+        kin = [time for time in times if dtypes.time_kind(time) == dtypes.time_kind(times[0])]
+        return min(kin, key=lambda time: dtypes.UNITS[::-1].index(np.datetime_data(time)[0]))
+    if "bfloat16" in found and len(found) > 1:  # which NumPy cannot always promote
+        found = found - {"bfloat16"} | {"float32"}
+    dtype = dtypes.name_of(np.result_type(*map(dtypes.to_numpy, found)))
+    return "int64" if dtype == "float64" and not found & dtypes.FLOATS else dtype
 
 
 def _dtype_of(leaf: type | str, spec: Spec) -> str:
     if isinstance(leaf, str):
         return leaf
     if issubclass(leaf, np.number):
-        return _dtypes.supported(_dtypes.name_of(np.dtype(leaf)))
+        return dtypes.supported(dtypes.name_of(np.dtype(leaf)))
     for base, dtype in _PYTHON_DTYPES.items():
         if issubclass(leaf, base):
             return dtype

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.packed_strings import PackedStrings
+from .._arrays.tensor import RaggedMarker, Reader, Spec, TableMarker, Tensor
 from .._errors import InvalidArgumentError
-from .._imported import is_instance
-from .._packed import PackedStrings
-from .._tensor import Reader, Spec, Tensor
+from .._util.imported import is_instance
 from . import arrays, arrow, columns, frameworks, limits, ranges
 from .levels import Level
 
@@ -31,7 +31,7 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
         return source._tensor
     if isinstance(source, Level):
         return source.read(spec, read)
-    if is_instance(source, "ndtable", "Ragged"):
+    if isinstance(source, RaggedMarker):
         raise InvalidArgumentError("Only pooling takes a Ragged; give its values, or use its map")
     if (column := columns.resolve(source, spec, read)) is not None:
         return column
@@ -52,10 +52,9 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
 def is_collection(source: Any) -> bool:
     """Whether `source` means the list of its items, though it is no list itself."""
     # A dict may mean its keys or its values. The items of a `UserString` are more of those.
-    if isinstance(source, (*_SETTLED, Mapping, UserString)):
+    if isinstance(source, (*_SETTLED, Mapping, UserString, TableMarker)):
         return False
-    is_table = is_instance(source, "ndtable._keyed", "Keyed")
-    return isinstance(source, Sized) and isinstance(source, Iterable) and not is_table
+    return isinstance(source, Sized) and isinstance(source, Iterable)
 
 
 def listed(collection: Any) -> list[Any]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .. import _dtypes
-from .._casts import cast
-from .._tensor import Spec, Tensor
+from .._arrays import dtypes
+from .._arrays.casts import cast
+from .._arrays.tensor import Spec, Tensor
 from . import limits
 
 _LONGEST_LIST = 64
@@ -14,7 +14,7 @@ def resolve(numbers: range, spec: Spec) -> Tensor | list[int]:
     length = limits.length_of(numbers)
     if length <= _LONGEST_LIST:
         return list(numbers)
-    if spec.dtype == "bool" or spec.dtype in _dtypes.STRINGS | _dtypes.TIMES:
+    if spec.dtype == "bool" or spec.dtype in dtypes.STRINGS | dtypes.TIMES:
         return list(numbers[:_LONGEST_LIST])  # enough to be refused
     low, high = sorted((numbers[0], numbers[-1]))
     dtype = "int64" if high < 2**63 else "uint64"

@@ -4,16 +4,17 @@ import contextlib
 import functools
 from collections.abc import Iterable, Iterator
 
-from .. import _core, _dtypes, _tensor
-from .._arguments import shape_text
-from .._casts import cast
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.casts import cast
+from .._arrays.tensor import Flags, Reader, Records, Spec, Tensor, TensorLike, if_any, of_encoded
 from .._errors import InvalidArgumentError
-from .._tensor import Flags, Reader, Records, Spec, Tensor, TensorLike, if_any
+from .._util.arguments import shape_text
 from . import fields
 
 
 def read(source: TensorLike, spec: Spec, read: Reader) -> Tensor:
-    if isinstance(source, Tensor) and source.dtype == _dtypes.RECORD:
+    if isinstance(source, Tensor) and source.dtype == dtypes.RECORD:
         return source
     columns = []
     for field, column in zip(specs_of(spec), fields.columns_of(source, spec), strict=True):
@@ -47,7 +48,7 @@ def _encoded(columns: list[tuple[Spec, Tensor]], spec: Spec) -> Records:
                 f"{shape_text(tensor.shape)} and {first.name} has {shape_text(leading.shape)}"
             )
     flat = _core.encode_records(spec, [tensor.to_typed() for tensor in tensors])
-    keys = _tensor.of_encoded(flat, spec, leading.shape)
+    keys = of_encoded(flat, spec, leading.shape)
     nulls, misfit = _union(one.nulls for one in tensors), _union(one.misfit for one in tensors)
     if misfit is not None and (own := _union(one.own_nulls(1) for one in tensors)) is not None:
         misfit = if_any(misfit & ~own)  # a key with a null field is null, whatever its others

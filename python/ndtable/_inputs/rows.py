@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _core
+from .._arrays.packed_strings import PackedStrings
+from .._arrays.tensor import Integers, Spec, Tensor, TensorLike
 from .._errors import InvalidArgumentError
-from .._guards import uses_numpy
-from .._imported import is_instance
-from .._tensor import Integers, Spec, Tensor, TensorLike
+from .._util.guards import uses_numpy
+from .._util.imported import is_instance
 from . import arrays, arrow, limits, missing, precedence, read, unwrap, zones
 
 _PLAIN_ROWS = {list, tuple, np.ndarray}
@@ -47,10 +48,7 @@ def read_rows(source: TensorLike, spec: Spec) -> Rows:
         return _read_sequence(source, spec)
     if is_instance(source, "polars", "Series") and source.dtype.is_object():
         return _read_sequence(source.to_list(), spec)
-    if (
-        not is_instance(source, "ndtable", "PackedStrings")
-        and (column := arrow.column_of(source)) is not None
-    ):
+    if not isinstance(source, PackedStrings) and (column := arrow.column_of(source)) is not None:
         return _read_column(column, spec)
     return Rows(read(source, spec), None)
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from .. import _core, _dtypes
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.tensor import Spec, Tensor, if_any
 from .._errors import InvalidArgumentError
-from .._tensor import Spec, Tensor, if_any
 
 
 def read(column: _core.ArrowColumn, spec: Spec) -> Tensor:
@@ -14,13 +15,13 @@ def read(column: _core.ArrowColumn, spec: Spec) -> Tensor:
     signed, nulls = low.view(np.int64), column.nulls()
     fits_unsigned = high == 0
     fits_signed = (high.view(np.int64) == signed >> 63) & (is_signed | fits_unsigned)
-    if spec.dtype in _dtypes.FLOATS | _dtypes.COMPLEX:
+    if spec.dtype in dtypes.FLOATS | dtypes.COMPLEX:
         floats = (high.view(np.int64) if is_signed else high) * 2.0**64 + low
         return Tensor(np.where(fits_signed, signed, floats), "float64", shape, nulls)
     if nulls is not None:
         fits_signed, fits_unsigned = fits_signed | nulls, fits_unsigned | nulls
     is_inferred = spec.dtype is None
-    is_free = is_inferred or spec.dtype in _dtypes.STRINGS  # hashing takes any integers as text
+    is_free = is_inferred or spec.dtype in dtypes.STRINGS  # hashing takes any integers as text
     if spec.dtype == "uint64" or (is_free and not fits_signed.all() and fits_unsigned.all()):
         tensor = Tensor(low, "uint64", shape, nulls, if_any(~fits_unsigned))
     else:

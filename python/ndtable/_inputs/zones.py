@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.tensor import Array, Tensor, Zones
 from .._errors import DTypeError
-from .._tensor import Array, Tensor, Zones
+from .._naming import public_in
 
 
+@public_in("ndtable", "_NaiveTimes")
 class NaiveTimes(np.ndarray[Any, np.dtype[Any]]):
     """Instants that came with no zone."""
 
 
+@public_in("ndtable", "_ZonedTimes")
 class ZonedTimes(np.ndarray[Any, np.dtype[Any]]):
     """Instants that came with a zone, in UTC."""
 

@@ -17,7 +17,7 @@ except ModuleNotFoundError as error:
         name="ray",
     ) from None
 
-from ._sharded_embedding_table import ShardedEmbeddingTable
-from ._sharded_table import ShardedTable
+from ._embedding_table import ShardedEmbeddingTable
+from ._hash_table import ShardedTable
 
 __all__ = ["ShardedEmbeddingTable", "ShardedTable"]

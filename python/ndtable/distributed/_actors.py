@@ -9,14 +9,16 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from .. import _processes
 from .._errors import Error, FailedPreconditionError, ResourceExhaustedError, UnavailableError
+from .._naming import public_in
+from .._util import processes
 from ._shard import Shard, closed_error
 
 Calls: TypeAlias = Iterable[tuple[int, tuple[Any, ...]]]
 """The number of each shard that is to be called, and its arguments."""
 
 
+@public_in("ndtable.distributed", "_Actors")
 class Actors:
     """The Ray actors of one table, by shard number. Messages name its class as `owner`."""
 
@@ -44,7 +46,7 @@ class Actors:
         if self.handles:
             self._connected_ray()  # Ray aborts the process if it pickles a handle it does not know
         # A worker of a pool that raises while it unpickles its task leaves the pool waiting.
-        handles = list(map(pickle.dumps, self.handles)) if _processes.is_sending() else self.handles
+        handles = list(map(pickle.dumps, self.handles)) if processes.is_sending() else self.handles
         return self.owner, self.count, self.identity, handles
 
     def __setstate__(self, state: tuple[str, int, bytes, list[Any]]) -> None:
@@ -172,6 +174,7 @@ def _are_live(handles: list[Any]) -> bool:
     return bool(handles) and not isinstance(handles[0], bytes)
 
 
+@public_in("ndtable.distributed", "_allocate_actors")
 def _allocate(cls: type[Actors], owner: str, has_live_handles: bool) -> Actors:
     """The first step of unpickling, since Ray would hang on the handles before `__setstate__`."""
     if has_live_handles:
@@ -181,7 +184,7 @@ def _allocate(cls: type[Actors], owner: str, has_live_handles: bool) -> Actors:
 
 def _refuse_fork(owner: str) -> None:
     """Ray's threads do not survive a fork, so a call would wait for them for ever."""
-    if _processes.has_inherited_ray:
+    if processes.has_inherited_ray:
         raise FailedPreconditionError(
             f"A {owner} cannot be used in a process that was forked after ray.init(), such as a "
             "DataLoader worker. Use it in the parent or in a Ray task, or start the workers with "

@@ -12,11 +12,13 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .. import _atomic, _files
-from .._embedding_table import EmbeddingTable
+from .._embeddings.embedding_table import EmbeddingTable
 from .._errors import DataLossError, FailedPreconditionError
-from .._hash_table import HashTable
-from .._table import Table
+from .._loading import table_of
+from .._tables import table_files
+from .._tables.base import Table
+from .._tables.hash_table import HashTable
+from .._util import atomic
 from . import _manifest
 from ._manifest import Manifest
 
@@ -30,19 +32,25 @@ class ShardFile(NamedTuple):
     checksum: str
 
     def load(self) -> Table:
-        return _files.reopen(self.path, self.checksum, mmap=False, verify=True)
+        loaded, _ = table_files.read(self.path, mmap=False, verify=True)
+        table_files.require_same_file(self.path, self.checksum, loaded.checksum)
+        return table_of(loaded)
 
     def blank(self) -> HashTable | EmbeddingTable:
         """The file's table without its entries, none of which are read."""
-        blank, _, checksum = _files.open_blank(self.path)
-        _files.require_same_file(self.path, self.checksum, checksum)
-        if not isinstance(blank, HashTable | EmbeddingTable):
+        header = table_files.read_header(self.path)
+        table_files.require_same_file(self.path, self.checksum, header.checksum)
+        if not isinstance(blank := table_of(header), HashTable | EmbeddingTable):
             raise DataLossError(f"The file is not a shard of a table ({self.path})")
         return blank
 
     def insert_share(self, table: Table, shard: int, count: int, budget: int) -> None:
-        found = _files.insert_share(table, self.path, shard=shard, shard_count=count, budget=budget)
-        _files.require_same_file(self.path, self.checksum, found)
+        """Insert the entries that belong to `shard`, reading about `budget` bytes at a time."""
+        with table_files.reading(self.path):
+            found = table._core.insert_share(
+                self.path, shard=shard, shard_count=count, budget=budget
+            )
+        table_files.require_same_file(self.path, self.checksum, found)
 
 
 def digest(checksums: list[str]) -> str:
@@ -59,7 +67,7 @@ def write_shard(table: Table, path: str) -> str:
             raise
         # Its message says that the new file is in place, but the checkpoint will not be.
         raise OSError(error.errno, os.strerror(error.errno), os.path.dirname(path)) from None
-    return _files.open_blank(path).checksum
+    return table_files.read_header(path).checksum
 
 
 def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> None:
@@ -107,7 +115,7 @@ def _remove_all_but(folder: str, kept: list[str], known: list[str]) -> None:
         known = os.listdir(folder)
     for name in known:
         if name not in kept and _manifest.GENERATION.fullmatch(name):
-            _atomic.sync_folder(folder)  # or a crash could bring back a manifest that names it
+            atomic.sync_folder(folder)  # or a crash could bring back a manifest that names it
             shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
 
 
@@ -169,7 +177,7 @@ def _make_folder(folder: str) -> None:
         parent = os.path.dirname(folder)
         _make_folder(parent)
         os.makedirs(folder, exist_ok=True)
-        _atomic.sync_folder(parent)
+        atomic.sync_folder(parent)
 
 
 @contextlib.contextmanager

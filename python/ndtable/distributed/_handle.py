@@ -7,14 +7,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .. import _arguments, _rules
-from .._arguments import PathLike
+from .._arrays.tensor import Array, Flags, KeysOut, Tensor, TensorLike, Zones
 from .._errors import DTypeError, Error
-from .._guards import uses_numpy
-from .._keyed import Keyed
-from .._schema import ValueSchema
-from .._table import Table
-from .._tensor import Array, Flags, KeysOut, Tensor, TensorLike, Zones
+from .._inputs import rules
+from .._naming import public_in
+from .._tables.base import Table
+from .._tables.keyed import Keyed
+from .._tables.schema import ValueSchema
+from .._util import arguments
+from .._util.arguments import PathLike
+from .._util.guards import uses_numpy
 from . import _checkpoints
 from ._actors import Actors
 from ._checkpoints import ShardFile
@@ -23,6 +25,7 @@ from ._routing import Routes
 _MAX_SHARDS = 65_536
 
 
+@public_in("ndtable.distributed", "_Handle")
 class Handle(Keyed):
     _NAME: ClassVar[str]
     _LOCAL: ClassVar[type[Any]]
@@ -190,7 +193,7 @@ class Handle(Keyed):
 
     def _routes_to_store(self, keys: Tensor) -> Routes:
         keys = keys.decoded()
-        _rules.check_storable(keys, self._table_schema.key)
+        rules.check_storable(keys, self._table_schema.key)
         return Routes(self._table_schema, keys, self.num_shards)
 
     def _send(
@@ -217,9 +220,9 @@ def unboxed(array: Array) -> Any:
 
 
 def _shard_count(num_shards: int) -> int:
-    return _arguments.integer("num_shards", num_shards, 1, _MAX_SHARDS)
+    return arguments.integer("num_shards", num_shards, 1, _MAX_SHARDS)
 
 
 def _absolute(folder: PathLike) -> str:
     """`folder` as the caller means it. The shards have working directories of their own."""
-    return os.path.realpath(_arguments.path(folder))
+    return os.path.realpath(arguments.path(folder))

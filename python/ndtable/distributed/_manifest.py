@@ -6,8 +6,8 @@ import os
 import re
 from typing import NamedTuple
 
-from .. import _atomic
 from .._errors import DataLossError
+from .._util import atomic
 
 NAME = "ndtable-checkpoint.json"
 GENERATION = re.compile("generation-[0-9a-f]{16}")
@@ -34,7 +34,7 @@ def new_generation() -> str:
 def write(folder: str, manifest: Manifest) -> None:
     fields = {"format": _FORMAT, "version": _VERSION, **manifest._asdict()}
     with (
-        _atomic.replacing(os.path.join(folder, NAME)) as temporary,
+        atomic.replacing(os.path.join(folder, NAME)) as temporary,
         open(temporary, "w", encoding="ascii") as file,
     ):
         file.write(json.dumps(fields | {"digest": manifest.digest}, indent=2) + "\n")
@@ -42,7 +42,7 @@ def write(folder: str, manifest: Manifest) -> None:
 
 def read(folder: str) -> Manifest:
     path = os.path.join(folder, NAME)
-    _atomic.require_regular_file(path)
+    atomic.require_regular_file(path)
     with open(path, "rb") as file:
         text = file.read(_MAX_BYTES)
     damaged = DataLossError(f"The checkpoint's manifest is damaged ({path})")

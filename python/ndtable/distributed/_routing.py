@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._arguments import Shape
-from .._dtypes import RECORD
-from .._packed import PackedStrings
-from .._schema import Schema
-from .._tensor import Array, Integers, Tensor, of_encoded
+from .._arrays.dtypes import RECORD
+from .._arrays.packed_strings import PackedStrings
+from .._arrays.tensor import Array, Integers, Tensor, of_encoded
+from .._tables.schema import Schema
+from .._util.arguments import Shape
 
 Part: TypeAlias = Array | PackedStrings | Tensor
 """Keys or values in a form that pickles with no Python object for each element."""

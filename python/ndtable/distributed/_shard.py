@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._embedding_table import EmbeddingTable
+from .._embeddings.embedding_table import EmbeddingTable
 from .._errors import FailedPreconditionError
-from .._table import Table
+from .._tables.base import Table
 from ._checkpoints import ShardFile, digest, write_shard
 from ._routing import overlapping, share_of
 

@@ -3,9 +3,9 @@
 import sys
 from typing import Any
 
+from .._arrays.tensor import Array, TensorLike
 from .._errors import DTypeError, InvalidArgumentError
-from .._imported import is_instance
-from .._tensor import Array, TensorLike
+from .._util.imported import is_instance
 
 
 def is_composite(source: TensorLike) -> bool:

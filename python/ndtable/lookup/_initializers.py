@@ -7,11 +7,14 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from .. import _arguments, _core, _dtypes, _rules
-from .._arguments import PathLike, shown
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.tensor import DTypeLike, Spec, Tensor, TensorLike
 from .._errors import DTypeError, InvalidArgumentError
-from .._guards import uses_numpy
-from .._tensor import DTypeLike, Spec, Tensor, TensorLike
+from .._inputs import rules
+from .._util import arguments
+from .._util.arguments import PathLike, shown
+from .._util.guards import uses_numpy
 from ._policy import exact, public
 
 _RECIPE = 'see "Blank or repeated lines" in the manual, docs/recipes.md'
@@ -72,9 +75,9 @@ class KeyValueTensorInitializer(Initializer):
         value_dtype: DTypeLike = None,
         name: str | None = None,
     ) -> None:
-        key_dtype = None if key_dtype is None else _dtypes.parse(key_dtype)
-        value_dtype = None if value_dtype is None else _dtypes.parse(value_dtype)
-        keys = exact(keys, _rules.key_spec(key_dtype)) if key_dtype else _rules.inferred_keys(keys)
+        key_dtype = None if key_dtype is None else dtypes.parse(key_dtype)
+        value_dtype = None if value_dtype is None else dtypes.parse(value_dtype)
+        keys = exact(keys, rules.key_spec(key_dtype)) if key_dtype else rules.inferred_keys(keys)
         self._keys = _snapshot(keys)
         self._values = _snapshot(exact(values, Spec("Value", value_dtype)))
         self._key_dtype = key_dtype or self._keys.dtype
@@ -144,17 +147,17 @@ class TextFileInitializer(Initializer):
         quoted: bool | None = None,
         ragged: bool = False,
     ) -> None:
-        self._path = _arguments.path(filename)
+        self._path = arguments.path(filename)
         self._key_dtype, self._key_index = _field("key", key_dtype, key_index)
         self._value_dtype, self._value_index = _field("value", value_dtype, value_index)
-        self._size = None if vocab_size is None else _arguments.integer("vocab_size", vocab_size, 1)
-        self._offset = _arguments.integer("value_index_offset", value_index_offset)
+        self._size = None if vocab_size is None else arguments.integer("vocab_size", vocab_size, 1)
+        self._offset = arguments.integer("value_index_offset", value_index_offset)
         if not (isinstance(delimiter, str | bytes) and len(delimiter) == 1 and delimiter.isascii()):
             raise InvalidArgumentError(
                 f"delimiter must be one ASCII character, not {shown(delimiter)}"
             )
         self._delimiter = ord(delimiter)
-        self._skip_lines = _arguments.integer("skip_lines", skip_lines, 0)
+        self._skip_lines = arguments.integer("skip_lines", skip_lines, 0)
         self._quoted = None if quoted is None else _flag("quoted", quoted)
         self._ragged = _flag("ragged", ragged)
         if self._quoted and self._delimiter == ord('"'):
@@ -190,9 +193,7 @@ class TextFileInitializer(Initializer):
 def _snapshot(tensor: Tensor) -> Tensor:
     """`tensor`, safe from later changes to the array that it was read from."""
     tensor = tensor.decoded()
-    return (
-        tensor if tensor.dtype in _dtypes.STRINGS else replace(tensor, data=tensor.numbers.copy())
-    )
+    return tensor if tensor.dtype in dtypes.STRINGS else replace(tensor, data=tensor.numbers.copy())
 
 
 def _flag(name: str, value: object) -> bool:
@@ -202,13 +203,13 @@ def _flag(name: str, value: object) -> bool:
 
 
 def _field(side: str, dtype: DTypeLike, index: int) -> tuple[str, int]:
-    name = _dtypes.parse(dtype)
-    index = _arguments.integer(f"{side}_index", index, TextFileIndex.WHOLE_LINE)
-    allowed, wanted = _dtypes.INTEGERS | _dtypes.STRINGS, "an integer or a string"
+    name = dtypes.parse(dtype)
+    index = arguments.integer(f"{side}_index", index, TextFileIndex.WHOLE_LINE)
+    allowed, wanted = dtypes.INTEGERS | dtypes.STRINGS, "an integer or a string"
     if index == TextFileIndex.LINE_NUMBER:
         allowed, wanted = frozenset({"int64"}), "int64"
     elif index != TextFileIndex.WHOLE_LINE:
-        allowed, wanted = allowed | _dtypes.FLOATS, "an integer, a float or a string"
+        allowed, wanted = allowed | dtypes.FLOATS, "an integer, a float or a string"
     if name not in allowed:
         raise DTypeError(f"{side}_dtype must be {wanted} for {side}_index {index}, not {name}")
     return name, index

@@ -2,18 +2,19 @@
 
 import abc
 import json
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from .. import _dtypes, _pickles, _rules
-from .._arguments import PathLike, Shape, clipped
-from .._errors import DataLossError
-from .._hash_table import HashTable, schema_of
-from .._schema import ValueSchema
-from .._table import Table, save_with_note
-from .._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
-from .._tuples import check_subscript
+from .._arrays import dtypes
+from .._arrays.tensor import Array, DTypeLike, Spec, Tensor, TensorLike
+from .._inputs import rules
+from .._inputs.tuples import check_subscript
+from .._tables.base import Table, save_with_note
+from .._tables.hash_table import HashTable, schema_of
+from .._tables.schema import ValueSchema
+from .._util import pickles
+from .._util.arguments import PathLike, Shape
 from . import _composite
 from ._policy import exact, public
 
@@ -28,14 +29,8 @@ class LookupInterface(abc.ABC):
 
     # Our own attributes are slots, so that `vars` holds only what a subclass or a user has added.
     __slots__ = ("__dict__", "__weakref__", "_table")
-    _classes: ClassVar[dict[str, type["LookupInterface"]]] = {}
     _stored_as: ClassVar[str]
     _table: HashTable
-
-    def __init_subclass__(cls, stored_as: str | None = None, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if stored_as is not None:
-            cls._stored_as, cls._classes[stored_as] = stored_as, cls
 
     @property
     def key_dtype(self) -> np.dtype[Any]:
@@ -84,7 +79,7 @@ class LookupInterface(abc.ABC):
         return self._table, self._note(), vars(self)
 
     def __setstate__(self, state: tuple[HashTable, str, dict[str, Any]]) -> None:
-        self._table, note, extras = _pickles.parts(state, HashTable, str, dict)
+        self._table, note, extras = pickles.parts(state, HashTable, str, dict)
         self._configure(json.loads(note))
         vars(self).update(extras)
 
@@ -97,6 +92,17 @@ class LookupInterface(abc.ABC):
     @property
     def _table_schema(self) -> ValueSchema:
         return schema_of(self._table)
+
+    @classmethod
+    def _restore(cls, table: Table, note: str) -> Self:
+        """The lookup table that saved `table` with `note`."""
+        if not isinstance(table, HashTable):
+            raise TypeError("it stands beside an Index")
+        if schema_of(table).key.fields:
+            raise TypeError("it stands beside records")
+        restored = cls.__new__(cls)
+        restored.__setstate__((table, note, {}))
+        return restored
 
     def _note(self) -> str:
         return json.dumps({"class": self._stored_as, **self._settings()})
@@ -123,39 +129,13 @@ class LookupInterface(abc.ABC):
         if default is not None:
             keys, spec = schema.query(keys), schema.default_spec
             default = exact(default, spec)
-            default = _rules.values(default, spec, schema.batch_of(keys), also=(spec.shape,))
+            default = rules.values(default, spec, schema.batch_of(keys), also=(spec.shape,))
         return self._table.lookup(keys, default)
 
 
 def new_table(
     key_dtype: DTypeLike, value_dtype: DTypeLike, default: TensorLike, key_shape: Shape = ()
 ) -> HashTable:
-    key_dtype = _dtypes.parse(key_dtype)  # which refuses a record
-    default = exact(default, Spec("Default value", _dtypes.parse(value_dtype)))
+    key_dtype = dtypes.parse(key_dtype)  # which refuses a record
+    default = exact(default, Spec("Default value", dtypes.parse(value_dtype)))
     return HashTable(key_dtype, value_dtype, key_shape=key_shape, default=default)
-
-
-def restore(table: Table, note: str) -> LookupInterface:
-    """The lookup table that saved `table` with `note`."""
-    try:
-        name = json.loads(note)["class"]
-        if name in LookupInterface._classes:
-            return _restore_as(LookupInterface._classes[name], table, note)
-    except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise DataLossError(
-            f"The table file is damaged: its lookup note is wrong: {clipped(str(error), 100)}"
-        ) from None
-    raise DataLossError(
-        "The table file is too new: its lookup note names the unknown class "
-        f"{clipped(str(name), 100)}; upgrade ndtable"
-    )
-
-
-def _restore_as(cls: type[LookupInterface], table: Table, note: str) -> LookupInterface:
-    if not isinstance(table, HashTable):
-        raise TypeError("it stands beside an Index")
-    if schema_of(table).key.fields:
-        raise TypeError("it stands beside records")
-    restored = cls.__new__(cls)
-    restored.__setstate__((table, note, {}))
-    return restored

@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import _arguments, _dtypes, _rules
-from .._arguments import shape_text
+from .._arrays import dtypes
+from .._arrays.tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 from .._errors import InvalidArgumentError
-from .._index import Index
-from .._tensor import Array, DTypeLike, Spec, Tensor, TensorLike
+from .._inputs import rules
+from .._naming import public_in
+from .._tables.index import Index
+from .._util import arguments
+from .._util.arguments import shape_text
 from ._interface import LookupInterface, new_table
 from ._policy import exact, fill_agreeing, public
 
 
+@public_in("ndtable.lookup", "_Writable")
 class _Writable(LookupInterface):
     def lookup(
         self, keys: TensorLike, dynamic_default_values: TensorLike = None, name: str | None = None
@@ -44,7 +48,7 @@ class _Writable(LookupInterface):
 
 
 @public
-class MutableHashTable(_Writable, stored_as="MutableHashTable"):
+class MutableHashTable(_Writable):
     """A table from scalar keys to values of the shape of `default_value`.
 
     >>> table = lookup.MutableHashTable("str", "int64", default_value=[0, 0])
@@ -53,6 +57,8 @@ class MutableHashTable(_Writable, stored_as="MutableHashTable"):
     array([[1, 2],
            [0, 0]])
     """
+
+    _stored_as = "MutableHashTable"
 
     def __init__(
         self,
@@ -82,7 +88,7 @@ class MutableHashTable(_Writable, stored_as="MutableHashTable"):
 
 
 @public
-class DenseHashTable(_Writable, stored_as="DenseHashTable"):
+class DenseHashTable(_Writable):
     """A table from keys of the shape of `empty_key` to values of the shape of `default_value`.
 
     The two reserved keys must differ, and using either is an error.
@@ -93,6 +99,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
     array([34, -1])
     """
 
+    _stored_as = "DenseHashTable"
     __slots__ = ("_reserved",)
 
     def __init__(
@@ -107,7 +114,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         checkpoint: bool = True,
         experimental_is_anonymous: bool = False,
     ) -> None:
-        spec = _rules.key_spec(_dtypes.parse(key_dtype))
+        spec = rules.key_spec(dtypes.parse(key_dtype))
         empty_key, deleted_key = exact(empty_key, spec), exact(deleted_key, spec)
         if empty_key.shape != deleted_key.shape:
             raise InvalidArgumentError(
@@ -117,7 +124,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         self._table = new_table(key_dtype, value_dtype, default_value, empty_key.shape)
         self._reserve_keys(empty_key, deleted_key)
         if initial_num_buckets is not None:
-            buckets = _arguments.integer("initial_num_buckets", initial_num_buckets)
+            buckets = arguments.integer("initial_num_buckets", initial_num_buckets)
             if buckets < 4 or buckets.bit_count() != 1:
                 raise InvalidArgumentError(
                     f"Number of buckets must be at least 4 and a power of 2, got: {buckets}"
@@ -185,7 +192,7 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
         keys = settings["reserved_keys"]
         if self._table_schema.key.dtype == "bytes":
             keys = [bytes.fromhex(key) for key in keys]
-        if self._table_schema.key.dtype in _dtypes.TIMES:
+        if self._table_schema.key.dtype in dtypes.TIMES:
             keys = list(np.array(keys, np.int64).view(self.key_dtype))
         self._reserve_keys(*np.array(keys, object).reshape(2, *self.key_shape))
 
@@ -193,4 +200,4 @@ class DenseHashTable(_Writable, stored_as="DenseHashTable"):
 def _matrix(source: TensorLike, spec: Spec, rows: int) -> Tensor:
     """`rows` keys or values, from a matrix that has a row for each."""
     flattened = spec._replace(shape=(spec.elements,))
-    return _rules.values(exact(source, spec), flattened, (rows,)).reshaped((rows, *spec.shape))
+    return rules.values(exact(source, spec), flattened, (rows,)).reshaped((rows, *spec.shape))

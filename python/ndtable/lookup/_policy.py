@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import _dtypes, _inputs
-from .._arguments import shown
-from .._casts import wrong_dtype
+from .. import _inputs
+from .._arrays import dtypes
+from .._arrays.casts import wrong_dtype
+from .._arrays.tensor import Array, Flags, Spec, Tensor, TensorLike
 from .._errors import FailedPreconditionError
-from .._guards import uses_numpy
-from .._hash_table import HashTable, schema_of
-from .._index import Index
 from .._naming import public_in
-from .._tensor import Array, Flags, Spec, Tensor, TensorLike
+from .._tables.hash_table import HashTable, schema_of
+from .._tables.index import Index
+from .._util.arguments import shown
+from .._util.guards import uses_numpy
 
 public = public_in("ndtable.lookup")
 
@@ -21,7 +22,7 @@ public = public_in("ndtable.lookup")
 def exact(source: TensorLike, spec: Spec) -> Tensor:
     """`source`, which if it is an array must be of the dtype of `spec`, as in TensorFlow."""
     tensor = _inputs.read(source, spec)
-    if spec.dtype not in (None, tensor.dtype) and not {spec.dtype, tensor.dtype} <= _dtypes.STRINGS:
+    if spec.dtype not in (None, tensor.dtype) and not {spec.dtype, tensor.dtype} <= dtypes.STRINGS:
         raise wrong_dtype(spec, tensor)
     return tensor
 
@@ -63,7 +64,7 @@ def _agree(first: Tensor, second: Tensor) -> Flags:
     """Which rows are alike: in each element equal, or of the same bits."""
     a, b = _elements(first), _elements(second)
     alike = a == b
-    if first.dtype not in _dtypes.STRINGS:
+    if first.dtype not in dtypes.STRINGS:
         bits = np.dtype((np.void, a.itemsize))
         alike |= a.view(bits) == b.view(bits)
     return np.asarray(alike.all(axis=tuple(range(1, alike.ndim))))

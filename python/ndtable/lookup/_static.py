@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _arguments, _dtypes, _rules
+from .._arrays import dtypes
+from .._arrays.tensor import Array, DTypeLike, Integers, TensorLike
 from .._errors import DTypeError, InvalidArgumentError
-from .._guards import uses_numpy
-from .._hash_table import HashTable
-from .._hashing import buckets_of
-from .._tensor import Array, DTypeLike, Integers, TensorLike
+from .._inputs import rules
+from .._ops.hashing import buckets_of
+from .._tables.hash_table import HashTable
+from .._util import arguments
+from .._util.guards import uses_numpy
 from . import _composite
 from ._initializers import Initializer
 from ._interface import LookupInterface, new_table
@@ -17,7 +19,7 @@ from ._policy import exact, fill_agreeing, public
 
 
 @public
-class StaticHashTable(LookupInterface, stored_as="StaticHashTable"):
+class StaticHashTable(LookupInterface):
     """A table of an initializer's entries, with values of the shape of `default_value`.
 
     One key with two values is a `FailedPreconditionError`.
@@ -26,6 +28,8 @@ class StaticHashTable(LookupInterface, stored_as="StaticHashTable"):
     >>> lookup.StaticHashTable(init, default_value=-1)[["b", "z"]]
     array([ 2, -1])
     """
+
+    _stored_as = "StaticHashTable"
 
     def __init__(
         self,
@@ -64,7 +68,7 @@ class StaticHashTable(LookupInterface, stored_as="StaticHashTable"):
 
 
 @public
-class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
+class StaticVocabularyTable(LookupInterface):
     """A table from strings or integers to int64 ids, which hashes unknown keys into buckets.
 
     A miss is `entries + hash_bucket(key, num_oov_buckets)`, with integers hashed as decimal text.
@@ -75,6 +79,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
     array([1, 3])
     """
 
+    _stored_as = "StaticVocabularyTable"
     __slots__ = ("_buckets", "_lookup_dtype")
 
     def __init__(
@@ -85,9 +90,9 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         name: str | None = None,
         experimental_is_anonymous: bool = False,
     ) -> None:
-        wanted = None if lookup_key_dtype is None else _dtypes.parse(lookup_key_dtype)
+        wanted = None if lookup_key_dtype is None else dtypes.parse(lookup_key_dtype)
         if initializer is None:
-            self._table = HashTable("int64" if wanted in _dtypes.INTEGERS else "bytes", "int64")
+            self._table = HashTable("int64" if wanted in dtypes.INTEGERS else "bytes", "int64")
         else:
             _check_vocabulary_dtypes(_checked(initializer)._key_dtype, initializer._value_dtype)
             self._table = _filled(initializer, -1)
@@ -97,7 +102,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
     @property
     def key_dtype(self) -> np.dtype[Any]:
         """The dtype of the keys that `lookup` takes."""
-        return _dtypes.to_numpy(self._lookup_dtype)
+        return dtypes.to_numpy(self._lookup_dtype)
 
     def size(self, name: str | None = None) -> np.int64:
         """The number of entries and buckets.
@@ -116,7 +121,7 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         """
         if _composite.is_composite(keys):
             return _composite.with_values(keys, self.lookup(_composite.values_of(keys)))
-        tensor = self._table_schema.query(exact(keys, _rules.key_spec(self._lookup_dtype)))
+        tensor = self._table_schema.query(exact(keys, rules.key_spec(self._lookup_dtype)))
         flat = tensor.reshaped((tensor.size,))
         ids, found = self._table.lookup(flat, return_found=True)
         if len(misses := np.flatnonzero(~found)):
@@ -140,14 +145,14 @@ class StaticVocabularyTable(LookupInterface, stored_as="StaticVocabularyTable"):
         return {"num_oov_buckets": self._buckets, "lookup_key_dtype": self._lookup_dtype}
 
     def _configure(self, settings: dict[str, Any]) -> None:
-        most = _arguments.INT64_MAX - len(self._table)
-        self._buckets = _arguments.integer("num_oov_buckets", settings["num_oov_buckets"], 1, most)
-        stored = _dtypes.name_of(self._table.key_dtype)
-        _check_vocabulary_dtypes(stored, _dtypes.name_of(self.value_dtype))
+        most = arguments.INT64_MAX - len(self._table)
+        self._buckets = arguments.integer("num_oov_buckets", settings["num_oov_buckets"], 1, most)
+        stored = dtypes.name_of(self._table.key_dtype)
+        _check_vocabulary_dtypes(stored, dtypes.name_of(self.value_dtype))
         if self.key_shape or self.value_shape:
             raise InvalidArgumentError("A vocabulary's keys and values must be scalars")
         self._lookup_dtype: str = settings["lookup_key_dtype"] or stored
-        kind = _dtypes.STRINGS if stored in _dtypes.STRINGS else _dtypes.INTEGERS - {"uint64"}
+        kind = dtypes.STRINGS if stored in dtypes.STRINGS else dtypes.INTEGERS - {"uint64"}
         if self._lookup_dtype not in kind:
             raise DTypeError(
                 f"lookup_key_dtype {self._lookup_dtype} does not suit keys of {stored}"
@@ -167,7 +172,7 @@ def _filled(initializer: Initializer, default: TensorLike) -> HashTable:
 
 
 def _check_vocabulary_dtypes(keys: str, values: str) -> None:
-    if keys != "int64" and keys not in _dtypes.STRINGS:
+    if keys != "int64" and keys not in dtypes.STRINGS:
         raise DTypeError(f"A vocabulary's keys must be int64 or strings, not {keys}")
     if values != "int64":
         raise DTypeError(f"A vocabulary's values must be int64, not {values}")

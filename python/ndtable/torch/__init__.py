@@ -18,6 +18,5 @@ if _find_spec("torch") is None:
 
 from ._modules import Embedding, EmbeddingBag
 from ._optimizers import SGD, Adagrad, Adam, dense_parameters
-from ._parameter import _restore_parameter as _restore_parameter
 
 __all__ = ["SGD", "Adagrad", "Adam", "Embedding", "EmbeddingBag", "dense_parameters"]

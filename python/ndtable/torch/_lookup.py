@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 
-from .. import _core, _rules
-from .._bags import Bags
+from .. import _core
+from .._arrays.tensor import Array, Spec, Tensor, of_encoded
+from .._embeddings.pooling import Bags
 from .._errors import FailedPreconditionError
-from .._tensor import Array, Spec, Tensor, of_encoded
+from .._inputs import rules
 from ._dispatch import eager
 from ._initialization import Phase
 from ._parameter import TableParameter, TableRows
@@ -29,7 +30,7 @@ def look_up(
         return torch.from_numpy(table._read(keys, bags, is_training and requires_grad)).to(like)
     _check_trainable(parameter)
     spec = table._table_schema.key
-    keys = _rules.whole(keys, spec, allow_nulls=True)
+    keys = rules.whole(keys, spec, allow_nulls=True)
     vectors, grouping = table._read_grouped(keys, bags, is_training)
     missing = None
     if not is_training and table.init_scale:

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 import torch
 
-from .. import _bags, _core, _inputs
-from .._arguments import ShapeLike, shape_text, shown
-from .._embedding_table import EmbeddingTable
+from .. import _core, _inputs
+from .._arrays.tensor import DTypeLike, TensorLike
+from .._embeddings import pooling
+from .._embeddings.embedding_table import EmbeddingTable
 from .._errors import InvalidArgumentError
+from .._inputs.ragged import Ragged, has_gradient, read_offsets
 from .._inputs.rows import Rows
 from .._naming import public_in
-from .._ragged import Ragged, has_gradient, read_offsets
-from .._schema import Schema
-from .._tensor import DTypeLike, TensorLike
+from .._tables.schema import Schema
+from .._util.arguments import ShapeLike, shape_text, shown
 from ._dispatch import eager
 from ._lookup import look_up
 from ._table_module import TableModule
@@ -147,7 +148,7 @@ class EmbeddingBag(TableModule):
             keys = Ragged(keys.values().cpu(), keys.offsets().cpu())
             weights = weights.contiguous().values() if _is_jagged(weights) else weights
         keys = _on_cpu(keys) if offsets is None else self._cut(schema, keys, offsets)
-        keys, bags = _bags.read(schema, keys, self.mode, _on_cpu(weights))
+        keys, bags = pooling.read(schema, keys, self.mode, _on_cpu(weights))
         assert bags is not None
         if not bags.batch:
             raise InvalidArgumentError("Flat keys need offsets, which say where each bag begins")

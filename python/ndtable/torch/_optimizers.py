@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from .. import _arguments
-from .. import _optimizers as optim
+from .._arrays.tensor import Array
+from .._embeddings import optimizers as optim
 from .._errors import DTypeError, Error, FailedPreconditionError, InvalidArgumentError
-from .._tensor import Array
+from .._naming import public_in
+from .._util import arguments
 from ._dispatch import eager
 from ._lookup import to_floats
 from ._modules import public
@@ -39,6 +40,7 @@ class _Update(NamedTuple):
             raise
 
 
+@public_in("ndtable.torch", "_TableOptimizer")
 class TableOptimizer(torch.optim.Optimizer):
     """It starts with a parameter group for each table. Its state lies in the tables."""
 
@@ -110,7 +112,7 @@ class TableOptimizer(torch.optim.Optimizer):
         for option in filter(group.get, _UNSUPPORTED_OPTIONS):
             raise InvalidArgumentError(f"The optimizers of tables have no {option}")
         settings = {name: group.get(name, own) for name, own in vars(self._rule).items()}
-        if -_ROUNDING < _arguments.real("lr", settings["lr"]) < 0:
+        if -_ROUNDING < arguments.real("lr", settings["lr"]) < 0:
             settings["lr"] = 0
         return self._rule if settings == vars(self._rule) else type(self._rule)(**settings)
 

@@ -275,11 +275,10 @@ def _end_backward(parameter: TableParameter) -> None:
     parameter._rows.is_in_backward = False
 
 
-@public_in("ndtable.torch")
+@public_in("ndtable.torch", "_restore_parameter")
 def _restore_parameter(
     table: ModuleTable, like: torch.Tensor, requires_grad: bool, facts: dict[str, bool]
 ) -> TableParameter:
-    """Pickles name this function."""
     if id(table) in _BY_TABLE:  # a deep copy was told to leave the table as it is
         return TableParameter.of(table)
     parameter = TableParameter.create(table, like, requires_grad)

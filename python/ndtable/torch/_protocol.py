@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from typing import Any, Protocol, runtime_checkable
 
-from .._bags import Bags
+from .._arrays.tensor import Array, Flags, KeysOut, Tensor, TensorLike
 from .._core import Grouping
-from .._optimizers import Optimizer
-from .._schema import ValueSchema
-from .._tensor import Array, Flags, KeysOut, Tensor, TensorLike
+from .._embeddings.optimizers import Optimizer
+from .._embeddings.pooling import Bags
+from .._tables.schema import ValueSchema
 
 
 @runtime_checkable

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from .._arrays.tensor import TensorLike
 from .._errors import FailedPreconditionError
-from .._index import Index
-from .._schema import ValueSchema
-from .._tensor import TensorLike
+from .._tables.index import Index
+from .._tables.schema import ValueSchema
 from ._dispatch import call_plain, eager, name_of, names, no_arithmetic, tensors_in, untraced
 
 _OTHER_ROWS = names("_base T mT t transpose mm matmul __matmul__")

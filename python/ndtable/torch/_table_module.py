@@ -6,10 +6,11 @@ from typing import Any, NoReturn, Self
 
 import torch
 
-from .._embedding_table import EmbeddingTable
+from .._embeddings.embedding_table import EmbeddingTable
 from .._errors import DTypeError, FailedPreconditionError
+from .._naming import public_in
 from ._initialization import Phase
-from ._parameter import TableParameter
+from ._parameter import TableParameter, _restore_parameter
 from ._protocol import ModuleTable
 from ._state import TableBytes, placeholder_for, reference_to, resolved
 
@@ -19,6 +20,7 @@ _SAVED_ALREADY: ContextVar[torch.Tensor | None] = ContextVar("saved_already", de
 """The table's bytes in the `state_dict` that is being filled, which torch does not pass on."""
 
 
+@public_in("ndtable.torch", "_TableModule")
 class TableModule(torch.nn.Module):
     _version = 2
 
@@ -155,3 +157,14 @@ class TableModule(torch.nn.Module):
 
     def _replicate_for_data_parallel(self) -> NoReturn:
         raise FailedPreconditionError("DataParallel cannot replicate a table")
+
+
+class FormerGradient:
+    """In a pickle of 0.1.0, the submodule of a table's modules. They take its `parameter`."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        table, anchor = state["table"], state["_parameters"]["anchor"]
+        facts = {"is_used": True, "is_tied": False, "is_clone": False}
+        like = anchor.new_empty(0, table.dim)
+        self.parameter = _restore_parameter(table, like, anchor.requires_grad, facts)
+        self.is_taken = False

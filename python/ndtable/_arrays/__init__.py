@@ -1,0 +1,1 @@
+"""Dtypes, casts and `Tensor`, the form that every converted input takes."""

@@ -1,0 +1,1 @@
+"""`EmbeddingTable` with its settings and optimizers, and `Replica`, which serves it."""

@@ -1,0 +1,291 @@
+"""`EmbeddingTable`: keys to vectors that are trained."""
+
+from .. import _core
+from .._arrays.tensor import Array, DTypeLike, KeysOut, Tensor, TensorLike
+from .._core import Grouping
+from .._core import Table as CoreTable
+from .._errors import DTypeError, FailedPreconditionError
+from .._inputs.tuples import check_subscript
+from .._naming import public
+from .._tables.base import Table
+from .._tables.keyed import Embedded
+from .._tables.schema import Schema, ValueSchema
+from .._util import arguments
+from .._util.arguments import PathLike, ShapeLike
+from . import (
+    optimizers,
+    pooling,
+    publishing,
+    settings,  # noqa: F401
+)
+from .pooling import Bags, Pool
+
+SHARDED_STATE = b"ndtable sharded checkpoint "
+"""How a sharded table's entry in a `state_dict` begins, where a local one's is its file."""
+
+
+@public
+class EmbeddingTable(Table, Embedded):
+    """A float32 vector for each key, trained a batch at a time. Only writes add and forget keys.
+
+    A new row starts from its key's initial vector, which is uniform within ±`init_scale` and
+    depends on `seed` and the key alone. A key gets its row in the `min_count`-th update that holds
+    it. Past `max_rows` the rows written longest ago go, as does any after `ttl` updates unwritten.
+
+    >>> table = EmbeddingTable("str", 2, init_scale=0)
+    >>> table.update(["oak", "elm", "oak"], [[1, 0], [0, 1], [1, 0]], optim.SGD(lr=0.5))
+    >>> table.lookup([["oak", "elm"], ["ash"]], pool="sum")
+    array([[-1. , -0.5],
+           [ 0. ,  0. ]], dtype=float32)
+    """
+
+    _KIND = "EmbeddingTable"
+    _core: _core.EmbeddingTable
+    _table_schema: ValueSchema
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        dim: int,
+        *,
+        key_shape: ShapeLike = (),
+        init_scale: float = 0.05,
+        seed: int = 0,
+        min_count: int = 1,
+        max_rows: int | None = None,
+        ttl: int | None = None,
+    ) -> None:
+        key, dim = Schema.of_keys(key_dtype, key_shape).key, arguments.size("dim", dim, 1)
+        init_scale = arguments.real("init_scale", init_scale)
+        seed = arguments.integer("seed", seed, 0, 2**64 - 1)
+        self._adopt(_core.EmbeddingTable(key, dim, init_scale, seed))
+        self.min_count, self.max_rows, self.ttl = min_count, max_rows, ttl
+
+    @property
+    def init_scale(self) -> float:
+        """The bound of the numbers in an initial vector."""
+        return self._core.init_scale
+
+    @property
+    def seed(self) -> int:
+        """What decides the initial vectors, beside the keys."""
+        return self._core.seed
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far. It is the table's only clock."""
+        return self._core.step
+
+    @property
+    def min_count(self) -> int:
+        """A key gets its row in this update that holds it. A change holds from the next write."""
+        return self._core.min_count
+
+    @min_count.setter
+    def min_count(self, count: int) -> None:
+        self._core.min_count = arguments.integer("min_count", count, 1, 2**32 - 1)
+
+    @property
+    def max_rows(self) -> int | None:
+        """The most rows that a write leaves. A change holds from the next write."""
+        return self._core.max_rows
+
+    @max_rows.setter
+    def max_rows(self, rows: int | None) -> None:
+        self._core.max_rows = None if rows is None else arguments.integer("max_rows", rows, 1)
+
+    @property
+    def ttl(self) -> int | None:
+        """The updates that a row outlives unwritten. A change holds from the next write."""
+        return self._core.ttl
+
+    @ttl.setter
+    def ttl(self, steps: int | None) -> None:
+        self._core.ttl = None if steps is None else arguments.integer("ttl", steps, 0)
+
+    def lookup(
+        self,
+        keys: TensorLike,
+        *,
+        pool: Pool = None,
+        weights: TensorLike = None,
+        training: bool = False,
+    ) -> Array:
+        """The vectors of the keys: `batch + key_shape` to `batch + (dim,)`. It changes nothing.
+
+        A key without a row reads zeros or, with `training`, its initial vector. `pool` gives one
+        vector for each row of ragged keys, or for each run along the last batch axis. `weights`,
+        one a key, is for "sum".
+
+        >>> EmbeddingTable("int64", 3).lookup([[7, 9], [8]], pool="mean").shape
+        (2, 3)
+        """
+        if pool is None and weights is None:
+            vectors = self._core.lookup(keys, None, bool(training))
+            if vectors is not NotImplemented:
+                return vectors
+        return self._read(*pooling.read(self._table_schema, keys, pool, weights), bool(training))
+
+    def update(
+        self,
+        keys: TensorLike,
+        grads: TensorLike,
+        optimizer: optimizers.Optimizer,
+        *,
+        pool: Pool = None,
+        weights: TensorLike = None,
+    ) -> None:
+        """One step of training. `grads` has the shape that `lookup` gives for the same arguments.
+
+        The gradients of equal keys are summed, and each row is updated once. Nulls are skipped.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If a gradient or a weight is NaN or infinite, or a step would overflow float32.
+        FailedPreconditionError
+            If `optimizer` has state, and the rows hold that of another kind.
+
+        Examples
+        --------
+        >>> table = EmbeddingTable("int64", 2, init_scale=0)
+        >>> table.update([[7, 9]], [[4, 2]], optim.SGD(lr=1), pool="mean")
+        >>> table[7]
+        array([-2., -1.], dtype=float32)
+        """
+        rule, schema = optimizers.checked(optimizer), self._table_schema
+        is_plain = pool is None and weights is None
+        if is_plain and self._core.update(keys, None, grads, rule) is not NotImplemented:
+            return
+        keys, bags, grads = pooling.read_update(schema, keys, grads, pool, weights)
+        self._core.update(schema.key_argument(keys), bags, grads.to_argument(), rule)
+
+    def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
+        """Set rows, with fresh optimizer state and no admission: a warm start.
+
+        Within a batch the last duplicate wins. `table[keys] = vectors` does the same.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If a vector holds NaN or infinity.
+
+        Examples
+        --------
+        >>> table = EmbeddingTable("str", 2, min_count=5)
+        >>> table.insert(["oak"], [[1, 2]])
+        >>> table["oak"]
+        array([1., 2.], dtype=float32)
+        """
+        if self._core.insert(keys, vectors) is NotImplemented:
+            keys, vectors = self._table_schema.entries(keys, vectors)
+            self._core.insert(keys.to_argument(), vectors.to_argument())
+
+    def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
+        check_subscript(keys, self._table_schema.key)
+        self.insert(keys, vectors)
+
+    def reset_optimizer_state(self) -> None:
+        """Give every row fresh optimizer state, of no kind yet. The vectors and `step` stay.
+
+        Raises
+        ------
+        FailedPreconditionError
+            If the table is read-only.
+
+        Examples
+        --------
+        >>> table = EmbeddingTable("int64", 2)
+        >>> table.update([7], [[1, 1]], optim.Adagrad(lr=0.1))
+        >>> table.reset_optimizer_state()
+        >>> table.update([7], [[1, 1]], optim.Adam(lr=0.1))
+        """
+        self._core.reset_optimizer_state()
+
+    def export(self) -> tuple[KeysOut, Array]:
+        """The keys that have rows, `[n] + key_shape`, and their vectors, `[n, dim]`.
+
+        >>> EmbeddingTable("int64", 2).export()[1].shape
+        (0, 2)
+        """
+        return self._core.export()
+
+    def publish(self, path: PathLike, *, full: bool = False) -> int:
+        """Write a file for a `Replica`, atomically, and return its place in its chain.
+
+        0 is a full file, of all keys and vectors. 1, 2 and so on are deltas, of what has changed
+        since the last publish. The first file of a new, loaded, copied or cleared table is full.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to make or replace. If it holds a whole table or a delta of this chain, the
+            new file is full, so that nothing which a server needs is lost.
+        full : bool, default False
+            Whether to begin a new chain with a full file in any case.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> table = EmbeddingTable("int64", 2)
+        >>> [table.publish(f"v{number}.safetensors") for number in range(3)]
+        [0, 1, 2]
+        """
+        return publishing.publish(self._core, arguments.path(path), full=bool(full))
+
+    def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
+        return self._core.lookup(self._table_schema.key_argument(keys), bags, is_training)
+
+    def _read_grouped(
+        self, keys: Tensor, bags: Bags | None, is_training: bool
+    ) -> tuple[Array, Grouping]:
+        """As `_read`, with what it takes to sum the gradients of equal keys later."""
+        read = self._core.lookup_grouped(self._table_schema.key_argument(keys), bags, is_training)
+        if keys.zones and not self.read_only:  # the keys of the update will have lost them
+            self._core.note_zones(keys.zones)
+        return read
+
+    # The rest is for `ndtable.torch`, whose `ModuleTable` says what each does.
+
+    _is_local = True
+
+    @property
+    def _identity(self) -> int:
+        return id(self)
+
+    def _check_update(
+        self, keys: TensorLike, grads: Array, optimizer: optimizers.Optimizer
+    ) -> None:
+        core, rule = self._core, optimizers.checked(optimizer)
+        if core.surely_takes(grads, rule):
+            return
+        query = self._table_schema.query_argument(keys)
+        is_full = self.max_rows is not None and core.rows_to_update(query) > self.max_rows
+        if self.read_only or is_full or core.find_overflow(query, grads, rule) is not None:
+            self.update(keys, grads, optimizer)  # which gives the reason, and changes nothing
+
+    def _get_state(self) -> Array:
+        return self._core.to_array()
+
+    def _set_state(self, state: Array) -> None:
+        if state[: len(SHARDED_STATE)].tobytes() == SHARDED_STATE:
+            raise DTypeError("Expected a local table, but the state is of a sharded one")
+        self._take_over(_core.from_bytes(state).table)
+
+    def _copy_from(self, other: object) -> None:
+        if not isinstance(other, EmbeddingTable):
+            raise FailedPreconditionError("A sharded table cannot be copied; insert its export()")
+        self._take_over(_core.copy_table(other._core))
+
+    def _take_over(self, core: CoreTable) -> None:
+        """Become the table `core`, but with the same limits."""
+        if not isinstance(core, _core.EmbeddingTable):
+            raise DTypeError(f"Expected an EmbeddingTable, but got a {core.schema.kind}")
+        ours, theirs = self._table_schema, ValueSchema(core.schema)
+        if (theirs.key, theirs.value) != (ours.key, ours.value):
+            raise DTypeError(f"Expected a table of {ours}, but got one of {theirs}")
+        core.min_count, core.max_rows, core.ttl = self.min_count, self.max_rows, self.ttl
+        self._adopt(core)

@@ -1,0 +1,77 @@
+"""The key type of a table that is made from its keys."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._arrays.tensor import DTypeLike, TensorLike
+from .._errors import DTypeError, InvalidArgumentError
+from .._util import arguments
+from .._util.arguments import Shape
+from .._util.guards import uses_numpy
+from .._util.imported import is_instance
+from . import fields, records, rules, tuples
+
+
+class Inferred(NamedTuple):
+    keys: TensorLike
+    """They have been read, as a stream can be only once."""
+    dtype: DTypeLike
+    shape: Shape
+    batch: Shape
+
+
+@uses_numpy
+def inferred(source: TensorLike, key_ndim: int) -> Inferred:
+    """Whatever names its fields holds records. Of other keys, the last `key_ndim` axes are one."""
+    if isinstance(source, Mapping) and not _holds_columns(source):
+        raise DTypeError(
+            "A dict of keys to numbers is no batch of keys; pass its keys() and its values()"
+        )
+    key_ndim = arguments.integer("key_ndim", key_ndim, None, None)
+    if not (key_ndim and is_instance(source, "pandas", "MultiIndex")):
+        source = fields.named_in(source)
+    if not key_ndim and (names := _names_of_tuples(source)):
+        spec = rules.key_spec(None)._replace(fields=tuple((name, "") for name in names))
+        source = dict(zip(names, fields.columns_of(source, spec), strict=True))
+    if isinstance(source, dict):
+        if key_ndim:
+            raise InvalidArgumentError("key_ndim must be 0 for keys that are records")
+        return _inferred_records(source)
+    try:
+        keys = rules.inferred_keys(source)
+    except DTypeError as error:
+        if not _holds_tuples(source):
+            raise
+        raise DTypeError(f"{error}; for records, name the fields in a dict of columns") from None
+    rank = len(keys.shape) - arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
+    tuples.refuse_columns(source, keys.shape, keys.shape[rank:])
+    return Inferred(keys, keys.dtype, keys.shape[rank:], keys.shape[:rank])
+
+
+def _names_of_tuples(source: TensorLike) -> tuple[str, ...]:
+    rows = source if isinstance(source, list | tuple) else ()
+    first = next((row for row in rows if row is not None), None)
+    return getattr(first, "_fields", ()) if isinstance(first, tuple) else ()
+
+
+def _holds_columns(source: Mapping[Any, Any]) -> bool:
+    """Whether it is not a vocabulary, whose values are all single numbers."""
+    return not all(map(_is_number, source.values()))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or getattr(value, "ndim", None) == 0
+
+
+def _holds_tuples(source: TensorLike) -> bool:
+    first = source[0] if isinstance(source, list) and source else None
+    return isinstance(first, tuple) or is_instance(source, "pandas", "MultiIndex")
+
+
+def _inferred_records(columns: dict[str, TensorLike]) -> Inferred:
+    tensors, key = {}, rules.key_spec(None)
+    for name, column in columns.items():
+        with records.naming(field := key.field(name, None)):
+            tensors[name] = rules.inferred_keys(column, field.name)
+    batch = next((tensor.shape for tensor in tensors.values()), ())
+    return Inferred(tensors, {name: tensor.dtype for name, tensor in tensors.items()}, (), batch)

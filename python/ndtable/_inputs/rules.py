@@ -1,0 +1,121 @@
+"""The dtype and shape rules for keys and values, and their messages."""
+
+from dataclasses import replace
+
+from .. import _core
+from .._arrays import dtypes
+from .._arrays.casts import advice_on_floats, cast, wrong_dtype
+from .._arrays.tensor import Integers, Records, Spec, Tensor, TensorLike
+from .._errors import DTypeError, InvalidArgumentError
+from .._util.arguments import Shape, shape_text
+from .._util.guards import uses_numpy
+from . import missing, read
+
+
+def key_spec(dtype: str | None, shape: Shape = (), name: str = "Key") -> Spec:
+    return Spec(name, dtype, shape, is_key=True)
+
+
+@uses_numpy
+def query_keys(source: TensorLike, spec: Spec) -> Tensor:
+    """Keys to read or remove. Those that the table cannot hold count as null, and so miss."""
+    keys = cast(read(source, spec), spec).with_times_missing()
+    if not spec.shape:
+        return keys
+    if keys.shape[-len(spec.shape) :] == spec.shape:
+        return keys.decoded()
+    if not _is_blank(keys):
+        raise InvalidArgumentError(
+            f"Input key shape {shape_text(keys.shape)} must end with "
+            f"the table's key shape {shape_text(spec.shape)}"
+        )
+    return missing.nulls(keys.shape + spec.shape, spec)
+
+
+@uses_numpy
+def inferred_keys(source: TensorLike, name: str = "Key") -> Tensor:
+    """The keys of a table that is yet to be made, and is to have their dtype."""
+    keys = read(source, key_spec(None, name=name))
+    if keys.size == 0 and keys.dtype in dtypes.FLOATS:  # `[]` has no dtype
+        return missing.nulls(keys.shape, key_spec("int64"))
+    if advice := advice_on_floats(keys):
+        subject = "Keys" if name == "Key" else name
+        raise DTypeError(f"{subject} must be integers, strings or times, not {keys.dtype}{advice}")
+    return keys
+
+
+def keys_to_store(source: TensorLike, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
+    return whole(query_keys(source, spec), spec, allow_nulls=allow_nulls)
+
+
+@uses_numpy
+def values(source: TensorLike, spec: Spec, batch: Shape, *, also: tuple[Shape, ...] = ()) -> Tensor:
+    """A value for each key of `batch` or, if it has one of the shapes in `also`, one for all."""
+    tensor = whole(cast(read(source, spec), spec), spec).decoded()
+    expected = batch + spec.shape
+    if tensor.shape == expected:
+        return tensor
+    if tensor.size == 0 and tensor.from_lists and expected[: len(tensor.shape)] == tensor.shape:
+        return tensor.reshaped(expected)
+    if tensor.shape not in also:
+        wanted = [spec.shape, expected] if spec.shape in also else [expected]
+        raise InvalidArgumentError(
+            f"Expected shape {' or '.join(map(shape_text, dict.fromkeys(wanted)))} "
+            f"for {spec.name.lower()}, got {shape_text(tensor.shape)}"
+        )
+    return tensor
+
+
+def strings(source: TensorLike, name: str, *, allow_nulls: bool = False) -> Tensor:
+    """A tensor of strings, which keeps its own dtype: text or bytes."""
+    spec = Spec(name, "str")
+    tensor = read(source, spec)
+    if tensor.dtype not in dtypes.STRINGS:
+        raise wrong_dtype(spec, tensor)
+    return whole(tensor, spec, allow_nulls=allow_nulls)
+
+
+@uses_numpy
+def integers(source: TensorLike, name: str) -> tuple[Integers, Shape]:
+    """Ids or offsets as a vector, and their shape."""
+    tensor = keys_to_store(source, key_spec("int64", name=name))
+    return tensor.decoded().numbers, tensor.shape
+
+
+@uses_numpy
+def inferred(source: TensorLike, spec: Spec) -> Tensor:
+    """A tensor in its own dtype, with no nulls and no codes."""
+    tensor = whole(read(source, spec), spec)
+    dtypes.supported(tensor.dtype)
+    return tensor.decoded()
+
+
+def whole(tensor: Tensor, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
+    """`tensor`, unless it has an element that does not fit its dtype, or a null."""
+    for field, column in tensor.columns if isinstance(tensor, Records) else ():
+        whole(column, field, allow_nulls=allow_nulls)
+    if tensor.misfit is not None:
+        element = int(tensor.misfit.argmax())
+        fault = f"does not fit {tensor.dtype}"
+        if tensor.dtype in dtypes.STRINGS:
+            fault = "cannot be encoded as UTF-8: it holds a lone surrogate"
+    elif allow_nulls or tensor.nulls is None:
+        return tensor
+    elif not tensor.nulls.any():
+        return replace(tensor, nulls=None)
+    else:
+        element, fault = int(tensor.nulls.argmax()), "is null"
+    position = element // max(spec.elements, 1)
+    raise InvalidArgumentError(f"{spec.name} at position {position} {fault}")
+
+
+def check_storable(tensor: Tensor, spec: Spec) -> None:
+    """Refuse the strings that a table would, where no table is at hand."""
+    if isinstance(tensor.data, _core.Strings):
+        tensor.data.check_storable(spec)
+
+
+def _is_blank(tensor: Tensor) -> bool:
+    """Whether `tensor` is an empty list or all `None`, which says nothing of trailing axes."""
+    is_all_null = tensor.nulls is not None and tensor.misfit is None and bool(tensor.nulls.all())
+    return tensor.from_lists and (is_all_null or tensor.shape[-1:] == (0,))

@@ -1,0 +1,78 @@
+"""Loading a table file of any class."""
+
+from typing import Any
+
+from . import _core, lookup
+from ._embeddings.embedding_table import EmbeddingTable
+from ._errors import DTypeError
+from ._naming import public
+from ._ops.decoding import as_bytes
+from ._tables import table_files
+from ._tables.base import Table
+from ._tables.hash_table import HashTable
+from ._tables.index import Index
+from ._util import arguments
+from ._util.arguments import PathLike
+
+_CLASSES: dict[str, type[Table]] = {cls.__name__: cls for cls in (HashTable, Index, EmbeddingTable)}
+
+
+@public
+def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
+    """The table that `save` wrote to `path`, of the class that was saved.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        A table file, or a full file from `publish`.
+    mmap : bool, default False
+        Whether to map the file read-only, so that all processes share its memory.
+    verify : bool, default True
+        Whether to check all the data against its checksums. Without that, a file of any size is
+        mapped at once, and damage can give wrong results. The header is always checked.
+
+    Returns
+    -------
+    HashTable, Index, EmbeddingTable or lookup.LookupInterface
+
+    Raises
+    ------
+    DataLossError
+        If the file is damaged, cut short, not a table, or too new for this release.
+
+    Examples
+    --------
+    >>> HashTable.from_arrays([1, 2], [10, 20]).save("table.safetensors")
+    >>> load("table.safetensors", mmap=True)
+    <HashTable int64 -> int64, 2 entries, read-only>
+    """
+    path = arguments.path(path)
+    loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
+    with table_files.naming_the_file(path):
+        return _restore(table_of(loaded, origin), loaded.lookup_note)
+
+
+@public
+def from_bytes(data: bytes | bytearray | memoryview) -> Any:
+    """A writable table from the bytes of a table file, such as `to_bytes` gives. It verifies them.
+
+    >>> from_bytes(HashTable.from_arrays([1, 2], [10, 20]).to_bytes())
+    <HashTable int64 -> int64, 2 entries>
+    """
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise DTypeError(f"data must be bytes, not {type(data).__name__}")
+    loaded = _core.from_bytes(as_bytes(data))
+    return _restore(table_of(loaded), loaded.lookup_note)
+
+
+def table_of(loaded: _core.Loaded, origin: table_files.Origin | None = None) -> Table:
+    return _CLASSES[loaded.table.schema.kind]._wrap(loaded.table, origin)
+
+
+def _restore(table: Table, lookup_note: str | None) -> Any:
+    """The table, or the lookup class that saved it."""
+    if lookup_note is None:
+        return table
+    cls = getattr(lookup, table_files.lookup_class(lookup_note))
+    with table_files.reading_note():
+        return cls._restore(table, lookup_note)

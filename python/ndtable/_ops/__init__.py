@@ -1,0 +1,1 @@
+"""The functions on arrays that need no table, and `ConstantPool`."""

@@ -1,0 +1,227 @@
+"""What the local tables have in common.
+
+Each batch method first offers its arguments to Rust untouched, since converting them here takes
+longer than a whole small call. Only if Rust declines does it convert, or raise, and call again.
+"""
+
+import copy
+import copyreg
+import sys
+from typing import Any, ClassVar, Self
+
+from .. import _core
+from .._arrays.tensor import Flags, TensorLike
+from .._core import Loaded
+from .._errors import DataLossError, DTypeError
+from .._naming import public_in
+from .._util import arguments, atomic, pickles
+from .._util.arguments import PathLike
+from . import table_files
+from .keyed import Keyed
+from .schema import Schema, ValueSchema
+from .table_files import Origin
+
+
+@public_in("ndtable", "_Table")
+class Table(Keyed):
+    _KIND: ClassVar[str]
+    """What files call the class."""
+    _core: _core.Table
+    _origin: Origin | None
+
+    def _adopt(self, core: Any, schema: Schema | None = None) -> None:
+        if schema is None:
+            schema = (Schema if core.schema.kind == "Index" else ValueSchema)(core.schema)
+        self._core, self._table_schema, self._origin = core, schema, None
+
+    @classmethod
+    def _wrap(cls, core: Any, origin: Origin | None = None) -> Self:
+        table = cls.__new__(cls)
+        table._adopt(core)
+        if origin is not None:
+            from multiprocessing.reduction import ForkingPickler  # too slow for every import
+
+            table._origin = origin
+            ForkingPickler.register(cls, _reduce_for_worker)
+        return table
+
+    @classmethod
+    def load(cls, path: PathLike, *, mmap: bool = False, verify: bool = True) -> Self:
+        """As `ndtable.load`, for a file of this class. Any other is a `DTypeError`.
+
+        >>> Index("str").save("vocab.safetensors")
+        >>> Index.load("vocab.safetensors")
+        <Index str, 0 entries>
+        """
+        path = arguments.path(path)
+        header = table_files.read_header(path)  # before a large file is read in vain
+        cls._require_own(header, path)
+        loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
+        cls._require_own(loaded, path)
+        return cls._wrap(loaded.table, origin)
+
+    @classmethod
+    def _require_own(cls, loaded: Loaded, path: str) -> None:
+        found = loaded.table.schema.kind
+        if found == cls._KIND and loaded.lookup_note is not None:
+            with table_files.naming_the_file(path):
+                found = table_files.lookup_class(loaded.lookup_note)
+        if found != cls._KIND:
+            raise DTypeError(f"The file's class is {found}, not {cls.__name__} ({path})")
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the table holds or maps, spare room included."""
+        return self._core.nbytes
+
+    @property
+    def read_only(self) -> bool:
+        """Whether the table is mapped from a file."""
+        return self._core.read_only
+
+    def __len__(self) -> int:
+        return len(self._core)
+
+    def contains(self, keys: TensorLike) -> Flags:
+        """Whether each key is present: `batch + key_shape` to `batch`.
+
+        >>> HashTable.from_arrays([1, 2], [10, 20]).contains([2, 3])
+        array([ True, False])
+        """
+        found = self._core.contains(keys)
+        if found is NotImplemented:
+            return self._core.contains(self._table_schema.query_argument(keys))
+        return found
+
+    def remove(self, keys: TensorLike) -> int:
+        """Remove those of the keys, `batch + key_shape`, that are present, and count them.
+
+        >>> HashTable.from_arrays([1, 2], [10, 20]).remove([2, 2, 3])
+        1
+        """
+        count = self._core.remove(keys)
+        if count is NotImplemented:
+            return self._core.remove(self._table_schema.query_argument(keys))
+        return count
+
+    def reserve(self, n: int) -> None:
+        """Make room for `n` entries in all.
+
+        >>> Index("int64").reserve(1_000)
+        """
+        self._core.reserve(arguments.size("The number of entries", n))
+
+    def clear(self) -> None:
+        """Remove every entry, and free the memory.
+
+        >>> Index("int64").clear()
+        """
+        self._core.clear()
+
+    def copy(self) -> Self:
+        """A writable table with the same entries. A mapped table's data is verified first.
+
+        >>> len(HashTable.from_arrays([1, 2], [10, 20]).copy())
+        2
+        """
+        table = self._wrap(_core.copy_table(self._core))
+        vars(table).update(self._extras())
+        return table
+
+    def save(self, path: PathLike) -> None:
+        """Write one safetensors file, atomically and durably. `ndtable.load` reads it.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to make or replace. A symbolic link is followed.
+
+        Raises
+        ------
+        OSError
+            If the system fails. The old file is then still there, unless the message says that the
+            new one is in place but may not last.
+
+        Examples
+        --------
+        >>> Index("str").save("vocab.safetensors")
+        """
+        save_with_note(self, path, None)
+
+    def to_bytes(self) -> bytes:
+        """A table file in memory, for `ndtable.from_bytes`. The same calls give the same bytes.
+
+        >>> Index("str").to_bytes() == Index("str").to_bytes()
+        True
+        """
+        return self._core.to_bytes()
+
+    def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
+        return self._core.to_bytes(), self._extras_to_pickle()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        has_own_state = type(self).__getstate__ is not Table.__getstate__
+        if has_own_state or not pickles.is_torch_save(sys._getframe(1)):
+            return super().__reduce_ex__(protocol)
+        state = sys.modules["torch"].from_numpy(self._core.to_array()), self._extras()
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
+        file, extras = pickles.table_parts(state)
+        core = _core.from_bytes(file).table
+        if core.schema.kind != self._KIND:
+            raise DataLossError(f"The pickle is damaged: it holds no {type(self).__name__}")
+        self._adopt(core)
+        vars(self).update(extras)
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        table = memo[id(self)] = self.copy()
+        vars(table).update(copy.deepcopy(self._extras(), memo))
+        return table
+
+    def __repr__(self) -> str:
+        access = ", read-only" if self.read_only else ""
+        return f"<{type(self).__name__} {self._table_schema}, {len(self)} entries{access}>"
+
+    def _extras(self) -> dict[str, Any]:
+        """The attributes that a subclass or a user has added."""
+        own = ("_core", "_origin", "_table_schema")
+        return {name: value for name, value in vars(self).items() if name not in own}
+
+    def _extras_to_pickle(self) -> dict[str, Any]:
+        return self._extras()
+
+
+def start(table: Table, schema: Schema, capacity: int) -> None:
+    """Make `table` an empty one of `schema`."""
+    table._adopt(_core.empty_table(schema.core), schema)
+    if type(capacity) is not int or capacity:
+        table.reserve(capacity)
+
+
+def save_with_note(table: Table, path: PathLike, lookup_note: str | None) -> None:
+    with atomic.replacing(arguments.path(path)) as temporary:
+        table._core.save(temporary, lookup_note)
+
+
+def _reduce_for_worker(table: Table) -> Any:
+    """A mapped table goes to a worker process as its path."""
+    if table._origin is None:
+        return table.__reduce_ex__(4)
+    return _map_again, (type(table), table._origin, table._extras())
+
+
+def _map_again(cls: type[Table], origin: Origin, extras: dict[str, Any]) -> Table:
+    def mapped(*, verify: bool) -> tuple[_core.Table, Origin | None]:
+        loaded, new_origin = table_files.read(origin.path, mmap=True, verify=verify)
+        table_files.require_same_file(origin.path, origin.checksum, loaded.checksum)
+        return loaded.table, new_origin
+
+    table = cls._wrap(mapped(verify=False)[0], origin)
+    if origin.verified_file not in (None, table_files.identity(origin.path)):
+        table = cls._wrap(*mapped(verify=True))  # it is a copy, which may have been damaged
+    vars(table).update(extras)
+    return table

@@ -1,0 +1,237 @@
+"""`Index`: keys to stable ids."""
+
+import operator
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+
+from .. import _core
+from .._arrays import packed_strings
+from .._arrays.tensor import DTypeLike, Flags, Integers, KeysOut, Spec, Tensor, TensorLike
+from .._errors import FailedPreconditionError, InvalidArgumentError
+from .._inputs import rules
+from .._inputs.inference import inferred
+from .._naming import public
+from .._util import arguments, processes
+from .._util.arguments import Shape, ShapeLike, shape_text
+from .._util.guards import uses_numpy
+from .base import Table, start
+from .schema import Schema, of_names
+
+_ID = rules.key_spec("int64", name="Id")
+
+
+@public
+class Index(Table):
+    """Gives each key an int64 id that it keeps, counting from 0 in first-seen order.
+
+    Keys have shape `batch + key_shape`, and ids `batch`. A new key takes the lowest id that is
+    not in use. `capacity` only pre-sizes. A worker process cannot add new keys to an index that it
+    inherited or was sent, since other processes would give the same ids to other keys.
+
+    >>> vocab = Index("str")
+    >>> vocab.add(["to", "be", "or", "to"])
+    array([0, 1, 2, 0])
+    >>> vocab.lookup(["or", "not"])
+    array([ 2, -1])
+    """
+
+    _KIND = "Index"
+    _core: _core.Index
+    _owning_process: bytes
+    """The process that may number new keys."""
+
+    def __init__(
+        self, key_dtype: DTypeLike, *, key_shape: ShapeLike = (), capacity: int = 0
+    ) -> None:
+        is_named = type(key_dtype) is str and type(key_shape) is tuple and not key_shape
+        schema = of_names(key_dtype) if is_named else Schema.of_keys(key_dtype, key_shape)
+        start(self, schema, capacity)
+
+    @classmethod
+    def from_keys(cls, keys: TensorLike, ids: TensorLike = None, *, key_ndim: int = 0) -> Self:
+        """An index of a vector of keys with just these `ids`, or else with their positions.
+
+        The last `key_ndim` axes of `keys` are one key. Ids that are left out are free for new keys.
+
+        >>> vocabulary = {"be": 2, "to": 0}
+        >>> Index.from_keys(vocabulary.keys(), vocabulary.values()).add(["be", "or"])
+        array([2, 1])
+        """
+        key = inferred(keys, key_ndim)
+        if len(key.batch) != 1:
+            raise InvalidArgumentError(
+                f"from_keys takes a vector of keys, not a batch of {shape_text(key.batch)}; "
+                "key_ndim says how many axes make one key"
+            )
+        index = cls(key.dtype, key_shape=key.shape)
+        schema = index._table_schema
+        keys = schema.keys_to_store(key.keys).decoded()
+        ids = None if ids is None else rules.values(ids, _ID, key.batch).numbers
+        index._adopt(_core.Index.from_keys(schema.core, schema.key_argument(keys), ids), schema)
+        index._core.note_zones(keys.zones)
+        return index
+
+    @property
+    def id_bound(self) -> int:
+        """One more than the highest id given out: the rows that an embedding matrix needs."""
+        return self._core.id_bound
+
+    @overload
+    def add(
+        self, keys: TensorLike, *, return_new: Literal[False] = False, null_id: int | None = None
+    ) -> Integers: ...
+
+    @overload
+    def add(
+        self, keys: TensorLike, *, return_new: Literal[True], null_id: int | None = None
+    ) -> tuple[Integers, Flags]: ...
+
+    @overload
+    def add(self, keys: TensorLike, *, return_new: bool, null_id: int | None = None) -> Any: ...
+
+    def add(self, keys: TensorLike, *, return_new: bool = False, null_id: int | None = None) -> Any:
+        """The ids of the keys, adding those not yet seen: `batch + key_shape` to `batch`.
+
+        `return_new` gives `(ids, new)`, with `new` true where each added key first occurs.
+        With `null_id`, a null key gets that number instead of raising. A new key is a
+        `FailedPreconditionError` in a worker, unless that made, loaded or copied the index itself.
+
+        >>> Index("int64").add([50, 30, 50, None], return_new=True, null_id=-1)
+        (array([ 0,  1,  0, -1]), array([ True,  True, False, False]))
+        """
+        if null_id is not None:
+            null_id = arguments.integer("null_id", null_id)
+        owner = self._owning_process
+        if owner != processes.identity and owner != processes.maker() and not self.read_only:
+            ids, new = self._add_known(keys, null_id)
+            return (ids, new) if return_new else ids
+        result = self._core.add(keys, return_new, null_id)
+        if result is NotImplemented:
+            keys = self._table_schema.keys_to_store(keys, allow_nulls=null_id is not None)
+            return self._core.add(self._table_schema.key_argument(keys), return_new, null_id)
+        return result
+
+    @overload
+    def lookup(
+        self, keys: TensorLike, default: TensorLike = -1, *, return_found: Literal[False] = False
+    ) -> Integers: ...
+
+    @overload
+    def lookup(
+        self, keys: TensorLike, default: TensorLike = -1, *, return_found: Literal[True]
+    ) -> tuple[Integers, Flags]: ...
+
+    @overload
+    def lookup(self, keys: TensorLike, default: TensorLike = -1, *, return_found: bool) -> Any: ...
+
+    def lookup(
+        self, keys: TensorLike, default: TensorLike = -1, *, return_found: bool = False
+    ) -> Any:
+        """The ids of the keys: `batch + key_shape` to `batch`.
+
+        A miss gives `default`, which is one integer or one a key. `return_found` gives
+        `(ids, found)`.
+
+        Mind that -1 is a valid NumPy index: `matrix[index[keys]]` gives a miss the last row.
+
+        >>> Index("int64").lookup([[1, 2]], default=0)
+        array([[0, 0]])
+        """
+        result = self._core.lookup(keys, default, return_found)
+        if result is NotImplemented:
+            schema = self._table_schema
+            keys = schema.query(keys)
+            default = _default_ids(default, schema.batch_of(keys))
+            return self._core.lookup(schema.key_argument(keys), default, return_found)
+        return result
+
+    def keys_at(
+        self, ids: TensorLike, default: TensorLike = None, *, packed: bool = False
+    ) -> KeysOut:
+        """The keys that have these ids: `batch` to `batch + key_shape`.
+
+        An id that is not in use is an error, or gives `default`: a scalar, one key or one key an
+        id. With `packed`, strings come back as `PackedStrings`.
+
+        >>> Index.from_keys([50, 30]).keys_at([1, 2], default=0)
+        array([30,  0])
+        """
+        keys = self._core.keys_at(ids, default, packed)
+        if keys is NotImplemented:
+            keys = self._core.keys_at(*_id_arguments(self._table_schema.key, ids, default), packed)
+        return packed_strings.wrapped(keys) if packed else keys
+
+    def export(self, *, packed: bool = False) -> tuple[KeysOut, Integers]:
+        """The keys, `[n] + key_shape`, and their ids, `[n]`, by rising id.
+
+        With `packed`, strings come back as `PackedStrings`.
+
+        >>> Index.from_keys([10, 50], ids=[2, 0]).export()
+        (array([50, 10]), array([0, 2]))
+        """
+        keys, ids = self._core.export(packed)
+        return packed_strings.wrapped(keys), ids
+
+    def _extras_to_pickle(self) -> dict[str, Any]:
+        extras = self._extras()
+        if processes.is_sending():
+            extras["_owning_process"] = processes.owner_to_send(self._owning_process)
+        return extras
+
+    def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
+        super().__setstate__(state)
+        if isinstance(sender := state[1].get("_owning_process"), processes.Owner):
+            self._owning_process = sender.on_arrival()
+
+    def _adopt(self, core: Any, schema: Schema | None = None) -> None:
+        super()._adopt(core, schema)
+        self._owning_process = processes.maker()
+
+    def _extras(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in super()._extras().items() if name != "_owning_process"
+        }
+
+    @uses_numpy
+    def _add_known(self, keys: TensorLike, null_id: int | None) -> tuple[Integers, Flags]:
+        """`add` in a process that does not own the index."""
+        schema = self._table_schema
+        keys = schema.keys_to_store(keys, allow_nulls=null_id is not None)
+        ids, found = self._core.lookup(schema.key_argument(keys), null_id or 0, True)
+        new, nulls = ~np.ravel(found), keys.item_nulls(schema.key.elements)
+        if nulls is not None:
+            new &= ~nulls
+        if new.any():
+            raise FailedPreconditionError(
+                f"Key at position {new.argmax()} is new, but this Index is a worker's copy of "
+                "another process's, which would give the same id to another key. Add keys in that "
+                "process and use lookup() here, or call copy() for ids of this process alone"
+            )
+        return ids, new.reshape(np.shape(found))[()]
+
+
+def _default_ids(default: TensorLike, batch: Shape) -> int | _core.Argument:
+    spec = Spec("Default value", "int64", is_key=True)
+    try:
+        operator.index(default)
+    except TypeError:
+        if not (default is None or np.isscalar(default)):
+            return rules.values(default, spec, batch, also=((),)).to_argument()
+    return arguments.integer(spec.name, default)
+
+
+@uses_numpy
+def _id_arguments(
+    key: Spec, ids: TensorLike, default: TensorLike
+) -> tuple[_core.Argument, _core.Argument | None]:
+    if default is None:
+        return rules.keys_to_store(ids, _ID).decoded().to_argument(), None
+    ids = rules.query_keys(ids, _ID).decoded()
+    if ids.nulls is not None:
+        ids = Tensor(np.where(ids.nulls, -1, ids.numbers), ids.dtype, ids.shape)
+    spec = key._replace(name="Default key", is_key=False)
+    if key.fields and np.isscalar(default):
+        default = (default,) * len(key.fields)
+    default = rules.values(default, spec, ids.shape, also=((), spec.shape))
+    return ids.to_argument(), default.to_argument()

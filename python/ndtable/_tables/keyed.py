@@ -1,0 +1,76 @@
+"""What local and sharded tables answer from their schema alone."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .._arrays.tensor import Array, Flags, TableMarker, TensorLike
+from .._errors import InvalidArgumentError
+from .._inputs import tuples
+from .._naming import public_in
+from .._util.arguments import Shape, shape_text
+from .schema import Schema, ValueSchema
+
+
+@public_in("ndtable", "_Keyed")
+class Keyed(TableMarker):
+    _table_schema: Schema
+
+    @property
+    def key_dtype(self) -> Any:
+        """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes. For
+        records it is a dict of dtypes."""
+        return self._table_schema.key_dtype
+
+    @property
+    def key_shape(self) -> Shape:
+        """The shape of one key, such as `(3,)` for a voxel."""
+        return self._table_schema.key.shape
+
+    def contains(self, keys: TensorLike) -> Flags:
+        raise NotImplementedError
+
+    def lookup(self, keys: TensorLike) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, keys: TensorLike) -> Array:
+        if type(keys) is tuple:
+            tuples.check_subscript(keys, self._table_schema.key)
+        found: Array = self.lookup(keys)
+        return found
+
+    def __contains__(self, key: TensorLike) -> bool:
+        found = self.contains(key)
+        if found.ndim:
+            raise InvalidArgumentError(
+                f"`in` takes one key, not a batch of {shape_text(found.shape)}; use contains()"
+            )
+        return bool(found)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} is not iterable; use export()")
+
+    __reversed__ = __iter__
+
+
+class Valued(Keyed):
+    _table_schema: ValueSchema
+
+    @property
+    def value_dtype(self) -> np.dtype[Any]:
+        """The dtype of the values: `StringDType()` for text and `np.dtype(bytes)` for bytes."""
+        return self._table_schema.value.numpy_dtype
+
+    @property
+    def value_shape(self) -> Shape:
+        """The shape of one value, such as `(64,)` for an embedding."""
+        return self._table_schema.value.shape
+
+
+class Embedded(Keyed):
+    _table_schema: ValueSchema
+
+    @property
+    def dim(self) -> int:
+        """The floats in a vector."""
+        return self._table_schema.value.elements

@@ -1,0 +1,102 @@
+"""Reading table files, with errors that name the file."""
+
+import contextlib
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .. import _core
+from .._errors import DataLossError
+from .._util import atomic
+from .._util.arguments import clipped
+
+_LOOKUP_CLASSES = {"DenseHashTable", "MutableHashTable", "StaticHashTable", "StaticVocabularyTable"}
+
+
+class Origin(NamedTuple):
+    """The file that a table maps."""
+
+    path: str
+    checksum: str
+    verified_file: tuple[int, int] | None
+    """Its device and inode, if its data was verified."""
+
+
+def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, Origin | None]:
+    """The contents of a file and, if it is mapped, their origin."""
+    verify = verifies(verify)
+    with reading(path):
+        # Taken first, so that a file which replaces this one meanwhile never passes for verified.
+        verified_file = identity(path) if verify else None
+        loaded = _core.load(path, mmap=bool(mmap), verify=verify)
+    if not mmap:
+        return loaded, None
+    if not loaded.is_in_place:
+        warn_of_slow_mapping(path, "Saving the table again")
+    return loaded, Origin(os.path.realpath(path), loaded.checksum, verified_file)
+
+
+def read_header(path: str) -> _core.Loaded:
+    """The table of a file without its entries, none of which are read."""
+    with reading(path):
+        return _core.load_blank(path)
+
+
+def lookup_class(note: str) -> str:
+    """The name of the class of `ndtable.lookup` that saved a file with `note`."""
+    with reading_note():
+        if (name := json.loads(note)["class"]) in _LOOKUP_CLASSES:
+            return str(name)
+    raise DataLossError(
+        "The table file is too new: its lookup note names the unknown class "
+        f"{clipped(str(name), 100)}; upgrade ndtable"
+    )
+
+
+def verifies(verify: bool | None) -> bool:
+    return verify is None or bool(verify)
+
+
+def identity(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+def warn_of_slow_mapping(path: str, remedy: str) -> None:
+    warnings.warn(
+        f"{path} has no index that this ndtable can map, so one was built in memory. "
+        f"{remedy} will make mapping it fast.",
+        stacklevel=4,
+    )
+
+
+def require_same_file(path: str, expected_checksum: str, checksum: str) -> None:
+    if checksum != expected_checksum:
+        raise DataLossError(f"The table file has been replaced by another ({path})")
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    atomic.require_regular_file(path)  # opening a pipe could block for ever
+    with naming_the_file(path):
+        yield
+
+
+@contextlib.contextmanager
+def naming_the_file(path: str) -> Iterator[None]:
+    try:
+        yield
+    except DataLossError as error:
+        raise DataLossError(f"{error} ({path})") from None
+
+
+@contextlib.contextmanager
+def reading_note() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise DataLossError(
+            f"The table file is damaged: its lookup note is wrong: {clipped(str(error), 100)}"
+        ) from None

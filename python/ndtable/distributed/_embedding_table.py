@@ -1,0 +1,304 @@
+"""`ShardedEmbeddingTable`: an `EmbeddingTable` in shards."""
+
+import math
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from .. import _core
+from .._arrays.tensor import Array, DTypeLike, Tensor, TensorLike
+from .._embeddings import optimizers, pooling
+from .._embeddings.embedding_table import SHARDED_STATE, EmbeddingTable
+from .._embeddings.pooling import Bags, Pool
+from .._embeddings.settings import Settings
+from .._errors import (
+    DTypeError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+)
+from .._inputs.tuples import check_subscript
+from .._naming import public_in
+from .._tables.keyed import Embedded
+from .._tables.schema import ValueSchema
+from .._util.arguments import ShapeLike
+from .._util.guards import uses_numpy
+from ._handle import Handle
+from ._routing import DistinctRoutes, Part, share_of
+
+
+@public_in("ndtable.distributed")
+class ShardedEmbeddingTable(Handle, Embedded):
+    """An `EmbeddingTable` spread over `num_shards` Ray actors, on a Ray that is already running.
+
+    The other arguments are those of `EmbeddingTable`, and `max_rows` is divided among the shards.
+    A pickled or copied handle refers to the same table, and the updates of all callers count. A
+    call that needs a lost shard raises `UnavailableError`.
+
+        ray.init()
+        table = ShardedEmbeddingTable("str", 64, num_shards=4, min_count=2)
+        vectors = table.lookup(bags, pool="mean", training=True)
+        table.update(bags, grads, ndtable.optim.Adagrad(lr=0.05), pool="mean")
+    """
+
+    _NAME, _LOCAL = "ShardedEmbeddingTable", EmbeddingTable
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        dim: int,
+        *,
+        num_shards: int,
+        key_shape: ShapeLike = (),
+        init_scale: float = 0.05,
+        seed: int = 0,
+        min_count: int = 1,
+        max_rows: int | None = None,
+        ttl: int | None = None,
+    ) -> None:
+        blank = EmbeddingTable(
+            key_dtype,
+            dim,
+            key_shape=key_shape,
+            init_scale=init_scale,
+            seed=seed,
+            min_count=min_count,
+            max_rows=max_rows,
+            ttl=ttl,
+        )
+        self._start(blank, num_shards)
+
+    def _adopt(self, blank: EmbeddingTable, count: int) -> None:
+        if blank.max_rows is not None and blank.max_rows < count:
+            raise InvalidArgumentError(
+                f"max_rows={blank.max_rows} cannot be divided among {count} shards"
+            )
+        self._table_schema = ValueSchema.of_entries(
+            blank.key_dtype, "float32", key_shape=blank.key_shape, value_shape=blank.dim
+        )
+        self._settings = Settings(*(getattr(blank, name) for name in Settings._fields))
+
+    @property
+    def init_scale(self) -> float:
+        """The bound of the numbers in an initial vector."""
+        return self._settings.init_scale
+
+    @property
+    def seed(self) -> int:
+        """What decides the initial vectors, beside the keys."""
+        return self._settings.seed
+
+    @property
+    def min_count(self) -> int:
+        """A key gets its row in this update that holds it, whichever callers make them."""
+        return self._settings.min_count
+
+    @property
+    def max_rows(self) -> int | None:
+        """The most rows that a write leaves in all. Each shard keeps to its share."""
+        return self._settings.max_rows
+
+    @property
+    def ttl(self) -> int | None:
+        """The updates, of all callers, that a row outlives unwritten."""
+        return self._settings.ttl
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far, of all callers. It asks every shard."""
+        steps: list[int] = self._actors.run_all(attrgetter("step"))
+        return max(steps)
+
+    @uses_numpy
+    def lookup(
+        self,
+        keys: TensorLike,
+        *,
+        pool: Pool = None,
+        weights: TensorLike = None,
+        training: bool = False,
+    ) -> Array:
+        """The vectors of the keys or bags, as `EmbeddingTable.lookup` gives them.
+
+        Each distinct key is fetched once, and the pooling is done here.
+
+            table.lookup([["oak", "elm"], ["ash"]], pool="mean")
+        """
+        self._actors.check_open()
+        return self._read(*pooling.read(self._table_schema, keys, pool, weights), bool(training))
+
+    @uses_numpy
+    def update(
+        self,
+        keys: TensorLike,
+        grads: TensorLike,
+        optimizer: optimizers.Optimizer,
+        *,
+        pool: Pool = None,
+        weights: TensorLike = None,
+    ) -> None:
+        """One step of training, as `EmbeddingTable.update`. It advances the clock of every shard.
+
+        The gradients of equal keys are summed here, and no part is ever applied twice. An update
+        that would ruin a row is refused before any shard writes.
+
+            table.update(["oak", "elm"], grads, ndtable.optim.SGD(lr=0.1))
+        """
+        self._actors.check_open()
+        rule = optimizers.checked(optimizer)
+        keys, bags, grads = pooling.read_update(self._table_schema, keys, grads, pool, weights)
+        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=True)
+        if crowded := self._crowded(routes.sizes()):  # unless enough of those keys have to wait
+            calls = ((shard, (routes.keys(shard),)) for shard in crowded)
+            self._check_room(self._actors.run(_rows_to_update, calls))
+        sums = routes.core.grouping(bags).sum(grads.to_argument())
+        if not rule.is_safe_for(sums):
+            routes.core.check_gradients(grads.to_argument(), bags)
+            self._check_steps(routes, sums, optimizer)
+        self._note_zones(keys)
+        self._actors.run_all(
+            EmbeddingTable.update,
+            lambda shard: (routes.keys(shard), sums[routes.spans[shard]], optimizer),
+        )
+
+    @uses_numpy
+    def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
+        """Set rows, with fresh optimizer state and no admission: a warm start.
+
+        Within a batch the last duplicate wins. `table[keys] = vectors` does the same.
+
+            table.insert(words, pretrained)
+        """
+        self._actors.check_open()
+        keys, vectors = self._table_schema.entries(keys, vectors)
+        self._table_schema.core.check_vectors(vectors.to_argument())
+        routes = self._routes_to_store(keys)
+        if self.max_rows is not None:
+            distinct = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
+            self._check_room(dict(enumerate(distinct.sizes())))
+        self._note_zones(keys)
+        # All shards count every write, so that rows of different ones can be compared by age.
+        self._actors.run_all(
+            EmbeddingTable.insert, lambda shard: (routes.keys(shard), routes.part(vectors, shard))
+        )
+
+    def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
+        check_subscript(keys, self._table_schema.key)
+        self.insert(keys, vectors)
+
+    def reset_optimizer_state(self) -> None:
+        """Give every row of every shard fresh optimizer state, of no kind yet.
+
+        It holds for all callers, so call it while none of them updates.
+
+            table.reset_optimizer_state()
+        """
+        self._actors.run_all(EmbeddingTable.reset_optimizer_state)
+
+    def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
+        self._check_zones(keys)
+        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
+        return self._fetch(routes, bags, is_training)
+
+    def _read_grouped(
+        self, keys: Tensor, bags: Bags | None, is_training: bool
+    ) -> tuple[Array, _core.Grouping]:
+        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=True)
+        self._note_zones(keys)  # as in `EmbeddingTable`
+        return self._fetch(routes, bags, is_training), routes.core.grouping(bags)
+
+    def _fetch(self, routes: DistinctRoutes, bags: Bags | None, is_training: bool) -> Array:
+        calls = ((shard, (routes.keys(shard),)) for shard, n in enumerate(routes.sizes()) if n)
+        parts = self._actors.run(partial(EmbeddingTable.lookup, training=is_training), calls)
+        return routes.core.read(list(parts.values()), bags)
+
+    def _check_steps(
+        self, routes: DistinctRoutes, sums: Array, optimizer: optimizers.Optimizer
+    ) -> None:
+        """Have the shards try out steps that may overflow, before any of them writes."""
+        found = self._actors.run_all(
+            _find_overflow, lambda shard: (routes.keys(shard), sums[routes.spans[shard]], optimizer)
+        )
+        for span, position in zip(routes.spans, found, strict=True):
+            if position is not None:
+                routes.core.refuse_step(span.start + position)
+
+    def _crowded(self, sizes: list[int]) -> list[int]:
+        """The shards that get more keys than their share of `max_rows`."""
+        return [shard for shard, size in enumerate(sizes) if size > self._room_in(shard)]
+
+    def _check_room(self, needed: dict[int, int]) -> None:
+        """Refuse here what one shard would, or the others would have applied their parts."""
+        for shard, rows in needed.items():
+            if rows > (room := self._room_in(shard)):
+                raise ResourceExhaustedError(
+                    f"One write needs {rows} rows in shard {shard} of {self.num_shards}, "
+                    f"whose share of max_rows={self.max_rows} is {room}"
+                )
+
+    def _room_in(self, shard: int) -> float:
+        if self.max_rows is None:
+            return math.inf
+        return share_of(self.max_rows, shard, self.num_shards)
+
+    # The rest is for `ndtable.torch`, whose `ModuleTable` says what each does.
+
+    _is_local = False
+
+    @property
+    def _identity(self) -> bytes:
+        return self._actors.identity
+
+    def _check_update(
+        self, keys: TensorLike, grads: Array, optimizer: optimizers.Optimizer
+    ) -> None:
+        keys, _, sums = pooling.read_update(self._table_schema, keys, grads, None, None)
+        routes = self._routes_to_store(keys)
+        self._actors.run_all(
+            _check_part, lambda shard: (routes.keys(shard), routes.part(sums, shard), optimizer)
+        )
+
+    def _get_state(self) -> Array:
+        if not (checkpoints := self._checkpoints()):
+            raise FailedPreconditionError(
+                f"A state_dict cannot hold the rows of {self!r}, which is not saved as it stands. "
+                "Call the table's save first, or take the state_dict of the other modules"
+            )
+        return np.frombuffer(bytearray(SHARDED_STATE + b" ".join(checkpoints)), np.uint8)
+
+    def _set_state(self, state: Array) -> None:
+        if state[: len(SHARDED_STATE)].tobytes() != SHARDED_STATE:
+            raise DTypeError("Expected the state of a sharded table, but got that of a local one")
+        if set(self._checkpoints()).isdisjoint(state.tobytes().split()):
+            raise DTypeError(
+                "The table is not the one that was saved with this state. Make the module over "
+                "ShardedEmbeddingTable.load of that checkpoint, and load before any write"
+            )
+
+    def _copy_from(self, other: object) -> None:
+        raise FailedPreconditionError("A sharded table cannot be replaced; use its load or insert")
+
+    def _checkpoints(self) -> list[bytes]:
+        """The digests of the checkpoints that hold every shard as it stands."""
+        calls = ((shard, ()) for shard in range(self.num_shards))
+        first, *others = self._actors.call("checkpoints", calls).values()
+        shared = (one for one in first if all(one in theirs for theirs in others))
+        return [digest.encode() for digest in shared]
+
+
+def _check_part(
+    table: EmbeddingTable, keys: Part, sums: Part, optimizer: optimizers.Optimizer
+) -> None:
+    table._check_update(keys, np.array(sums), optimizer)  # Ray need not have aligned them
+
+
+def _find_overflow(
+    table: EmbeddingTable, keys: Part, sums: Array, optimizer: optimizers.Optimizer
+) -> int | None:
+    query, rule = table._table_schema.query_argument(keys), optimizers.checked(optimizer)
+    return table._core.find_overflow(query, sums.copy(), rule)  # Ray need not have aligned them
+
+
+def _rows_to_update(table: EmbeddingTable, keys: Part) -> int:
+    return table._core.rows_to_update(table._table_schema.query_argument(keys))
