@@ -1,31 +1,27 @@
 """`EmbeddingTable`: keys to vectors that are trained."""
 
+from typing import Any
+
 from .. import _core
 from .._arrays.tensor import Array, DTypeLike, KeysOut, Tensor, TensorLike
 from .._core import Grouping
 from .._core import Table as CoreTable
 from .._errors import DTypeError, FailedPreconditionError
-from .._inputs.tuples import check_subscript
 from .._naming import public
 from .._tables.base import Table
-from .._tables.keyed import Embedded
 from .._tables.schema import Schema, ValueSchema
 from .._util import arguments
 from .._util.arguments import PathLike, ShapeLike
-from . import (
-    optimizers,
-    pooling,
-    publishing,
-    settings,  # noqa: F401
-)
+from . import optimizers, pooling, publishing
 from .pooling import Bags, Pool
+from .settings import LIMITS, Settings, Trainable
 
 SHARDED_STATE = b"ndtable sharded checkpoint "
 """How a sharded table's entry in a `state_dict` begins, where a local one's is its file."""
 
 
 @public
-class EmbeddingTable(Table, Embedded):
+class EmbeddingTable(Table, Trainable):
     """A float32 vector for each key, trained a batch at a time. Only writes add and forget keys.
 
     A new row starts from its key's initial vector, which is uniform within ±`init_scale` and
@@ -56,52 +52,17 @@ class EmbeddingTable(Table, Embedded):
         ttl: int | None = None,
     ) -> None:
         key, dim = Schema.of_keys(key_dtype, key_shape).key, arguments.size("dim", dim, 1)
-        init_scale = arguments.real("init_scale", init_scale)
-        seed = arguments.integer("seed", seed, 0, 2**64 - 1)
-        self._adopt(_core.EmbeddingTable(key, dim, init_scale, seed))
-        self.min_count, self.max_rows, self.ttl = min_count, max_rows, ttl
-
-    @property
-    def init_scale(self) -> float:
-        """The bound of the numbers in an initial vector."""
-        return self._core.init_scale
-
-    @property
-    def seed(self) -> int:
-        """What decides the initial vectors, beside the keys."""
-        return self._core.seed
+        settings = Settings(init_scale, seed, min_count, max_rows, ttl).checked()
+        self._adopt(
+            _with_limits(
+                _core.EmbeddingTable(key, dim, settings.init_scale, settings.seed), settings
+            )
+        )
 
     @property
     def step(self) -> int:
         """The number of updates so far. It is the table's only clock."""
         return self._core.step
-
-    @property
-    def min_count(self) -> int:
-        """A key gets its row in this update that holds it. A change holds from the next write."""
-        return self._core.min_count
-
-    @min_count.setter
-    def min_count(self, count: int) -> None:
-        self._core.min_count = arguments.integer("min_count", count, 1, 2**32 - 1)
-
-    @property
-    def max_rows(self) -> int | None:
-        """The most rows that a write leaves. A change holds from the next write."""
-        return self._core.max_rows
-
-    @max_rows.setter
-    def max_rows(self, rows: int | None) -> None:
-        self._core.max_rows = None if rows is None else arguments.integer("max_rows", rows, 1)
-
-    @property
-    def ttl(self) -> int | None:
-        """The updates that a row outlives unwritten. A change holds from the next write."""
-        return self._core.ttl
-
-    @ttl.setter
-    def ttl(self, steps: int | None) -> None:
-        self._core.ttl = None if steps is None else arguments.integer("ttl", steps, 0)
 
     def lookup(
         self,
@@ -181,10 +142,6 @@ class EmbeddingTable(Table, Embedded):
             keys, vectors = self._table_schema.entries(keys, vectors)
             self._core.insert(keys.to_argument(), vectors.to_argument())
 
-    def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
-        check_subscript(keys, self._table_schema.key)
-        self.insert(keys, vectors)
-
     def reset_optimizer_state(self) -> None:
         """Give every row fresh optimizer state, of no kind yet. The vectors and `step` stay.
 
@@ -235,6 +192,14 @@ class EmbeddingTable(Table, Embedded):
         [0, 1, 2]
         """
         return publishing.publish(self._core, arguments.path(path), full=bool(full))
+
+    def _get_settings(self) -> Settings:
+        return Settings._make(getattr(self._core, name) for name in Settings._fields)
+
+    def _change_settings(self, **changes: Any) -> None:
+        settings = self._get_settings()._replace(**changes).checked()
+        for name in changes:
+            setattr(self._core, name, getattr(settings, name))
 
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
         return self._core.lookup(self._table_schema.key_argument(keys), bags, is_training)
@@ -287,5 +252,10 @@ class EmbeddingTable(Table, Embedded):
         ours, theirs = self._table_schema, ValueSchema(core.schema)
         if (theirs.key, theirs.value) != (ours.key, ours.value):
             raise DTypeError(f"Expected a table of {ours}, but got one of {theirs}")
-        core.min_count, core.max_rows, core.ttl = self.min_count, self.max_rows, self.ttl
-        self._adopt(core)
+        self._adopt(_with_limits(core, self._get_settings()))
+
+
+def _with_limits(core: _core.EmbeddingTable, settings: Settings) -> _core.EmbeddingTable:
+    for name in LIMITS:
+        setattr(core, name, getattr(settings, name))
+    return core

@@ -1,8 +1,15 @@
 """The settings of an embedding table, local or sharded."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from .._arrays.tensor import TensorLike
+from .._inputs.tuples import check_subscript
 from .._naming import public_in
+from .._tables.keyed import Embedded
+from .._util.arguments import integer, real
+
+LIMITS = ("min_count", "max_rows", "ttl")
+"""The settings that may change, and that a table keeps when it loads another's rows."""
 
 
 @public_in("ndtable", "_Settings")
@@ -14,3 +21,77 @@ class Settings(NamedTuple):
     min_count: int
     max_rows: int | None
     ttl: int | None
+
+    def checked(self) -> "Settings":
+        """These settings as plain numbers, if each is in its range."""
+        return Settings(
+            real("init_scale", self.init_scale),
+            integer("seed", self.seed, 0, 2**64 - 1),
+            integer("min_count", self.min_count, 1, 2**32 - 1),
+            None if self.max_rows is None else integer("max_rows", self.max_rows, 1),
+            None if self.ttl is None else integer("ttl", self.ttl, 0),
+        )
+
+
+@public_in("ndtable", "_Trainable")
+class Trainable(Embedded):
+    """What local and sharded embedding tables share: their settings, as attributes."""
+
+    @property
+    def init_scale(self) -> float:
+        """The bound of the numbers in an initial vector."""
+        return self._get_settings().init_scale
+
+    @property
+    def seed(self) -> int:
+        """What decides the initial vectors, beside the keys."""
+        return self._get_settings().seed
+
+    @property
+    def min_count(self) -> int:
+        """A key gets its row in this update that holds it, whichever callers make them.
+
+        A local table's can be changed, with effect from the next write.
+        """
+        return self._get_settings().min_count
+
+    @min_count.setter
+    def min_count(self, count: int) -> None:
+        self._change_settings(min_count=count)
+
+    @property
+    def max_rows(self) -> int | None:
+        """The most rows that a write leaves. Each shard of a sharded table keeps to its share.
+
+        A local table's can be changed, with effect from the next write.
+        """
+        return self._get_settings().max_rows
+
+    @max_rows.setter
+    def max_rows(self, rows: int | None) -> None:
+        self._change_settings(max_rows=rows)
+
+    @property
+    def ttl(self) -> int | None:
+        """The updates, of all callers, that a row outlives unwritten.
+
+        A local table's can be changed, with effect from the next write.
+        """
+        return self._get_settings().ttl
+
+    @ttl.setter
+    def ttl(self, steps: int | None) -> None:
+        self._change_settings(ttl=steps)
+
+    def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
+        raise NotImplementedError
+
+    def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
+        check_subscript(keys, self._table_schema.key)
+        self.insert(keys, vectors)
+
+    def _get_settings(self) -> Settings:
+        raise NotImplementedError
+
+    def _change_settings(self, **changes: Any) -> None:
+        raise AttributeError(f"The settings of a {type(self).__name__} cannot be changed")

@@ -11,16 +11,14 @@ from .._arrays.tensor import Array, DTypeLike, Tensor, TensorLike
 from .._embeddings import optimizers, pooling
 from .._embeddings.embedding_table import SHARDED_STATE, EmbeddingTable
 from .._embeddings.pooling import Bags, Pool
-from .._embeddings.settings import Settings
+from .._embeddings.settings import Settings, Trainable
 from .._errors import (
     DTypeError,
     FailedPreconditionError,
     InvalidArgumentError,
     ResourceExhaustedError,
 )
-from .._inputs.tuples import check_subscript
 from .._naming import public_in
-from .._tables.keyed import Embedded
 from .._tables.schema import ValueSchema
 from .._util.arguments import ShapeLike
 from .._util.guards import uses_numpy
@@ -29,7 +27,7 @@ from ._routing import DistinctRoutes, Part, share_of
 
 
 @public_in("ndtable.distributed")
-class ShardedEmbeddingTable(Handle, Embedded):
+class ShardedEmbeddingTable(Handle, Trainable):
     """An `EmbeddingTable` spread over `num_shards` Ray actors, on a Ray that is already running.
 
     The other arguments are those of `EmbeddingTable`, and `max_rows` is divided among the shards.
@@ -57,16 +55,8 @@ class ShardedEmbeddingTable(Handle, Embedded):
         max_rows: int | None = None,
         ttl: int | None = None,
     ) -> None:
-        blank = EmbeddingTable(
-            key_dtype,
-            dim,
-            key_shape=key_shape,
-            init_scale=init_scale,
-            seed=seed,
-            min_count=min_count,
-            max_rows=max_rows,
-            ttl=ttl,
-        )
+        settings = Settings(init_scale, seed, min_count, max_rows, ttl)
+        blank = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         self._start(blank, num_shards)
 
     def _adopt(self, blank: EmbeddingTable, count: int) -> None:
@@ -77,32 +67,10 @@ class ShardedEmbeddingTable(Handle, Embedded):
         self._table_schema = ValueSchema.of_entries(
             blank.key_dtype, "float32", key_shape=blank.key_shape, value_shape=blank.dim
         )
-        self._settings = Settings(*(getattr(blank, name) for name in Settings._fields))
+        self._settings = blank._get_settings()
 
-    @property
-    def init_scale(self) -> float:
-        """The bound of the numbers in an initial vector."""
-        return self._settings.init_scale
-
-    @property
-    def seed(self) -> int:
-        """What decides the initial vectors, beside the keys."""
-        return self._settings.seed
-
-    @property
-    def min_count(self) -> int:
-        """A key gets its row in this update that holds it, whichever callers make them."""
-        return self._settings.min_count
-
-    @property
-    def max_rows(self) -> int | None:
-        """The most rows that a write leaves in all. Each shard keeps to its share."""
-        return self._settings.max_rows
-
-    @property
-    def ttl(self) -> int | None:
-        """The updates, of all callers, that a row outlives unwritten."""
-        return self._settings.ttl
+    def _get_settings(self) -> Settings:
+        return self._settings
 
     @property
     def step(self) -> int:
@@ -182,10 +150,6 @@ class ShardedEmbeddingTable(Handle, Embedded):
         self._actors.run_all(
             EmbeddingTable.insert, lambda shard: (routes.keys(shard), routes.part(vectors, shard))
         )
-
-    def __setitem__(self, keys: TensorLike, vectors: TensorLike) -> None:
-        check_subscript(keys, self._table_schema.key)
-        self.insert(keys, vectors)
 
     def reset_optimizer_state(self) -> None:
         """Give every row of every shard fresh optimizer state, of no kind yet.

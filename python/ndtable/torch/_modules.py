@@ -9,6 +9,7 @@ from .. import _core, _inputs
 from .._arrays.tensor import DTypeLike, TensorLike
 from .._embeddings import pooling
 from .._embeddings.embedding_table import EmbeddingTable
+from .._embeddings.settings import Settings
 from .._errors import InvalidArgumentError
 from .._inputs.ragged import Ragged, has_gradient, read_offsets
 from .._inputs.rows import Rows
@@ -49,16 +50,8 @@ class Embedding(TableModule):
         max_rows: int | None = None,
         ttl: int | None = None,
     ) -> None:
-        table = EmbeddingTable(
-            key_dtype,
-            dim,
-            key_shape=key_shape,
-            init_scale=init_scale,
-            seed=_drawn_seed() if seed is None else seed,
-            min_count=min_count,
-            max_rows=max_rows,
-            ttl=ttl,
-        )
+        settings = Settings(init_scale, _seed_or_drawn(seed), min_count, max_rows, ttl)
+        table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         super().__init__(table)
 
     @classmethod
@@ -97,16 +90,8 @@ class EmbeddingBag(TableModule):
         max_rows: int | None = None,
         ttl: int | None = None,
     ) -> None:
-        table = EmbeddingTable(
-            key_dtype,
-            dim,
-            key_shape=key_shape,
-            init_scale=init_scale,
-            seed=_drawn_seed() if seed is None else seed,
-            min_count=min_count,
-            max_rows=max_rows,
-            ttl=ttl,
-        )
+        settings = Settings(init_scale, _seed_or_drawn(seed), min_count, max_rows, ttl)
+        table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         self._start(table, mode, include_last_offset)
 
     @classmethod
@@ -177,8 +162,8 @@ class EmbeddingBag(TableModule):
         return Rows(values, offsets)
 
 
-def _drawn_seed() -> int:
-    return int(torch.randint(2**63 - 1, (), device="cpu"))
+def _seed_or_drawn(seed: int | None) -> int:
+    return int(torch.randint(2**63 - 1, (), device="cpu")) if seed is None else seed
 
 
 def _on_cpu(source: TensorLike) -> TensorLike:
