@@ -1,7 +1,7 @@
 //! Any bytes as a `TensorProto`. What parses must survive a round trip.
 #![no_main]
 
-use ndtable_tensors::proto::{Parsed, parse, serialize};
+use ndtable_tensors::ops::proto::{Parsed, parse, serialize};
 
 const MAX_BYTES: usize = 1 << 16;
 

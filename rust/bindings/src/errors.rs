@@ -7,7 +7,7 @@ use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PySystemError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::interpreter::guard;
+use crate::runtime::interpreter::guard;
 
 static ERROR_TYPES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 

@@ -1,34 +1,22 @@
 //! `ndtable._core`. Each binding extracts its arguments, releases the GIL if that pays, and computes.
 //!
-//! Tensors enter through `argument` and leave through `results`. Those two stand on the readers of
-//! NumPy, Arrow and Python objects, and every binding stands on those two.
+//! Each layer uses only those before it: `runtime`, `errors`, `data`, `results`, `arrow`, `input`,
+//! `api`. Tensors enter through `input` and leave through `results`.
 
-mod argument;
-mod arrays;
+mod api;
 mod arrow;
-mod constants;
-mod conversions;
+mod data;
 mod errors;
-mod files;
-mod fork;
-mod functions;
-mod imports;
-mod interpreter;
-mod limits;
-mod locks;
-mod objects;
+mod input;
 mod results;
-mod spec;
-mod stack;
-mod string_arrays;
-mod string_dtype;
-mod strings;
-mod tables;
-mod text_file;
-mod wrappers;
+mod runtime;
 
+use api::{constants, conversions, files, functions, tables, text_file};
+use data::{arrays, limits, string_dtype, strings};
+use input::{argument, objects};
 use ndtable_tensors::{Buffer, DType};
 use pyo3::prelude::*;
+use runtime::{fork, interpreter};
 
 type Object<'py> = Bound<'py, PyAny>;
 type Shape = smallvec::SmallVec<[usize; 4]>;
@@ -82,7 +70,7 @@ mod _core {
         objects::set_up(module.py())?;
         warm_up(module.py())?;
         module.add("MAX_ELEMENTS", limits::MAX_ELEMENTS)?;
-        module.add("MAX_FIELDS", ndtable_tensors::record::MAX_FIELDS)?;
+        module.add("MAX_FIELDS", ndtable_tensors::data::record::MAX_FIELDS)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("is_debug_build", cfg!(debug_assertions))
     }

@@ -1,34 +1,28 @@
 //! The hash table engine of ndtable, and what is built on it. `docs/design.md` gives the reasons.
 //!
-//! Each layer uses only those before it: `schema`, `store`, `engine`, `training`, `file`, `table`.
+//! Each layer uses only those before it: `schema`, `batch`, `store`, `engine`, `embedding`,
+//! `sharding`, `file`, `table`.
 #![forbid(unsafe_code)]
 
-mod encoded;
+mod batch;
+mod embedding;
 mod engine;
 mod file;
-mod fingerprint;
-mod keys;
-pub mod list_diff;
-mod operand;
-mod row_set;
 mod schema;
-pub mod shards;
-mod sieve;
+pub mod sharding;
 mod store;
 mod table;
 #[cfg(test)]
 mod tests;
-mod training;
 
-pub use keys::Keys;
-pub use operand::Operand;
-pub use schema::{ColumnSchema, Schema};
-pub use table::{
-    AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, Table, published, stored,
+pub use batch::{keys::Keys, operand::Operand};
+pub use embedding::{
+    Bags, Grouping, Limits, Optimizer, Pool, Settings, Unseen, check_offsets, check_vectors,
 };
-pub use training::{
-    Bags, Grouping, Limits, Optimizer, Pool, Settings, ShardKeys, Spread, Unseen, check_offsets,
-    check_vectors,
+pub use schema::{ColumnSchema, Schema};
+pub use sharding::{ShardKeys, Spread};
+pub use table::{
+    AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, Table, list_diff, published, stored,
 };
 
 /// A row number.

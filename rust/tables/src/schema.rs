@@ -2,7 +2,8 @@
 
 use std::ops::Index;
 
-use ndtable_tensors::{Elements, OwnedElements, Result, Spec, bail, time};
+use ndtable_tensors::ops::time;
+use ndtable_tensors::{Elements, OwnedElements, Result, Spec, bail};
 
 /// The key counts as one.
 pub const MAX_COLUMNS: usize = 16;

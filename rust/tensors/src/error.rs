@@ -39,6 +39,13 @@ impl From<io::Error> for Error {
     }
 }
 
+/// The start of `text`, short enough for one line of a message.
+pub fn excerpt(text: &[u8]) -> String {
+    const MAX_BYTES: usize = 60;
+    let start = String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]);
+    if text.len() > MAX_BYTES { format!("{start}...") } else { start.into_owned() }
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// An [`Error`] of the given variant, with a formatted message.

@@ -1,16 +1,16 @@
 //! An Arrow column as a Python object.
 
-use ndtable_tensors::time::Zoned;
+use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{DType, Nulls};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
 
 use super::{Column, Fields, Flat, Lengths, import, import_fields, libraries};
-use crate::arrays::{self, Array};
+use crate::data::arrays::{self, Array};
+use crate::data::strings::PyStrings;
 use crate::errors::Result;
-use crate::locks::{Effort, compute};
 use crate::results::Output;
-use crate::strings::PyStrings;
+use crate::runtime::locks::{Effort, compute};
 use crate::{Object, results};
 
 /// An Arrow column, which the Python layer takes apart one level at a time.

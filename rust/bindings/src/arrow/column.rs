@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use arrow_buffer::bit_chunk_iterator::BitChunks;
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::time::Zoned;
+use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, Result, bail};
 
 use super::ffi::{Bits, Chunks, Node};
 use super::types::{Layout, Level};
-use crate::limits::{MAX_ELEMENTS, too_many};
+use crate::data::limits::{MAX_ELEMENTS, too_many};
 
 /// Rows that lie together in one chunk.
 #[derive(Clone, Copy, Pod, Zeroable)]

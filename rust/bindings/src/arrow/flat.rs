@@ -1,13 +1,13 @@
 //! The elements of a column that has no lists and no dictionary.
 
-use ndtable_tensors::integers::widen;
+use ndtable_tensors::ops::integers::widen;
 use ndtable_tensors::{Buffer, DType, Elements, PackedStrings, Result, error};
 use pyo3::Python;
 
 use super::column::Column;
 use super::strings::ArrowStrings;
 use super::types::Layout;
-use crate::locks::{Effort, compute};
+use crate::runtime::locks::{Effort, compute};
 
 pub enum Flat {
     Shared(SharedNumbers),

@@ -11,10 +11,11 @@ use pyo3::types::PyString;
 
 use super::ffi::Protocol;
 use super::types::Layout;
+use crate::Object;
+use crate::data::arrays;
 use crate::errors::Result;
-use crate::imports::{Class, imported, name};
-use crate::interpreter::guard;
-use crate::{Object, arrays};
+use crate::runtime::imports::{Class, imported, name};
+use crate::runtime::interpreter::guard;
 
 /// `pyproject.toml` has this too, for the tests.
 const OLDEST_POLARS: [u32; 3] = [1, 43, 2];

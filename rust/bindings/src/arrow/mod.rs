@@ -15,7 +15,7 @@ pub use class::PyArrowColumn;
 pub use export::{Capsules, Exported};
 pub use libraries::{MAX_POLARS_ROWS_TO_DECODE, may_hold_codes};
 
-use ndtable_tensors::time::Zoned;
+use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, error, excerpt};
 use pyo3::prelude::*;
 
@@ -27,7 +27,7 @@ use self::nested::Lengths;
 use self::types::{Layout, Level, Type};
 use crate::Object;
 use crate::errors::Result;
-use crate::locks::{Effort, compute};
+use crate::runtime::locks::{Effort, compute};
 
 /// What any `exporter` of an array or a stream holds, or `None` if that is a table.
 fn import(exporter: &Object) -> Result<Option<Column>> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::integers::widen;
+use ndtable_tensors::ops::integers::widen;
 use ndtable_tensors::{Buffer, DType, Nulls, Out, Result, bail};
 
 use super::column::{Column, Span};

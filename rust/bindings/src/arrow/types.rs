@@ -1,6 +1,6 @@
 //! The Arrow types that can be read. Any other is refused by name.
 
-use ndtable_tensors::time::Zoned;
+use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, MAX_RANK, Result, bail, error, excerpt};
 use smallvec::SmallVec;
 

@@ -18,10 +18,10 @@ use pyo3::types::PyBytes;
 
 use super::Allocator;
 use crate::Object;
-use crate::arrays::{self, Array, descriptor};
+use crate::data::arrays::{self, Array, descriptor};
 use crate::errors::Result;
-use crate::interpreter::{Turns, guard};
-use crate::locks::{Effort, compute};
+use crate::runtime::interpreter::{Turns, guard};
+use crate::runtime::locks::{Effort, compute};
 
 /// The C library reuses the memory of smaller results by itself.
 const RECYCLED_BYTES: usize = 4 << 20;

@@ -12,12 +12,13 @@ use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::Array;
+use crate::Object;
+use crate::data::arrays::Array;
+use crate::data::string_dtype;
+use crate::data::strings::PyStrings;
 use crate::errors::Result;
-use crate::interpreter::guard;
-use crate::locks::{Effort, compute};
-use crate::strings::PyStrings;
-use crate::{Object, string_dtype};
+use crate::runtime::interpreter::guard;
+use crate::runtime::locks::{Effort, compute};
 
 pub fn array<'py>(
     py: Python<'py>,

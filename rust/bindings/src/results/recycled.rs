@@ -11,8 +11,8 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use crate::Object;
-use crate::arrays::api_slot;
-use crate::interpreter::guard;
+use crate::data::arrays::api_slot;
+use crate::runtime::interpreter::guard;
 
 /// The elements follow their own [`Buffer`], from the next cache line on.
 const HEADER: usize = size_of::<Buffer<u8>>().next_multiple_of(64);

@@ -8,8 +8,8 @@ use ndtable_tensors::{Buffer, Elements, Result, prefetch, threads};
 use super::Engine;
 use super::buckets::Duplicate;
 use super::write::Placement;
-use crate::keys::Probes;
-use crate::sieve::set_bits;
+use crate::batch::compress::set_bits;
+use crate::batch::keys::Probes;
 use crate::{MAX_ENTRIES, Row};
 
 /// The bytes of the keys, if a bulk build supports them.

@@ -9,8 +9,8 @@ use super::Engine;
 use super::direct_cache::DirectCache;
 use super::forms::{Chunk, KeyForm, with_form};
 use super::probe::Kernel;
-use crate::keys::{Keys, Probes};
-use crate::sieve::positions_where;
+use crate::batch::compress::positions_where;
+use crate::batch::keys::{Keys, Probes};
 use crate::{CHUNK, MISSING, Row};
 
 /// A prepared lookup of one batch. Any thread can ask it for the rows of any range of keys.

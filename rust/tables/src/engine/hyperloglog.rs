@@ -7,7 +7,7 @@ use ndtable_tensors::{cut, threads};
 use super::forms::{Chunk, KeyForm};
 use super::hash::Hasher;
 use crate::CHUNK;
-use crate::encoded::Encoded;
+use crate::batch::encoded::Encoded;
 
 const REGISTER_BITS: u32 = 12;
 const REGISTERS: usize = 1 << REGISTER_BITS;

@@ -11,8 +11,8 @@ use ndtable_tensors::{Buffer, Result, cut};
 use super::Engine;
 use super::forms::{Chunk, KeyForm, with_form};
 use super::pipeline::Pipeline;
-use crate::keys::Probes;
-use crate::sieve::positions_where;
+use crate::batch::compress::positions_where;
+use crate::batch::keys::Probes;
 use crate::store::NewRows;
 use crate::{CHUNK, MISSING, Row};
 

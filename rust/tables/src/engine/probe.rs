@@ -9,7 +9,7 @@ use super::buckets::{Slot, UNRESOLVED};
 use super::direct_cache::DirectCache;
 use super::forms::KeyForm;
 use super::pipeline::Pipeline;
-use crate::sieve::positions_where;
+use crate::batch::compress::positions_where;
 use crate::{CHUNK, MISSING, Row};
 
 #[derive(Clone, Copy)]

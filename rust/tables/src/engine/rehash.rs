@@ -6,7 +6,7 @@ use ndtable_tensors::{Buffer, Result, cut, threads};
 use super::Engine;
 use super::buckets::{Buckets, Duplicate, Region};
 use super::forms::{KeyForm, with_form};
-use crate::sieve::positions_where;
+use crate::batch::compress::positions_where;
 use crate::{CHUNK, Row};
 
 const PREFETCH_DISTANCE: usize = 24;

@@ -7,7 +7,7 @@ use super::Engine;
 use super::buckets::Slot;
 use super::forms::{Chunk, KeyForm, with_form};
 use super::pipeline::Pipeline;
-use crate::keys::{Keys, Probes};
+use crate::batch::keys::{Keys, Probes};
 use crate::store::RowStore;
 use crate::{CHUNK, MISSING, Row};
 

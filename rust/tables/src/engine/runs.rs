@@ -8,7 +8,7 @@ use ndtable_tensors::{Result, Thresholds};
 
 use super::Engine;
 use super::forms::{Chunk, KeyForm, with_form};
-use crate::keys::Probes;
+use crate::batch::keys::Probes;
 use crate::store::NewRows;
 use crate::{CHUNK, MISSING, Row, SPARE_ROW};
 

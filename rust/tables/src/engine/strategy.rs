@@ -12,7 +12,7 @@ use super::forms::with_form;
 use super::probe::Kernel;
 use super::write::Placement;
 use super::{Engine, bulk_build, hyperloglog};
-use crate::keys::Probes;
+use crate::batch::keys::Probes;
 
 enum Strategy<'a> {
     /// Appends all the remaining keys, whose bytes these are, and fills the buckets in parallel.

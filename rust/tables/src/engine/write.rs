@@ -12,8 +12,8 @@ use ndtable_tensors::{Buffer, Error, Items, Result};
 
 use super::forms::with_form;
 use super::{Engine, find};
-use crate::encoded::Encoded;
-use crate::keys::Keys;
+use crate::batch::encoded::Encoded;
+use crate::batch::keys::Keys;
 use crate::schema::{ColumnId, ColumnSchema, MAX_COLUMNS};
 use crate::store::{Content, Mark, NewRows};
 use crate::{Operand, Row};

@@ -1,7 +1,7 @@
 //! Whether a table's instants came with a zone. Both kinds are stored as counts from 1970, so
 //! 14:00 with no zone would otherwise match 09:00 in New York.
 
-use ndtable_tensors::time::Zoned;
+use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Result, Spec, bail, excerpt};
 
 /// Whether the keys written so far had a time zone: one entry, or one per field of a record. It is

@@ -9,9 +9,9 @@ use super::header::Header;
 use super::plan::Plan;
 use super::reader::{Reader, blame_file};
 use super::{damaged, names};
+use crate::batch::compress::positions_where;
 use crate::engine::{Engine, Zones};
 use crate::schema::{ColumnId, ColumnSchema, Kind, Schema};
-use crate::sieve::positions_where;
 use crate::store::{Changes, Version};
 use crate::{Keys, MAX_ENTRIES, MISSING, Row};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::ops::Range;
 
-use ndtable_tensors::record::{Field, Record};
+use ndtable_tensors::data::record::{Field, Record};
 use ndtable_tensors::{Buffer, DType, Result, Spec, bail, excerpt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

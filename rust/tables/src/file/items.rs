@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use ndtable_tensors::columns::Column;
-use ndtable_tensors::record::Record;
-use ndtable_tensors::{Buffer, Elements, OffsetStrings, OwnedElements, Result, Spec, time};
+use ndtable_tensors::data::columns::Column;
+use ndtable_tensors::data::record::Record;
+use ndtable_tensors::ops::time;
+use ndtable_tensors::{Buffer, Elements, OffsetStrings, OwnedElements, Result, Spec};
 
 use super::damaged;
 use super::input::TensorStream;

@@ -1,7 +1,7 @@
 //! What a file calls the tensors and the metadata of a column.
 
 use ndtable_tensors::Spec;
-use ndtable_tensors::record::Field;
+use ndtable_tensors::data::record::Field;
 
 use crate::schema::ColumnSchema;
 

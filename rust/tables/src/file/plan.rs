@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{Cursor, Seek, Write};
 
-use ndtable_tensors::record::Record;
+use ndtable_tensors::data::record::Record;
 use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 
 use super::header::{Header, TensorInfo};

@@ -8,8 +8,8 @@ use super::header::Header;
 use super::names;
 use super::plan::Plan;
 use super::training::Note;
+use crate::embedding::Training;
 use crate::engine::Engine;
-use crate::training::Training;
 
 /// Writes the data and the index of `engine`.
 pub fn save(

@@ -4,10 +4,10 @@ use ndtable_tensors::{Items, OwnedElements, Result};
 
 use super::damaged;
 use super::reader::{Reader, Section};
+use crate::embedding::Training;
 use crate::engine::Engine;
 use crate::schema::ColumnId;
-use crate::shards::Shard;
-use crate::training::Training;
+use crate::sharding::Shard;
 use crate::{Keys, Operand};
 
 #[derive(Clone, Copy)]

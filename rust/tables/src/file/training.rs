@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::reader::{Reader, Section, blame_file};
 use super::{damaged, names, too_new};
 use crate::MAX_ENTRIES;
+use crate::embedding::{Progress, Settings, Training, Waiting};
 use crate::schema::{Kind, Schema};
-use crate::training::{Progress, Settings, Training, Waiting};
 
 /// The JSON of the metadata key `training`.
 #[derive(Serialize, Deserialize)]

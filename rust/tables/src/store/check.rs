@@ -1,7 +1,7 @@
 //! Checking keys once they lie in their rows, where no other thread can change them.
 
-use ndtable_tensors::record::{Field, Part};
-use ndtable_tensors::time::NOT_A_TIME;
+use ndtable_tensors::data::record::{Field, Part};
+use ndtable_tensors::ops::time::NOT_A_TIME;
 use ndtable_tensors::{DType, Str};
 
 use super::{RowStore, StringCell};

@@ -12,8 +12,8 @@ use ndtable_tensors::{
 use ndtable_tensors::{LINE, cut, is_worth_prefetching, lines, prefetch, prefetch_onward, threads};
 
 use super::Spill;
-use crate::encoded::{copy_strings, unframe};
-use crate::sieve::positions_where;
+use crate::batch::compress::positions_where;
+use crate::batch::encoded::{copy_strings, unframe};
 use crate::{CHUNK, MISSING, Operand, Row};
 
 /// The rows that are fetched ahead of the one in hand, and how much of each.

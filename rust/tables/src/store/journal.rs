@@ -8,7 +8,7 @@ use ndtable_tensors::{Elements, OwnedElements, OwnedItems, Result, Spec};
 
 use super::Column;
 use crate::Row;
-use crate::row_set::RowSet;
+use crate::store::row_set::RowSet;
 
 /// Which published file something is, or comes after.
 #[derive(Clone, PartialEq)]

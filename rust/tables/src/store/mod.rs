@@ -9,6 +9,7 @@ mod holes;
 mod invariants;
 mod journal;
 mod restore;
+pub mod row_set;
 mod strings;
 mod tail;
 mod take;

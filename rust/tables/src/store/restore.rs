@@ -9,7 +9,7 @@ use super::column::Layout;
 use super::holes::Holes;
 use super::{ColumnStore, Journal, Location, RowStore, Spill, bit, cell_width};
 use crate::Row;
-use crate::encoded::Encoded;
+use crate::batch::encoded::Encoded;
 use crate::schema::{ColumnId, Schema};
 
 /// A store whose rows are being filled in, each at the place that it had.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::assembly::{Pen, Spelling, assemble};
+use ndtable_tensors::data::assembly::{Pen, Spelling, assemble};
 use ndtable_tensors::{DType, PackedStrings, Result};
 
 use super::{Column, StringCell};

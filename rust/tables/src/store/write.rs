@@ -10,7 +10,7 @@ use ndtable_tensors::{Buffer, Elements, Result, Str};
 
 use super::strings::SpillMark;
 use super::{ColumnStore, Location, RowStore, StringCell, with_width};
-use crate::encoded::Encoded;
+use crate::batch::encoded::Encoded;
 use crate::schema::{ColumnId, MAX_COLUMNS};
 use crate::{MISSING, Row};
 

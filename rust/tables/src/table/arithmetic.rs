@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
-use ndtable_tensors::time::NOT_A_TIME;
+use ndtable_tensors::ops::time::NOT_A_TIME;
 use ndtable_tensors::{DType, Result, bail};
 
 use super::subtotals::Subtotals;

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use ndtable_tensors::{MappedFile, OwnedItems, Result, bail};
 
+use crate::embedding::Training;
 use crate::engine::Engine;
 use crate::schema::ColumnId;
-use crate::training::Training;
 
 pub struct Core {
     engine: Engine,

@@ -5,11 +5,11 @@ use ndtable_tensors::{Elements, Out, OwnedItems, Result, Spec, bail, threads};
 use super::Table;
 use super::core::{Core, HasCore};
 use crate::Keys;
-use crate::engine::Engine;
-use crate::schema::ColumnId;
-use crate::training::{
+use crate::embedding::{
     Bags, Grouping, Limits, Optimizer, Settings, Training, Unseen, Vectors, Waiting,
 };
+use crate::engine::Engine;
+use crate::schema::ColumnId;
 
 pub struct EmbeddingTable {
     pub(super) core: Core,

@@ -8,6 +8,7 @@ mod core;
 mod embedding_table;
 mod hash_table;
 mod index;
+pub mod list_diff;
 pub mod published;
 mod replica;
 pub mod stored;
@@ -23,14 +24,14 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use ndtable_tensors::time::Zoned;
+use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Out, Result};
 
 use self::core::{Core, HasCore};
+use crate::embedding::Training;
 use crate::engine::Engine;
 use crate::file::{Input, Verify};
 use crate::schema::{Kind, Schema};
-use crate::training::Training;
 use crate::{Keys, MISSING, Row};
 
 /// The calls of every table.

@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ndtable_tensors::{Buffer, DType, Out, OwnedElements, Result, bail, cut, threads};
 
 use super::core::Core;
+use crate::embedding::{Bags, Vectors};
 use crate::engine::{Engine, Finder, check_entries};
 use crate::file::Delta;
-use crate::row_set::RowSet;
 use crate::schema::{ColumnId, Schema};
 use crate::store::Version;
-use crate::training::{Bags, Vectors};
+use crate::store::row_set::RowSet;
 use crate::{CHUNK, Keys, MISSING, Operand, Row};
 
 pub struct Replica {

@@ -6,10 +6,10 @@ use ndtable_tensors::{Buffer, MappedFile, Result};
 
 use super::core::Core;
 use super::{AnyTable, Table};
+use crate::embedding::Training;
 use crate::engine::Engine;
 use crate::file::{self, Reader};
 pub use crate::file::{Input, Share, Verify};
-use crate::training::Training;
 
 pub struct Loaded {
     pub table: AnyTable,

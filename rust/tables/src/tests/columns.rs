@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::faults::refuse_each_allocation;
 use super::model::{Call, Pair};
 use super::samples::{key_specs, value_specs};
-use crate::shards::Shard;
+use crate::sharding::Shard;
 use crate::stored::Share;
 use crate::stored::{self, Input};
 use crate::{AnyTable, Table};

@@ -1,4 +1,5 @@
-use ndtable_tensors::{Error, Thresholds, faults};
+use ndtable_tensors::memory::faults;
+use ndtable_tensors::{Error, Thresholds};
 
 use super::model::{Call, Pair};
 use super::samples::{key_specs, value_specs};

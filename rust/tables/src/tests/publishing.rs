@@ -2,7 +2,8 @@
 
 use std::fs::File;
 
-use ndtable_tensors::{DType, Error, Items, OwnedElements, Result, Spec, Thresholds, faults};
+use ndtable_tensors::memory::faults;
+use ndtable_tensors::{DType, Error, Items, OwnedElements, Result, Spec, Thresholds};
 
 use super::samples::{items, key_specs};
 use super::training::{DIM, HISTORY, apply, table_of};

@@ -1,7 +1,7 @@
 //! The specs that tests run on, and items of them.
 
-use ndtable_tensors::columns::Column;
-use ndtable_tensors::record::{Field, Record};
+use ndtable_tensors::data::columns::Column;
+use ndtable_tensors::data::record::{Field, Record};
 use ndtable_tensors::{Buffer, DType, Elements, OwnedElements, PackedStrings, Spec};
 
 /// One key form for each path through the engine.

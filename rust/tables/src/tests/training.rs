@@ -3,7 +3,8 @@
 use std::num::NonZeroU32;
 use std::ops::Range;
 
-use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, faults, threads};
+use ndtable_tensors::memory::faults;
+use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, threads};
 
 use super::samples::{items, key_specs};
 use crate::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Table, Unseen, stored};

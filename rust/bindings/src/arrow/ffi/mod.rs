@@ -22,7 +22,7 @@ use self::stream::Stream;
 use super::types::Type;
 use crate::Object;
 use crate::errors::Result;
-use crate::imports::name;
+use crate::runtime::imports::name;
 
 #[derive(Clone, Copy)]
 pub enum Protocol {

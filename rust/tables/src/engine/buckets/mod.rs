@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use ndtable_tensors::{Buffer, Result, prefetch, threads};
 use wide::u8x16;
 
-use crate::sieve::set_bits;
+use crate::batch::compress::set_bits;
 use crate::{MISSING, Row, SPARE_ROW};
 
 const SLOTS: usize = 12;

@@ -1,0 +1,76 @@
+//! Bindings that read table files.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use ndtable_tables::published;
+use ndtable_tables::stored::{self, Input, Verify};
+use ndtable_tensors::{DType, MappedFile};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::api::tables;
+use crate::data::arrays::{self, Array};
+use crate::errors::{Failure, Result};
+use crate::runtime::locks::{Effort, compute};
+
+/// See [`stored::Loaded`].
+#[pyclass(name = "Loaded", frozen, get_all, module = "ndtable._core")]
+pub struct PyLoaded {
+    table: Py<PyAny>,
+    lookup_note: Option<String>,
+    checksum: String,
+    is_in_place: bool,
+}
+
+impl PyLoaded {
+    fn of(py: Python, loaded: stored::Loaded) -> Result<Self> {
+        let stored::Loaded { table, lookup_note, checksum, is_in_place } = loaded;
+        Ok(Self { table: tables::wrap(py, table)?.unbind(), lookup_note, checksum, is_in_place })
+    }
+}
+
+#[pyfunction]
+#[pyo3(signature = (path, *, mmap, verify))]
+pub fn load(py: Python, path: PathBuf, mmap: bool, verify: bool) -> Result<PyLoaded> {
+    let verify = if verify { Verify::Everything } else { Verify::Header };
+    let load = || {
+        let file = File::open(&path)?;
+        match mmap {
+            true => stored::map(MappedFile::new(&file)?, verify),
+            false => stored::load(Input::File(&file), verify),
+        }
+    };
+    PyLoaded::of(py, compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?)
+}
+
+/// See [`stored::load_blank`].
+#[pyfunction]
+pub fn load_blank(py: Python, path: PathBuf) -> Result<PyLoaded> {
+    let load = || stored::load_blank(Input::File(&File::open(&path)?));
+    PyLoaded::of(py, compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?)
+}
+
+/// See [`published::chain_of_delta`].
+#[pyfunction]
+pub fn chain_of_delta(py: Python, path: PathBuf) -> Result<Option<String>> {
+    let read = || published::chain_of_delta(&File::open(&path)?);
+    compute(py, Effort::Great, read).map_err(|error| Failure::at(&path, error))
+}
+
+/// The table in the `bytes` of a file, which are `bytes` or a vector.
+#[pyfunction]
+pub fn from_bytes(py: Python, bytes: Bytes) -> Result<PyLoaded> {
+    let bytes = match &bytes {
+        Bytes::Object(bytes) => bytes.as_bytes(),
+        Bytes::Vector(bytes) => arrays::elements(bytes, DType::UInt8)?,
+    };
+    let load = || stored::load(Input::Memory(bytes), Verify::Everything);
+    PyLoaded::of(py, compute(py, Effort::of(0, bytes.len()), load)?)
+}
+
+#[derive(FromPyObject)]
+pub enum Bytes<'py> {
+    Object(Bound<'py, PyBytes>),
+    Vector(Array<'py>),
+}

@@ -1,0 +1,8 @@
+//! The functions and classes that Python calls.
+
+pub mod constants;
+pub mod conversions;
+pub mod files;
+pub mod functions;
+pub mod tables;
+pub mod text_file;

@@ -1,0 +1,232 @@
+//! The calls of every table.
+
+use std::fs::File;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ndtable_tables::sharding::Shard;
+use ndtable_tables::stored::{self, Input, Share};
+use ndtable_tables::{Keys, Schema, Table};
+use ndtable_tensors::ops::time::Zoned;
+use ndtable_tensors::{DType, Spec};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyInt};
+
+use super::schema::PySchema;
+use crate::Object;
+use crate::data::arrays::Array;
+use crate::errors::{Failure, Result};
+use crate::input::argument::{KeyArgument, offered};
+use crate::results::{self, Output};
+use crate::runtime::locks::{Effort, Shared};
+
+/// A table behind its lock, and its schema, which needs none.
+pub struct Handle<T: ?Sized> {
+    pub schema: Arc<Schema>,
+    table: Shared<T>,
+}
+
+impl<T: ?Sized> std::ops::Deref for Handle<T> {
+    type Target = Shared<T>;
+
+    fn deref(&self) -> &Shared<T> {
+        &self.table
+    }
+}
+
+impl<T: Table + ?Sized> Handle<T> {
+    #[inline]
+    pub fn key(&self) -> &Spec {
+        self.schema.key()
+    }
+
+    /// Runs `work` that reads the rows of `keys`, and `other_bytes` beside.
+    #[inline]
+    pub fn read_rows<R: Send>(
+        &self,
+        py: Python,
+        keys: Keys,
+        other_bytes: usize,
+        work: impl FnOnce(&T) -> ndtable_tensors::Result<R> + Send,
+    ) -> ndtable_tensors::Result<R> {
+        let work = |table: &T| table.check_zones(keys.zones).and_then(|()| work(table));
+        self.read_judging(py, |table| effort_on(table, keys, other_bytes), work)
+    }
+
+    /// Runs `work` that may add `keys`, with `value_bytes` of values.
+    #[inline]
+    pub fn add_keys(
+        &self,
+        py: Python,
+        keys: Keys,
+        value_bytes: usize,
+        work: impl FnOnce(&mut T) -> ndtable_tensors::Result<()> + Send,
+    ) -> Result<()> {
+        let effort = |table: &T| match table.len() + keys.len > table.capacity() {
+            true => effort_on(table, keys, value_bytes).max(effort_on_all(table)),
+            false => effort_on(table, keys, value_bytes),
+        };
+        self.write_keys(py, keys.zones, effort, work)
+    }
+
+    /// As [`Self::change`], for `work` that writes keys which tell these `zones`.
+    #[inline]
+    pub fn write_keys(
+        &self,
+        py: Python,
+        zones: &[Zoned],
+        effort: impl FnOnce(&T) -> Effort,
+        work: impl FnOnce(&mut T) -> ndtable_tensors::Result<()> + Send,
+    ) -> Result<()> {
+        self.change(py, effort, |table| {
+            table.check_zones(zones)?;
+            work(table)?;
+            table.note_zones(zones)
+        })
+    }
+
+    /// Runs `work`, and then any tidying that it has made due, which may take far longer.
+    #[inline]
+    pub fn change<R: Send>(
+        &self,
+        py: Python,
+        effort: impl FnOnce(&T) -> Effort,
+        work: impl FnOnce(&mut T) -> ndtable_tensors::Result<R> + Send,
+    ) -> Result<R> {
+        let (result, is_untidy) =
+            self.write(py, effort, |table| work(table).map(|result| (result, table.is_untidy())))?;
+        if is_untidy {
+            self.write(py, effort_on_all, T::tidy);
+        }
+        Ok(result)
+    }
+}
+
+#[inline]
+pub fn effort_on(table: &(impl Table + ?Sized), keys: Keys, other_bytes: usize) -> Effort {
+    effort_on_rows(table, keys.len).max(Effort::of(0, keys.elements.byte_len().max(other_bytes)))
+}
+
+#[inline]
+pub fn effort_on_rows(table: &(impl Table + ?Sized), count: usize) -> Effort {
+    Effort::of(count, count.saturating_mul(table.row_cost()))
+}
+
+pub fn effort_on_all(table: &(impl Table + ?Sized)) -> Effort {
+    Effort::of(table.len(), table.nbytes())
+}
+
+#[pyclass(name = "Table", frozen, subclass, module = "ndtable._core")]
+pub struct PyTable {
+    pub(super) handle: Arc<Handle<dyn Table>>,
+    #[pyo3(get)]
+    read_only: bool,
+}
+
+impl PyTable {
+    /// The base of a subclass, and the handle through which that sees the table's own type.
+    pub fn over<T: Table + 'static>(table: T) -> (PyClassInitializer<Self>, Arc<Handle<T>>) {
+        let (schema, read_only) = (table.schema().clone(), table.is_read_only());
+        let handle = Arc::new(Handle { schema, table: Shared::new(table) });
+        (Self { handle: handle.clone(), read_only }.into(), handle)
+    }
+}
+
+#[pymethods]
+impl PyTable {
+    #[getter]
+    fn schema(&self) -> PySchema {
+        PySchema(self.handle.schema.clone())
+    }
+
+    fn __len__(&self, py: Python) -> usize {
+        self.handle.read(py, Effort::Slight, |table| table.len())
+    }
+
+    #[getter]
+    fn nbytes(&self, py: Python) -> usize {
+        self.handle.read(py, Effort::Slight, |table| table.nbytes())
+    }
+
+    fn contains<'py>(&self, py: Python<'py>, keys: &Object<'py>) -> Result<Object<'py>> {
+        offered(keys, || {
+            let argument = KeyArgument::read(keys, self.handle.key())?;
+            let mut found = Output::new(py, DType::Bool, argument.batch())?;
+            let (keys, flags) = (argument.keys(), found.elements());
+            self.handle.read_rows(py, keys, 0, |table| table.contains(keys, flags))?;
+            found.finish()
+        })
+    }
+
+    fn remove<'py>(&self, py: Python<'py>, keys: &Object<'py>) -> Result<Object<'py>> {
+        offered(keys, || {
+            let argument = KeyArgument::read(keys, self.handle.key())?;
+            let keys = argument.keys();
+            let count = self.handle.change(
+                py,
+                |table| effort_on(table, keys, 0),
+                |table| table.check_zones(keys.zones).and_then(|()| table.remove(keys)),
+            )?;
+            Ok(PyInt::new(py, count).into_any())
+        })
+    }
+
+    /// What the table's keys have told of zones, unless keys that tell `given` are refused.
+    fn check_zones(&self, py: Python, given: Vec<Zoned>) -> Result<Vec<Zoned>> {
+        Ok(self.handle.read(py, Effort::Slight, |table| {
+            table.check_zones(&given).map(|()| table.zones().to_vec())
+        })?)
+    }
+
+    /// As a write of keys that tell `given`, for those that will come without their zones.
+    fn note_zones(&self, py: Python, given: Vec<Zoned>) -> Result<()> {
+        self.handle.write_keys(py, &given, |_| Effort::Slight, |_| Ok(()))
+    }
+
+    fn reserve(&self, py: Python, entries: usize) -> Result<()> {
+        let effort =
+            |table: &(dyn Table + 'static)| Effort::of(entries, 0).max(effort_on_all(table));
+        Ok(self.handle.write(py, effort, |table| table.reserve(entries))?)
+    }
+
+    fn clear(&self, py: Python) -> Result<()> {
+        Ok(self.handle.write(py, effort_on_all, |table| table.clear())?)
+    }
+
+    /// Writes the table into the empty file at `path`.
+    fn save(&self, py: Python, path: PathBuf, lookup_note: Option<&str>) -> Result<()> {
+        let saved = self.handle.read(py, Effort::Great, |table| {
+            stored::save(table, lookup_note, &mut File::options().write(true).open(&path)?)
+        });
+        saved.map_err(|error| Failure::at(&path, error))
+    }
+
+    /// See [`stored::insert_share`].
+    #[pyo3(signature = (path, *, shard, shard_count, budget))]
+    fn insert_share(
+        &self,
+        py: Python,
+        path: PathBuf,
+        shard: u32,
+        shard_count: NonZeroU32,
+        budget: usize,
+    ) -> Result<String> {
+        let share = Share { shard: Shard { number: shard, count: shard_count }, budget };
+        let insert = |table: &mut (dyn Table + 'static)| {
+            stored::insert_share(table, Input::File(&File::open(&path)?), share)
+        };
+        self.handle.write(py, |_| Effort::Great, insert).map_err(|error| Failure::at(&path, error))
+    }
+
+    /// A `bytes` cannot be made under the table's lock, so the file waits for it in pieces.
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
+        let pieces = self.handle.read(py, Effort::Great, stored::to_pieces)?;
+        Ok(results::joined_bytes(py, pieces)?)
+    }
+
+    /// As `to_bytes`, but in a writable vector.
+    fn to_array<'py>(&self, py: Python<'py>) -> Result<Array<'py>> {
+        results::vector(py, self.handle.read(py, Effort::Great, stored::to_bytes)?, DType::UInt8)
+    }
+}

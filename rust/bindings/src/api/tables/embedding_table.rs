@@ -1,0 +1,303 @@
+//! The calls of an `EmbeddingTable`.
+
+use std::fs::File;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ndtable_tables::published::{self, Extent};
+use ndtable_tables::{EmbeddingTable, Keys, Limits, Optimizer, Settings, Unseen};
+use ndtable_tensors::{DType, Spec};
+use numpy::PyUntypedArrayMethods;
+use pyo3::prelude::*;
+
+use super::base::{Handle, PyTable, effort_on, effort_on_all};
+use super::pooling::{PyBags, PyGrouping, batch_of, look_up};
+use super::schema::value_of;
+use crate::Object;
+use crate::data::arrays::{self, Array};
+use crate::data::spec::PySpec;
+use crate::errors::{Failure, Result};
+use crate::input::argument::{Argument, KeyArgument, Sharing, offered};
+use crate::results::{self, Packing};
+use crate::runtime::locks::{Effort, compute};
+
+#[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, weakref, module = "ndtable._core")]
+pub struct PyEmbeddingTable(Arc<Handle<EmbeddingTable>>);
+
+#[pymethods]
+impl PyEmbeddingTable {
+    #[new]
+    fn new(
+        key: PySpec,
+        dim: usize,
+        init_scale: f64,
+        seed: u64,
+    ) -> Result<PyClassInitializer<Self>> {
+        let limits = Limits { min_count: NonZeroU32::MIN, max_rows: None, ttl: None };
+        Ok(Self::over(EmbeddingTable::new(
+            &key.checked()?,
+            dim,
+            Settings { init_scale, seed, limits },
+        )?))
+    }
+
+    #[getter]
+    fn step(&self, py: Python) -> u64 {
+        self.0.read(py, Effort::Slight, EmbeddingTable::step)
+    }
+
+    #[getter]
+    fn optimizer_kind(&self, py: Python) -> &'static str {
+        self.0.read(py, Effort::Slight, EmbeddingTable::optimizer_kind)
+    }
+
+    #[getter]
+    fn init_scale(&self, py: Python) -> f64 {
+        self.settings(py).init_scale
+    }
+
+    #[getter]
+    fn seed(&self, py: Python) -> u64 {
+        self.settings(py).seed
+    }
+
+    #[getter]
+    fn min_count(&self, py: Python) -> NonZeroU32 {
+        self.settings(py).limits.min_count
+    }
+
+    #[setter]
+    fn set_min_count(&self, py: Python, min_count: NonZeroU32) -> Result<()> {
+        self.limit(py, |limits| limits.min_count = min_count)
+    }
+
+    #[getter]
+    fn max_rows(&self, py: Python) -> Option<usize> {
+        self.settings(py).limits.max_rows
+    }
+
+    #[setter]
+    fn set_max_rows(&self, py: Python, max_rows: Option<usize>) -> Result<()> {
+        self.limit(py, |limits| limits.max_rows = max_rows)
+    }
+
+    #[getter]
+    fn ttl(&self, py: Python) -> Option<u64> {
+        self.settings(py).limits.ttl
+    }
+
+    #[setter]
+    fn set_ttl(&self, py: Python, ttl: Option<u64>) -> Result<()> {
+        self.limit(py, |limits| limits.ttl = ttl)
+    }
+
+    fn lookup<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        bags: Option<PyBags<'py>>,
+        #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
+    ) -> Result<Object<'py>> {
+        offered(keys, || {
+            look_up(&self.0.schema, keys, bags, |keys, bags, out| {
+                self.0.read_rows(py, keys, out.len(), |table| table.lookup(keys, bags, unseen, out))
+            })
+        })
+    }
+
+    fn lookup_grouped<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        bags: Option<PyBags<'py>>,
+        #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
+    ) -> Result<(Object<'py>, PyGrouping)> {
+        let mut grouped = None;
+        let vectors = look_up(&self.0.schema, keys, bags, |keys, bags, out| {
+            let bytes = out.len();
+            let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags, unseen, out);
+            self.0.read_rows(py, keys, bytes, lookup).map(|result| grouped = Some(result))
+        })?;
+        let (grouping, distinct) = grouped.expect("the lookup has run");
+        let distinct = results::flat(py, distinct.elements, self.0.key().dtype())?;
+        let shape = arrays::exact(&vectors).expect("a vector has an axis").shape();
+        let grouping =
+            PyGrouping::new(grouping, self.vector(), &shape[..shape.len() - 1], distinct);
+        Ok((vectors, grouping))
+    }
+
+    fn update<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        bags: Option<PyBags<'py>>,
+        gradients: &Object<'py>,
+        optimizer: &PyOptimizer,
+    ) -> Result<Object<'py>> {
+        offered(keys, || {
+            let gradients = Argument::read(gradients, DType::Float32)?;
+            let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
+            let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
+            let gradients = gradients.into_values(py, self.vector(), batch, Sharing::Nothing)?;
+            let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
+            let gradients = gradients.elements().numbers();
+            self.write(py, keys, gradients.len(), |table| {
+                table.update(keys, bags.as_ref(), gradients, &optimizer.0)
+            })
+        })
+    }
+
+    fn rows_to_update(&self, py: Python, keys: &Object) -> Result<usize> {
+        let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
+        let keys = argument.keys();
+        Ok(self.0.read_rows(py, keys, 0, |table| table.rows_to_update(keys))?)
+    }
+
+    /// See [`EmbeddingTable::surely_takes`].
+    fn surely_takes(&self, py: Python, sums: Array, optimizer: &PyOptimizer) -> Result<bool> {
+        let sums = arrays::elements::<u8>(&sums, DType::Float32)?;
+        let effort = Effort::of(0, sums.len());
+        Ok(self.0.read(py, effort, |table| table.surely_takes(sums, &optimizer.0)))
+    }
+
+    /// See [`EmbeddingTable::find_overflow`].
+    fn find_overflow(
+        &self,
+        py: Python,
+        keys: &Object,
+        sums: Array,
+        optimizer: &PyOptimizer,
+    ) -> Result<Option<usize>> {
+        let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
+        let (keys, sums) = (argument.keys(), arrays::elements(&sums, DType::Float32)?);
+        let find = |table: &EmbeddingTable| table.find_overflow(keys, sums, &optimizer.0);
+        Ok(self.0.read_rows(py, keys, size_of_val(sums), find)?)
+    }
+
+    fn reset_optimizer_state(&self, py: Python) -> Result<()> {
+        Ok(self.0.write(py, effort_on_all, EmbeddingTable::reset_optimizer_state)?)
+    }
+
+    fn insert<'py>(
+        &self,
+        py: Python<'py>,
+        keys: &Object<'py>,
+        vectors: &Object<'py>,
+    ) -> Result<Object<'py>> {
+        offered(keys, || {
+            let vectors = Argument::read(vectors, DType::Float32)?;
+            let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
+            let vectors = vectors.into_values(py, self.vector(), keys.batch(), Sharing::Nothing)?;
+            let (keys, vectors) = (keys.keys(), vectors.elements());
+            self.write(py, keys, vectors.byte_len(), |table| table.insert(keys, vectors))
+        })
+    }
+
+    /// Writes the next file into the empty one at `path`. See [`published::write`].
+    #[pyo3(signature = (path, new_chain, *, full))]
+    fn write_published(
+        &self,
+        py: Python,
+        path: PathBuf,
+        new_chain: &str,
+        full: bool,
+    ) -> Result<u64> {
+        let extent = if full { Extent::Full } else { Extent::Changes };
+        let place = self.0.read(py, Effort::Great, |table| {
+            published::write(
+                table,
+                extent,
+                new_chain,
+                &mut File::options().write(true).open(&path)?,
+            )
+        });
+        place.map_err(|error| Failure::at(&path, error))
+    }
+
+    fn settle_published(&self, py: Python) {
+        self.0.read(py, Effort::Slight, published::settle);
+    }
+
+    fn abandon_published(&self, py: Python) {
+        self.0.read(py, Effort::Slight, published::abandon);
+    }
+
+    fn export<'py>(&self, py: Python<'py>) -> Result<(Object<'py>, Array<'py>)> {
+        let (keys, vectors) = self.0.read(py, Effort::Great, EmbeddingTable::export)?;
+        let keys = results::listed(py, keys, self.0.key(), Packing::Array)?;
+        Ok((keys, results::stacked(py, vectors, self.vector())?))
+    }
+}
+
+impl PyEmbeddingTable {
+    pub fn over(table: EmbeddingTable) -> PyClassInitializer<Self> {
+        let (base, handle) = PyTable::over(table);
+        base.add_subclass(Self(handle))
+    }
+
+    fn vector(&self) -> &Spec {
+        &value_of(&self.0.schema).spec
+    }
+
+    fn settings(&self, py: Python) -> Settings {
+        self.0.read(py, Effort::Slight, EmbeddingTable::settings)
+    }
+
+    fn limit(&self, py: Python, set: impl FnOnce(&mut Limits) + Send) -> Result<()> {
+        Ok(self.0.write(py, |_| Effort::Slight, |table| table.limits_mut().map(set))?)
+    }
+
+    /// Any write may go over the whole table, to grow it or to evict from it.
+    fn write<'py>(
+        &self,
+        py: Python<'py>,
+        keys: Keys,
+        bytes: usize,
+        work: impl FnOnce(&mut EmbeddingTable) -> ndtable_tensors::Result<()> + Send,
+    ) -> Result<Object<'py>> {
+        let effort =
+            |table: &EmbeddingTable| effort_on(table, keys, bytes).max(effort_on_all(table));
+        self.0.write_keys(py, keys.zones, effort, work).map(|()| py.None().into_bound(py))
+    }
+}
+
+fn unseen_if_training(is_training: &Object) -> PyResult<Unseen> {
+    Ok(if is_training.extract()? { Unseen::InitialVector } else { Unseen::Zeros })
+}
+
+/// An optimizer whose settings have been checked.
+#[pyclass(name = "Optimizer", frozen, module = "ndtable._core")]
+pub struct PyOptimizer(Optimizer);
+
+#[pymethods]
+impl PyOptimizer {
+    #[staticmethod]
+    fn sgd(lr: f64) -> Result<Self> {
+        Self::checked(Optimizer::Sgd { lr })
+    }
+
+    #[staticmethod]
+    #[pyo3(signature = (lr, *, eps, initial_sum, rowwise))]
+    fn adagrad(lr: f64, eps: f64, initial_sum: f64, rowwise: bool) -> Result<Self> {
+        Self::checked(Optimizer::Adagrad { lr, eps, initial_sum, rowwise })
+    }
+
+    #[staticmethod]
+    fn adam(lr: f64, betas: [f64; 2], eps: f64) -> Result<Self> {
+        Self::checked(Optimizer::Adam { lr, betas, eps })
+    }
+
+    /// See [`Optimizer::is_safe_for`].
+    fn is_safe_for(&self, py: Python, sums: Array) -> Result<bool> {
+        let sums = arrays::elements(&sums, DType::Float32)?;
+        Ok(compute(py, Effort::of(0, size_of_val(sums)), || self.0.is_safe_for(sums)))
+    }
+}
+
+impl PyOptimizer {
+    fn checked(optimizer: Optimizer) -> Result<Self> {
+        optimizer.check()?;
+        Ok(Self(optimizer))
+    }
+}

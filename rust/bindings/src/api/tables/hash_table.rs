@@ -1,0 +1,195 @@
+//! The calls of a `HashTable`.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use ndtable_tables::{HashTable, Keys, Operand, Table};
+use ndtable_tensors::Spec;
+use pyo3::prelude::*;
+
+use super::base::{Handle, PyTable, effort_on, effort_on_all, effort_on_rows};
+use super::schema::{checked_op, value_of};
+use crate::errors::{Failure, Result};
+use crate::input::argument::{Argument, KeyArgument, Sharing, ValueArgument, offered};
+use crate::results::{self, Flags, Output, Packing, with_flags};
+use crate::{Object, Shape};
+
+#[pyclass(name = "HashTable", extends = PyTable, frozen, module = "ndtable._core")]
+pub struct PyHashTable(Arc<Handle<HashTable>>);
+
+#[pymethods]
+impl PyHashTable {
+    fn lookup<'py>(
+        &self,
+        keys: &Object<'py>,
+        default: Option<&Object<'py>>,
+        out: Option<&Object<'py>>,
+        return_found: Flags,
+        packing: Packing,
+    ) -> Result<Object<'py>> {
+        let py = keys.py();
+        offered(keys, || {
+            let default =
+                default.map(|default| Argument::read(default, self.value().dtype())).transpose()?;
+            let keys = KeyArgument::read(keys, self.0.key())?;
+            let fit = |default| self.values(py, default, &keys, Sharing::ScalarOrValue);
+            let default = default.map(fit).transpose()?;
+            let mut found = return_found.output(py, keys.batch())?;
+            let lookup = Lookup {
+                py,
+                keys: keys.keys(),
+                batch: keys.batch(),
+                default: default.as_ref().map(ValueArgument::operand),
+                found: found.as_mut().map(Output::elements),
+            };
+            let values = match out {
+                None if self.value().dtype().is_string() => self.lookup_strings(lookup, packing)?,
+                _ => self.lookup_numbers(lookup, out)?,
+            };
+            with_flags(values, found)
+        })
+    }
+
+    fn insert<'py>(&self, keys: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
+        self.with_entries(keys, values, Sharing::Scalar, |py, keys, values| {
+            self.0.add_keys(py, keys, bytes_for(keys, values), |table| table.insert(keys, values))
+        })
+    }
+
+    fn import_values<'py>(&self, keys: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
+        self.with_entries(keys, values, Sharing::Nothing, |py, keys, values| {
+            let values = values.elements();
+            let effort = |table: &HashTable| {
+                effort_on(table, keys, values.byte_len()).max(effort_on_all(table))
+            };
+            self.0.change(py, effort, |table| table.import(keys, values))
+        })
+    }
+
+    fn accumulate<'py>(
+        &self,
+        keys: &Object<'py>,
+        values: &Object<'py>,
+        op: &Object<'py>,
+    ) -> Result<Object<'py>> {
+        let op = checked_op(&self.0.schema, op)?;
+        self.with_entries(keys, values, Sharing::Scalar, |py, keys, values| {
+            self.0.add_keys(py, keys, 0, |table| table.accumulate(keys, values, op))
+        })
+    }
+
+    /// The entries from `start` to `stop`, which count as in a Python slice.
+    fn export<'py>(
+        &self,
+        py: Python<'py>,
+        start: isize,
+        stop: isize,
+        packing: Packing,
+    ) -> Result<(Object<'py>, Object<'py>)> {
+        let entries = |table: &HashTable| {
+            let place = |at: isize| match usize::try_from(at) {
+                Ok(at) => at.min(table.len()),
+                Err(_) => table.len().saturating_add_signed(at),
+            };
+            place(start)..place(stop).max(place(start))
+        };
+        let effort = |table: &HashTable| effort_on_rows(table, entries(table).len());
+        let (keys, values) =
+            self.0.read_judging(py, effort, |table| table.export(entries(table)))?;
+        let keys = results::listed(py, keys, self.0.key(), packing)?;
+        Ok((keys, results::listed(py, values, self.value(), packing)?))
+    }
+}
+
+/// The arguments of a lookup, once they are read.
+struct Lookup<'a, 'py> {
+    py: Python<'py>,
+    keys: Keys<'a>,
+    batch: &'a [usize],
+    default: Option<Operand<'a>>,
+    found: Option<&'a mut [MaybeUninit<u8>]>,
+}
+
+impl PyHashTable {
+    pub fn over(table: HashTable) -> PyClassInitializer<Self> {
+        let (base, handle) = PyTable::over(table);
+        base.add_subclass(Self(handle))
+    }
+
+    #[inline]
+    fn value(&self) -> &Spec {
+        &value_of(&self.0.schema).spec
+    }
+
+    #[inline]
+    fn lookup_numbers<'py>(
+        &self,
+        Lookup { py, keys, batch, default, found }: Lookup<'_, 'py>,
+        out: Option<&Object<'py>>,
+    ) -> Result<Object<'py>> {
+        let dtype = self.value().dtype();
+        let shape: Shape = batch.iter().chain(self.value().shape()).copied().collect();
+        let mut values = match out {
+            Some(out) => {
+                let inputs = [Some(keys.elements), default.map(Operand::elements)];
+                Output::borrow(out, dtype, &shape, inputs.into_iter().flatten())
+                    .ok_or_else(Failure::declined)?
+            }
+            None => Output::new(py, dtype, &shape)?,
+        };
+        let bytes = values.elements();
+        self.0.read_rows(py, keys, 0, |table| table.lookup_numbers(keys, default, bytes, found))?;
+        out.map_or_else(|| values.finish(), |out| Ok(out.clone()))
+    }
+
+    fn lookup_strings<'py>(
+        &self,
+        Lookup { py, keys, batch, default, found }: Lookup<'_, 'py>,
+        packing: Packing,
+    ) -> Result<Object<'py>> {
+        let own_default = Operand::Shared(value_of(&self.0.schema).default());
+        let default_bytes = bytes_for(keys, default.unwrap_or(own_default));
+        let lookup = |table: &HashTable| table.lookup_strings(keys, default, found);
+        let strings = self.0.read_rows(py, keys, default_bytes, lookup)?;
+        results::shaped(py, strings.elements, self.value(), batch, packing)
+    }
+
+    /// Offers `write` the keys and their values.
+    #[inline]
+    fn with_entries<'py>(
+        &self,
+        keys: &Object<'py>,
+        values: &Object<'py>,
+        sharing: Sharing,
+        write: impl FnOnce(Python, Keys, Operand) -> Result<()>,
+    ) -> Result<Object<'py>> {
+        let py = keys.py();
+        offered(keys, || {
+            let values = Argument::read(values, self.value().dtype())?;
+            let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
+            let values = self.values(py, values, &keys, sharing)?;
+            write(py, keys.keys(), values.operand())?;
+            Ok(py.None().into_bound(py))
+        })
+    }
+
+    /// Values are read before their keys, as they are the likelier to be declined.
+    #[inline]
+    fn values<'a>(
+        &self,
+        py: Python,
+        values: Argument<'a>,
+        keys: &KeyArgument,
+        sharing: Sharing,
+    ) -> Result<ValueArgument<'a>> {
+        values.into_values(py, self.value(), keys.batch(), sharing)
+    }
+}
+
+#[inline]
+fn bytes_for(keys: Keys, values: Operand) -> usize {
+    match values {
+        Operand::PerKey(values) => values.byte_len(),
+        Operand::Shared(value) => value.byte_len().saturating_mul(keys.len),
+    }
+}

@@ -1,0 +1,47 @@
+//! The classes behind the tables.
+
+mod base;
+mod embedding_table;
+mod hash_table;
+mod index;
+mod pooling;
+mod replica;
+mod schema;
+mod spread;
+
+pub use base::PyTable;
+pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
+pub use hash_table::PyHashTable;
+pub use index::PyIndex;
+pub use pooling::{PyGrouping, check_offsets};
+pub use replica::PyReplica;
+pub use schema::PySchema;
+pub use spread::PySpread;
+
+use ndtable_tables::AnyTable;
+use pyo3::prelude::*;
+
+use crate::Object;
+use crate::errors::Result;
+use crate::runtime::locks::Effort;
+
+/// `table` as an object of the class for its kind.
+pub fn wrap(py: Python<'_>, table: AnyTable) -> Result<Object<'_>> {
+    Ok(match table {
+        AnyTable::HashTable(table) => Bound::new(py, PyHashTable::over(table))?.into_any(),
+        AnyTable::EmbeddingTable(table) => {
+            Bound::new(py, PyEmbeddingTable::over(table))?.into_any()
+        }
+        AnyTable::Index(table) => Bound::new(py, PyIndex::over(table))?.into_any(),
+    })
+}
+
+#[pyfunction]
+pub fn empty_table<'py>(py: Python<'py>, schema: &PySchema) -> Result<Object<'py>> {
+    wrap(py, AnyTable::empty(schema.0.clone()))
+}
+
+#[pyfunction]
+pub fn copy_table<'py>(py: Python<'py>, table: &PyTable) -> Result<Object<'py>> {
+    wrap(py, table.handle.read(py, Effort::Great, |table| table.try_clone())?)
+}

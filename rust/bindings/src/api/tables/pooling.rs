@@ -1,0 +1,103 @@
+//! Bags of keys, and the gradients of a lookup for those who hold them before an update.
+
+use std::mem::MaybeUninit;
+
+use ndtable_tables::{Bags, Grouping, Keys, Pool, Schema};
+use ndtable_tensors::{DType, Nulls, Spec};
+use pyo3::prelude::*;
+
+use super::schema::value_of;
+use crate::data::arrays::{self, Array};
+use crate::errors::{Failure, Result};
+use crate::input::argument::{Argument, KeyArgument, Sharing};
+use crate::results::Output;
+use crate::runtime::locks::{Effort, compute};
+use crate::{Object, Shape};
+
+/// The Python layer's `Bags`.
+#[derive(FromPyObject)]
+pub struct PyBags<'py> {
+    offsets: Array<'py>,
+    /// The shape in which the bags stand.
+    pub batch: Vec<usize>,
+    weights: Option<Array<'py>>,
+    is_mean: bool,
+    uncounted: Option<Array<'py>>,
+}
+
+impl PyBags<'_> {
+    pub fn checked(&self, key_count: usize) -> Result<Bags<'_>> {
+        let pool = match (&self.weights, &self.uncounted) {
+            (Some(weights), _) => Pool::WeightedSum(arrays::elements(weights, DType::Float32)?),
+            _ if !self.is_mean => Pool::Sum,
+            (None, Some(flags)) => Pool::Mean(Nulls(arrays::elements(flags, DType::Bool)?)),
+            (None, None) => Pool::Mean(Nulls::NONE),
+        };
+        let bags = Bags::new(arrays::elements(&self.offsets, DType::Int64)?, key_count, pool)?;
+        if bags.count() == self.batch.iter().product::<usize>() {
+            Ok(bags)
+        } else {
+            Err(Failure::declined())
+        }
+    }
+}
+
+/// The axes of a result or a gradient that come before that of the vector.
+pub fn batch_of<'a>(keys: &'a KeyArgument, bags: Option<&'a PyBags>) -> &'a [usize] {
+    bags.map_or(keys.batch(), |bags| &bags.batch)
+}
+
+/// A lookup in a table of `schema`. `read` gets the keys, any bags, and the result to fill.
+pub fn look_up<'py>(
+    schema: &Schema,
+    keys: &Object<'py>,
+    bags: Option<PyBags<'py>>,
+    read: impl FnOnce(Keys, Option<&Bags>, &mut [MaybeUninit<u8>]) -> ndtable_tensors::Result<()>,
+) -> Result<Object<'py>> {
+    let argument = KeyArgument::read_with_nulls_flagged(keys, schema.key())?;
+    let shape = value_of(schema).spec.batched(batch_of(&argument, bags.as_ref()));
+    let bags = bags.as_ref().map(|bags| bags.checked(argument.keys().len)).transpose()?;
+    let mut vectors = Output::new(keys.py(), DType::Float32, &shape)?;
+    read(argument.keys(), bags.as_ref(), vectors.elements())?;
+    vectors.finish()
+}
+
+/// See [`Grouping`].
+#[pyclass(name = "Grouping", frozen, module = "ndtable._core")]
+pub struct PyGrouping {
+    grouping: Grouping,
+    vector: Spec,
+    batch: Shape,
+    /// The distinct keys, flattened.
+    #[pyo3(get)]
+    keys: Py<PyAny>,
+}
+
+impl PyGrouping {
+    pub fn new(grouping: Grouping, vector: &Spec, batch: &[usize], keys: Object) -> Self {
+        Self { grouping, vector: vector.clone(), batch: batch.into(), keys: keys.unbind() }
+    }
+}
+
+#[pymethods]
+impl PyGrouping {
+    /// The gradient of each distinct key, given that of the lookup's result.
+    fn sum<'py>(&self, py: Python<'py>, gradients: &Object<'py>) -> Result<Object<'py>> {
+        let Self { grouping, vector, batch, .. } = self;
+        let mut sums = Output::new(py, DType::Float32, &vector.batched(&[grouping.key_count()]))?;
+        let gradients = Argument::read(gradients, DType::Float32)?;
+        let gradients = gradients.into_values(py, vector, batch, Sharing::Nothing)?;
+        let (given, out, terms) =
+            (gradients.elements().numbers(), sums.elements(), grouping.term_count());
+        let effort = Effort::of(terms, terms.saturating_mul(vector.width()));
+        compute(py, effort, || grouping.sum(given, vector.count(), out))?;
+        sums.finish()
+    }
+}
+
+#[pyfunction]
+pub fn check_offsets(py: Python, offsets: &Array, count: usize) -> Result<()> {
+    let offsets = arrays::elements(offsets, DType::Int64)?;
+    let check = || ndtable_tables::check_offsets(offsets, count);
+    Ok(compute(py, Effort::of(0, size_of_val(offsets)), check)?)
+}

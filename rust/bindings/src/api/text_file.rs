@@ -1,0 +1,77 @@
+//! The binding that reads vocabulary files.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::PathBuf;
+
+use ndtable_tensors::DType;
+use ndtable_tensors::ops::text_file::{self, Field, Format, Pick};
+use numpy::PyUntypedArray;
+use pyo3::prelude::*;
+
+use crate::data::spec;
+use crate::errors::{Failure, Result};
+use crate::results;
+
+#[derive(FromPyObject)]
+struct PyField {
+    #[pyo3(from_py_with = spec::dtype)]
+    dtype: DType,
+    /// A column, or a `TextFileIndex`.
+    column: isize,
+    offset: i64,
+}
+
+impl From<PyField> for Field {
+    fn from(PyField { dtype, column, offset }: PyField) -> Self {
+        let pick = match column {
+            0.. => Pick::Column(column as usize),
+            -1 => Pick::LineNumber,
+            _ => Pick::WholeLine,
+        };
+        Self { dtype, pick, offset }
+    }
+}
+
+/// See [`Format`].
+#[derive(FromPyObject)]
+pub struct PyFormat {
+    key: PyField,
+    value: PyField,
+    delimiter: u8,
+    size: Option<usize>,
+    skip_lines: u64,
+    quoted: Option<bool>,
+    ragged: bool,
+    advice: String,
+}
+
+impl From<PyFormat> for Format {
+    fn from(format: PyFormat) -> Self {
+        let PyFormat { key, value, delimiter, size, skip_lines, quoted, ragged, advice } = format;
+        let (key, value) = (key.into(), value.into());
+        Self { key, value, delimiter, size, skip_lines, quoted, ragged, advice }
+    }
+}
+
+/// See [`text_file::Entries`].
+#[pyclass(frozen, get_all, module = "ndtable._core")]
+pub struct TextEntries {
+    keys: Py<PyAny>,
+    values: Py<PyAny>,
+    lines: Py<PyUntypedArray>,
+}
+
+#[pyfunction]
+pub fn read_text_file(py: Python, path: PathBuf, format: PyFormat) -> Result<TextEntries> {
+    let format = Format::from(format);
+    let read =
+        || text_file::read(BufReader::new(File::open(&path)?), &path.to_string_lossy(), &format);
+    // A pipe can block for ever, which must not hold up a fork. This touches nothing shared.
+    let entries = py.detach(read).map_err(|error| Failure::at(&path, error))?;
+    Ok(TextEntries {
+        keys: results::flat(py, entries.keys, format.key.dtype)?.unbind(),
+        values: results::flat(py, entries.values, format.value.dtype)?.unbind(),
+        lines: results::vector(py, entries.lines, DType::Int64)?.unbind(),
+    })
+}

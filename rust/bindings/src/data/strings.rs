@@ -1,0 +1,78 @@
+//! A flat sequence of strings that Python passes around without looking inside.
+
+use std::sync::Arc;
+
+use ndtable_tensors::{DType, Elements, OffsetStrings, PackedStrings, Strings, bail};
+use pyo3::prelude::*;
+
+use crate::data::arrays::{self, Array};
+use crate::data::spec::PySpec;
+use crate::errors::Result;
+use crate::runtime::locks::{Effort, compute};
+
+#[pyclass(name = "Strings", frozen, module = "ndtable._core")]
+pub struct PyStrings(Storage);
+
+enum Storage {
+    Packed(Arc<PackedStrings>),
+    /// Memory of the caller's, read in place.
+    Foreign(Box<dyn Strings + Send>),
+}
+
+impl PyStrings {
+    pub fn packed(strings: PackedStrings) -> Self {
+        Self(Storage::Packed(Arc::new(strings)))
+    }
+
+    pub fn foreign(strings: impl Strings + Send + 'static) -> Self {
+        Self(Storage::Foreign(Box::new(strings)))
+    }
+
+    pub fn view(&self) -> &dyn Strings {
+        match &self.0 {
+            Storage::Packed(strings) => &**strings,
+            Storage::Foreign(strings) => &**strings,
+        }
+    }
+
+    pub fn to_packed(&self) -> Result<Arc<PackedStrings>> {
+        Ok(match &self.0 {
+            Storage::Packed(strings) => strings.clone(),
+            Storage::Foreign(strings) => Arc::new(PackedStrings::copy_of(&**strings)?),
+        })
+    }
+}
+
+#[pymethods]
+impl PyStrings {
+    /// The inverse of `string_parts`.
+    #[new]
+    fn from_parts(offsets: &[u8], bytes: &[u8]) -> Result<Self> {
+        let strings = OffsetStrings::<8>::new(offsets, bytes);
+        if !strings.is_sound() {
+            bail!(DataLoss, "The stored strings are damaged: their offsets are out of order");
+        }
+        Ok(Self::packed(PackedStrings::copy_of(&strings)?))
+    }
+
+    fn __len__(&self) -> usize {
+        self.view().len()
+    }
+
+    /// The items of `count` strings each that `rows` number.
+    fn take(&self, py: Python, rows: Array, count: usize) -> Result<Self> {
+        let (rows, strings) = (arrays::elements::<usize>(&rows, DType::Int64)?, self.view());
+        if rows.iter().any(|row| row.saturating_add(1).saturating_mul(count) > strings.len()) {
+            bail!(InvalidArgument, "A row lies outside the strings");
+        }
+        let take = || PackedStrings::take(strings, count, rows.iter().copied());
+        Ok(Self::packed(compute(py, Effort::of(rows.len(), 0), take)?))
+    }
+
+    /// Refuses the strings if they could not be stored as items of `spec`.
+    fn check_storable(&self, py: Python, spec: PySpec) -> Result<()> {
+        let (checked, strings) = (spec.checked()?, self.view());
+        let check = || checked.check_storable(&spec.name, Elements::Strings(strings), Some);
+        Ok(compute(py, Effort::of(strings.len(), strings.byte_len()), check)?)
+    }
+}

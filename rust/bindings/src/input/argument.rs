@@ -1,0 +1,431 @@
+//! The one way into Rust for tensors.
+//!
+//! Converting an argument in Python takes longer than a whole small call. So a table's methods are
+//! first [`offered`] the caller's own objects. They take what needs no rule: a flat array, tensor
+//! or column, or a short list, of the right shape and dtype, or of integers that all fit. They
+//! decline anything else, with no message. Python then raises, or converts it into a
+//! [`PyArgument`] and calls again.
+
+use ndtable_tables::{Keys, Operand};
+use ndtable_tensors::data::columns::Column;
+use ndtable_tensors::ops::time::Zoned;
+use ndtable_tensors::ops::{integers, time};
+use ndtable_tensors::{DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count};
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::data::arrays::{self, Array};
+use crate::data::string_arrays;
+use crate::data::strings::PyStrings;
+use crate::errors::{Failure, Result};
+use crate::input::{objects, wrappers};
+use crate::runtime::interpreter::guard;
+use crate::runtime::locks::{Effort, compute};
+use crate::{Object, Shape, arrow};
+
+/// What costs a visit to each element is read only up to this size, since it is read again if
+/// another argument is declined.
+const MAX_VISITED_ELEMENTS: usize = 256;
+const MAX_CAST_ELEMENTS: usize = 1 << 14;
+
+/// The result of `call`, or `NotImplemented` if it declines arguments that are still the caller's.
+/// Declining converted ones is an error, as nobody would make the call a third time.
+#[inline(always)]
+pub fn offered<'py>(
+    keys: &Object<'py>,
+    call: impl FnOnce() -> Result<Object<'py>>,
+) -> Result<Object<'py>> {
+    match call() {
+        Err(failure) if failure.is_declined() && !keys.is_exact_instance_of::<PyArgument>() => {
+            Ok(keys.py().NotImplemented().into_bound(keys.py()))
+        }
+        outcome => outcome,
+    }
+}
+
+#[derive(FromPyObject)]
+enum Data {
+    Numbers(Py<PyUntypedArray>),
+    Strings(Py<PyStrings>),
+}
+
+/// A tensor that the Python layer has converted and checked.
+#[pyclass(name = "Argument", frozen, module = "ndtable._core")]
+pub struct PyArgument {
+    data: Data,
+    shape: Vec<usize>,
+    nulls: Option<Py<PyUntypedArray>>,
+    codes: Option<Py<PyUntypedArray>>,
+    zones: Vec<Zoned>,
+}
+
+#[pymethods]
+impl PyArgument {
+    /// `nulls` has a flag for each item. With `codes`, `data` is a dictionary. `zones` is as in
+    /// [`Keys`].
+    #[new]
+    #[pyo3(signature = (data, shape, nulls, codes, zones=Vec::new()))]
+    fn new(
+        data: Data,
+        shape: Vec<usize>,
+        nulls: Option<Py<PyUntypedArray>>,
+        codes: Option<Py<PyUntypedArray>>,
+        zones: Vec<Zoned>,
+    ) -> Self {
+        Self { data, shape, nulls, codes, zones }
+    }
+}
+
+impl PyArgument {
+    fn borrow<'a>(&'a self, py: Python<'a>, dtype: DType) -> Option<Argument<'a>> {
+        let elements = match &self.data {
+            Data::Numbers(array) => Elements::Numbers(arrays::numbers(array.bind(py), dtype)?),
+            Data::Strings(strings) if dtype.is_string() => Elements::Strings(strings.get().view()),
+            Data::Strings(_) => return None,
+        };
+        let codes = match &self.codes {
+            Some(codes) => Some(arrays::elements(codes.bind(py), DType::UInt32).ok()?),
+            None => None,
+        };
+        let nulls = match &self.nulls {
+            Some(nulls) => Nulls(arrays::numbers(nulls.bind(py), DType::Bool)?),
+            None => Nulls::NONE,
+        };
+        let count = codes.map_or(elements.count(dtype), <[u32]>::len);
+        let storage = Storage::Borrowed { elements, nulls, codes, zones: &self.zones };
+        (element_count(&self.shape) == Some(count))
+            .then(|| Argument { storage, shape: self.shape[..].into() })
+    }
+}
+
+/// A tensor of a known dtype, as a binding reads it.
+pub struct Argument<'a> {
+    storage: Storage<'a>,
+    shape: Shape,
+}
+
+enum Storage<'a> {
+    Borrowed {
+        elements: Elements<'a>,
+        nulls: Nulls<'a>,
+        codes: Option<&'a [u32]>,
+        zones: &'a [Zoned],
+    },
+    Owned(Box<OwnedElements>),
+    /// Contiguous numbers, in an array that the caller has not seen. Any instants are naive.
+    Unwrapped(Array<'a>, Zoned),
+    Arrow(Box<arrow::Vector>),
+}
+
+impl<'a> Argument<'a> {
+    /// `object` as a tensor of exactly `dtype`, unless it must be declined.
+    #[inline]
+    pub fn read(object: &'a Object, dtype: DType) -> Result<Self> {
+        match arrays::exact(object).and_then(|array| Self::of_numbers(array, dtype)) {
+            Some(numbers) => Ok(numbers),
+            None => Self::read_other(object, dtype)?.ok_or_else(Failure::declined),
+        }
+    }
+
+    /// As [`Self::read`], for items of `spec`. Only the Python layer can have encoded a record.
+    #[inline]
+    pub fn read_items(object: &'a Object, spec: &Spec) -> Result<Self> {
+        if spec.record().is_some() && !object.is_exact_instance_of::<PyArgument>() {
+            return Err(Failure::declined());
+        }
+        Self::read(object, spec.dtype())
+    }
+
+    #[inline]
+    fn of_numbers(array: &'a Array, dtype: DType) -> Option<Self> {
+        let elements = Elements::Numbers(arrays::numbers(array, dtype)?);
+        let storage = Storage::Borrowed { elements, nulls: Nulls::NONE, codes: None, zones: &[] };
+        Some(Self { storage, shape: array.shape().iter().copied().collect() })
+    }
+
+    fn read_other(object: &'a Object, dtype: DType) -> Result<Option<Self>> {
+        guard(object.py());
+        if let Ok(converted) = object.cast_exact::<PyArgument>() {
+            return Ok(converted.get().borrow(object.py(), dtype));
+        }
+        if let Some(read) = Self::read_bare(object, dtype, false)? {
+            return Ok(Some(read));
+        }
+        let Some(contents) = wrappers::contents(object)? else {
+            return Ok(None);
+        };
+        match arrays::exact(&contents).filter(|array| arrays::numbers(array, dtype).is_some()) {
+            Some(array) => Ok(Some(Self {
+                storage: Storage::Unwrapped(array.clone(), dtype.is_datetime().then_some(false)),
+                shape: array.shape().into(),
+            })),
+            None => Self::read_bare(&contents, dtype, true),
+        }
+    }
+
+    /// An array that has to be converted, a list or an Arrow column.
+    fn read_bare(object: &Object, dtype: DType, is_unwrapped: bool) -> Result<Option<Self>> {
+        if let Some(array) = arrays::exact(object) {
+            if let Some((own, numbers)) = arrays::integer_dtype(array).zip(arrays::bytes(array)) {
+                return Self::cast(numbers, own, dtype, array.shape().into());
+            }
+            if dtype.is_string() && string_arrays::is_flat(array) {
+                let read =
+                    (array.len() <= MAX_VISITED_ELEMENTS).then(|| string_arrays::read(array));
+                let whole = read.transpose()?.filter(|read| !read.absent.contains(&1));
+                let strings = whole.map(|read| OwnedElements::Strings(read.strings));
+                return Ok(strings.map(|strings| Self::owned(strings, array.shape().into())));
+            }
+        }
+        if let Some((elements, shape)) = objects::read_if_plain(object, dtype, MAX_VISITED_ELEMENTS)
+        {
+            return Ok(Some(Self::owned(elements, shape)));
+        }
+        let column = arrow::import_if_flat(object, dtype, MAX_CAST_ELEMENTS, is_unwrapped)?;
+        column.map_or(Ok(None), |column| Self::of_column(column, dtype))
+    }
+
+    fn of_column(column: arrow::Vector, dtype: DType) -> Result<Option<Self>> {
+        let shape = [column.len][..].into();
+        if column.dtype == dtype || column.dtype.is_string() {
+            return Ok(Some(Self { storage: Storage::Arrow(Box::new(column)), shape }));
+        }
+        if !column.nulls.is_empty() {
+            return Ok(None);
+        }
+        Self::cast(column.flat.elements().numbers(), column.dtype, dtype, shape)
+    }
+
+    fn cast(numbers: &[u8], from: DType, to: DType, shape: Shape) -> Result<Option<Self>> {
+        if numbers.len() > MAX_CAST_ELEMENTS * from.size() {
+            return Ok(None);
+        }
+        let cast = integers::cast(numbers, from, to)?;
+        Ok(cast.map(|numbers| Self::owned(OwnedElements::Numbers(numbers), shape)))
+    }
+
+    fn owned(elements: OwnedElements, shape: Shape) -> Self {
+        Self { storage: Storage::Owned(Box::new(elements)), shape }
+    }
+
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    #[inline]
+    pub fn elements(&self) -> Elements<'_> {
+        match &self.storage {
+            Storage::Borrowed { elements, .. } => *elements,
+            Storage::Owned(elements) => elements.view(),
+            Storage::Unwrapped(array, _) => {
+                Elements::Numbers(arrays::bytes(array).unwrap_or_default())
+            }
+            Storage::Arrow(column) => column.flat.elements(),
+        }
+    }
+
+    pub fn strings(&self) -> &dyn Strings {
+        self.elements().strings()
+    }
+
+    #[inline]
+    pub fn nulls(&self) -> Nulls<'_> {
+        match &self.storage {
+            Storage::Borrowed { nulls, .. } => *nulls,
+            Storage::Owned(_) | Storage::Unwrapped(..) => Nulls::NONE,
+            Storage::Arrow(column) => Nulls(&column.nulls),
+        }
+    }
+
+    /// See [`Keys`].
+    #[inline]
+    pub fn zones(&self) -> &[Zoned] {
+        match &self.storage {
+            Storage::Borrowed { zones, .. } => zones,
+            Storage::Unwrapped(_, zoned @ Some(_)) => std::slice::from_ref(zoned),
+            Storage::Arrow(column) if column.zoned.is_some() => std::slice::from_ref(&column.zoned),
+            _ => &[],
+        }
+    }
+
+    fn begins_with_a_time(&self) -> bool {
+        let first = self.elements().numbers().first_chunk().map(|&time| i64::from_le_bytes(time));
+        first.is_some_and(|time| time != time::NOT_A_TIME) && !self.nulls().at(0)
+    }
+
+    /// The tensor as items along its first axis.
+    pub fn items(&self) -> Items<'_> {
+        Items { len: self.shape[0], elements: self.elements() }
+    }
+
+    /// The elements, which are of `dtype`, as one column. Its nulls are the caller's concern.
+    pub fn column(&self, dtype: DType) -> Result<Column<'_>> {
+        Ok(Column::new(dtype, self.elements(), self.codes())?)
+    }
+
+    /// Every element as a key of its own.
+    pub fn scalar_keys(&self) -> Keys<'_> {
+        self.as_keys(self.shape.iter().product())
+    }
+
+    #[inline]
+    fn as_keys(&self, len: usize) -> Keys<'_> {
+        Keys {
+            len,
+            elements: self.elements(),
+            nulls: self.nulls(),
+            codes: self.codes(),
+            zones: self.zones(),
+        }
+    }
+
+    #[inline]
+    fn codes(&self) -> Option<&'a [u32]> {
+        if let Storage::Borrowed { codes, .. } = self.storage { codes } else { None }
+    }
+
+    /// The axes before those of `spec`, if the tensor ends with those.
+    #[inline]
+    fn batch_of(&self, spec: &Spec) -> Option<&[usize]> {
+        let rank = self.shape.len().checked_sub(spec.shape().len())?;
+        let (batch, own) = self.shape.split_at(rank);
+        own.iter().eq(spec.shape()).then_some(batch)
+    }
+}
+
+/// The keys of a call, in a batch of any shape.
+pub struct KeyArgument<'a> {
+    argument: Argument<'a>,
+    batch_rank: usize,
+    len: usize,
+}
+
+impl<'a> KeyArgument<'a> {
+    /// Keys among which there may be nulls. `NaT` need not be flagged as one, since no table holds
+    /// or accepts it.
+    #[inline]
+    pub fn read(object: &'a Object, spec: &Spec) -> Result<Self> {
+        let argument = Argument::read_items(object, spec)?;
+        let batch = argument.batch_of(spec).ok_or_else(Failure::declined)?;
+        let (batch_rank, len) = (batch.len(), batch.iter().product());
+        // A tuple of several vector keys may be meant as their columns.
+        if batch_rank > 0 && !spec.shape().is_empty() && object.is_instance_of::<PyTuple>() {
+            return Err(Failure::declined());
+        }
+        // A column that holds no time tells nothing of zones, which the Python layer sees to.
+        if !argument.zones().is_empty()
+            && !object.is_exact_instance_of::<PyArgument>()
+            && !argument.begins_with_a_time()
+        {
+            return Err(Failure::declined());
+        }
+        // Codes and nulls must stand for whole keys.
+        let has_codes_for_parts = argument.codes().is_some() && spec.count() != 1;
+        if has_codes_for_parts || ![0, len].contains(&argument.nulls().0.len()) {
+            return Err(Failure::declined());
+        }
+        Ok(Self { argument, batch_rank, len })
+    }
+
+    /// Keys for a call that treats a null otherwise than a miss or an error.
+    #[inline]
+    pub fn read_with_nulls_flagged(object: &'a Object, spec: &Spec) -> Result<Self> {
+        let keys = Self::read(object, spec)?;
+        if spec.dtype().is_time() && !object.is_exact_instance_of::<PyArgument>() {
+            let times = keys.argument.elements().numbers();
+            let holds_null = || time::not_times(times).next().is_some();
+            if compute(object.py(), Effort::of(0, times.len()), holds_null) {
+                return Err(Failure::declined());
+            }
+        }
+        Ok(keys)
+    }
+
+    #[inline]
+    pub fn read_without_nulls(object: &'a Object, spec: &Spec) -> Result<Self> {
+        let keys = Self::read(object, spec)?;
+        if keys.argument.nulls().may_hold_any() { Err(Failure::declined()) } else { Ok(keys) }
+    }
+
+    #[inline]
+    pub fn batch(&self) -> &[usize] {
+        &self.argument.shape[..self.batch_rank]
+    }
+
+    #[inline]
+    pub fn keys(&self) -> Keys<'_> {
+        self.argument.as_keys(self.len)
+    }
+}
+
+/// What a call takes in place of one value for each key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    Nothing,
+    Scalar,
+    ScalarOrValue,
+}
+
+/// The values of a call.
+pub struct ValueArgument<'a> {
+    argument: Argument<'a>,
+    is_per_key: bool,
+}
+
+impl<'a> Argument<'a> {
+    /// Values of `spec` for keys of the shape `batch`. A scalar is spread to fill one value.
+    #[inline]
+    pub fn into_values(
+        mut self,
+        py: Python,
+        spec: &Spec,
+        batch: &[usize],
+        sharing: Sharing,
+    ) -> Result<ValueArgument<'a>> {
+        let own_batch = self.batch_of(spec);
+        let is_per_key = own_batch.is_some_and(|own| own.iter().eq(batch));
+        let is_scalar = self.shape.is_empty();
+        let fits = is_per_key
+            || is_scalar && sharing != Sharing::Nothing
+            || own_batch.is_some_and(<[usize]>::is_empty) && sharing == Sharing::ScalarOrValue;
+        if !fits || self.codes().is_some() || self.nulls().may_hold_any() {
+            return Err(Failure::declined());
+        }
+        if is_scalar && spec.count() != 1 {
+            let scalar = self.elements();
+            let effort = Effort::of(
+                0,
+                scalar.byte_len().max(spec.dtype().size()).saturating_mul(spec.count()),
+            );
+            let spread = compute(py, effort, || OwnedElements::spread(scalar, spec.count()))?;
+            self.storage = Storage::Owned(Box::new(spread));
+        }
+        Ok(ValueArgument { argument: self, is_per_key })
+    }
+}
+
+impl ValueArgument<'_> {
+    #[inline]
+    pub fn elements(&self) -> Elements<'_> {
+        self.argument.elements()
+    }
+
+    #[inline]
+    pub fn operand(&self) -> Operand<'_> {
+        if self.is_per_key {
+            Operand::PerKey(self.elements())
+        } else {
+            Operand::Shared(self.elements())
+        }
+    }
+
+    pub fn into_owned(self, py: Python) -> Result<OwnedElements> {
+        if let Storage::Owned(elements) = self.argument.storage {
+            return Ok(*elements);
+        }
+        let elements = self.elements();
+        Ok(compute(py, Effort::of(0, elements.byte_len()), || OwnedElements::copy_of(elements))?)
+    }
+}

@@ -1,0 +1,100 @@
+//! Tensors from Python scalars, nested lists and object arrays.
+
+mod builder;
+mod node;
+mod times;
+mod walk;
+
+pub use node::Sequence;
+pub use times::set_up;
+
+use std::collections::BTreeSet;
+
+use ndtable_tensors::{DType, OwnedElements};
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyType};
+
+use self::builder::{Builder, Built, gathered_as};
+use self::node::{Leaf, has_custom_type, is_leaf_or_sequence};
+use self::times::Time;
+use self::walk::{Visitor, Walker};
+use crate::data::spec::PySpec;
+use crate::errors::Result;
+use crate::{Object, Shape};
+
+/// The elements and shape of `object`, if it holds from 1 to `most` values, all exactly of `dtype`.
+pub fn read_if_plain(object: &Object, dtype: DType, most: usize) -> Option<(OwnedElements, Shape)> {
+    if gathered_as(dtype) != dtype
+        || dtype.is_time() // whose zones may run any code
+        || has_custom_type(object)
+        || !is_leaf_or_sequence(object).ok()?
+    {
+        return None;
+    }
+    let walker = Walker::new(object.py(), None);
+    let shape = walker.shape_of(object).ok()?;
+    let shape = Some(shape).filter(|shape| (1..=most).contains(&shape.iter().product()))?;
+    let built = build(&walker, object, &PySpec::strict(dtype), shape).ok()?;
+    built.absent.is_empty().then_some((built.elements, built.shape))
+}
+
+/// Reads `object` as items of `spec`. `simplify` turns other objects into leaves and lists.
+pub fn read<'py>(object: &Object<'py>, spec: &PySpec, simplify: &Object<'py>) -> Result<Built> {
+    let walker = Walker::new(object.py(), Some(simplify));
+    build(&walker, object, spec, walker.shape_of(object)?)
+}
+
+fn build<'py>(
+    walker: &Walker<'_, 'py>,
+    object: &Object<'py>,
+    spec: &PySpec,
+    shape: Shape,
+) -> Result<Built> {
+    let mut builder = Builder::new(spec, shape.clone())?;
+    walker.walk(object, &shape, &mut builder)?;
+    Ok(builder.finish())
+}
+
+/// The types of the leaves of `object` that are not null, in order of first appearance. For a
+/// time it is the name of its dtype.
+pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Object<'py>>> {
+    let (py, mut survey) = (object.py(), Survey::default());
+    let walker = Walker::new(py, Some(simplify));
+    walker.walk(object, &walker.shape_of(object)?, &mut survey)?;
+    let times = survey.times.iter().map(|dtype| PyString::new(py, dtype.name()).into_any());
+    Ok(survey.types.into_iter().map(|class| class.into_bound(py).into_any()).chain(times).collect())
+}
+
+#[derive(Default)]
+struct Survey {
+    types: Vec<Py<PyType>>,
+    times: BTreeSet<DType>,
+    len: usize,
+}
+
+impl Visitor for Survey {
+    fn leaf(&mut self, leaf: Leaf, object: &Object) -> Result<()> {
+        match leaf {
+            Leaf::Null => {}
+            Leaf::Time => _ = self.times.insert(Time::of(object)?.dtype()),
+            _ => return self.foreign(object),
+        }
+        self.nulls(1)
+    }
+
+    fn nulls(&mut self, count: usize) -> Result<()> {
+        self.len += count;
+        Ok(())
+    }
+
+    fn foreign(&mut self, object: &Object) -> Result<()> {
+        if !self.types.iter().any(|seen| seen.as_ptr() == object.get_type_ptr().cast()) {
+            self.types.push(object.get_type().unbind());
+        }
+        self.nulls(1)
+    }
+
+    fn position(&self) -> usize {
+        self.len
+    }
+}

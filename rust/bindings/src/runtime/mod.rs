@@ -1,0 +1,7 @@
+//! Living in a Python process: the GIL, locks, fork and imports.
+
+pub mod fork;
+pub mod imports;
+pub mod interpreter;
+pub mod locks;
+pub mod stack;

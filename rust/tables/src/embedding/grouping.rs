@@ -1,0 +1,140 @@
+//! The first half of an update, for those who hold gradients a while: distinct keys, and sums.
+
+use ndtable_tensors::{Buffer, DType, Out, OwnedItems, Result, Spec, cut};
+
+use super::Bags;
+use super::floats::prefetch;
+use super::terms::{Sink, Terms};
+use crate::batch::compress::positions_where;
+use crate::engine::{Engine, check_entries};
+use crate::schema::{ColumnId, Schema};
+use crate::{Keys, MISSING, Row};
+
+/// Which of a lookup's results each distinct key went into. It borrows nothing and holds no row
+/// number, so the table may change meanwhile.
+pub struct Grouping {
+    terms: Terms,
+    key_count: usize,
+}
+
+impl Grouping {
+    /// The grouping of keys that have these `rows` in `engine`, and the distinct keys.
+    ///
+    /// Those come in the order of their rows, in which an update of them will be fastest.
+    pub(crate) fn new(
+        engine: &Engine,
+        keys: Keys,
+        rows: &[Row],
+        bags: Option<&Bags>,
+    ) -> Result<(Self, OwnedItems)> {
+        let (store, mut rows) = (engine.store(), Buffer::copy_of(rows)?);
+        keys.check_storable(&store.schema()[ColumnId::KEY])?;
+        let rowless = Rowless::among(store.schema().key(), &keys, &rows)?;
+        check_entries(store.len() + rowless.keys.len)?;
+        rowless.assign(&mut rows, |rank| (store.len() + rank) as Row);
+        let mut terms = Terms::new(&rows, bags)?;
+        let rows = terms.rows()?;
+        terms.renumber();
+
+        let known = &rows[..rows.len() - rowless.keys.len];
+        let mut distinct = store.column(ColumnId::KEY).take_scattered(known)?;
+        distinct.elements.append(rowless.keys.elements.view())?;
+        distinct.len = rows.len();
+        Ok((Self { terms, key_count: distinct.len }, distinct))
+    }
+
+    /// The grouping of keys that have these `places` among `key_count` distinct ones.
+    pub(crate) fn of_places(places: &[Row], key_count: usize, bags: Option<&Bags>) -> Result<Self> {
+        Ok(Self { terms: Terms::new(places, bags)?, key_count })
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.key_count
+    }
+
+    /// The keys of the lookup that are not null.
+    pub fn term_count(&self) -> usize {
+        self.terms.count()
+    }
+
+    /// Fills `out` with the gradient of each distinct key, given that of the lookup's result.
+    pub fn sum(&self, given: &[u8], dim: usize, out: &mut [impl Out<u8>]) -> Result<()> {
+        let sums = Sums { out, width: dim * size_of::<f32>() };
+        self.terms.summation(dim).map(|summation| summation.run(given, sums))
+    }
+}
+
+/// The summed gradient of each row that has `terms`, by rising row.
+pub(crate) fn sums_by_row(
+    mut terms: Terms,
+    row_count: usize,
+    given: &[u8],
+    dim: usize,
+) -> Result<Buffer<f32>> {
+    let mut sums = Buffer::scratch(row_count.saturating_mul(dim))?;
+    terms.renumber();
+    let out: &mut [u8] = bytemuck::cast_slice_mut(&mut sums);
+    Grouping { terms, key_count: row_count }.sum(given, dim, out).map(|()| sums)
+}
+
+struct Sums<'a, O> {
+    out: &'a mut [O],
+    width: usize,
+}
+
+impl<O: Out<u8>> Sink for Sums<'_, O> {
+    fn front(&mut self, count: usize) -> Self {
+        Self { out: cut::front(&mut self.out, count * self.width), ..*self }
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, row: usize) {
+        prefetch(&self.out[row * self.width..][..self.width]);
+    }
+
+    #[inline(always)]
+    fn take(&mut self, row: usize, sum: &[f32]) {
+        let sum = bytemuck::cast_slice(sum);
+        Out::set_all(&mut self.out[row * self.width..][..sum.len()], sum);
+    }
+}
+
+/// The keys of a batch that have no row, and are not null.
+pub struct Rowless {
+    /// Each once, in order of first appearance.
+    pub keys: OwnedItems,
+    positions: Buffer<usize>,
+    /// For each of the positions, the place of its key among the distinct ones.
+    ranks: Buffer<Row>,
+}
+
+impl Rowless {
+    pub fn among(spec: &Spec, keys: &Keys, rows: &[Row]) -> Result<Self> {
+        let mut positions = Buffer::default();
+        positions_where(rows, |row| row == MISSING)
+            .filter(|&position| !keys.nulls.at(position))
+            .try_for_each(|position| positions.push(position))?;
+        let taken = keys.take(spec, &positions)?;
+        let (keys, ranks) = match positions.len() {
+            0 => (taken, Buffer::default()),
+            _ => distinct(spec, Keys::plain(taken.view()))?,
+        };
+        Ok(Self { keys, positions, ranks })
+    }
+
+    /// Sets the row at each of their positions to `row_of` the key's rank.
+    pub fn assign(&self, rows: &mut [Row], row_of: impl Fn(usize) -> Row) {
+        for (&position, &rank) in self.positions.iter().zip(self.ranks.iter()) {
+            rows[position] = row_of(rank as usize);
+        }
+    }
+}
+
+/// Each of `keys` once, in order of first appearance, and the rank among those of every key.
+pub fn distinct(spec: &Spec, keys: Keys) -> Result<(OwnedItems, Buffer<Row>)> {
+    // As bytes, since text that is not UTF-8 is for the table to refuse.
+    let dtype = if spec.dtype().is_string() { DType::Bytes } else { spec.dtype() };
+    let mut seen = Engine::new(Schema::index(Spec::new(dtype, spec.shape().to_vec())?)?.into());
+    let ranks = seen.write(keys, &[])?.into_rows();
+    Ok((seen.store().column(ColumnId::KEY).take(seen.store().len(), |row| row)?, ranks))
+}
