@@ -211,8 +211,18 @@ def test_a_subclass_loads_as_itself_also_in_a_worker(tmp_path):
     assert type(mapped) is type(sent) is Vocabulary and sent.read_only
 
 
+@pytest.fixture(scope="module")
+def mypy(tmp_path_factory):
+    """Gives mypy's report on some code. The calls share its cache."""
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c"]
+    folder = tmp_path_factory.mktemp("mypy")
+    return lambda code: (
+        subprocess.run([*command, code], cwd=folder, capture_output=True, text=True).stdout
+    )
+
+
 @pytest.mark.heavy
-def test_the_types_help(tmp_path):
+def test_the_types_help(mypy):
     code = """
 import ndtable as nt
 from ndtable.distributed import ShardedTable
@@ -225,6 +235,32 @@ def use(flag: bool, table: nt.HashTable, index: nt.Index, sharded: ShardedTable)
     found.all(), table.key_dtype.kind, index.export()[0].tolist()
     nt.Index.load("vocabulary").lookpu([1])
 """
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c", code]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    report = mypy(code)
     assert '"Index" has no attribute "lookpu"' in report and "Found 1 error" in report
+
+
+@pytest.mark.heavy
+def test_every_kind_of_input_has_the_type_of_one(mypy):
+    code = """
+import array, collections, datetime, uuid
+import numpy as np, polars as pl, torch
+import ndtable as nt, ndtable.torch as ntt
+
+def use(index: nt.Index, table: nt.EmbeddingTable, words: dict[str, int]) -> None:
+    index.add(7), index.add("oak"), index.add(b"oak"), index.add(bytearray()), index.add(None)
+    index.add(np.int8(7)), index.add(uuid.uuid4()), index.add(datetime.datetime.now())
+    index.add(datetime.timedelta(1)), index.add(memoryview(b"oak")), index.lookup([], default=0)
+    index.add([[1, None], [2, 3]]), index.add((1, "oak")), index.add(range(3)), index.add({1, 2})
+    index.add(words.keys()), index.add(array.array("q")), index.add(collections.deque([1]))
+    index.add(np.arange(3)), index.add(np.ma.arange(3)), index.add(torch.arange(3))
+    index.add(pl.Series([1])), index.add(pl.DataFrame()), index.add({"tree": [1], "age": [2]})
+    index.add(nt.string_join(["a"], packed=True)), nt.Ragged([[1]]).map(index.add), 7 in index
+    table.lookup(nt.Ragged([[1]]), pool="sum", weights=[0.5]), table[1, 2]
+    table[["oak"]] = np.ones((1, 2))
+    ntt.EmbeddingBag("int64", 2).forward(torch.arange(3), torch.tensor([0]))
+    index.add(word for word in words)
+    index.add(words.keys)
+"""
+    report = mypy(code)
+    wrong = {int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line}
+    assert wrong == {code.count("\n") - 1, code.count("\n")}, report

@@ -2,9 +2,11 @@
 
 import copyreg
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from datetime import date, timedelta
+from typing import Any, NamedTuple, Protocol, TypeAlias
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +21,6 @@ Array: TypeAlias = NDArray[Any]
 Flags: TypeAlias = NDArray[np.bool_]
 Integers: TypeAlias = NDArray[np.int64]
 
-TensorLike: TypeAlias = Any
-"""A scalar, nested lists, an array, a CPU tensor, or a pandas or Arrow column."""
 DTypeLike: TypeAlias = Any
 """A dtype's name, a dtype of any library whose arrays ndtable reads, or for records a dict."""
 KeysOut: TypeAlias = Any
@@ -211,6 +211,44 @@ class TableMarker:
     """The base by which they know a table, which has `__len__` and `__iter__` but is no input."""
 
 
+class _Collection(Protocol):
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[object]: ...
+
+
+class _HasArray(Protocol):
+    def __array__(self) -> object: ...
+
+
+class _HasArrayInterface(Protocol):
+    @property
+    def __array_interface__(self) -> object: ...
+
+
+class _HasDLPack(Protocol):
+    def __dlpack__(self) -> object: ...
+
+
+class _HasArrowArray(Protocol):
+    def __arrow_c_array__(self) -> object: ...
+
+
+class _HasArrowStream(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+
+class _ArrowScalar(Protocol):
+    def as_py(self) -> object: ...
+
+
+_Scalar: TypeAlias = int | float | complex | np.generic | date | timedelta | UUID | _ArrowScalar
+_Exporter: TypeAlias = (
+    _HasArray | _HasArrayInterface | _HasDLPack | _HasArrowArray | _HasArrowStream
+)
+TensorLike: TypeAlias = _Scalar | _Collection | _Exporter | RaggedMarker | Tensor | None
+"""A scalar or a string, a collection, an array, a CPU tensor, a column, a frame or a `Ragged`."""
+
+
 @dataclass
 class Records(Tensor):
     """Keys that Rust has encoded, with the columns that they were made from."""
@@ -226,7 +264,7 @@ def of_encoded(flat: Array | _core.Strings, key: Spec, batch: Shape) -> Tensor:
     return Tensor(flat, key.dtype, batch + key.shape)
 
 
-Reader: TypeAlias = Callable[[TensorLike, Spec], Tensor]
+Reader: TypeAlias = Callable[[Any, Spec], Tensor]
 
 
 @public_in("ndtable", "_restore_strings")

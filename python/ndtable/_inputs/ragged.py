@@ -187,7 +187,7 @@ class _NullableStrings:
         return _core.to_arrow([self._strings.to_typed()], None, None)
 
 
-def has_gradient(source: TensorLike) -> bool:
+def has_gradient(source: Any) -> bool:
     """Whether torch tracks any part of an input that has been read, which drops the tracking."""
     if isinstance(source, Ragged):
         return source._had_gradient
@@ -233,7 +233,7 @@ def _rows_of_records(source: TensorLike, spec: Spec) -> Rows:
     return Rows(read({name: row.values for name, row in rows.items()}, spec), offsets)
 
 
-def _cut(source: TensorLike, offsets: TensorLike) -> tuple[Tensor, Integers]:
+def _cut(source: TensorLike, offsets: Any) -> tuple[Tensor, Integers]:
     if offsets is None:
         tensor, offsets = rows_of(source, _VALUE)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays.packed_strings import PackedStrings
-from .._arrays.tensor import Integers, Spec, Tensor, TensorLike
+from .._arrays.tensor import Integers, Spec, Tensor
 from .._errors import InvalidArgumentError
 from .._util.guards import uses_numpy
 from .._util.imported import is_instance
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
 
 
 @uses_numpy
-def read_rows(source: TensorLike, spec: Spec) -> Rows:
+def read_rows(source: Any, spec: Spec) -> Rows:
     """`source`, in which a null row is empty. The items of its rows are read as `spec`."""
     if is_instance(source, "tensorflow", "RaggedTensor"):
         if source.ragged_rank != 1:

@@ -1,12 +1,14 @@
 """Tuples that could hold either the keys or their columns, as in `grid[xs, ys]`."""
 
+from typing import Any
+
 from .._arrays import dtypes
 from .._arrays.tensor import Spec, TensorLike
 from .._errors import InvalidArgumentError
 from .._util.arguments import Shape, shape_text
 
 
-def refuse_columns(source: TensorLike, shape: Shape, key_shape: Shape) -> None:
+def refuse_columns(source: Any, shape: Shape, key_shape: Shape) -> None:
     """Refuse a `source` of this `shape` that has an array or a list for each part of a key.
 
     Whether it would pass for a batch of keys depends only on how long those happen to be.

@@ -195,8 +195,8 @@ class HashTable(Table, Valued):
         result = self._core.lookup(keys, default, out, return_found, packed)
         if result is NotImplemented:
             keys, default = self._table_schema.lookup_arguments(keys, default, out)
-            keys, default = self._table_schema.key_argument(keys), default and default.to_argument()
-            result = self._core.lookup(keys, default, out, return_found, packed)
+            query, fill = self._table_schema.key_argument(keys), default and default.to_argument()
+            result = self._core.lookup(query, fill, out, return_found, packed)
         return packed_strings.wrapped(result) if packed else result
 
     @overload

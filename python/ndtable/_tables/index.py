@@ -142,8 +142,8 @@ class Index(Table):
         if result is NotImplemented:
             schema = self._table_schema
             keys = schema.query(keys)
-            default = _default_ids(default, schema.batch_of(keys))
-            return self._core.lookup(schema.key_argument(keys), default, return_found)
+            default_ids = _default_ids(default, schema.batch_of(keys))
+            return self._core.lookup(schema.key_argument(keys), default_ids, return_found)
         return result
 
     def keys_at(
@@ -211,7 +211,7 @@ class Index(Table):
         return ids, new.reshape(np.shape(found))[()]
 
 
-def _default_ids(default: TensorLike, batch: Shape) -> int | _core.Argument:
+def _default_ids(default: Any, batch: Shape) -> int | _core.Argument:
     spec = Spec("Default value", "int64", is_key=True)
     try:
         operator.index(default)

@@ -12,7 +12,7 @@ def is_composite(source: TensorLike) -> bool:
     return is_instance(source, "tensorflow", "RaggedTensor", "SparseTensor")
 
 
-def values_of(composite: Any) -> TensorLike:
+def values_of(composite: Any) -> Any:
     return composite.flat_values if _is_ragged(composite) else composite.values
 
 

@@ -1,6 +1,6 @@
 """The modules of `ndtable.torch`."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -175,11 +175,11 @@ def _on_cpu(source: TensorLike) -> TensorLike:
     return source.cpu() if isinstance(source, torch.Tensor) else source
 
 
-def _is_jagged(source: TensorLike) -> bool:
+def _is_jagged(source: TensorLike) -> TypeGuard[Any]:  # torch has no type for a jagged tensor
     return isinstance(source, torch.Tensor) and source.layout == torch.jagged
 
 
-def _is_learned(weights: TensorLike) -> bool:
+def _is_learned(weights: TensorLike) -> TypeGuard[torch.Tensor]:
     is_learned = torch.is_grad_enabled() and has_gradient(weights)
     if is_learned and not isinstance(weights, torch.Tensor):
         raise InvalidArgumentError("per_sample_weights that are learned must be one tensor")
