@@ -4,7 +4,7 @@
 use std::io::{Cursor, Write};
 
 use ndtable_tables::stored::{self, Input, Verify};
-use ndtable_tables::{AnyTable, Keys, Operand, Optimizer, Table, Unseen};
+use ndtable_tables::{AnyTable, Keys, OnMissing, Operand, Optimizer, Table};
 use ndtable_tensors::{Elements, Items, MappedFile, Result, Thresholds};
 
 fn decode(table: &AnyTable, keys: Items) -> Result<()> {
@@ -24,7 +24,7 @@ fn read_everything(table: &AnyTable) -> Result<()> {
             let (keys, vectors) = table.export()?;
             let (keys, mut out) =
                 (Keys::plain(keys.view()), vec![0u8; vectors.elements.view().byte_len()]);
-            table.lookup_grouped(keys, None, Unseen::InitialVector, &mut out).map(drop)
+            table.lookup_grouped(keys, None, OnMissing::InitialVector, &mut out).map(drop)
         }
         AnyTable::HashTable(table) => {
             let (keys, values) = table.export(0..table.len())?;

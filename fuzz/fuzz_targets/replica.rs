@@ -5,15 +5,15 @@ use std::fs::File;
 use std::io::Write;
 use std::mem::MaybeUninit;
 
-use ndtable_tables::published::{self, Delta, Published};
+use ndtable_tables::published::{self, Delta, PublishedFile};
 use ndtable_tables::stored::Verify;
 use ndtable_tables::{Keys, Replica};
 use ndtable_tensors::{OwnedItems, Thresholds};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/v2/published");
 
-fn sample(dtype: &str, place: usize) -> Published {
-    let file = File::open(format!("{SAMPLES}/{dtype}-{place}.safetensors")).unwrap();
+fn sample(dtype: &str, number: usize) -> PublishedFile {
+    let file = File::open(format!("{SAMPLES}/{dtype}-{number}.safetensors")).unwrap();
     published::read(&file, Verify::Header).unwrap()
 }
 
@@ -25,7 +25,7 @@ fn look_up(replica: &Replica, keys: &OwnedItems) {
 
 fn offer(replica: &mut Replica, delta: &Delta) {
     if replica.prepare(delta).and_then(|in_base| replica.apply(delta, &in_base)).is_ok() {
-        assert_eq!(replica.place(), delta.version.place);
+        assert_eq!(replica.number(), delta.version.number);
     }
     let schema = replica.schema();
     // A file may state vectors of a gigabyte, and the fuzzer's memory is limited.
@@ -39,12 +39,12 @@ fn offer(replica: &mut Replica, delta: &Delta) {
 fn try_in_every_place(file: &File) {
     let Ok(mut given) = published::read(file, Verify::Header) else { return };
     for dtype in ["int64", "str"] {
-        let Published::Full(mut pinned, _) = sample(dtype, 0) else { unreachable!() };
-        for place in [1, 2] {
-            let Published::Delta(next) = sample(dtype, place) else { unreachable!() };
+        let PublishedFile::Full(mut pinned, _) = sample(dtype, 0) else { unreachable!() };
+        for number in [1, 2] {
+            let PublishedFile::Delta(next) = sample(dtype, number) else { unreachable!() };
             match &mut given {
-                Published::Full(replica, _) => offer(replica, &next),
-                Published::Delta(delta) => offer(&mut pinned, delta),
+                PublishedFile::Full(replica, _) => offer(replica, &next),
+                PublishedFile::Delta(delta) => offer(&mut pinned, delta),
             }
             offer(&mut pinned, &next);
         }

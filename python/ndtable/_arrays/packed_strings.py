@@ -109,7 +109,7 @@ class PackedStrings:
 
 def wrapped(result: Any) -> Any:
     """The `result` of a call into Rust, with `PackedStrings` wherever that left strings packed."""
-    if isinstance(result, _core.Read):
+    if isinstance(result, _core.RawTensor):
         return PackedStrings._wrap(Tensor(result.data, result.dtype, tuple(result.shape)))
     if isinstance(result, dict):
         return {name: wrapped(column) for name, column in result.items()}

@@ -225,7 +225,7 @@ class EmbeddingTable(Table, Trainable):
         self, keys: TensorLike, grads: Array, optimizer: optimizers.Optimizer
     ) -> None:
         core, rule = self._core, optimizers.checked(optimizer)
-        if core.surely_takes(grads, rule):
+        if core.update_cannot_fail(grads, rule):
             return
         query = self._table_schema.query_argument(keys)
         is_full = self.max_rows is not None and core.rows_to_update(query) > self.max_rows

@@ -46,9 +46,9 @@ class _Publisher:
                 # After a failure from here on, servers may or may not get the file. Only a full
                 # one can follow in both cases.
                 self.must_begin_anew = True
-            core.settle_published()
+            core.commit_published()
         except BaseException:
-            core.abandon_published()
+            core.abort_published()
             raise
         if place == 0:
             self.chain = new_chain

@@ -83,7 +83,7 @@ class ConstantPool:
         self._specs = [
             Spec("Value", dtypes.name_of(ts.dtype), ts.shape) for ts in self._type_shapes
         ]
-        self._core = _core.Pool(self._specs)
+        self._core = _core.ConstantPool(self._specs)
 
     @property
     def type_shapes(self) -> tuple[TypeShape, ...]:

@@ -41,7 +41,7 @@ def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, Origin |
 def read_header(path: str) -> _core.Loaded:
     """The table of a file without its entries, none of which are read."""
     with reading(path):
-        return _core.load_blank(path)
+        return _core.load_empty(path)
 
 
 def lookup_class(note: str) -> str:

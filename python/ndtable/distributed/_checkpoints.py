@@ -44,10 +44,10 @@ class ShardFile(NamedTuple):
             raise DataLossError(f"The file is not a shard of a table ({self.path})")
         return blank
 
-    def insert_share(self, table: Table, shard: int, count: int, budget: int) -> None:
+    def insert_shard(self, table: Table, shard: int, count: int, budget: int) -> None:
         """Insert the entries that belong to `shard`, reading about `budget` bytes at a time."""
         with table_files.reading(self.path):
-            found = table._core.insert_share(
+            found = table._core.insert_shard(
                 self.path, shard=shard, shard_count=count, budget=budget
             )
         table_files.require_same_file(self.path, self.checksum, found)

@@ -186,7 +186,7 @@ class ShardedEmbeddingTable(Handle, Trainable):
         )
         for span, position in zip(routes.spans, found, strict=True):
             if position is not None:
-                routes.core.refuse_step(span.start + position)
+                routes.core.raise_overflow(span.start + position)
 
     def _crowded(self, sizes: list[int]) -> list[int]:
         """The shards that get more keys than their share of `max_rows`."""

@@ -57,7 +57,7 @@ class DistinctRoutes:
     """As `Routes`, but each key goes only once. Rust pools vectors and sums gradients."""
 
     def __init__(self, schema: Schema, keys: Tensor, count: int, *, to_store: bool) -> None:
-        self.core = schema.core.spread(schema.key_argument(keys), count, to_store=to_store)
+        self.core = schema.core.sharded_batch(schema.key_argument(keys), count, to_store=to_store)
         ends = self.core.ends.tolist()
         self._keys = of_encoded(self.core.keys, schema.key, (ends[-1],))
         self.spans = list(map(slice, [0, *ends], ends))

@@ -52,7 +52,7 @@ class Shard:
         if isinstance(table, EmbeddingTable) and table.max_rows is not None:
             table.max_rows = share_of(table.max_rows, shard, count)
         for number in overlapping(shard, count, len(files)):
-            files[number].insert_share(table, shard, count, _SLICE_BYTES)
+            files[number].insert_shard(table, shard, count, _SLICE_BYTES)
         self._table = table
 
     def run(self, verb: Callable[..., Any], *arguments: Any) -> Any:

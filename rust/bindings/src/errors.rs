@@ -7,7 +7,7 @@ use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PySystemError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::runtime::interpreter::guard;
+use crate::runtime::interpreter::guard_thread_exit;
 
 static ERROR_TYPES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
@@ -75,7 +75,7 @@ impl From<Failure> for PyErr {
 }
 
 fn exception(py: Python, error: Error) -> PyErr {
-    guard(py);
+    guard_thread_exit(py);
     let (class, message) = match error {
         Error::InvalidArgument(message) => ("InvalidArgumentError", message),
         Error::DType(message) => ("DTypeError", message),

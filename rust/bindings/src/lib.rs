@@ -41,24 +41,24 @@ mod _core {
     use super::{
         argument::PyArgument,
         arrow::{PyArrowColumn, may_hold_codes},
-        constants::Pool,
+        constants::PyConstantPool,
         conversions::{
             convert_times, encode_records, first_uses, leaf_types, read_objects, read_string_array,
             record_width, stack_columns, string_array, string_parts, strings_to_arrow, to_arrow,
         },
         errors::set_error_types,
-        files::{PyLoaded, chain_of_delta, from_bytes, load, load_blank},
+        files::{PyLoaded, chain_of_delta, from_bytes, load, load_empty},
         functions::{
             decode_bytes_in_place, decode_raw, get_num_threads, hash_bucket, hash_cross,
             limit_vector_width, list_diff, parse_tensor, serialize_tensor, set_num_threads,
             string_join,
         },
         limits::too_many_elements,
-        results::Read,
+        results::RawTensor,
         strings::PyStrings,
         tables::{
             PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PyReplica, PySchema,
-            PySpread, PyTable, check_offsets, copy_table, empty_table,
+            PyShardedBatch, PyTable, check_offsets, copy_table, empty_table,
         },
         text_file::{TextEntries, read_text_file},
     };

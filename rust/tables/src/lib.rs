@@ -17,10 +17,10 @@ mod tests;
 
 pub use batch::{keys::Keys, operand::Operand};
 pub use embedding::{
-    Bags, Grouping, Limits, Optimizer, Pool, Settings, Unseen, check_offsets, check_vectors,
+    Bags, Grouping, Limits, OnMissing, Optimizer, Pooling, Settings, check_offsets, check_vectors,
 };
 pub use schema::{ColumnSchema, Schema};
-pub use sharding::{ShardKeys, Spread};
+pub use sharding::{ShardKeys, ShardedBatch};
 pub use table::{
     AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, Table, list_diff, published, stored,
 };
@@ -30,13 +30,13 @@ type Row = u32;
 
 /// The row of a key that has none.
 const MISSING: Row = Row::MAX;
-/// No row has this number either, so a kernel can give it a meaning for a while.
+/// Not a valid row either, so a kernel can use it as a temporary marker.
 const SPARE_ROW: Row = MISSING - 1;
 
 /// The most entries that a table holds.
 const MAX_ENTRIES: usize = SPARE_ROW as usize;
 
-/// The keys that go through each pass together. Their cache lines must stay near until the last.
+/// The number of keys in each pass of a kernel, chosen so that their cache lines stay cached.
 ///
 /// A move may copy a whole array of this length, also within a `Chunk` or a `Lookahead`. So make
 /// it in place, not in a tuple or by `collect`, and iterate it by reference.

@@ -89,7 +89,8 @@ impl ColumnSchema {
             other => other,
         };
         if self.name == Self::KEY && self.spec.dtype().is_time() {
-            let mut keys = time::not_times(items.numbers()).map(|time| time / self.spec.count());
+            let mut keys =
+                time::nat_positions(items.numbers()).map(|time| time / self.spec.count());
             if let Some(position) = keys.find_map(&position_of) {
                 bail!(InvalidArgument, "{name} at position {position} is null");
             }
@@ -100,7 +101,7 @@ impl ColumnSchema {
 
 pub struct Schema {
     kind: Kind,
-    /// The key, any values, and then the rest by name, which is all the order that a file keeps.
+    /// The key, any values, and then the rest sorted by name, as a file keeps no other order.
     columns: Vec<ColumnSchema>,
 }
 
@@ -119,7 +120,7 @@ impl Schema {
 
     fn new(kind: Kind, key: Spec) -> Result<Self> {
         let dtype = key.dtype();
-        if !dtype.suits_keys() {
+        if !dtype.is_key_dtype() {
             bail!(DType, "Keys must be integers, strings or times, not {dtype}");
         }
         if key.count() == 0 {
@@ -193,9 +194,9 @@ impl Schema {
             && pairs.all(|((_, a), (_, b))| a.default().numbers() == b.default().numbers())
     }
 
-    /// Whether the cells of `column` must lie end to end. The kernels of training take columns
-    /// whole, and its probes are faster among keys alone.
-    pub(crate) fn keeps_apart(&self, column: ColumnId) -> bool {
+    /// Whether `column` has a contiguous buffer of its own. The training kernels need whole
+    /// columns, and probes are faster when rows hold only keys.
+    pub(crate) fn is_separate(&self, column: ColumnId) -> bool {
         self.kind == Kind::EmbeddingTable && column != ColumnId::KEY
     }
 

@@ -1,8 +1,8 @@
 //! The steps of the Python layer's conversions that visit each element.
 
-use ndtable_tensors::data::columns::{self, Column};
+use ndtable_tensors::data::columns::{self, InputColumn};
 use ndtable_tensors::ops::dictionary;
-use ndtable_tensors::ops::time::{Conversion, Tick, Zoned};
+use ndtable_tensors::ops::time::{Conversion, TimeUnit, Zoned};
 use ndtable_tensors::{DType, Nulls, OwnedElements, bail};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -15,15 +15,19 @@ use crate::data::strings::PyStrings;
 use crate::errors::Result;
 use crate::input::argument::Argument;
 use crate::input::objects;
-use crate::results::Read;
-use crate::runtime::locks::{Effort, compute};
+use crate::results::RawTensor;
+use crate::runtime::locks::{Cost, compute};
 use crate::{Object, results};
 
 /// Reads Python objects as items of `spec`. `simplify` turns others into leaves and lists.
 #[pyfunction]
-pub fn read_objects(object: &Object, spec: PySpec, simplify: &Object) -> Result<(Read, Zoned)> {
+pub fn read_objects(
+    object: &Object,
+    spec: PySpec,
+    simplify: &Object,
+) -> Result<(RawTensor, Zoned)> {
     let (py, built) = (object.py(), objects::read(object, &spec, simplify)?);
-    let read = Read {
+    let read = RawTensor {
         data: results::flat(py, built.elements, built.dtype)?.unbind(),
         dtype: built.dtype.name(),
         shape: built.shape.to_vec(),
@@ -59,7 +63,7 @@ pub fn first_uses<'py>(
 ) -> Result<(Array<'py>, Array<'py>)> {
     let codes = arrays::elements(&codes, DType::Int64)?;
     let nulls = nulls.as_ref().map(|nulls| arrays::elements(nulls, DType::Bool)).transpose()?;
-    let (firsts, codes) = compute(py, Effort::of(codes.len(), 0), || {
+    let (firsts, codes) = compute(py, Cost::of(codes.len(), 0), || {
         dictionary::first_uses(codes, nulls.map_or(Nulls::NONE, Nulls), entries)
     })?;
     Ok((results::vector(py, firsts, DType::Int64)?, results::vector(py, codes, DType::UInt32)?))
@@ -100,18 +104,18 @@ pub fn strings_to_arrow<'py>(
 #[pyfunction]
 pub fn to_arrow<'py>(
     py: Python<'py>,
-    tensors: Vec<Typed<'py>>,
+    tensors: Vec<TypedTensor<'py>>,
     names: Option<Vec<String>>,
     offsets: Option<Array<'py>>,
 ) -> Result<Capsules<'py>> {
     let offsets =
         offsets.as_ref().map(|offsets| arrays::elements(offsets, DType::Int64)).transpose()?;
-    let export = |Typed(dtype, tensor): &Typed| -> Result<_> {
+    let export = |TypedTensor(dtype, tensor): &TypedTensor| -> Result<_> {
         let tensor = Argument::read(tensor, *dtype)?;
         let (elements, shape, nulls) = (tensor.elements(), tensor.shape(), tensor.nulls());
-        let effort = Effort::of(0, elements.byte_len());
+        let cost = Cost::of(0, elements.byte_len());
         let is_zoned = tensor.zones() == [Some(true)];
-        Ok(compute(py, effort, || Exported::of_tensor(elements, *dtype, is_zoned, shape, nulls))?)
+        Ok(compute(py, cost, || Exported::of_tensor(elements, *dtype, is_zoned, shape, nulls))?)
     };
     let mut columns = tensors.iter().map(export).collect::<Result<Vec<_>>>()?;
     let column = match names {
@@ -119,7 +123,7 @@ pub fn to_arrow<'py>(
         None => columns.pop().expect("there is a tensor"),
     };
     let cut = || offsets.into_iter().try_fold(column, Exported::cut);
-    compute(py, Effort::of(offsets.map_or(0, <[i64]>::len), 0), cut)?.into_capsules(py)
+    compute(py, Cost::of(offsets.map_or(0, <[i64]>::len), 0), cut)?.into_capsules(py)
 }
 
 /// The int64 `counts` of a `multiple` of a `unit` as times of `dtype`, and those that do not fit.
@@ -131,13 +135,13 @@ pub fn convert_times<'py>(
     multiple: u32,
     #[pyo3(from_py_with = spec::dtype)] dtype: DType,
 ) -> Result<(Array<'py>, Option<Array<'py>>)> {
-    let Some(tick) = Tick::of(unit, multiple, dtype.is_datetime()) else {
+    let Some(tick) = TimeUnit::of(unit, multiple, dtype.is_datetime()) else {
         bail!(DType, "A duration in the unit {unit} has no fixed length");
     };
     let (counts, conversion) =
         (arrays::elements(&counts, DType::Int64)?, Conversion::new(tick, dtype));
     let (times, misfits) =
-        compute(py, Effort::of(counts.len(), 0), || conversion.apply_to_all(counts))?;
+        compute(py, Cost::of(counts.len(), 0), || conversion.apply_to_all(counts))?;
     Ok((results::vector(py, times, dtype)?, results::flags(py, misfits)?))
 }
 
@@ -146,7 +150,7 @@ pub fn convert_times<'py>(
 pub fn encode_records<'py>(
     py: Python<'py>,
     spec: PySpec,
-    fields: Vec<Typed<'py>>,
+    fields: Vec<TypedTensor<'py>>,
 ) -> Result<Object<'py>> {
     let spec = spec.checked()?;
     let record = spec.record().expect("the spec is a record's");
@@ -162,27 +166,27 @@ pub fn record_width(spec: PySpec) -> Result<usize> {
 
 /// The elements of the matrix that has these `columns`, which are of one dtype.
 #[pyfunction]
-pub fn stack_columns<'py>(py: Python<'py>, columns: Vec<Typed<'py>>) -> Result<Object<'py>> {
+pub fn stack_columns<'py>(py: Python<'py>, columns: Vec<TypedTensor<'py>>) -> Result<Object<'py>> {
     let matrix: OwnedElements = with_columns(py, &columns, columns::stack)??;
     results::flat(py, matrix, columns[0].0)
 }
 
 /// The name of a dtype, and a converted tensor of that.
 #[derive(FromPyObject)]
-pub struct Typed<'py>(#[pyo3(from_py_with = spec::dtype)] DType, Object<'py>);
+pub struct TypedTensor<'py>(#[pyo3(from_py_with = spec::dtype)] DType, Object<'py>);
 
 /// Runs `work` on the number of rows and the columns of `tensors`, which are of one size.
 pub fn with_columns<R: Send>(
     py: Python,
-    tensors: &[Typed],
-    work: impl FnOnce(usize, &[Column]) -> R + Send,
+    tensors: &[TypedTensor],
+    work: impl FnOnce(usize, &[InputColumn]) -> R + Send,
 ) -> Result<R> {
-    let arguments = tensors.iter().map(|Typed(dtype, tensor)| Argument::read(tensor, *dtype));
+    let arguments = tensors.iter().map(|TypedTensor(dtype, tensor)| Argument::read(tensor, *dtype));
     let arguments = arguments.collect::<Result<Vec<_>>>()?;
     let columns = arguments.iter().zip(tensors).map(|(argument, typed)| argument.column(typed.0));
     let columns = columns.collect::<Result<Vec<_>>>()?;
-    let len = columns.first().map_or(0, Column::row_count);
+    let len = columns.first().map_or(0, InputColumn::row_count);
     assert!(columns.iter().all(|column| column.row_count() == len), "the columns are of one size");
     let bytes = arguments.iter().map(|argument| argument.elements().byte_len()).sum();
-    Ok(compute(py, Effort::of(len * columns.len(), bytes), || work(len, &columns)))
+    Ok(compute(py, Cost::of(len * columns.len(), bytes), || work(len, &columns)))
 }

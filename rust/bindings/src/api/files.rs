@@ -12,7 +12,7 @@ use pyo3::types::PyBytes;
 use crate::api::tables;
 use crate::data::arrays::{self, Array};
 use crate::errors::{Failure, Result};
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::locks::{Cost, compute};
 
 /// See [`stored::Loaded`].
 #[pyclass(name = "Loaded", frozen, get_all, module = "ndtable._core")]
@@ -41,21 +41,21 @@ pub fn load(py: Python, path: PathBuf, mmap: bool, verify: bool) -> Result<PyLoa
             false => stored::load(Input::File(&file), verify),
         }
     };
-    PyLoaded::of(py, compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?)
+    PyLoaded::of(py, compute(py, Cost::Large, load).map_err(|error| Failure::at(&path, error))?)
 }
 
-/// See [`stored::load_blank`].
+/// See [`stored::load_empty`].
 #[pyfunction]
-pub fn load_blank(py: Python, path: PathBuf) -> Result<PyLoaded> {
-    let load = || stored::load_blank(Input::File(&File::open(&path)?));
-    PyLoaded::of(py, compute(py, Effort::Great, load).map_err(|error| Failure::at(&path, error))?)
+pub fn load_empty(py: Python, path: PathBuf) -> Result<PyLoaded> {
+    let load = || stored::load_empty(Input::File(&File::open(&path)?));
+    PyLoaded::of(py, compute(py, Cost::Large, load).map_err(|error| Failure::at(&path, error))?)
 }
 
 /// See [`published::chain_of_delta`].
 #[pyfunction]
 pub fn chain_of_delta(py: Python, path: PathBuf) -> Result<Option<String>> {
     let read = || published::chain_of_delta(&File::open(&path)?);
-    compute(py, Effort::Great, read).map_err(|error| Failure::at(&path, error))
+    compute(py, Cost::Large, read).map_err(|error| Failure::at(&path, error))
 }
 
 /// The table in the `bytes` of a file, which are `bytes` or a vector.
@@ -66,7 +66,7 @@ pub fn from_bytes(py: Python, bytes: Bytes) -> Result<PyLoaded> {
         Bytes::Vector(bytes) => arrays::elements(bytes, DType::UInt8)?,
     };
     let load = || stored::load(Input::Memory(bytes), Verify::Everything);
-    PyLoaded::of(py, compute(py, Effort::of(0, bytes.len()), load)?)
+    PyLoaded::of(py, compute(py, Cost::of(0, bytes.len()), load)?)
 }
 
 #[derive(FromPyObject)]

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 
 use crate::Object;
-use crate::api::conversions::{Typed, with_columns};
+use crate::api::conversions::{TypedTensor, with_columns};
 use crate::data::arrays::{self, Array};
 use crate::data::spec;
 use crate::data::strings::PyStrings;
@@ -18,7 +18,7 @@ use crate::errors::Result;
 use crate::input::argument::Argument;
 use crate::input::objects::Sequence;
 use crate::results::{self, Output};
-use crate::runtime::locks::{Effort, attached, compute};
+use crate::runtime::locks::{Cost, attached, compute};
 
 #[pyfunction]
 pub fn get_num_threads() -> usize {
@@ -47,8 +47,8 @@ pub fn list_diff<'py>(
 ) -> Result<(Array<'py>, Array<'py>)> {
     let (x, y) = (Argument::read(x, dtype)?, Argument::read(y, dtype)?);
     let (x, y) = (x.scalar_keys(), y.scalar_keys());
-    let effort = Effort::of(x.len + y.len, x.elements.byte_len() + y.elements.byte_len());
-    let found = compute(py, effort, || ndtable_tables::list_diff::list_diff(dtype, x, y, out_idx))?;
+    let cost = Cost::of(x.len + y.len, x.elements.byte_len() + y.elements.byte_len());
+    let found = compute(py, cost, || ndtable_tables::list_diff::list_diff(dtype, x, y, out_idx))?;
     let kept = results::stacked(py, found.kept, &Spec::scalar(dtype))?;
     Ok((kept, results::vector(py, found.positions, out_idx)?))
 }
@@ -66,22 +66,22 @@ pub fn string_join(
     let arguments = arguments.collect::<Result<Vec<_>>>()?;
     let inputs: Vec<_> = arguments
         .iter()
-        .map(|argument| join::Input {
+        .map(|argument| join::JoinInput {
             strings: argument.strings(),
             nulls: argument.nulls(),
             is_scalar: argument.shape().is_empty(),
         })
         .collect();
-    let effort =
-        Effort::of(len * inputs.len(), inputs.iter().map(|input| input.strings.byte_len()).sum());
-    Ok(PyStrings::packed(compute(py, effort, || join::join(&inputs, len, separator, null))?))
+    let cost =
+        Cost::of(len * inputs.len(), inputs.iter().map(|input| input.strings.byte_len()).sum());
+    Ok(PyStrings::packed(compute(py, cost, || join::join(&inputs, len, separator, null))?))
 }
 
 /// The buckets of a tensor of strings or integers, which has this `shape`.
 #[pyfunction]
 pub fn hash_bucket<'py>(
     py: Python<'py>,
-    tensor: Typed<'py>,
+    tensor: TypedTensor<'py>,
     shape: Vec<usize>,
     buckets: NonZeroU64,
 ) -> Result<Object<'py>> {
@@ -95,7 +95,7 @@ pub fn hash_bucket<'py>(
 #[pyfunction]
 pub fn hash_cross<'py>(
     py: Python<'py>,
-    tensors: Vec<Typed<'py>>,
+    tensors: Vec<TypedTensor<'py>>,
     shape: Vec<usize>,
     buckets: NonZeroU64,
     key: u64,
@@ -114,14 +114,14 @@ pub struct PyRawFormat {
     fixed_length: Option<usize>,
 }
 
-impl From<PyRawFormat> for raw::Format {
+impl From<PyRawFormat> for raw::RawFormat {
     fn from(PyRawFormat { dtype, little_endian, fixed_length }: PyRawFormat) -> Self {
         Self { dtype, little_endian, fixed_length }
     }
 }
 
 #[derive(FromPyObject)]
-pub enum Records<'py> {
+pub enum RawRecords<'py> {
     Strings(Bound<'py, PyStrings>),
     /// Records of one length, end to end.
     Bytes(Array<'py>),
@@ -130,21 +130,20 @@ pub enum Records<'py> {
 #[pyfunction]
 pub fn decode_raw<'py>(
     py: Python<'py>,
-    records: Records<'py>,
+    records: RawRecords<'py>,
     shape: Vec<usize>,
     format: PyRawFormat,
 ) -> Result<Array<'py>> {
-    let (format, len): (raw::Format, usize) = (format.into(), shape.iter().product());
+    let (format, len): (raw::RawFormat, usize) = (format.into(), shape.iter().product());
     let records: &dyn Strings = match &records {
-        Records::Strings(strings) => strings.get().view(),
-        Records::Bytes(bytes) => {
+        RawRecords::Strings(strings) => strings.get().view(),
+        RawRecords::Bytes(bytes) => {
             let bytes = arrays::elements(bytes, DType::UInt8)?;
             &FixedStrings { bytes, width: bytes.len().checked_div(len).unwrap_or(0), len }
         }
     };
-    let decoded = compute(py, Effort::of(len, format.decoded_size(records)), || {
-        raw::decode(records, format)
-    })?;
+    let decoded =
+        compute(py, Cost::of(len, format.decoded_size(records)), || raw::decode(records, format))?;
     decoded_array(py, decoded, format.dtype, &shape)
 }
 
@@ -157,7 +156,7 @@ pub fn decode_bytes_in_place<'py>(
 ) -> Result<Option<Array<'py>>> {
     const MAX_RECORDS: usize = 1 << 21;
     const MAX_BYTES: usize = 256 << 20;
-    let (py, format, len): (_, raw::Format, _) = (records.py(), format.into(), records.len());
+    let (py, format, len): (_, raw::RawFormat, _) = (records.py(), format.into(), records.len());
     if len > MAX_RECORDS {
         return Ok(None);
     }
@@ -171,7 +170,7 @@ pub fn decode_bytes_in_place<'py>(
 
 fn decoded_array<'py>(
     py: Python<'py>,
-    decoded: raw::Decoded,
+    decoded: raw::DecodedRecords,
     dtype: DType,
     batch: &[usize],
 ) -> Result<Array<'py>> {
@@ -189,7 +188,7 @@ pub fn parse_tensor<'py>(
     let (proto, expected) =
         (arrays::elements(&proto, DType::UInt8)?, dtype.map(str::parse).transpose()?);
     // A few bytes can stand for a large tensor, so the size of the proto says little.
-    let parsed = compute(py, Effort::Great, || proto::parse(proto, expected, max_bytes))?;
+    let parsed = compute(py, Cost::Large, || proto::parse(proto, expected, max_bytes))?;
     results::or_scalar(results::array(py, parsed.elements, parsed.dtype, &parsed.shape)?)
 }
 
@@ -201,7 +200,7 @@ pub fn serialize_tensor<'py>(
 ) -> Result<Bound<'py, PyBytes>> {
     let tensor = Argument::read(tensor, dtype)?;
     let (shape, elements) = (tensor.shape(), tensor.elements());
-    let effort = Effort::of(0, elements.byte_len());
-    let proto = compute(py, effort, || proto::serialize(dtype, shape, elements))?;
+    let cost = Cost::of(0, elements.byte_len());
+    let proto = compute(py, cost, || proto::serialize(dtype, shape, elements))?;
     Ok(results::bytes(py, &proto)?)
 }

@@ -5,7 +5,7 @@ use std::io::BufReader;
 use std::path::PathBuf;
 
 use ndtable_tensors::DType;
-use ndtable_tensors::ops::text_file::{self, Field, Format, Pick};
+use ndtable_tensors::ops::text_file::{self, FieldSource, TextField, TextFormat};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 
@@ -14,7 +14,7 @@ use crate::errors::{Failure, Result};
 use crate::results;
 
 #[derive(FromPyObject)]
-struct PyField {
+struct PyTextField {
     #[pyo3(from_py_with = spec::dtype)]
     dtype: DType,
     /// A column, or a `TextFileIndex`.
@@ -22,22 +22,22 @@ struct PyField {
     offset: i64,
 }
 
-impl From<PyField> for Field {
-    fn from(PyField { dtype, column, offset }: PyField) -> Self {
-        let pick = match column {
-            0.. => Pick::Column(column as usize),
-            -1 => Pick::LineNumber,
-            _ => Pick::WholeLine,
+impl From<PyTextField> for TextField {
+    fn from(PyTextField { dtype, column, offset }: PyTextField) -> Self {
+        let source = match column {
+            0.. => FieldSource::Column(column as usize),
+            -1 => FieldSource::LineNumber,
+            _ => FieldSource::WholeLine,
         };
-        Self { dtype, pick, offset }
+        Self { dtype, source, offset }
     }
 }
 
-/// See [`Format`].
+/// See [`TextFormat`].
 #[derive(FromPyObject)]
-pub struct PyFormat {
-    key: PyField,
-    value: PyField,
+pub struct PyTextFormat {
+    key: PyTextField,
+    value: PyTextField,
     delimiter: u8,
     size: Option<usize>,
     skip_lines: u64,
@@ -46,9 +46,10 @@ pub struct PyFormat {
     advice: String,
 }
 
-impl From<PyFormat> for Format {
-    fn from(format: PyFormat) -> Self {
-        let PyFormat { key, value, delimiter, size, skip_lines, quoted, ragged, advice } = format;
+impl From<PyTextFormat> for TextFormat {
+    fn from(format: PyTextFormat) -> Self {
+        let PyTextFormat { key, value, delimiter, size, skip_lines, quoted, ragged, advice } =
+            format;
         let (key, value) = (key.into(), value.into());
         Self { key, value, delimiter, size, skip_lines, quoted, ragged, advice }
     }
@@ -63,8 +64,8 @@ pub struct TextEntries {
 }
 
 #[pyfunction]
-pub fn read_text_file(py: Python, path: PathBuf, format: PyFormat) -> Result<TextEntries> {
-    let format = Format::from(format);
+pub fn read_text_file(py: Python, path: PathBuf, format: PyTextFormat) -> Result<TextEntries> {
+    let format = TextFormat::from(format);
     let read =
         || text_file::read(BufReader::new(File::open(&path)?), &path.to_string_lossy(), &format);
     // A pipe can block for ever, which must not hold up a fork. This touches nothing shared.

@@ -5,17 +5,17 @@ use ndtable_tensors::{DType, Nulls};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
 
-use super::{Column, Fields, Flat, Lengths, import, import_fields, libraries};
+use super::{ArrowColumn, Fields, Flat, Lengths, import, import_fields, libraries};
 use crate::data::arrays::{self, Array};
 use crate::data::strings::PyStrings;
 use crate::errors::Result;
 use crate::results::Output;
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::locks::{Cost, compute};
 use crate::{Object, results};
 
 /// An Arrow column, which the Python layer takes apart one level at a time.
 #[pyclass(name = "ArrowColumn", frozen, module = "ndtable._core")]
-pub struct PyArrowColumn(Column);
+pub struct PyArrowColumn(ArrowColumn);
 
 #[pymethods]
 impl PyArrowColumn {
@@ -50,7 +50,7 @@ impl PyArrowColumn {
         self.0.len()
     }
 
-    /// See [`Column::kind`].
+    /// See [`ArrowColumn::kind`].
     #[getter]
     fn kind(&self) -> &'static str {
         self.0.kind()
@@ -77,11 +77,11 @@ impl PyArrowColumn {
 
     /// The low and the high half of each integer of 128 bits.
     fn halves<'py>(&self, py: Python<'py>) -> Result<Array<'py>> {
-        let halves = compute(py, Effort::of(self.0.len(), 0), || self.0.wide_integers())?;
+        let halves = compute(py, Cost::of(self.0.len(), 0), || self.0.wide_integers())?;
         results::vector(py, halves, DType::UInt64)
     }
 
-    /// The elements and their nulls. See [`Column::decode`].
+    /// The elements and their nulls. See [`ArrowColumn::decode`].
     fn decode<'py>(
         &self,
         py: Python<'py>,
@@ -91,7 +91,7 @@ impl PyArrowColumn {
         let codes = arrays::elements(&codes, DType::Int64)?;
         let nulls = nulls.as_ref().map(|nulls| arrays::elements(nulls, DType::Bool)).transpose()?;
         let decode = || self.0.decode(codes, nulls.map_or(Nulls::NONE, Nulls));
-        let Some((flat, nulls)) = compute(py, Effort::of(codes.len(), 0), decode)? else {
+        let Some((flat, nulls)) = compute(py, Cost::of(codes.len(), 0), decode)? else {
             return Ok(None);
         };
         Ok(Some((to_python(py, flat, self.0.flat_dtype()?)?, results::flags(py, nulls)?)))
@@ -100,25 +100,25 @@ impl PyArrowColumn {
     /// The rows at `positions`, in that order.
     fn take(&self, py: Python, positions: Array) -> Result<Self> {
         let positions = arrays::elements(&positions, DType::Int64)?;
-        Ok(Self(compute(py, Effort::of(positions.len(), 0), || self.0.take(positions))?))
+        Ok(Self(compute(py, Cost::of(positions.len(), 0), || self.0.take(positions))?))
     }
 
     /// The dictionaries end to end, and the entry of each row.
     fn dictionary<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
         let mut codes = Output::of_int64(py, &[self.0.len()])?;
         let out = codes.elements();
-        let entries = compute(py, Effort::of(out.len(), 0), || self.0.dictionary(out))?;
+        let entries = compute(py, Cost::of(out.len(), 0), || self.0.dictionary(out))?;
         Ok((Self(entries), codes.finish()?))
     }
 
-    /// See [`Column::field`].
+    /// See [`ArrowColumn::field`].
     fn field(&self) -> Result<Self> {
         Ok(Self(self.0.field()?))
     }
 
     /// The items of all the lists end to end, and the length of each list or, if fixed, of all.
     fn lists<'py>(&self, py: Python<'py>) -> Result<(Self, Object<'py>)> {
-        let (items, lengths) = compute(py, Effort::of(self.0.len(), 0), || self.0.lists())?;
+        let (items, lengths) = compute(py, Cost::of(self.0.len(), 0), || self.0.lists())?;
         let lengths = match lengths {
             Lengths::Fixed(len) => PyInt::new(py, len).into_any(),
             Lengths::Each(lengths) => results::vector(py, lengths, DType::Int64)?.into_any(),

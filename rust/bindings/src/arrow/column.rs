@@ -10,7 +10,7 @@ use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, Result, bail};
 
 use super::ffi::{Bits, Chunks, Node};
-use super::types::{Layout, Level};
+use super::types::{ArrowLayout, TypeLevel};
 use crate::data::limits::{MAX_ELEMENTS, too_many};
 
 /// Rows that lie together in one chunk.
@@ -43,14 +43,14 @@ impl Span {
     }
 }
 
-pub struct Column {
+pub struct ArrowColumn {
     chunks: Arc<Chunks>,
     depth: usize,
     /// None of them is empty.
     spans: Buffer<Span>,
 }
 
-impl Column {
+impl ArrowColumn {
     pub(super) fn of(chunks: Chunks) -> Result<Self> {
         let mut column = Self { chunks: Arc::new(chunks), depth: 0, spans: Buffer::default() };
         for chunk in 0..column.chunks.len() {
@@ -66,16 +66,16 @@ impl Column {
     /// "null", "dictionary", "list", "field", "int128", "uint128", or the name of a dtype.
     pub fn kind(&self) -> &'static str {
         match self.layout() {
-            Layout::Null => "null",
-            Layout::Dictionary(_) => "dictionary",
-            Layout::Field(_) => "field",
-            Layout::Wide { is_signed: true } => "int128",
-            Layout::Wide { is_signed: false } => "uint128",
+            ArrowLayout::Null => "null",
+            ArrowLayout::Dictionary(_) => "dictionary",
+            ArrowLayout::Field(_) => "field",
+            ArrowLayout::Wide { is_signed: true } => "int128",
+            ArrowLayout::Wide { is_signed: false } => "uint128",
             other => other.dtype().map_or("list", DType::name),
         }
     }
 
-    /// See [`Level::tensor`].
+    /// See [`TypeLevel::tensor`].
     pub fn tensor_json(&self) -> Option<&[u8]> {
         self.level().tensor.as_deref()
     }
@@ -131,17 +131,17 @@ impl Column {
 
     /// Numbers are exempt: they lie in memory, or are refused when they are copied.
     pub(super) fn within_limit(self) -> Result<Self> {
-        let is_exempt = matches!(self.layout(), Layout::Numbers(_) | Layout::Days);
+        let is_exempt = matches!(self.layout(), ArrowLayout::Numbers(_) | ArrowLayout::Days);
         if self.len() > MAX_ELEMENTS && !is_exempt { Err(too_long(self.len())) } else { Ok(self) }
     }
 
     #[inline]
-    pub(super) fn layout(&self) -> Layout {
+    pub(super) fn layout(&self) -> ArrowLayout {
         self.level().layout
     }
 
     #[inline]
-    fn level(&self) -> &Level {
+    fn level(&self) -> &TypeLevel {
         &self.chunks.column_type().levels()[self.depth]
     }
 

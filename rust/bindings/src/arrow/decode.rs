@@ -2,11 +2,11 @@
 
 use ndtable_tensors::{Buffer, Nulls, PackedStrings, Result, prefetch};
 
-use super::column::Column;
+use super::column::ArrowColumn;
 use super::ffi::Node;
 use super::flat::Flat;
 use super::strings::string_at;
-use super::types::{Layout, VIEW_BYTES};
+use super::types::{ArrowLayout, VIEW_BYTES};
 
 /// So few rows are decoded in less time than it takes to set up their codes.
 const FEW_ROWS: usize = 2048;
@@ -14,32 +14,34 @@ const FEW_ROWS: usize = 2048;
 const MAX_ROWS_PER_ENTRY: usize = 2;
 /// One long string may fill many rows, so strings that are longer on average are left in place.
 const MAX_MEAN_BYTES: usize = 256;
-/// The rows whose cache misses are awaited together.
+/// The number of rows that are prefetched together.
 const RUN: usize = 64;
 
 /// The elements of a flat column, and a flag for each if any is null.
-pub type Decoded = (Flat, Buffer<u8>);
+pub type DecodedColumn = (Flat, Buffer<u8>);
 
 /// Whether it may pay to decode `rows` codes for so many `entries`.
 pub fn is_worth_decoding(rows: usize, entries: usize) -> bool {
     rows <= FEW_ROWS || rows / MAX_ROWS_PER_ENTRY <= entries
 }
 
-impl Column {
+impl ArrowColumn {
     /// The entries of this dictionary that `codes` number. It is `None` if they are better left as
     /// codes, and for a malformed column, which is refused when it is read that way.
-    pub fn decode(&self, codes: &[i64], nulls: Nulls) -> Result<Option<Decoded>> {
+    pub fn decode(&self, codes: &[i64], nulls: Nulls) -> Result<Option<DecodedColumn>> {
         if !is_worth_decoding(codes.len(), self.len()) {
             return Ok(None);
         }
         let mut flags = Buffer::<u8>::default();
         let flat = match self.layout() {
-            Layout::Numbers(dtype) => self.numbers_at(codes, nulls, dtype.size(), &mut flags)?,
-            Layout::Strings(_, offsets) => {
+            ArrowLayout::Numbers(dtype) => {
+                self.numbers_at(codes, nulls, dtype.size(), &mut flags)?
+            }
+            ArrowLayout::Strings(_, offsets) => {
                 self.strings_at(codes, nulls, offsets.size(), &mut flags)?
             }
-            Layout::Views(_) => self.strings_at(codes, nulls, VIEW_BYTES, &mut flags)?,
-            Layout::FixedStrings(width) => self.strings_at(codes, nulls, width, &mut flags)?,
+            ArrowLayout::Views(_) => self.strings_at(codes, nulls, VIEW_BYTES, &mut flags)?,
+            ArrowLayout::FixedStrings(width) => self.strings_at(codes, nulls, width, &mut flags)?,
             _ => None,
         };
         Ok(flat.map(|flat| (flat, flags)))

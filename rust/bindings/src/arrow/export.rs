@@ -29,7 +29,7 @@ impl Exported {
     /// `strings`, whose memory it shares.
     pub fn of_strings(strings: Arc<PackedStrings>, dtype: DType, nulls: Nulls) -> Result<Self> {
         let is_faulty = |(at, string): (usize, Str)| !string.is_utf8() && !nulls.at(at);
-        if dtype == DType::Text && !strings.is_surely_text() {
+        if dtype == DType::Text && !strings.is_known_utf8() {
             let strings: &dyn Strings = &*strings;
             if let Some(position) = strings.iter().enumerate().position(is_faulty) {
                 bail!(InvalidArgument, "The text at position {position} is not valid UTF-8");

@@ -4,10 +4,10 @@ use ndtable_tensors::ops::integers::widen;
 use ndtable_tensors::{Buffer, DType, Elements, PackedStrings, Result, error};
 use pyo3::Python;
 
-use super::column::Column;
+use super::column::ArrowColumn;
 use super::strings::ArrowStrings;
-use super::types::Layout;
-use crate::runtime::locks::{Effort, compute};
+use super::types::ArrowLayout;
+use crate::runtime::locks::{Cost, compute};
 
 pub enum Flat {
     Shared(SharedNumbers),
@@ -31,7 +31,7 @@ impl Flat {
 
 /// Numbers that lie together in the producer's memory.
 pub struct SharedNumbers {
-    column: Column,
+    column: ArrowColumn,
     size: usize,
 }
 
@@ -47,30 +47,32 @@ impl AsRef<[u8]> for SharedNumbers {
     }
 }
 
-impl Column {
+impl ArrowColumn {
     pub fn flat_dtype(&self) -> Result<DType> {
         self.layout().dtype().ok_or_else(|| error!(DType, "The Arrow column is not flat"))
     }
 
     /// The elements, which are of [`Self::flat_dtype`].
     pub fn into_flat(self, py: Python) -> Result<Flat> {
-        let (dtype, effort) = (self.flat_dtype()?, Effort::of(self.len(), 0));
+        let (dtype, cost) = (self.flat_dtype()?, Cost::of(self.len(), 0));
         let size = dtype.size();
         let is_aligned = |numbers: &[u8]| numbers.as_ptr().addr().is_multiple_of(size);
         Ok(match self.layout() {
-            Layout::Bits => Flat::Copied(self.flags(true, |node| Some(node.bits))?),
-            Layout::Bool8 => {
+            ArrowLayout::Bits => Flat::Copied(self.flags(true, |node| Some(node.bits))?),
+            ArrowLayout::Bool8 => {
                 let mut bools = self.joined(size)?;
                 bools.iter_mut().for_each(|bool| *bool = (*bool).min(1));
                 Flat::Copied(bools)
             }
-            Layout::Days => Flat::Copied(compute(py, effort, || self.widened_days())?),
-            Layout::Numbers(_) if self.spans().len() == 1 && self.numbers(size).all(is_aligned) => {
+            ArrowLayout::Days => Flat::Copied(compute(py, cost, || self.widened_days())?),
+            ArrowLayout::Numbers(_)
+                if self.spans().len() == 1 && self.numbers(size).all(is_aligned) =>
+            {
                 Flat::Shared(SharedNumbers { column: self, size })
             }
-            Layout::Numbers(_) => Flat::Copied(compute(py, effort, || self.joined(size))?),
+            ArrowLayout::Numbers(_) => Flat::Copied(compute(py, cost, || self.joined(size))?),
             _ => {
-                let byte_len = compute(py, effort, || self.checked_byte_len())?;
+                let byte_len = compute(py, cost, || self.checked_byte_len())?;
                 Flat::Strings(ArrowStrings { column: self, byte_len })
             }
         })
@@ -79,7 +81,7 @@ impl Column {
     /// The bytes of integers of 128 bits.
     pub fn wide_integers(&self) -> Result<Buffer<u8>> {
         match self.layout() {
-            Layout::Wide { .. } => self.joined(size_of::<i128>()),
+            ArrowLayout::Wide { .. } => self.joined(size_of::<i128>()),
             _ => Err(error!(DType, "The Arrow column has no integers of 128 bits")),
         }
     }

@@ -10,12 +10,12 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyString;
 
 use super::ffi::Protocol;
-use super::types::Layout;
+use super::types::ArrowLayout;
 use crate::Object;
 use crate::data::arrays;
 use crate::errors::Result;
 use crate::runtime::imports::{Class, imported, name};
-use crate::runtime::interpreter::guard;
+use crate::runtime::interpreter::guard_thread_exit;
 
 /// `pyproject.toml` has this too, for the tests.
 const OLDEST_POLARS: [u32; 3] = [1, 43, 2];
@@ -41,14 +41,14 @@ impl Library {
     }
 
     pub fn of(object: &Object) -> Option<&'static Self> {
-        guard(object.py());
+        guard_thread_exit(object.py());
         [&ARRAY, &CHUNKED_ARRAY, &POLARS].into_iter().find(|library| library.class.includes(object))
     }
 
     /// Whether a column that exports `layout` holds just that. Polars exports a column of objects
     /// as their addresses.
-    pub fn means(&self, layout: Layout) -> bool {
-        !(self.class.module == "polars" && matches!(layout, Layout::FixedStrings(_)))
+    pub fn means(&self, layout: ArrowLayout) -> bool {
+        !(self.class.module == "polars" && matches!(layout, ArrowLayout::FixedStrings(_)))
     }
 
     /// False for what may be a polars `Enum` of strings, whose export copies every category.
@@ -65,7 +65,7 @@ pub fn check_version(column: &Object) -> Result<()> {
     if !POLARS.class.includes(column) {
         return Ok(());
     }
-    guard(column.py());
+    guard_thread_exit(column.py());
     let Some(polars) = imported(column.py(), "polars") else { return Ok(()) };
     let version: PyBackedStr = polars.getattr(name!(polars, "__version__"))?.extract()?;
     let numbers = version.split(|sign: char| !sign.is_ascii_digit());
@@ -106,7 +106,7 @@ pub fn may_hold_codes(series: &Object) -> PyResult<bool> {
 }
 
 fn has_narrow_rows(series: &Object) -> PyResult<bool> {
-    guard(series.py());
+    guard_thread_exit(series.py());
     let rows = series.len()?;
     Ok(rows > 0
         && series.call_method0(name!(series, "estimated_size"))?.extract::<usize>()?

@@ -19,25 +19,25 @@ use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, error, excerpt};
 use pyo3::prelude::*;
 
-use self::column::Column;
+use self::column::ArrowColumn;
 use self::ffi::{Export, Protocol};
 use self::flat::Flat;
 use self::libraries::Library;
 use self::nested::Lengths;
-use self::types::{Layout, Level, Type};
+use self::types::{ArrowLayout, Type, TypeLevel};
 use crate::Object;
 use crate::errors::Result;
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::locks::{Cost, compute};
 
 /// What any `exporter` of an array or a stream holds, or `None` if that is a table.
-fn import(exporter: &Object) -> Result<Option<Column>> {
+fn import(exporter: &Object) -> Result<Option<ArrowColumn>> {
     whole_column(export(exporter)?)
 }
 
 /// A column, taken apart if it holds structs.
 enum Fields {
-    Named(Vec<(String, Column)>),
-    Lacking(Column),
+    Named(Vec<(String, ArrowColumn)>),
+    Lacking(ArrowColumn),
 }
 
 /// Those fields of `exporter` whose names are `wanted`. The others may be of any type.
@@ -59,12 +59,12 @@ fn import_fields(exporter: &Object, wanted: impl Fn(&str) -> bool) -> Result<Fie
     });
     let types = types.collect::<ndtable_tensors::Result<Vec<_>>>()?;
     let named = chosen.into_iter().zip(export.chunks(types)?);
-    let named = named.map(|((_, name), chunks)| Ok((name, Column::of(chunks?)?)));
+    let named = named.map(|((_, name), chunks)| Ok((name, ArrowColumn::of(chunks?)?)));
     named.collect::<Result<_>>().map(Fields::Named)
 }
 
 /// A flat column, as it has been read.
-pub struct Vector {
+pub struct FlatColumn {
     pub flat: Flat,
     pub dtype: DType,
     pub len: usize,
@@ -81,7 +81,7 @@ pub fn import_if_flat(
     dtype: DType,
     most_cast: usize,
     is_plain: bool,
-) -> Result<Option<Vector>> {
+) -> Result<Option<FlatColumn>> {
     let (py, Some(library)) = (object.py(), Library::of(object)) else { return Ok(None) };
     libraries::check_version(object)?;
     if !is_plain && !library.exports_quickly(object, dtype) {
@@ -89,8 +89,8 @@ pub fn import_if_flat(
     }
     let Ok(export) = Export::of(object, library.protocol) else { return Ok(None) };
     let Ok(Some(column_type)) = Type::of(export.schema()?) else { return Ok(None) };
-    let (&Level { layout, zoned, .. }, has_codes) = match column_type.levels() {
-        [Level { layout: Layout::Dictionary(_), .. }, entries] => (entries, true),
+    let (&TypeLevel { layout, zoned, .. }, has_codes) = match column_type.levels() {
+        [TypeLevel { layout: ArrowLayout::Dictionary(_), .. }, entries] => (entries, true),
         levels => (&levels[0], false),
     };
     let is_same = |own: DType| own == dtype || own.is_string() && dtype.is_string();
@@ -102,12 +102,12 @@ pub fn import_if_flat(
     let read = if !is_same(own) && len > most_cast {
         None
     } else if has_codes {
-        compute(py, Effort::of(len, 0), || column.decoded())?
+        compute(py, Cost::of(len, 0), || column.decoded())?
     } else {
         let nulls = column.nulls()?;
         Some((column.into_flat(py)?, nulls))
     };
-    Ok(read.map(|(flat, nulls)| Vector { flat, dtype: own, len, nulls, zoned }))
+    Ok(read.map(|(flat, nulls)| FlatColumn { flat, dtype: own, len, nulls, zoned }))
 }
 
 fn export<'py>(exporter: &Object<'py>) -> Result<Export<'py>> {
@@ -120,12 +120,12 @@ fn export<'py>(exporter: &Object<'py>) -> Result<Export<'py>> {
     Export::of(exporter, protocol)
 }
 
-fn whole_column(export: Export) -> Result<Option<Column>> {
+fn whole_column(export: Export) -> Result<Option<ArrowColumn>> {
     Type::of(export.schema()?)?.map(|column_type| column_of(export, column_type)).transpose()
 }
 
-fn column_of(export: Export, column_type: Type) -> Result<Column> {
-    Ok(Column::of(export.chunks([column_type])?.next().expect("there is one type")?)?)
+fn column_of(export: Export, column_type: Type) -> Result<ArrowColumn> {
+    Ok(ArrowColumn::of(export.chunks([column_type])?.next().expect("there is one type")?)?)
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {

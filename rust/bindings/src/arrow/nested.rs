@@ -5,11 +5,11 @@ use std::ops::Range;
 use ndtable_tensors::ops::integers::widen;
 use ndtable_tensors::{Buffer, DType, Nulls, Out, Result, bail};
 
-use super::column::{Column, Span};
-use super::decode::{Decoded, is_worth_decoding};
+use super::column::{ArrowColumn, Span};
+use super::decode::{DecodedColumn, is_worth_decoding};
 use super::ffi::Node;
 use super::malformed;
-use super::types::Layout;
+use super::types::ArrowLayout;
 
 /// The lengths of the lists of a column.
 pub enum Lengths {
@@ -17,10 +17,10 @@ pub enum Lengths {
     Each(Buffer<i64>),
 }
 
-impl Column {
+impl ArrowColumn {
     /// The dictionaries end to end. `codes` gets the entry of each row, or -1 if it has none.
     pub fn dictionary(&self, codes: &mut [impl Out<i64>]) -> Result<Self> {
-        let Layout::Dictionary(dtype) = self.layout() else {
+        let ArrowLayout::Dictionary(dtype) = self.layout() else {
             bail!(DType, "The Arrow column has no dictionary")
         };
         let (mut entries, mut last_chunk) = (self.empty(1), None);
@@ -40,7 +40,7 @@ impl Column {
     }
 
     /// The rows of a dictionary column. See [`Self::decode`].
-    pub fn decoded(&self) -> Result<Option<Decoded>> {
+    pub fn decoded(&self) -> Result<Option<DecodedColumn>> {
         let entries = self.empty(1);
         let most = self.spans().map(|(span, _)| entries.node(span.chunk).len);
         if !is_worth_decoding(self.len(), most.fold(0, usize::saturating_add)) {
@@ -53,8 +53,8 @@ impl Column {
     /// The items of all the lists end to end, and the lengths of the lists.
     pub fn lists(&self) -> Result<(Self, Lengths)> {
         match self.layout() {
-            Layout::FixedList(len) => Ok((self.fixed_items(len)?, Lengths::Fixed(len))),
-            Layout::List(dtype) => {
+            ArrowLayout::FixedList(len) => Ok((self.fixed_items(len)?, Lengths::Fixed(len))),
+            ArrowLayout::List(dtype) => {
                 let mut lengths = Buffer::zeroed(self.len())?;
                 let items = self.items(|span, node| {
                     let offsets = span.part(node.values, dtype.size(), 1);
@@ -68,7 +68,9 @@ impl Column {
 
     /// The one field of a column of structs. Its rows may hide behind null structs.
     pub fn field(&self) -> Result<Self> {
-        let Layout::Field(_) = self.layout() else { bail!(DType, "The Arrow column has no field") };
+        let ArrowLayout::Field(_) = self.layout() else {
+            bail!(DType, "The Arrow column has no field")
+        };
         self.fixed_items(1)
     }
 

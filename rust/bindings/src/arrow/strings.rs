@@ -6,10 +6,10 @@ use std::ops::Range;
 use ndtable_tensors::{DType, FixedStrings, OffsetStrings, Result, Str, Strings, cut, threads};
 use smallvec::{SmallVec, smallvec};
 
-use super::column::{Column, Span};
+use super::column::{ArrowColumn, Span};
 use super::ffi::{Node, ViewBuffers};
 use super::malformed;
-use super::types::{Layout, VIEW_BYTES};
+use super::types::{ArrowLayout, VIEW_BYTES};
 
 const MAX_INLINE_BYTES: usize = 12;
 
@@ -22,14 +22,14 @@ enum Form<'a> {
 
 impl<'a> Form<'a> {
     #[inline]
-    fn of(layout: Layout, span: &Span, node: &Node<'a>) -> Self {
+    fn of(layout: ArrowLayout, span: &Span, node: &Node<'a>) -> Self {
         let part = |width, extra| span.part(node.values, width, extra);
         match layout {
-            Layout::Strings(_, DType::Int32) => {
+            ArrowLayout::Strings(_, DType::Int32) => {
                 Self::Narrow(OffsetStrings::new(part(4, 1), node.strings))
             }
-            Layout::Strings(..) => Self::Wide(OffsetStrings::new(part(8, 1), node.strings)),
-            Layout::FixedStrings(width) => {
+            ArrowLayout::Strings(..) => Self::Wide(OffsetStrings::new(part(8, 1), node.strings)),
+            ArrowLayout::FixedStrings(width) => {
                 Self::Fixed(FixedStrings { bytes: part(width, 0), width, len: span.len })
             }
             _ => Self::Views(Views { views: part(VIEW_BYTES, 0), buffers: node.view_buffers }),
@@ -74,13 +74,13 @@ impl<'a> Views<'a> {
 
 /// The string in one `row` of a chunk, unless it lies outside its buffer.
 #[inline(always)]
-pub(super) fn string_at<'a>(layout: Layout, node: &Node<'a>, row: usize) -> Option<&'a [u8]> {
+pub(super) fn string_at<'a>(layout: ArrowLayout, node: &Node<'a>, row: usize) -> Option<&'a [u8]> {
     match layout {
-        Layout::Strings(_, offsets) => {
+        ArrowLayout::Strings(_, offsets) => {
             let offset = |row: usize| offsets.widen(&node.values[row * offsets.size()..]) as usize;
             node.strings.get(offset(row)..offset(row + 1))
         }
-        Layout::FixedStrings(width) => Some(&node.values[row * width..][..width]),
+        ArrowLayout::FixedStrings(width) => Some(&node.values[row * width..][..width]),
         _ => {
             let (string, claimed) =
                 Views { views: node.values, buffers: node.view_buffers }.get(row);
@@ -89,7 +89,7 @@ pub(super) fn string_at<'a>(layout: Layout, node: &Node<'a>, row: usize) -> Opti
     }
 }
 
-impl Column {
+impl ArrowColumn {
     /// The bytes of all the strings, each of which is checked to lie within its buffer.
     pub(super) fn checked_byte_len(&self) -> Result<usize> {
         // So little is done for a string that it takes many to pay for a thread.
@@ -103,8 +103,8 @@ impl Column {
 
     fn byte_len_of(&self, rows: Range<usize>) -> Option<usize> {
         let of_span = |span: &Span, node: &Node| match Form::of(self.layout(), span, node) {
-            Form::Narrow(strings) => strings.is_sound().then(|| strings.byte_len()),
-            Form::Wide(strings) => strings.is_sound().then(|| strings.byte_len()),
+            Form::Narrow(strings) => strings.has_valid_offsets().then(|| strings.byte_len()),
+            Form::Wide(strings) => strings.has_valid_offsets().then(|| strings.byte_len()),
             Form::Fixed(strings) => Some(strings.byte_len()),
             Form::Views(views) => (0..span.len).try_fold(0usize, |total, position| {
                 let (string, claimed) = views.get(position);
@@ -122,8 +122,8 @@ impl Column {
 }
 
 pub struct ArrowStrings {
-    pub(super) column: Column,
-    /// From [`Column::checked_byte_len`].
+    pub(super) column: ArrowColumn,
+    /// From [`ArrowColumn::checked_byte_len`].
     pub(super) byte_len: usize,
 }
 
@@ -161,10 +161,10 @@ impl Strings for ArrowStrings {
         }
     }
 
-    fn is_surely_text(&self) -> bool {
+    fn is_known_utf8(&self) -> bool {
         self.column.spans().all(|(span, node)| match Form::of(self.column.layout(), span, node) {
-            Form::Narrow(strings) => strings.is_surely_text(),
-            Form::Wide(strings) => strings.is_surely_text(),
+            Form::Narrow(strings) => strings.is_known_utf8(),
+            Form::Wide(strings) => strings.is_known_utf8(),
             Form::Fixed(_) | Form::Views(_) => false,
         })
     }

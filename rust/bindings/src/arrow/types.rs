@@ -4,14 +4,14 @@ use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, MAX_RANK, Result, bail, error, excerpt};
 use smallvec::SmallVec;
 
-use super::ffi::Schema;
+use super::ffi::ArrowSchema;
 use super::malformed;
 
 pub const VIEW_BYTES: usize = 16;
 
 /// How one level of a column lies in memory.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Layout {
+pub enum ArrowLayout {
     Null,
     Bits,
     /// A byte for each bool, of which any but zero is true.
@@ -36,7 +36,7 @@ pub enum Layout {
     Field(usize),
 }
 
-impl Layout {
+impl ArrowLayout {
     /// The dtype of a flat column.
     pub fn dtype(self) -> Option<DType> {
         match self {
@@ -93,30 +93,30 @@ impl Layout {
     }
 }
 
-pub struct Level {
-    pub layout: Layout,
+pub struct TypeLevel {
+    pub layout: ArrowLayout,
     /// If each list is a tensor, the JSON that gives its shape.
     pub tensor: Option<Buffer<u8>>,
     pub zoned: Zoned,
 }
 
-impl Level {
+impl TypeLevel {
     /// An extension type decides what its storage means, so it comes first.
-    fn of(schema: &Schema) -> Result<Self> {
+    fn of(schema: &ArrowSchema) -> Result<Self> {
         let format = schema.format().ok_or_else(|| malformed("its schema was already used"))?;
-        let storage = match (Layout::of(format), schema.dictionary()) {
+        let storage = match (ArrowLayout::of(format), schema.dictionary()) {
             (storage, None) => storage,
-            (Some(Layout::Numbers(codes)), _) if codes.integer_range().is_some() => {
-                Some(Layout::Dictionary(codes))
+            (Some(ArrowLayout::Numbers(codes)), _) if codes.integer_range().is_some() => {
+                Some(ArrowLayout::Dictionary(codes))
             }
             _ => return Err(malformed("the codes of its dictionary are not integers")),
         };
         let mut tensor = None;
         let layout = match (extension_of(schema), storage) {
             (None, storage) => storage.ok_or_else(|| unsupported(format))?,
-            (Some(b"arrow.bool8"), Some(Layout::Numbers(DType::Int8))) => Layout::Bool8,
+            (Some(b"arrow.bool8"), Some(ArrowLayout::Numbers(DType::Int8))) => ArrowLayout::Bool8,
             (Some(b"arrow.uuid" | b"arrow.json"), Some(storage)) => storage,
-            (Some(b"arrow.fixed_shape_tensor"), Some(lists @ Layout::FixedList(_))) => {
+            (Some(b"arrow.fixed_shape_tensor"), Some(lists @ ArrowLayout::FixedList(_))) => {
                 let json = schema.metadata("ARROW:extension:metadata").unwrap_or_default();
                 tensor = Some(Buffer::copy_of(json)?);
                 lists
@@ -137,32 +137,34 @@ impl Level {
 }
 
 /// The levels of a column: any lists and dictionaries from the outside in, and then the elements.
-pub struct Type(SmallVec<[Level; 1]>);
+pub struct Type(SmallVec<[TypeLevel; 1]>);
 
 impl Type {
     /// The type of a column, or `None` for a struct, which is how a table is exported.
-    pub fn of(schema: &Schema) -> Result<Option<Self>> {
+    pub fn of(schema: &ArrowSchema) -> Result<Option<Self>> {
         (!is_struct(schema)).then(|| Self::down_to_elements(schema, None)).transpose()
     }
 
     /// The type of a column with its structs replaced by their field of this `rank`.
-    pub fn of_field(schema: &Schema, rank: usize) -> Result<Self> {
+    pub fn of_field(schema: &ArrowSchema, rank: usize) -> Result<Self> {
         Self::down_to_elements(schema, Some(rank))
     }
 
-    fn down_to_elements(mut schema: &Schema, mut field: Option<usize>) -> Result<Self> {
+    fn down_to_elements(mut schema: &ArrowSchema, mut field: Option<usize>) -> Result<Self> {
         let mut levels = SmallVec::new();
         while levels.len() < MAX_RANK {
             let level = match field.take_if(|_| is_struct(schema)) {
-                Some(rank) => Level { layout: Layout::Field(rank), tensor: None, zoned: None },
-                None => Level::of(schema)?,
+                Some(rank) => {
+                    TypeLevel { layout: ArrowLayout::Field(rank), tensor: None, zoned: None }
+                }
+                None => TypeLevel::of(schema)?,
             };
             let layout = level.layout;
             levels.push(level);
             let inner = match layout {
-                Layout::Dictionary(_) => schema.dictionary(),
-                Layout::List(_) | Layout::FixedList(_) => schema.only_child(),
-                Layout::Field(rank) => schema.child(rank),
+                ArrowLayout::Dictionary(_) => schema.dictionary(),
+                ArrowLayout::List(_) | ArrowLayout::FixedList(_) => schema.only_child(),
+                ArrowLayout::Field(rank) => schema.child(rank),
                 _ => return Ok(Self(levels)),
             };
             schema = inner.ok_or_else(|| malformed("its lists have no type of item"))?;
@@ -171,25 +173,25 @@ impl Type {
     }
 
     #[inline]
-    pub fn levels(&self) -> &[Level] {
+    pub fn levels(&self) -> &[TypeLevel] {
         &self.0
     }
 }
 
-fn extension_of(schema: &Schema) -> Option<&[u8]> {
+fn extension_of(schema: &ArrowSchema) -> Option<&[u8]> {
     schema.metadata("ARROW:extension:name").filter(|name| !name.is_empty())
 }
 
-fn is_struct(schema: &Schema) -> bool {
+fn is_struct(schema: &ArrowSchema) -> bool {
     schema.format() == Some(b"+s") && extension_of(schema).is_none()
 }
 
 /// The name of each field of the structs that a column holds, perhaps in lists or a dictionary.
-pub fn field_names(schema: &Schema) -> Option<impl Iterator<Item = &[u8]>> {
+pub fn field_names(schema: &ArrowSchema) -> Option<impl Iterator<Item = &[u8]>> {
     let levels =
         std::iter::successors(Some(schema), |level| level.dictionary().or(level.only_child()));
     let fields = levels.take(MAX_RANK).find(|level| is_struct(level))?;
-    Some((0..).map_while(|rank| fields.child(rank)).map(Schema::name))
+    Some((0..).map_while(|rank| fields.child(rank)).map(ArrowSchema::name))
 }
 
 fn unsupported(format: &[u8]) -> Error {

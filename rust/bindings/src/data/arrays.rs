@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::errors::Result;
-use crate::runtime::interpreter::guard;
+use crate::runtime::interpreter::guard_thread_exit;
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -25,7 +25,7 @@ pub fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDe
     if let Some(descriptor) = cached.get() {
         return Ok(descriptor.bind(py));
     }
-    guard(py);
+    guard_thread_exit(py);
     if dtype == DType::BFloat16 {
         py.import("ml_dtypes")?; // which teaches NumPy the name
     }

@@ -7,7 +7,7 @@ use pyo3::pybacked::PyBackedStr;
 
 use crate::Object;
 use crate::errors::Result;
-use crate::runtime::interpreter::guard;
+use crate::runtime::interpreter::guard_thread_exit;
 
 /// What the Python layer calls the dtype of a record.
 pub const RECORD: &str = "record";
@@ -50,12 +50,12 @@ impl PySpec {
 
 /// The dtype that `name` names.
 pub fn dtype(name: &Object) -> PyResult<DType> {
-    guard(name.py());
+    guard_thread_exit(name.py());
     let parsed = || -> Result<DType> { Ok(name.extract::<PyBackedStr>()?.parse()?) };
     Ok(parsed()?)
 }
 
 fn dtype_or_record(name: &Object) -> PyResult<DType> {
-    guard(name.py());
+    guard_thread_exit(name.py());
     if name.eq(RECORD)? { Ok(DType::Bytes) } else { dtype(name) }
 }

@@ -6,7 +6,7 @@ use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use crate::data::arrays::{self, Array};
 use crate::data::string_dtype;
 use crate::errors::Result;
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::locks::{Cost, compute};
 
 pub struct ReadStrings {
     pub strings: PackedStrings,
@@ -25,10 +25,10 @@ pub fn read(array: &Array) -> Result<ReadStrings> {
     let (py, len) = (array.py(), array.len());
     let (strings, absent) = match (array.dtype().kind(), arrays::bytes(array)) {
         (b'S', Some(bytes)) => {
-            compute(py, Effort::of(len, bytes.len()), || unpad(bytes, len, write_bytes))?
+            compute(py, Cost::of(len, bytes.len()), || unpad(bytes, len, write_bytes))?
         }
         (b'U', Some(bytes)) => {
-            compute(py, Effort::of(len, bytes.len()), || unpad(bytes, len, write_code_points))?
+            compute(py, Cost::of(len, bytes.len()), || unpad(bytes, len, write_code_points))?
         }
         _ => string_dtype::read(array)?,
     };

@@ -12,8 +12,8 @@ use pyo3::sync::PyOnceLock;
 
 use crate::data::arrays::{self, Array};
 use crate::errors::Result;
-use crate::runtime::interpreter::{Turns, give_a_turn, guard};
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::interpreter::{YieldCounter, guard_thread_exit, yield_to_interpreter};
+use crate::runtime::locks::{Cost, compute};
 
 const TYPE_NUMBER: c_int = 2056;
 
@@ -101,18 +101,18 @@ impl Drop for Locked {
     }
 }
 
-/// Calls `visit` with each position of `array`, which has `len`, for the bytes that it handled.
-/// Now and then the interpreter gets a turn, in which the array may change.
+/// Calls `visit` with each position of `array`, which has `len`, for the bytes that it handled. It
+/// yields to the interpreter regularly, and the array may change then.
 fn for_each(
     array: &Array,
     len: usize,
     mut visit: impl FnMut(&mut Locked, usize) -> Result<usize>,
 ) -> Result<()> {
-    let (turns, mut locked) = (Turns::default(), Locked::new(array, len)?);
+    let (yields, mut locked) = (YieldCounter::default(), Locked::new(array, len)?);
     for position in 0..len {
-        if turns.is_due_after(visit(&mut locked, position)?) {
+        if yields.is_due_after(visit(&mut locked, position)?) {
             drop(locked);
-            give_a_turn(array.py())?;
+            yield_to_interpreter(array.py())?;
             locked = Locked::new(array, len)?;
         }
     }
@@ -121,8 +121,8 @@ fn for_each(
 
 /// The strings of a C-contiguous array, and a flag for each that says whether it is null.
 pub fn read(array: &Array) -> Result<(PackedStrings, Buffer<u8>)> {
-    guard(array.py());
-    // To NumPy, a null that is spelt as a string is just that string.
+    guard_thread_exit(array.py());
+    // To NumPy, a null whose `na_object` is a string is just that string.
     let spelling =
         array.dtype().getattr("na_object").and_then(|null| null.extract::<PyBackedStr>()).ok();
     let mut strings = PackedStrings::with_capacity(array.len(), 0)?;
@@ -139,9 +139,9 @@ pub fn read(array: &Array) -> Result<(PackedStrings, Buffer<u8>)> {
 /// Fills a new array with `strings`. They are checked here, as NumPy trusts them to be UTF-8.
 pub fn write(strings: &dyn Strings, array: &Array) -> Result<()> {
     let find_fault =
-        || (!strings.is_surely_text()).then(|| strings.iter().position(|string| !string.is_utf8()));
-    let effort = Effort::of(strings.len(), strings.byte_len());
-    if let Some(position) = compute(array.py(), effort, find_fault).flatten() {
+        || (!strings.is_known_utf8()).then(|| strings.iter().position(|string| !string.is_utf8()));
+    let cost = Cost::of(strings.len(), strings.byte_len());
+    if let Some(position) = compute(array.py(), cost, find_fault).flatten() {
         bail!(InvalidArgument, "The text at position {position} is not valid UTF-8");
     }
     let mut strings = strings.iter();

@@ -8,12 +8,12 @@ use pyo3::prelude::*;
 use crate::data::arrays::{self, Array};
 use crate::data::spec::PySpec;
 use crate::errors::Result;
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::locks::{Cost, compute};
 
 #[pyclass(name = "Strings", frozen, module = "ndtable._core")]
-pub struct PyStrings(Storage);
+pub struct PyStrings(StringStorage);
 
-enum Storage {
+enum StringStorage {
     Packed(Arc<PackedStrings>),
     /// Memory of the caller's, read in place.
     Foreign(Box<dyn Strings + Send>),
@@ -21,24 +21,24 @@ enum Storage {
 
 impl PyStrings {
     pub fn packed(strings: PackedStrings) -> Self {
-        Self(Storage::Packed(Arc::new(strings)))
+        Self(StringStorage::Packed(Arc::new(strings)))
     }
 
     pub fn foreign(strings: impl Strings + Send + 'static) -> Self {
-        Self(Storage::Foreign(Box::new(strings)))
+        Self(StringStorage::Foreign(Box::new(strings)))
     }
 
     pub fn view(&self) -> &dyn Strings {
         match &self.0 {
-            Storage::Packed(strings) => &**strings,
-            Storage::Foreign(strings) => &**strings,
+            StringStorage::Packed(strings) => &**strings,
+            StringStorage::Foreign(strings) => &**strings,
         }
     }
 
     pub fn to_packed(&self) -> Result<Arc<PackedStrings>> {
         Ok(match &self.0 {
-            Storage::Packed(strings) => strings.clone(),
-            Storage::Foreign(strings) => Arc::new(PackedStrings::copy_of(&**strings)?),
+            StringStorage::Packed(strings) => strings.clone(),
+            StringStorage::Foreign(strings) => Arc::new(PackedStrings::copy_of(&**strings)?),
         })
     }
 }
@@ -49,7 +49,7 @@ impl PyStrings {
     #[new]
     fn from_parts(offsets: &[u8], bytes: &[u8]) -> Result<Self> {
         let strings = OffsetStrings::<8>::new(offsets, bytes);
-        if !strings.is_sound() {
+        if !strings.has_valid_offsets() {
             bail!(DataLoss, "The stored strings are damaged: their offsets are out of order");
         }
         Ok(Self::packed(PackedStrings::copy_of(&strings)?))
@@ -66,13 +66,13 @@ impl PyStrings {
             bail!(InvalidArgument, "A row lies outside the strings");
         }
         let take = || PackedStrings::take(strings, count, rows.iter().copied());
-        Ok(Self::packed(compute(py, Effort::of(rows.len(), 0), take)?))
+        Ok(Self::packed(compute(py, Cost::of(rows.len(), 0), take)?))
     }
 
     /// Refuses the strings if they could not be stored as items of `spec`.
     fn check_storable(&self, py: Python, spec: PySpec) -> Result<()> {
         let (checked, strings) = (spec.checked()?, self.view());
         let check = || checked.check_storable(&spec.name, Elements::Strings(strings), Some);
-        Ok(compute(py, Effort::of(strings.len(), strings.byte_len()), check)?)
+        Ok(compute(py, Cost::of(strings.len(), strings.byte_len()), check)?)
     }
 }

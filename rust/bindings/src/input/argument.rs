@@ -1,13 +1,13 @@
 //! The one way into Rust for tensors.
 //!
 //! Converting an argument in Python takes longer than a whole small call. So a table's methods are
-//! first [`offered`] the caller's own objects. They take what needs no rule: a flat array, tensor
-//! or column, or a short list, of the right shape and dtype, or of integers that all fit. They
-//! decline anything else, with no message. Python then raises, or converts it into a
-//! [`PyArgument`] and calls again.
+//! first called with the caller's own objects. This fast path reads what needs no conversion rule:
+//! a flat array, tensor or column, or a short list, of the right shape and dtype, or of integers
+//! that all fit. It *declines* anything else, by returning `NotImplemented`. Python then raises, or
+//! converts it into a [`PyArgument`] and calls again.
 
 use ndtable_tables::{Keys, Operand};
-use ndtable_tensors::data::columns::Column;
+use ndtable_tensors::data::columns::InputColumn;
 use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::ops::{integers, time};
 use ndtable_tensors::{DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count};
@@ -20,11 +20,11 @@ use crate::data::string_arrays;
 use crate::data::strings::PyStrings;
 use crate::errors::{Failure, Result};
 use crate::input::{objects, wrappers};
-use crate::runtime::interpreter::guard;
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::interpreter::guard_thread_exit;
+use crate::runtime::locks::{Cost, compute};
 use crate::{Object, Shape, arrow};
 
-/// What costs a visit to each element is read only up to this size, since it is read again if
+/// Inputs that need per-element work are read only up to these sizes, since they are read again if
 /// another argument is declined.
 const MAX_VISITED_ELEMENTS: usize = 256;
 const MAX_CAST_ELEMENTS: usize = 1 << 14;
@@ -32,7 +32,7 @@ const MAX_CAST_ELEMENTS: usize = 1 << 14;
 /// The result of `call`, or `NotImplemented` if it declines arguments that are still the caller's.
 /// Declining converted ones is an error, as nobody would make the call a third time.
 #[inline(always)]
-pub fn offered<'py>(
+pub fn fast_path<'py>(
     keys: &Object<'py>,
     call: impl FnOnce() -> Result<Object<'py>>,
 ) -> Result<Object<'py>> {
@@ -115,7 +115,7 @@ enum Storage<'a> {
     Owned(Box<OwnedElements>),
     /// Contiguous numbers, in an array that the caller has not seen. Any instants are naive.
     Unwrapped(Array<'a>, Zoned),
-    Arrow(Box<arrow::Vector>),
+    Arrow(Box<arrow::FlatColumn>),
 }
 
 impl<'a> Argument<'a> {
@@ -145,7 +145,7 @@ impl<'a> Argument<'a> {
     }
 
     fn read_other(object: &'a Object, dtype: DType) -> Result<Option<Self>> {
-        guard(object.py());
+        guard_thread_exit(object.py());
         if let Ok(converted) = object.cast_exact::<PyArgument>() {
             return Ok(converted.get().borrow(object.py(), dtype));
         }
@@ -186,7 +186,7 @@ impl<'a> Argument<'a> {
         column.map_or(Ok(None), |column| Self::of_column(column, dtype))
     }
 
-    fn of_column(column: arrow::Vector, dtype: DType) -> Result<Option<Self>> {
+    fn of_column(column: arrow::FlatColumn, dtype: DType) -> Result<Option<Self>> {
         let shape = [column.len][..].into();
         if column.dtype == dtype || column.dtype.is_string() {
             return Ok(Some(Self { storage: Storage::Arrow(Box::new(column)), shape }));
@@ -261,8 +261,8 @@ impl<'a> Argument<'a> {
     }
 
     /// The elements, which are of `dtype`, as one column. Its nulls are the caller's concern.
-    pub fn column(&self, dtype: DType) -> Result<Column<'_>> {
-        Ok(Column::new(dtype, self.elements(), self.codes())?)
+    pub fn column(&self, dtype: DType) -> Result<InputColumn<'_>> {
+        Ok(InputColumn::new(dtype, self.elements(), self.codes())?)
     }
 
     /// Every element as a key of its own.
@@ -314,7 +314,7 @@ impl<'a> KeyArgument<'a> {
         if batch_rank > 0 && !spec.shape().is_empty() && object.is_instance_of::<PyTuple>() {
             return Err(Failure::declined());
         }
-        // A column that holds no time tells nothing of zones, which the Python layer sees to.
+        // The zone of a column that holds no time is ignored, which the Python layer handles.
         if !argument.zones().is_empty()
             && !object.is_exact_instance_of::<PyArgument>()
             && !argument.begins_with_a_time()
@@ -335,8 +335,8 @@ impl<'a> KeyArgument<'a> {
         let keys = Self::read(object, spec)?;
         if spec.dtype().is_time() && !object.is_exact_instance_of::<PyArgument>() {
             let times = keys.argument.elements().numbers();
-            let holds_null = || time::not_times(times).next().is_some();
-            if compute(object.py(), Effort::of(0, times.len()), holds_null) {
+            let holds_null = || time::nat_positions(times).next().is_some();
+            if compute(object.py(), Cost::of(0, times.len()), holds_null) {
                 return Err(Failure::declined());
             }
         }
@@ -360,9 +360,9 @@ impl<'a> KeyArgument<'a> {
     }
 }
 
-/// What a call takes in place of one value for each key.
+/// What a call broadcasts to all keys, in place of one value per key.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sharing {
+pub enum Broadcast {
     Nothing,
     Scalar,
     ScalarOrValue,
@@ -375,32 +375,32 @@ pub struct ValueArgument<'a> {
 }
 
 impl<'a> Argument<'a> {
-    /// Values of `spec` for keys of the shape `batch`. A scalar is spread to fill one value.
+    /// Values of `spec` for keys of the shape `batch`. A scalar is broadcast to fill one value.
     #[inline]
     pub fn into_values(
         mut self,
         py: Python,
         spec: &Spec,
         batch: &[usize],
-        sharing: Sharing,
+        broadcast: Broadcast,
     ) -> Result<ValueArgument<'a>> {
         let own_batch = self.batch_of(spec);
         let is_per_key = own_batch.is_some_and(|own| own.iter().eq(batch));
         let is_scalar = self.shape.is_empty();
         let fits = is_per_key
-            || is_scalar && sharing != Sharing::Nothing
-            || own_batch.is_some_and(<[usize]>::is_empty) && sharing == Sharing::ScalarOrValue;
+            || is_scalar && broadcast != Broadcast::Nothing
+            || own_batch.is_some_and(<[usize]>::is_empty) && broadcast == Broadcast::ScalarOrValue;
         if !fits || self.codes().is_some() || self.nulls().may_hold_any() {
             return Err(Failure::declined());
         }
         if is_scalar && spec.count() != 1 {
             let scalar = self.elements();
-            let effort = Effort::of(
+            let cost = Cost::of(
                 0,
                 scalar.byte_len().max(spec.dtype().size()).saturating_mul(spec.count()),
             );
-            let spread = compute(py, effort, || OwnedElements::spread(scalar, spec.count()))?;
-            self.storage = Storage::Owned(Box::new(spread));
+            let broadcast = compute(py, cost, || OwnedElements::broadcast(scalar, spec.count()))?;
+            self.storage = Storage::Owned(Box::new(broadcast));
         }
         Ok(ValueArgument { argument: self, is_per_key })
     }
@@ -426,6 +426,6 @@ impl ValueArgument<'_> {
             return Ok(*elements);
         }
         let elements = self.elements();
-        Ok(compute(py, Effort::of(0, elements.byte_len()), || OwnedElements::copy_of(elements))?)
+        Ok(compute(py, Cost::of(0, elements.byte_len()), || OwnedElements::copy_of(elements))?)
     }
 }

@@ -20,8 +20,8 @@ use super::Allocator;
 use crate::Object;
 use crate::data::arrays::{self, Array, descriptor};
 use crate::errors::Result;
-use crate::runtime::interpreter::{Turns, guard};
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::interpreter::{YieldCounter, guard_thread_exit};
+use crate::runtime::locks::{Cost, compute};
 
 /// The C library reuses the memory of smaller results by itself.
 const RECYCLED_BYTES: usize = 4 << 20;
@@ -141,9 +141,9 @@ pub fn of_bytes<'py, 'a>(
     let slots = unsafe {
         slice::from_raw_parts_mut((*array.as_array_ptr()).fields.data.cast(), array.len())
     };
-    let turns = Turns::default();
+    let yields = YieldCounter::default();
     for (slot, string) in slots.iter_mut().zip(strings) {
-        turns.count(py, string.len())?;
+        yields.count(py, string.len())?;
         *slot = bytes(py, string)?.into_ptr();
     }
     Ok(array)
@@ -151,7 +151,7 @@ pub fn of_bytes<'py, 'a>(
 
 /// Unlike `PyBytes::new`, it does not panic when memory is refused.
 pub fn bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
-    if Effort::of(0, bytes.len()) > Effort::Slight {
+    if Cost::of(0, bytes.len()) > Cost::Small {
         return joined_bytes(py, vec![bytes]);
     }
     // SAFETY: these are the bytes of a slice.
@@ -169,7 +169,7 @@ pub fn joined_bytes(
     // SAFETY: its room is of this size, and nothing else knows of the object yet.
     let room: &mut [MaybeUninit<u8>] =
         unsafe { slice::from_raw_parts_mut(ffi::PyBytes_AsString(object.as_ptr()).cast(), len) };
-    compute(py, Effort::of(0, len), || {
+    compute(py, Cost::of(0, len), || {
         let mut start = 0;
         for piece in pieces {
             Out::set_all(&mut room[start..][..piece.len()], &piece[..]);
@@ -229,7 +229,7 @@ unsafe fn create<'py>(
     flags: c_int,
 ) -> Result<Array<'py>> {
     let py = dtype.py();
-    guard(py);
+    guard_thread_exit(py);
     let (rank, dims) = (shape.len() as c_int, shape.as_ptr().cast_mut().cast());
     // SAFETY: NumPy only reads `dims`, checks them, and takes over the reference to `dtype`.
     let created = unsafe {

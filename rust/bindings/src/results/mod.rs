@@ -17,8 +17,8 @@ use crate::data::arrays::Array;
 use crate::data::string_dtype;
 use crate::data::strings::PyStrings;
 use crate::errors::Result;
-use crate::runtime::interpreter::guard;
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::interpreter::guard_thread_exit;
+use crate::runtime::locks::{Cost, compute};
 
 pub fn array<'py>(
     py: Python<'py>,
@@ -37,11 +37,11 @@ pub fn stacked<'py>(py: Python<'py>, items: OwnedItems, spec: &Spec) -> Result<A
     array(py, items.elements, spec.dtype(), &spec.batched(&[items.len]))
 }
 
-/// How strings leave.
+/// The form in which strings are returned.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Packing {
     Array,
-    /// As a [`Read`], which the Python layer makes `PackedStrings`.
+    /// As a [`RawTensor`], which the Python layer makes `PackedStrings`.
     Packed,
 }
 
@@ -54,11 +54,11 @@ pub fn shaped<'py>(
     packing: Packing,
 ) -> Result<Object<'py>> {
     if let Some(record) = spec.record() {
-        guard(py);
+        guard_thread_exit(py);
         let keys = Items { len: batch.iter().product(), elements: elements.view() };
-        let (columns, effort) = (PyDict::new(py), Effort::of(keys.len, keys.elements.byte_len()));
+        let (columns, cost) = (PyDict::new(py), Cost::of(keys.len, keys.elements.byte_len()));
         for (rank, field) in record.fields().iter().enumerate() {
-            let column = compute(py, effort, || record.decode(keys, rank))?;
+            let column = compute(py, cost, || record.decode(keys, rank))?;
             let column = shaped(py, column, &Spec::scalar(field.dtype), batch, packing)?;
             columns.set_item(&field.name, column)?;
         }
@@ -67,7 +67,7 @@ pub fn shaped<'py>(
     let (dtype, shape) = (spec.dtype(), spec.batched(batch));
     if packing == Packing::Packed && dtype.is_string() {
         let data = flat(py, elements, dtype)?.unbind();
-        let read = Read { data, dtype: dtype.name(), shape, nulls: None, misfit: None };
+        let read = RawTensor { data, dtype: dtype.name(), shape, nulls: None, misfit: None };
         return Ok(Bound::new(py, read)?.into_any());
     }
     or_scalar(array(py, elements, dtype, &shape)?)
@@ -85,7 +85,7 @@ pub fn listed<'py>(
 
 /// The fields of a Python `Tensor`.
 #[pyclass(frozen, get_all, module = "ndtable._core")]
-pub struct Read {
+pub struct RawTensor {
     pub data: Py<PyAny>,
     pub dtype: &'static str,
     pub shape: Vec<usize>,
@@ -123,7 +123,7 @@ pub fn string_array<'py>(
     dtype: DType,
     shape: &[usize],
 ) -> Result<Array<'py>> {
-    guard(py);
+    guard_thread_exit(py);
     if dtype != DType::Text {
         return create::of_bytes(py, strings.iter().map(|string| string.bytes()), shape);
     }
@@ -137,20 +137,20 @@ pub fn or_scalar(array: Array<'_>) -> Result<Object<'_>> {
     Ok(if array.ndim() == 0 { array.get_item(())? } else { array.into_any() })
 }
 
-/// Whether a call should also return a bool for each key. As an argument it is settled before any
-/// other is read, since asking an object for its truth can run code that changes them.
+/// Whether a call should also return a bool for each key. It is evaluated before any other argument
+/// is read, since `__bool__` can run code that changes them.
 #[derive(Clone, Copy)]
-pub enum Flags {
+pub enum ReturnFlags {
     Wanted,
     Unwanted,
 }
 
-impl FromPyObject<'_, '_> for Flags {
+impl FromPyObject<'_, '_> for ReturnFlags {
     type Error = PyErr;
 
     #[inline]
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        guard(object.py());
+        guard_thread_exit(object.py());
         Ok(if object.is_truthy()? { Self::Wanted } else { Self::Unwanted })
     }
 }
@@ -160,11 +160,15 @@ impl FromPyObject<'_, '_> for Packing {
 
     #[inline]
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        Ok(if matches!(object.extract()?, Flags::Wanted) { Self::Packed } else { Self::Array })
+        Ok(if matches!(object.extract()?, ReturnFlags::Wanted) {
+            Self::Packed
+        } else {
+            Self::Array
+        })
     }
 }
 
-impl Flags {
+impl ReturnFlags {
     #[inline]
     pub fn output<'py>(self, py: Python<'py>, batch: &[usize]) -> Result<Option<Output<'py, u8>>> {
         matches!(self, Self::Wanted).then(|| Output::new(py, DType::Bool, batch)).transpose()

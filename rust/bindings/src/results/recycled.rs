@@ -12,7 +12,7 @@ use pyo3::sync::PyOnceLock;
 
 use crate::Object;
 use crate::data::arrays::api_slot;
-use crate::runtime::interpreter::guard;
+use crate::runtime::interpreter::guard_thread_exit;
 
 /// The elements follow their own [`Buffer`], from the next cache line on.
 const HEADER: usize = size_of::<Buffer<u8>>().next_multiple_of(64);
@@ -64,7 +64,7 @@ impl Allocator {
     }
 
     fn swap_in<'py>(&self, capsule: &Object<'py>) -> PyResult<Object<'py>> {
-        guard(capsule.py());
+        guard_thread_exit(capsule.py());
         // SAFETY: it is the capsule of a handler. The call gives a new reference, or sets an error.
         unsafe { Bound::from_owned_ptr_or_err(capsule.py(), (self.set)(capsule.as_ptr())) }
     }

@@ -96,7 +96,7 @@ pub fn install_handlers(module: &Bound<PyModule>) -> PyResult<()> {
         HEARTBEAT.store(0, Ordering::Relaxed);
         LONG_CALLS.store(0, Ordering::Relaxed);
         GATE.store(Box::leak(Box::default()), Ordering::Release);
-        ndtable_tensors::threads::start_afresh();
+        ndtable_tensors::threads::reset_after_fork();
     }
 
     static INSTALLED: Once = Once::new();

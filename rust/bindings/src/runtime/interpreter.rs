@@ -1,4 +1,4 @@
-//! The guard for calling into Python or NumPy, and taking turns with the interpreter.
+//! The guard for calling into Python or NumPy, and yielding to the interpreter.
 //!
 //! Almost any such call can run Python code, if only a finalizer, or give up the GIL. Two things
 //! can then happen:
@@ -6,7 +6,7 @@
 //! - An input can change. So no pointer into one is kept across a call that may run its code.
 //! - The thread can be ended. Before 3.14, a daemon thread that wants the GIL back while the
 //!   interpreter exits gets `pthread_exit`, which glibc carries out by unwinding. That would run
-//!   destructors without the GIL, and then abort. [`guard`] parks the thread, as 3.14 itself does.
+//!   destructors without the GIL, and then abort. [`guard_thread_exit`] parks the thread, as 3.14 itself does.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -22,46 +22,46 @@ pub fn set_up(py: Python) -> PyResult<()> {
     Ok(())
 }
 
-/// Counts work that is done with the GIL, so that the interpreter gets a turn now and then.
+/// Counts work that is done with the GIL held, so as to yield to the interpreter regularly.
 #[derive(Default)]
-pub struct Turns {
+pub struct YieldCounter {
     work: Cell<usize>,
 }
 
-impl Turns {
+impl YieldCounter {
     /// Visiting an object takes about as long as copying so many bytes.
     const OBJECT_BYTES: usize = 256;
-    const WORK_IN_A_TURN: usize = 1 << 20;
+    const WORK_PER_YIELD: usize = 1 << 20;
 
-    /// Counts one object that holds `bytes`, and tells whether a turn is due.
+    /// Counts one object that holds `bytes`, and returns whether it is time to yield.
     #[inline]
     pub fn is_due_after(&self, bytes: usize) -> bool {
         let work = self.work.get() + Self::OBJECT_BYTES + bytes;
-        let is_due = work >= Self::WORK_IN_A_TURN;
+        let is_due = work >= Self::WORK_PER_YIELD;
         self.work.set(if is_due { 0 } else { work });
         is_due
     }
 
-    /// Counts one object that holds `bytes`, and gives a turn if that is due.
+    /// Counts one object that holds `bytes`, and yields if it is time.
     #[inline]
     pub fn count(&self, py: Python, bytes: usize) -> PyResult<()> {
-        if self.is_due_after(bytes) { give_a_turn(py) } else { Ok(()) }
+        if self.is_due_after(bytes) { yield_to_interpreter(py) } else { Ok(()) }
     }
 }
 
 /// Lets the interpreter handle Ctrl-C, and pass the GIL to a thread that has waited long enough.
 /// It does both on entering any function.
 #[cold]
-pub fn give_a_turn(py: Python) -> PyResult<()> {
-    guard(py);
+pub fn yield_to_interpreter(py: Python) -> PyResult<()> {
+    guard_thread_exit(py);
     NO_OP.get().expect("the module has been set up").call0(py).map(drop)
 }
 
 /// Call this before calling into Python or NumPy. It holds for the rest of the binding.
 #[inline]
-pub fn guard(_: Python) {
+pub fn guard_thread_exit(_: Python) {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    let _ = glibc::HANDLER.try_with(glibc::Handler::install);
+    let _ = glibc::HANDLER.try_with(glibc::CleanupHandler::install);
 }
 
 /// Other systems end a thread without unwinding it.
@@ -89,13 +89,13 @@ mod glibc {
 
     /// glibc runs a handler once unwinding has passed its buffer, and takes one that lies off the
     /// stack to be passed already. So this one runs before any frame is unwound.
-    pub struct Handler(*mut CleanupBuffer);
+    pub struct CleanupHandler(*mut CleanupBuffer);
 
     thread_local! {
-        pub static HANDLER: Handler = Handler(Box::into_raw(Box::default()));
+        pub static HANDLER: CleanupHandler = CleanupHandler(Box::into_raw(Box::default()));
     }
 
-    impl Handler {
+    impl CleanupHandler {
         /// It is not enough to do this once, as any `longjmp` makes glibc drop the handler.
         #[inline]
         pub fn install(&self) {
@@ -106,7 +106,7 @@ mod glibc {
         }
     }
 
-    impl Drop for Handler {
+    impl Drop for CleanupHandler {
         fn drop(&mut self) {
             // SAFETY: it is popped only if it is the newest, and the thread is ending, so that it
             // cannot lie under another. Then nothing refers to the buffer.

@@ -8,41 +8,41 @@ use std::sync::RwLock;
 use pyo3::Python;
 
 use crate::runtime::fork::{LongCall, gate};
-use crate::runtime::interpreter::guard;
+use crate::runtime::interpreter::guard_thread_exit;
 use crate::runtime::stack::with_room;
 
 const HALF_WRITTEN: &str = "an earlier write panicked, and may have been left half done";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Effort {
-    /// It is over sooner than the GIL could be given up and won back.
-    Slight,
+pub enum Cost {
+    /// It takes less time than releasing the GIL and acquiring it again.
+    Small,
     /// It takes milliseconds, for which a fork may keep the GIL.
-    Moderate,
-    Great,
+    Medium,
+    Large,
 }
 
-impl Effort {
+impl Cost {
     #[inline]
     pub fn of(items: usize, bytes: usize) -> Self {
         if items <= 2048 && bytes <= 256 << 10 {
-            Self::Slight
+            Self::Small
         } else if items <= 256 << 10 && bytes <= 32 << 20 {
-            Self::Moderate
+            Self::Medium
         } else {
-            Self::Great
+            Self::Large
         }
     }
 }
 
 /// Runs `work` that touches no shared table.
-pub fn compute<R: Send>(py: Python, effort: Effort, work: impl FnOnce() -> R + Send) -> R {
-    if effort == Effort::Slight
+pub fn compute<R: Send>(py: Python, cost: Cost, work: impl FnOnce() -> R + Send) -> R {
+    if cost == Cost::Small
         && let Ok(_gate) = gate().try_read()
     {
         return with_room(work);
     }
-    detached(py, effort, work)
+    detached(py, cost, work)
 }
 
 /// Runs `work` without ever giving up the GIL, unless a fork is under way.
@@ -50,73 +50,68 @@ pub fn attached<R: Send>(work: impl FnOnce() -> R + Send) -> Option<R> {
     gate().try_read().ok().map(|_gate| with_room(work))
 }
 
-fn detached<R: Send>(py: Python, effort: Effort, work: impl FnOnce() -> R + Send) -> R {
-    guard(py);
+fn detached<R: Send>(py: Python, cost: Cost, work: impl FnOnce() -> R + Send) -> R {
+    guard_thread_exit(py);
     py.detach(|| {
-        let _long = (effort == Effort::Great).then(LongCall::begin);
+        let _long = (cost == Cost::Large).then(LongCall::begin);
         let _gate = gate().read();
         with_room(work)
     })
 }
 
 /// A value that Python threads share. A waiting writer holds back new readers.
-pub struct Shared<T: ?Sized>(RwLock<T>);
+pub struct GilSafeLock<T: ?Sized>(RwLock<T>);
 
-impl<T> Shared<T> {
+impl<T> GilSafeLock<T> {
     pub fn new(value: T) -> Self {
         Self(RwLock::new(value))
     }
 }
 
-/// A call that finds the value locked cannot tell its effort, which is then taken to be great.
-impl<T: Send + Sync + ?Sized> Shared<T> {
+/// A call that finds the value locked cannot estimate its cost, and assumes that it is large.
+impl<T: Send + Sync + ?Sized> GilSafeLock<T> {
     #[inline]
-    pub fn read<R: Send>(
-        &self,
-        py: Python,
-        effort: Effort,
-        work: impl FnOnce(&T) -> R + Send,
-    ) -> R {
-        self.read_judging(py, |_| effort, work)
+    pub fn read<R: Send>(&self, py: Python, cost: Cost, work: impl FnOnce(&T) -> R + Send) -> R {
+        self.read_with_cost(py, |_| cost, work)
     }
 
-    /// As [`Self::read`], where the effort depends on the value.
+    /// As [`Self::read`], where the cost depends on the value.
     #[inline]
-    pub fn read_judging<R: Send>(
+    pub fn read_with_cost<R: Send>(
         &self,
         py: Python,
-        judge: impl FnOnce(&T) -> Effort,
+        estimate: impl FnOnce(&T) -> Cost,
         work: impl FnOnce(&T) -> R + Send,
     ) -> R {
-        let mut effort = Effort::Great;
+        let mut cost = Cost::Large;
         if let Ok(_gate) = gate().try_read()
             && let Ok(value) = self.0.try_read().as_deref()
         {
-            effort = judge(value);
-            if effort == Effort::Slight {
+            cost = estimate(value);
+            if cost == Cost::Small {
                 return with_room(|| work(value));
             }
         }
-        detached(py, effort, || work(&self.0.read().expect(HALF_WRITTEN)))
+        detached(py, cost, || work(&self.0.read().expect(HALF_WRITTEN)))
     }
 
-    /// `judge` sees the value, since a small write can set off a large rebuild.
+    /// `estimate` sees the value, since a small write can set off a large rebuild.
     #[inline]
     pub fn write<R: Send>(
         &self,
         py: Python,
-        judge: impl FnOnce(&T) -> Effort,
+        estimate: impl FnOnce(&T) -> Cost,
         work: impl FnOnce(&mut T) -> R + Send,
     ) -> R {
-        let mut effort = Effort::Great;
+        let mut cost = Cost::Large;
         if let Ok(_gate) = gate().try_read()
             && let Ok(value) = self.0.try_write().as_deref_mut()
         {
-            effort = judge(value);
-            if effort == Effort::Slight {
+            cost = estimate(value);
+            if cost == Cost::Small {
                 return with_room(|| work(value));
             }
         }
-        detached(py, effort, || work(&mut self.0.write().expect(HALF_WRITTEN)))
+        detached(py, cost, || work(&mut self.0.write().expect(HALF_WRITTEN)))
     }
 }

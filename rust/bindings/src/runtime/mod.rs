@@ -1,4 +1,4 @@
-//! Living in a Python process: the GIL, locks, fork and imports.
+//! Sharing a process with Python: the GIL, locks, fork and imports.
 
 pub mod fork;
 pub mod imports;

@@ -1,9 +1,8 @@
-//! Picking out positions by a test that no branch predictor could guess.
+//! Compressing a mask into positions, for tests that a branch predictor cannot learn.
 
 use wide::u8x16;
 
-/// The positions of the `items` that pass `test`, which is asked for 64 at a time and never
-/// branched on.
+/// The positions of the `items` that pass `test`, which is evaluated 64 at a time with no branch.
 #[inline(always)]
 pub fn positions_where<T: Copy>(
     items: &[T],

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::data::assembly::{Pen, Spelling, assemble};
 use ndtable_tensors::data::frame;
+use ndtable_tensors::data::string_builder::{StringSource, StringWriter, build_strings};
 use ndtable_tensors::{Elements, Items, PackedStrings, Result, Spec, Str, Strings};
 
 use crate::schema::ColumnSchema;
 
 pub struct Encoded<'a> {
     plain: Items<'a>,
-    /// What stands in for the plain strings: their frames, or a copy.
+    /// The framed or copied strings, which replace those of `plain`.
     own: Option<Box<PackedStrings>>,
 }
 
@@ -29,15 +29,17 @@ impl<'a> Encoded<'a> {
     #[inline]
     pub fn new(spec: &Spec, plain: Items<'a>) -> Result<Self> {
         let framed = match plain.elements {
-            Elements::Strings(parts) if spec.count() != 1 => {
-                Some(Box::new(assemble(plain.len, 1, &Framed { parts, count: spec.count() })?))
-            }
+            Elements::Strings(parts) if spec.count() != 1 => Some(Box::new(build_strings(
+                plain.len,
+                1,
+                &FramedStrings { parts, count: spec.count() },
+            )?)),
             _ => None,
         };
         Ok(Self { plain, own: framed })
     }
 
-    /// Items that may be stored in `column`, and will stay so.
+    /// Validates items for `column`. Strings that another thread could change are copied first.
     #[inline]
     pub fn checked(column: &ColumnSchema, plain: Items<'a>) -> Result<Self> {
         let copy = copy_strings(plain.elements)?;
@@ -60,17 +62,17 @@ impl<'a> Encoded<'a> {
 }
 
 /// Items of `count` strings each.
-struct Framed<'a> {
+struct FramedStrings<'a> {
     parts: &'a dyn Strings,
     count: usize,
 }
 
-impl Spelling for Framed<'_> {
-    fn spell(&self, items: Range<usize>, pen: &mut impl Pen) {
+impl StringSource for FramedStrings<'_> {
+    fn write_to(&self, items: Range<usize>, writer: &mut impl StringWriter) {
         let mut parts = self.parts.range(items.start * self.count..items.end * self.count);
         for _ in items {
-            parts.by_ref().take(self.count).for_each(|part| frame::write_part(pen, part));
-            pen.end_string();
+            parts.by_ref().take(self.count).for_each(|part| frame::write_part(writer, part));
+            writer.end_string();
         }
     }
 }

@@ -2,11 +2,11 @@
 //!
 //! Initial vectors and shards depend on it. `docs/file-format.md` defines it, and it must never change.
 
-use ndtable_tensors::data::record::Part;
+use ndtable_tensors::data::record::FieldValue;
 use ndtable_tensors::{DType, Elements, Spec};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// That of the key at `position` among `keys`.
+/// The fingerprint of the key at `position`.
 #[inline(never)]
 pub fn fingerprint(seed: u64, spec: &Spec, keys: Elements, position: usize) -> u64 {
     if let Some(record) = spec.record() {
@@ -15,18 +15,20 @@ pub fn fingerprint(seed: u64, spec: &Spec, keys: Elements, position: usize) -> u
     }
     let dtype = spec.dtype();
     let parts = (position * spec.count()..).take(spec.count()).map(|element| match keys {
-        Elements::Strings(strings) => Part::String(strings.get(element)),
-        Elements::Numbers(bytes) => Part::Integer(dtype.widen(&bytes[element * dtype.size()..])),
+        Elements::Strings(strings) => FieldValue::String(strings.get(element)),
+        Elements::Numbers(bytes) => {
+            FieldValue::Integer(dtype.widen(&bytes[element * dtype.size()..]))
+        }
     });
     parts.fold(seed, |hash, part| add(hash, dtype, part))
 }
 
 #[inline]
-fn add(hash: u64, dtype: DType, part: Part) -> u64 {
+fn add(hash: u64, dtype: DType, part: FieldValue) -> u64 {
     match (part, dtype.nanoseconds()) {
-        (Part::String(string), _) => xxh3_64_with_seed(string.bytes(), hash),
-        (Part::Integer(integer), None) => xxh3_64_with_seed(&integer.to_le_bytes(), hash),
-        (Part::Integer(count), Some(unit)) => {
+        (FieldValue::String(string), _) => xxh3_64_with_seed(string.bytes(), hash),
+        (FieldValue::Integer(integer), None) => xxh3_64_with_seed(&integer.to_le_bytes(), hash),
+        (FieldValue::Integer(count), Some(unit)) => {
             xxh3_64_with_seed(&(i128::from(count) * unit).to_le_bytes(), hash)
         }
     }

@@ -15,7 +15,7 @@ pub struct Keys<'a> {
     pub elements: Elements<'a>,
     pub nulls: Nulls<'a>,
     pub codes: Option<&'a [u32]>,
-    /// What their instants, or those of each field, tell of zones. It may be empty.
+    /// Whether the datetimes, or those of each field, have a time zone. Empty if unknown.
     pub zones: &'a [Zoned],
 }
 

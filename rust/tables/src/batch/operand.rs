@@ -5,7 +5,7 @@ use ndtable_tensors::Elements;
 #[derive(Clone, Copy)]
 pub enum Operand<'a> {
     PerKey(Elements<'a>),
-    /// One value that serves them all.
+    /// One value for all the keys.
     Shared(Elements<'a>),
 }
 

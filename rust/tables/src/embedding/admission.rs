@@ -1,92 +1,93 @@
-//! The keys that updates have held, but too few of them to earn a row.
+//! Admission: a key gets a row once it has appeared in `min_count` updates. Until then it is a
+//! *candidate*.
 
 use std::num::NonZeroU32;
 
 use ndtable_tensors::{Buffer, DType, OwnedItems, Result, Spec};
 
-use super::forgetting::Stamp;
-use super::grouping::Rowless;
-use super::{with_stamps, zeroed_column};
+use super::eviction::LastUpdate;
+use super::grouping::MissingKeys;
+use super::{with_timestamp, zeroed_column};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
 
-/// A table whose value for each key is the number of updates that have held it.
-pub struct Waiting(pub Engine);
+/// For each candidate, the number of updates in which it has appeared.
+pub struct AdmissionCounts(pub Engine);
 
-/// What one update will do about its keys that have no row.
-pub struct Newcomers {
-    /// Those that get one, in the order of their rows.
+/// What one update will do with its keys that have no row.
+pub struct AdmissionPlan {
+    /// The keys that get a row, in row order.
     pub admitted: OwnedItems,
-    /// Where any of those have been waiting.
-    served: Buffer<Row>,
-    /// The rest, and the count of each with this update.
+    /// The rows of their counts, or `MISSING`.
+    count_rows: Buffer<Row>,
+    /// The other keys, and their counts including this update.
     deferred: OwnedItems,
     counts: Buffer<u32>,
 }
 
-impl Waiting {
+impl AdmissionCounts {
     pub fn new(key: &Spec) -> Result<Self> {
         let (count, zero) = zeroed_column(DType::UInt32, &[])?;
-        Ok(Self(Engine::new(with_stamps(Schema::hash_table(key.clone(), count, zero)?)?.into())))
+        Ok(Self(Engine::new(with_timestamp(Schema::hash_table(key.clone(), count, zero)?)?.into())))
     }
 
     pub fn try_clone(&self) -> Result<Self> {
         self.0.try_clone().map(Self)
     }
 
-    /// Decides about the `keys` whose row is `MISSING`, and changes nothing but `rows`: the keys
-    /// that are admitted get the rows from `next_row` on.
-    pub(super) fn judge(
+    /// Plans admission for the `keys` whose row is `MISSING`. It changes only `rows`, in which the
+    /// admitted keys are numbered from `next_row` on.
+    pub(super) fn plan(
         &self,
         keys: &Keys,
         rows: &mut [Row],
         mut next_row: Row,
         min_count: NonZeroU32,
-    ) -> Result<Option<Newcomers>> {
+    ) -> Result<Option<AdmissionPlan>> {
         let spec = self.0.store().schema().key();
-        let rowless = Rowless::among(spec, keys, rows)?;
-        if rowless.keys.len == 0 {
+        let missing = MissingKeys::among(spec, keys, rows)?;
+        if missing.keys.len == 0 {
             return Ok(None);
         }
-        let distinct = Keys::plain(rowless.keys.view());
+        let distinct = Keys::plain(missing.keys.view());
 
         let (mut admitted, mut deferred) = (Buffer::default(), Buffer::default());
-        let (mut served, mut counts) = (Buffer::default(), Buffer::default());
-        let mut fates = self.0.rows_of(distinct)?;
-        for (rank, fate) in fates.iter_mut().enumerate() {
-            let count = self.count_in(*fate).saturating_add(1);
+        let (mut count_rows, mut counts) = (Buffer::default(), Buffer::default());
+        let mut assigned = self.0.rows_of(distinct)?;
+        for (rank, row) in assigned.iter_mut().enumerate() {
+            let count = self.count_in(*row).saturating_add(1);
             if count >= min_count.get() {
                 admitted.push(rank)?;
-                served.push(std::mem::replace(fate, next_row))?;
+                count_rows.push(std::mem::replace(row, next_row))?;
                 next_row = next_row.saturating_add(1);
             } else {
                 deferred.push(rank)?;
                 counts.push(count)?;
-                *fate = MISSING;
+                *row = MISSING;
             }
         }
-        rowless.assign(rows, |rank| fates[rank]);
+        missing.assign(rows, |rank| assigned[rank]);
         let (admitted, deferred) =
             (distinct.take(spec, &admitted)?, distinct.take(spec, &deferred)?);
-        Ok(Some(Newcomers { admitted, served, deferred, counts }))
+        Ok(Some(AdmissionPlan { admitted, count_rows, deferred, counts }))
     }
 
-    /// Counts the deferred keys and lets the admitted ones go, provided that `admit` succeeds.
-    pub(super) fn settle(
+    /// Stores the counts of the deferred keys and drops those of the admitted, if `admit` succeeds.
+    pub(super) fn commit(
         &mut self,
-        newcomers: &mut Newcomers,
-        now: Stamp,
+        plan: &mut AdmissionPlan,
+        now: LastUpdate,
         admit: impl FnOnce(Keys) -> Result<()>,
     ) -> Result<()> {
         let old_len = self.0.store().len();
-        let placement = self.0.write(Keys::plain(newcomers.deferred.view()), &[])?;
-        admit(Keys::plain(newcomers.admitted.view())).inspect_err(|_| self.0.truncate(old_len))?;
+        let placement = self.0.write(Keys::plain(plan.deferred.view()), &[])?;
+        admit(Keys::plain(plan.admitted.view())).inspect_err(|_| self.0.truncate(old_len))?;
         self.0.numbers_mut(ColumnId::VALUE).scatter(placement.rows(), |cell, position| {
-            cell.copy_from_slice(&newcomers.counts[position].to_le_bytes());
+            cell.copy_from_slice(&plan.counts[position].to_le_bytes());
         });
         now.put(&mut self.0, placement.rows());
-        self.0.remove_rows(&mut newcomers.served);
+        self.0.remove_rows(&mut plan.count_rows);
         Ok(())
     }
 

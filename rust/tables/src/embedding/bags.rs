@@ -7,31 +7,31 @@ use ndtable_tensors::{Buffer, Nulls, Result, bail};
 use super::floats::{Float, floats};
 
 #[derive(Clone, Copy)]
-pub enum Pool<'a> {
+pub enum Pooling<'a> {
     Sum,
     /// With a float32 for each key.
     WeightedSum(&'a [u8]),
-    /// With the keys that it does not count: the caller's nulls, but no other keys without a row.
+    /// With the keys that the mean leaves out: nulls, but not other keys without a row.
     Mean(Nulls<'a>),
 }
 
 pub struct Bags<'a> {
     /// A copy, so that it stays as it was checked.
     offsets: Buffer<usize>,
-    pool: Pool<'a>,
+    pooling: Pooling<'a>,
 }
 
 impl<'a> Bags<'a> {
     /// The bags into which `offsets` cut `key_count` keys.
-    pub fn new(offsets: &[i64], key_count: usize, pool: Pool<'a>) -> Result<Self> {
+    pub fn new(offsets: &[i64], key_count: usize, pooling: Pooling<'a>) -> Result<Self> {
         let offsets = Buffer::<usize>::copy_of(bytemuck::cast_slice(offsets))?;
         check_offsets(bytemuck::cast_slice(&offsets), key_count)?;
-        if let Pool::WeightedSum(weights) = pool
+        if let Pooling::WeightedSum(weights) = pooling
             && weights.len() != key_count * size_of::<Float>()
         {
             bail!(InvalidArgument, "There must be a weight for each of the {key_count} keys");
         }
-        Ok(Self { offsets, pool })
+        Ok(Self { offsets, pooling })
     }
 
     pub fn count(&self) -> usize {
@@ -44,12 +44,12 @@ impl<'a> Bags<'a> {
     }
 
     pub(super) fn weights(&self) -> Option<&'a [u8]> {
-        if let Pool::WeightedSum(weights) = self.pool { Some(weights) } else { None }
+        if let Pooling::WeightedSum(weights) = self.pooling { Some(weights) } else { None }
     }
 
     #[inline(always)]
     pub(super) fn weight(&self, position: usize) -> f32 {
-        if let Pool::WeightedSum(weights) = self.pool {
+        if let Pooling::WeightedSum(weights) = self.pooling {
             floats(weights)[position].get()
         } else {
             1.0
@@ -59,12 +59,12 @@ impl<'a> Bags<'a> {
     /// What the sum of `bag` is divided by.
     #[inline(always)]
     pub(super) fn divisor(&self, bag: usize) -> f32 {
-        let count = match self.pool {
-            Pool::Mean(uncounted) if uncounted.may_hold_any() => {
+        let count = match self.pooling {
+            Pooling::Mean(uncounted) if uncounted.may_hold_any() => {
                 self.positions(bag).filter(|&position| !uncounted.at(position)).count()
             }
-            Pool::Mean(_) => self.positions(bag).len(),
-            Pool::Sum | Pool::WeightedSum(_) => 1,
+            Pooling::Mean(_) => self.positions(bag).len(),
+            Pooling::Sum | Pooling::WeightedSum(_) => 1,
         };
         count.max(1) as f32
     }

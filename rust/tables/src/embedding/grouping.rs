@@ -1,19 +1,19 @@
-//! The first half of an update, for those who hold gradients a while: distinct keys, and sums.
+//! Grouping a batch by key and summing its gradients, for callers that update later.
 
 use ndtable_tensors::{Buffer, DType, Out, OwnedItems, Result, Spec, cut};
 
 use super::Bags;
 use super::floats::prefetch;
-use super::terms::{Sink, Terms};
+use super::gradients::{GradientSink, GradientTerms};
 use crate::batch::compress::positions_where;
 use crate::engine::{Engine, check_entries};
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
 
-/// Which of a lookup's results each distinct key went into. It borrows nothing and holds no row
-/// number, so the table may change meanwhile.
+/// Maps each distinct key of a lookup to the outputs that it contributed to. It borrows nothing and
+/// holds no row number, so the table may change meanwhile.
 pub struct Grouping {
-    terms: Terms,
+    terms: GradientTerms,
     key_count: usize,
 }
 
@@ -29,30 +29,34 @@ impl Grouping {
     ) -> Result<(Self, OwnedItems)> {
         let (store, mut rows) = (engine.store(), Buffer::copy_of(rows)?);
         keys.check_storable(&store.schema()[ColumnId::KEY])?;
-        let rowless = Rowless::among(store.schema().key(), &keys, &rows)?;
-        check_entries(store.len() + rowless.keys.len)?;
-        rowless.assign(&mut rows, |rank| (store.len() + rank) as Row);
-        let mut terms = Terms::new(&rows, bags)?;
+        let missing = MissingKeys::among(store.schema().key(), &keys, &rows)?;
+        check_entries(store.len() + missing.keys.len)?;
+        missing.assign(&mut rows, |rank| (store.len() + rank) as Row);
+        let mut terms = GradientTerms::new(&rows, bags)?;
         let rows = terms.rows()?;
         terms.renumber();
 
-        let known = &rows[..rows.len() - rowless.keys.len];
+        let known = &rows[..rows.len() - missing.keys.len];
         let mut distinct = store.column(ColumnId::KEY).take_scattered(known)?;
-        distinct.elements.append(rowless.keys.elements.view())?;
+        distinct.elements.append(missing.keys.elements.view())?;
         distinct.len = rows.len();
         Ok((Self { terms, key_count: distinct.len }, distinct))
     }
 
-    /// The grouping of keys that have these `places` among `key_count` distinct ones.
-    pub(crate) fn of_places(places: &[Row], key_count: usize, bags: Option<&Bags>) -> Result<Self> {
-        Ok(Self { terms: Terms::new(places, bags)?, key_count })
+    /// The grouping of keys given as indices, `inverse`, into `key_count` distinct keys.
+    pub(crate) fn of_inverse(
+        inverse: &[Row],
+        key_count: usize,
+        bags: Option<&Bags>,
+    ) -> Result<Self> {
+        Ok(Self { terms: GradientTerms::new(inverse, bags)?, key_count })
     }
 
     pub fn key_count(&self) -> usize {
         self.key_count
     }
 
-    /// The keys of the lookup that are not null.
+    /// The number of keys in the lookup that are not null.
     pub fn term_count(&self) -> usize {
         self.terms.count()
     }
@@ -64,9 +68,9 @@ impl Grouping {
     }
 }
 
-/// The summed gradient of each row that has `terms`, by rising row.
+/// The summed gradient of each row that has `terms`, in row order.
 pub(crate) fn sums_by_row(
-    mut terms: Terms,
+    mut terms: GradientTerms,
     row_count: usize,
     given: &[u8],
     dim: usize,
@@ -82,8 +86,8 @@ struct Sums<'a, O> {
     width: usize,
 }
 
-impl<O: Out<u8>> Sink for Sums<'_, O> {
-    fn front(&mut self, count: usize) -> Self {
+impl<O: Out<u8>> GradientSink for Sums<'_, O> {
+    fn split_front(&mut self, count: usize) -> Self {
         Self { out: cut::front(&mut self.out, count * self.width), ..*self }
     }
 
@@ -93,22 +97,22 @@ impl<O: Out<u8>> Sink for Sums<'_, O> {
     }
 
     #[inline(always)]
-    fn take(&mut self, row: usize, sum: &[f32]) {
+    fn accept(&mut self, row: usize, sum: &[f32]) {
         let sum = bytemuck::cast_slice(sum);
         Out::set_all(&mut self.out[row * self.width..][..sum.len()], sum);
     }
 }
 
 /// The keys of a batch that have no row, and are not null.
-pub struct Rowless {
+pub struct MissingKeys {
     /// Each once, in order of first appearance.
     pub keys: OwnedItems,
     positions: Buffer<usize>,
-    /// For each of the positions, the place of its key among the distinct ones.
+    /// For each position, the index of its key in `keys`.
     ranks: Buffer<Row>,
 }
 
-impl Rowless {
+impl MissingKeys {
     pub fn among(spec: &Spec, keys: &Keys, rows: &[Row]) -> Result<Self> {
         let mut positions = Buffer::default();
         positions_where(rows, |row| row == MISSING)
@@ -130,7 +134,7 @@ impl Rowless {
     }
 }
 
-/// Each of `keys` once, in order of first appearance, and the rank among those of every key.
+/// The distinct `keys` in order of first appearance, and the index of each key among them.
 pub fn distinct(spec: &Spec, keys: Keys) -> Result<(OwnedItems, Buffer<Row>)> {
     // As bytes, since text that is not UTF-8 is for the table to refuse.
     let dtype = if spec.dtype().is_string() { DType::Bytes } else { spec.dtype() };

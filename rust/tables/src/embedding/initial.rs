@@ -6,7 +6,7 @@ use super::Settings;
 use crate::Keys;
 use crate::batch::fingerprint::fingerprint;
 
-/// The endless components of the initial vector of the key at `position`.
+/// The components of the initial vector of the key at `position`, as an infinite iterator.
 #[inline(always)]
 pub fn vector(
     settings: &Settings,

@@ -1,55 +1,59 @@
-//! What an `EmbeddingTable` does beyond holding vectors: pooling, training, admitting, forgetting.
+//! Training an `EmbeddingTable`: pooling, optimizers, admission and eviction.
 
 mod admission;
 mod bags;
+mod eviction;
 pub mod finite;
 pub mod floats;
-mod forgetting;
+mod gradients;
 pub mod grouping;
 mod initial;
 mod optimizers;
 pub mod pooling;
 mod read;
 mod settings;
-mod terms;
 mod write;
 
-pub use admission::Waiting;
-pub use bags::{Bags, Pool, check_offsets};
+pub use admission::AdmissionCounts;
+pub use bags::{Bags, Pooling, check_offsets};
 pub use finite::check_vectors;
 pub use grouping::Grouping;
 pub use optimizers::Optimizer;
-pub use read::{Unseen, Vectors};
-pub use settings::{Limits, Progress, Settings};
+pub use read::{OnMissing, Vectors};
+pub use settings::{Limits, Settings, TrainingProgress};
 
 use ndtable_tensors::{Buffer, DType, OwnedElements, Result, Spec};
 
 use crate::schema::{ColumnId, Schema};
 
-/// When each row was last written, as a [`forgetting::Stamp`]. Waiting keys have one too.
+/// When each row was last written, as a [`eviction::LastUpdate`]. Waiting keys have one too.
 const STAMP: ColumnId = ColumnId::after_value(0);
 const STATE: ColumnId = ColumnId::after_value(1);
 
-/// All that an `EmbeddingTable` has beside its rows.
+/// The state of an `EmbeddingTable` other than its rows.
 pub struct Training {
     pub settings: Settings,
-    pub progress: Progress,
-    pub waiting: Waiting,
+    pub progress: TrainingProgress,
+    pub admission: AdmissionCounts,
 }
 
 impl Training {
     pub fn new(key: &Spec, settings: Settings) -> Result<Self> {
         settings.check()?;
-        Ok(Self { settings, progress: Progress::default(), waiting: Waiting::new(key)? })
+        Ok(Self {
+            settings,
+            progress: TrainingProgress::default(),
+            admission: AdmissionCounts::new(key)?,
+        })
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self { waiting: self.waiting.try_clone()?, ..*self })
+        Ok(Self { admission: self.admission.try_clone()?, ..*self })
     }
 
-    /// Gets ready for rows of a table whose training has come as far as `other`. It tells which
-    /// of their columns are of use: the state of another optimizer is not.
-    pub fn receive_from(&mut self, other: &Progress) -> impl Fn(ColumnId) -> bool + use<> {
+    /// Prepares to import the rows of a table with the progress `other`. Returns which columns to
+    /// import: all but the state of a different optimizer.
+    pub fn receive_from(&mut self, other: &TrainingProgress) -> impl Fn(ColumnId) -> bool + use<> {
         self.progress.writes = self.progress.writes.max(other.writes);
         let is_same_optimizer = other.optimizer == self.progress.optimizer;
         move |column| column != STATE || is_same_optimizer
@@ -69,11 +73,11 @@ impl Training {
 fn schema_of(key: &Spec, dim: usize, state_len: usize) -> Result<Schema> {
     let (vector, zeros) = zeroed_column(DType::Float32, &[dim])?;
     let (state, fresh) = zeroed_column(DType::Float32, &[state_len])?;
-    with_stamps(Schema::embedding_table(key.clone(), vector, zeros)?)?
+    with_timestamp(Schema::embedding_table(key.clone(), vector, zeros)?)?
         .with_column("state", state, fresh)
 }
 
-fn with_stamps(schema: Schema) -> Result<Schema> {
+fn with_timestamp(schema: Schema) -> Result<Schema> {
     let (stamp, zeros) = zeroed_column(DType::UInt64, &[2])?;
     schema.with_column("stamp", stamp, zeros)
 }

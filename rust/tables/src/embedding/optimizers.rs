@@ -1,16 +1,16 @@
-//! One step of one row. Fresh state is all zeros, for every optimizer.
+//! The optimizers, each of which updates one row at a time. Initial state is all zeros.
 
 use ndtable_tensors::{Result, bail, cut};
 use serde::{Deserialize, Serialize};
 
 use super::finite::{magnitude, magnitude_of_all};
 use super::floats::{Float, prefetch};
+use super::gradients::GradientSink;
 use super::settings::check_setting;
-use super::terms::Sink;
 
 /// Adding less than 2^103 to a finite float32 leaves it finite, even if it is the largest.
 const MAX_STEP: f64 = (1u128 << 102) as f64;
-/// The square of a number up to this is such a step, and so is the mean of a vector's squares.
+/// Up to this, a number's square, and the mean square of a vector, are below `MAX_STEP`.
 const MAX_SQUARED: f64 = (1u64 << 48) as f64;
 /// Adam takes no gradient whose square overflows, so its means stay below this.
 const MAX_MEAN: f64 = (1u128 << 65) as f64;
@@ -22,7 +22,7 @@ pub enum Optimizer {
     Adam { lr: f64, betas: [f64; 2], eps: f64 },
 }
 
-/// Optimizers of one kind can go on from each other's state.
+/// Optimizers of the same kind can share state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum OptimizerKind {
@@ -96,9 +96,9 @@ impl Optimizer {
         }
     }
 
-    /// A gradient up to this size keeps any finite row finite. With some settings, none is sure to.
+    /// The largest gradient that keeps every finite row finite, if the settings guarantee one.
     pub(super) fn safe_gradient(&self) -> Option<f32> {
-        // The least by which a step is divided.
+        // The smallest divisor of a step.
         let least = |eps: f64| Some(f64::from(eps as f32)).filter(|&eps| eps > 0.0);
         let limit = match *self {
             Self::Sgd { lr } => MAX_STEP / lr.max(1.0),
@@ -118,8 +118,7 @@ impl Optimizer {
         self.safe_gradient().is_some_and(|limit| magnitude_of_all(sums, 1) <= limit)
     }
 
-    /// Takes a step on a copy of a `row`, which is its vector and then its state, and tells
-    /// whether that ruins it.
+    /// Whether a step overflows. `row` is a scratch copy of a vector followed by its state.
     pub(super) fn overflows(&self, row: &mut [Float], gradient: &[f32]) -> bool {
         let (was_finite, size) =
             (magnitude(row).is_finite(), magnitude(bytemuck::cast_slice(gradient)));
@@ -148,8 +147,8 @@ impl Optimizer {
                     );
                 }
                 let sums = &mut state[..vector.len()];
-                for ((number, sum), &slope) in vector.iter_mut().zip(sums).zip(gradient) {
-                    number.set(number.get() - lr * (slope / add(sum, slope * slope)));
+                for ((number, sum), &grad) in vector.iter_mut().zip(sums).zip(gradient) {
+                    number.set(number.get() - lr * (grad / add(sum, grad * grad)));
                 }
             }
             Self::Adam { lr, betas, eps } => adam(lr, betas, eps as f32, vector, state, gradient),
@@ -157,10 +156,11 @@ impl Optimizer {
     }
 }
 
-/// Some consecutive rows, each of which takes a step when it is given its gradient.
-pub(super) struct Steps<'a> {
+/// Applies the optimizer to a range of rows as their gradients arrive.
+pub(super) struct RowUpdater<'a> {
     optimizer: Optimizer,
-    /// The gradients were found to be no larger. One that is has been changed by another thread.
+    /// The validated bound on gradients. A larger one was changed by another thread, and is
+    /// skipped.
     limit: f32,
     dim: usize,
     state_len: usize,
@@ -168,7 +168,7 @@ pub(super) struct Steps<'a> {
     states: &'a mut [Float],
 }
 
-impl<'a> Steps<'a> {
+impl<'a> RowUpdater<'a> {
     pub fn new(
         &optimizer: &Optimizer,
         limit: f32,
@@ -180,8 +180,8 @@ impl<'a> Steps<'a> {
     }
 }
 
-impl Sink for Steps<'_> {
-    fn front(&mut self, count: usize) -> Self {
+impl GradientSink for RowUpdater<'_> {
+    fn split_front(&mut self, count: usize) -> Self {
         let vectors = cut::front(&mut self.vectors, count * self.dim);
         Self { vectors, states: cut::front(&mut self.states, count * self.state_len), ..*self }
     }
@@ -193,7 +193,7 @@ impl Sink for Steps<'_> {
     }
 
     #[inline(always)]
-    fn take(&mut self, row: usize, gradient: &[f32]) {
+    fn accept(&mut self, row: usize, gradient: &[f32]) {
         let vector = &mut self.vectors[row * self.dim..][..gradient.len()];
         let state = &mut self.states[row * self.state_len..][..self.state_len];
         if magnitude(bytemuck::cast_slice(gradient)) <= self.limit {
@@ -204,8 +204,8 @@ impl Sink for Steps<'_> {
 
 #[inline(always)]
 fn descend(vector: &mut [Float], rate: f32, gradient: &[f32]) {
-    for (number, &slope) in vector.iter_mut().zip(gradient) {
-        number.set(number.get() - rate * slope);
+    for (number, &grad) in vector.iter_mut().zip(gradient) {
+        number.set(number.get() - rate * grad);
     }
 }
 
@@ -225,13 +225,12 @@ fn adam(
     steps[0].set(steps[0].get() + 1.0);
     let [mean_bias, square_bias] = betas.map(|beta| 1.0 - power(beta, steps[0].get() as u32));
     let (rate, root_bias) = ((lr / mean_bias) as f32, square_bias.sqrt() as f32);
-    let ([mean_share, square_share], decay) =
+    let ([mean_weight, square_weight], decay) =
         (betas.map(|beta| (1.0 - beta) as f32), betas[1] as f32);
-    for (((number, mean), square), &slope) in
-        vector.iter_mut().zip(means).zip(squares).zip(gradient)
+    for (((number, mean), square), &grad) in vector.iter_mut().zip(means).zip(squares).zip(gradient)
     {
-        mean.set(mean.get() + mean_share * (slope - mean.get()));
-        square.set(square.get() * decay + square_share * slope * slope);
+        mean.set(mean.get() + mean_weight * (grad - mean.get()));
+        square.set(square.get() * decay + square_weight * grad * grad);
         number.set(number.get() - rate * (mean.get() / (square.get().sqrt() / root_bias + eps)));
     }
 }
@@ -241,10 +240,9 @@ fn adam(
 fn mean_square(gradient: &[f32]) -> f32 {
     let mut lanes = [0.0; 16];
     let (whole, rest) = gradient.as_chunks::<16>();
-    let mut add = |slopes: &[f32]| {
-        lanes.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += slope * slope)
-    };
-    whole.iter().for_each(|slopes| add(slopes));
+    let mut add =
+        |grads: &[f32]| lanes.iter_mut().zip(grads).for_each(|(sum, grad)| *sum += grad * grad);
+    whole.iter().for_each(|grads| add(grads));
     add(rest);
     lanes.iter().sum::<f32>() / gradient.len() as f32
 }

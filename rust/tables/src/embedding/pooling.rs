@@ -7,14 +7,14 @@ use super::Bags;
 use super::floats::{Float, add_scaled, padded, prefetch, with_dim};
 use crate::Row;
 
-/// The vectors that are fetched ahead of the one in hand.
+/// The prefetch distance, in vectors.
 const VECTORS_AHEAD: usize = 12;
 
 /// The vectors of a batch of keys. A key that has none adds nothing to its bag.
-pub trait Source: Sync {
+pub trait VectorSource: Sync {
     fn stored(&self, row: Row) -> Option<&[Float]>;
 
-    /// That of the key at `position`, whose row has none.
+    /// The initial vector of the key at `position`, which has no stored one.
     fn initial(&self, _position: usize) -> Option<impl Iterator<Item = f32>> {
         None::<std::iter::Empty<f32>>
     }
@@ -22,7 +22,7 @@ pub trait Source: Sync {
 
 /// Fills `out` with `dim` floats for each of the `bags`, whose keys have these `rows`.
 pub fn pool(
-    source: &impl Source,
+    source: &impl VectorSource,
     rows: &[Row],
     bags: &Bags,
     dim: usize,
@@ -31,7 +31,7 @@ pub fn pool(
     let width = dim * size_of::<f32>();
     let task_count = rows.len().div_ceil(threads::task_len(rows.len(), width)).max(1);
     let tasks = cut::parts(bags.count(), bags.count().div_ceil(task_count).max(1), out, width);
-    // The result can only be written, so each task takes its sums elsewhere.
+    // The output is write-only, so each task sums in a scratch buffer.
     let mut sums = Buffer::zeroed(tasks.len() * padded(dim))?;
     threads::for_each(tasks.zip(sums.chunks_exact_mut(padded(dim))), |((span, out), sum)| {
         let outs = span.zip(out.chunks_exact_mut(width));
@@ -46,7 +46,7 @@ pub fn pool(
 /// Writes each bag of `outs`, which follow each other.
 #[inline(always)]
 fn pool_each<'o, O: Out<u8> + 'o>(
-    source: &impl Source,
+    source: &impl VectorSource,
     rows: &[Row],
     bags: &Bags,
     sum: &mut [f32],

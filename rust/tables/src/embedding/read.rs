@@ -4,7 +4,7 @@ use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Out, Result, Spec, cut, threads};
 
 use super::floats::{Float, floats, prefetch};
-use super::pooling::{Source, pool};
+use super::pooling::{VectorSource, pool};
 use super::{Bags, Settings, initial};
 use crate::batch::compress::positions_where;
 use crate::store::Column;
@@ -12,7 +12,7 @@ use crate::{CHUNK, Keys, Row};
 
 /// What a key without a row reads.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Unseen {
+pub enum OnMissing {
     Zeros,
     InitialVector,
 }
@@ -27,7 +27,7 @@ pub struct Vectors<'a> {
 }
 
 impl Vectors<'_> {
-    /// Fills `out` with one for each of the keys, which have these `rows`, or each of the `bags`.
+    /// Fills `out` with a vector per key, given their `rows`, or with a pooled vector per bag.
     pub fn read(
         &self,
         keys: Keys,
@@ -92,7 +92,7 @@ impl Vectors<'_> {
 
 struct VectorsOf<'a>(&'a Vectors<'a>, Keys<'a>);
 
-impl Source for VectorsOf<'_> {
+impl VectorSource for VectorsOf<'_> {
     #[inline(always)]
     fn stored(&self, row: Row) -> Option<&[Float]> {
         self.0.stored(row)

@@ -1,4 +1,5 @@
-//! What a table was told, and how far its training has come. A file holds both as JSON.
+//! A table's settings and its training progress. A file holds both as JSON, under these field
+//! names.
 
 use std::num::NonZeroU32;
 
@@ -18,21 +19,21 @@ pub struct Settings {
 /// The settings that can change.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
-    /// A key gets its row in this update that holds it.
+    /// The number of updates in which a key must appear to get a row.
     pub min_count: NonZeroU32,
     pub max_rows: Option<usize>,
-    /// The updates that a row outlives after its last write.
+    /// The number of updates after its last write at which a row expires.
     pub ttl: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Progress {
-    /// The updates so far, and the updates and inserts together.
+pub struct TrainingProgress {
+    /// `step` counts updates, and `writes` counts updates and inserts.
     pub step: u64,
     pub(super) writes: u64,
-    /// Whose state the rows hold.
+    /// The optimizer whose state the rows hold.
     pub(super) optimizer: OptimizerKind,
-    /// The `ttl` by which rows were last looked over.
+    /// The `ttl` of the last sweep for expired rows.
     pub(super) swept_ttl: Option<u64>,
 }
 

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Elements, Error, Result, bail, prefetch_onward, threads};
 
-use super::admission::Newcomers;
+use super::admission::AdmissionPlan;
+use super::eviction::{self, LastUpdate};
 use super::finite::{check_gradients, check_vectors, magnitude, overflow};
 use super::floats::{Float, floats, floats_mut};
-use super::forgetting::{self, Stamp};
+use super::gradients::GradientTerms;
 use super::grouping::{distinct, sums_by_row};
-use super::optimizers::{OptimizerKind, Steps};
-use super::terms::Terms;
+use super::optimizers::{OptimizerKind, RowUpdater};
 use super::{Bags, Limits, Optimizer, STATE, Training, initial, schema_of};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
 
-/// How many keys may wait, for each row that the table may have.
-const WAITING_FOR_EACH_ROW: usize = 2;
-/// Expired rows are looked for so many times in a `ttl`.
-const SWEEPS_IN_A_TTL: u64 = 8;
+/// The limit on admission candidates, per row of `max_rows`.
+const CANDIDATES_PER_ROW: usize = 2;
+/// The number of sweeps for expired rows in each `ttl`.
+const SWEEPS_PER_TTL: u64 = 8;
 
 impl Training {
     /// One step of training. `given` has a gradient for each key or, with `bags`, for each bag.
@@ -38,8 +38,8 @@ impl Training {
         keys.check_storable(&schema[ColumnId::KEY])?;
         let (dim, old_len) = (schema[ColumnId::VALUE].spec.count(), engine.store().len());
         let bound = check_gradients(given, dim, keys.len, bags, |at| keys.nulls.at(at))?;
-        let (rows, newcomers) = self.rows_after_admission(engine, keys)?;
-        let terms = Terms::new(&rows, bags)?;
+        let (rows, plan) = self.rows_after_admission(engine, keys)?;
+        let terms = GradientTerms::new(&rows, bags)?;
         let written = terms.rows()?;
         self.check_fits(written.len())?;
 
@@ -50,51 +50,49 @@ impl Training {
             _ => {
                 sums = sums_by_row(terms, written.len(), given, dim)?;
                 let steps = written.iter().copied().zip(sums.chunks_exact(dim));
-                if let Some(at) =
-                    self.first_overflow(engine, newcomers.as_ref(), steps, optimizer)?
-                {
+                if let Some(at) = self.first_overflow(engine, plan.as_ref(), steps, optimizer)? {
                     return Err(overflow(
                         rows.iter().take_while(|&&row| row != written[at]).count(),
                     ));
                 }
-                (Terms::new(&written, None)?, bytemuck::cast_slice(&sums), f32::MAX)
+                (GradientTerms::new(&written, None)?, bytemuck::cast_slice(&sums), f32::MAX)
             }
         };
         let summation = terms.summation(dim)?;
-        let len = old_len + newcomers.as_ref().map_or(0, |newcomers| newcomers.admitted.len);
+        let len = old_len + plan.as_ref().map_or(0, |plan| plan.admitted.len);
         let is_first =
             self.progress.optimizer == OptimizerKind::Sgd && optimizer.kind() != OptimizerKind::Sgd;
         let fresh_state =
             is_first.then(|| fresh_state(&schema, optimizer.kind(), len)).transpose()?;
 
-        let now = self.next_stamp(1);
-        if let Some(mut newcomers) = newcomers {
-            self.waiting
-                .settle(&mut newcomers, now, |admitted| engine.write(admitted, &[]).map(drop))?;
-            self.initialize(engine, Keys::plain(newcomers.admitted.view()));
+        let now = self.next_write(1);
+        if let Some(mut plan) = plan {
+            self.admission
+                .commit(&mut plan, now, |admitted| engine.write(admitted, &[]).map(drop))?;
+            self.initialize(engine, Keys::plain(plan.admitted.view()));
         }
         if let Some((schema, cells)) = fresh_state {
             engine.replace_column(STATE, schema, cells);
             self.progress.optimizer = optimizer.kind();
         }
         let [vectors, states] = engine.apart_mut([ColumnId::VALUE, STATE]).map(floats_mut);
-        summation.run(given, Steps::new(optimizer, limit, dim, vectors, states));
+        summation.run(given, RowUpdater::new(optimizer, limit, dim, vectors, states));
         self.finish_write(engine, &written, old_len, now);
         Ok(())
     }
 
-    /// Whether the limits and the state of the rows allow an update of so many `rows`.
-    pub fn takes(&self, rows: usize, optimizer: &Optimizer) -> bool {
+    /// Whether `max_rows` and the stored optimizer state allow an update of `rows` rows.
+    pub fn allows_update(&self, rows: usize, optimizer: &Optimizer) -> bool {
         self.check_fits(rows).and(self.progress.optimizer.check_next(optimizer.kind())).is_ok()
     }
 
     /// How many rows an update of `keys` would write.
     pub fn rows_to_update(&self, engine: &Engine, keys: Keys) -> Result<usize> {
-        Ok(Terms::new(&self.rows_after_admission(engine, keys)?.0, None)?.rows()?.len())
+        Ok(GradientTerms::new(&self.rows_after_admission(engine, keys)?.0, None)?.rows()?.len())
     }
 
-    /// The position of the first of some distinct `keys` whose step by its one of `sums` would not
-    /// be finite. A sharded update asks before any shard writes.
+    /// The position of the first of the distinct `keys` whose step would overflow, given their
+    /// summed gradients. A sharded update checks this before any shard writes.
     pub fn find_overflow(
         &self,
         engine: &Engine,
@@ -103,10 +101,10 @@ impl Training {
         optimizer: &Optimizer,
     ) -> Result<Option<usize>> {
         self.progress.optimizer.check_next(optimizer.kind())?;
-        let (rows, newcomers) = self.rows_after_admission(engine, keys)?;
+        let (rows, plan) = self.rows_after_admission(engine, keys)?;
         let dim = engine.store().schema()[ColumnId::VALUE].spec.count();
         let steps = rows.iter().copied().zip(sums.chunks_exact(dim));
-        self.first_overflow(engine, newcomers.as_ref(), steps, optimizer)
+        self.first_overflow(engine, plan.as_ref(), steps, optimizer)
     }
 
     /// Drops the state of every row, so that any optimizer may come next.
@@ -125,7 +123,7 @@ impl Training {
         if self.check_fits(keys.len).is_err() {
             self.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
         }
-        let (old_len, mut served) = (engine.store().len(), self.waiting.0.rows_of(keys)?);
+        let (old_len, mut count_rows) = (engine.store().len(), self.admission.0.rows_of(keys)?);
         let placement = engine.write(keys, &[])?;
         engine.numbers_mut(ColumnId::VALUE).scatter(placement.rows(), |cell, position| {
             let vector = &floats(vectors)[position * dim..][..dim];
@@ -138,15 +136,15 @@ impl Training {
             }
         });
         engine.numbers_mut(STATE).scatter(placement.rows(), |state, _| state.fill(0));
-        self.waiting.0.remove_rows(&mut served);
-        self.finish_write(engine, placement.rows(), old_len, self.next_stamp(0));
+        self.admission.0.remove_rows(&mut count_rows);
+        self.finish_write(engine, placement.rows(), old_len, self.next_write(0));
         Ok(())
     }
 
-    /// Removes rows and waiting keys, and returns how many rows went.
+    /// Removes rows and admission counts, and returns the number of rows removed.
     pub fn remove(&mut self, engine: &mut Engine, keys: Keys) -> Result<usize> {
-        let mut waiting = self.waiting.0.rows_of(keys)?;
-        engine.remove(keys).inspect(|_| self.waiting.0.remove_rows(&mut waiting))
+        let mut admission = self.admission.0.rows_of(keys)?;
+        engine.remove(keys).inspect(|_| self.admission.0.remove_rows(&mut admission))
     }
 
     fn check_fits(&self, rows: usize) -> Result<()> {
@@ -166,31 +164,31 @@ impl Training {
         &self,
         engine: &Engine,
         keys: Keys,
-    ) -> Result<(Buffer<Row>, Option<Newcomers>)> {
+    ) -> Result<(Buffer<Row>, Option<AdmissionPlan>)> {
         let (mut rows, next_row) = (engine.rows_of(keys)?, engine.store().len() as Row);
-        let newcomers =
-            self.waiting.judge(&keys, &mut rows, next_row, self.settings.limits.min_count)?;
+        let plan =
+            self.admission.plan(&keys, &mut rows, next_row, self.settings.limits.min_count)?;
         // The admitted keys are copies, made after the batch was looked up.
-        if let Some(Newcomers { admitted, .. }) = &newcomers
+        if let Some(AdmissionPlan { admitted, .. }) = &plan
             && engine.rows_of(Keys::plain(admitted.view()))?.iter().any(|&row| row != MISSING)
         {
             return Err(Error::changed_input());
         }
-        Ok((rows, newcomers))
+        Ok((rows, plan))
     }
 
     /// Tries each of `steps`, a row and its gradient, on a copy, and finds the first that overflows.
     fn first_overflow<'a>(
         &self,
         engine: &Engine,
-        newcomers: Option<&Newcomers>,
+        plan: Option<&AdmissionPlan>,
         mut steps: impl Iterator<Item = (Row, &'a [f32])>,
         optimizer: &Optimizer,
     ) -> Result<Option<usize>> {
         let (store, key) = (engine.store(), engine.store().schema().key());
         let (vectors, states) = (store.column(ColumnId::VALUE), store.column(STATE));
         let dim = vectors.spec().count();
-        let admitted = newcomers.map(|newcomers| Keys::plain(newcomers.admitted.view()));
+        let admitted = plan.map(|plan| Keys::plain(plan.admitted.view()));
         let mut copy = Buffer::<Float>::zeroed(dim + optimizer.kind().state_len(dim))?;
         Ok(steps.position(|(row, gradient)| {
             bytemuck::fill_zeroes(&mut copy);
@@ -239,31 +237,31 @@ impl Training {
         );
     }
 
-    /// That of the next write, which advances the clock by so many `steps`.
-    fn next_stamp(&self, steps: u64) -> Stamp {
-        Stamp {
+    /// The time of the next write, which advances the clock by `steps`.
+    fn next_write(&self, steps: u64) -> LastUpdate {
+        LastUpdate {
             step: self.progress.step.saturating_add(steps),
             write: self.progress.writes.saturating_add(1),
         }
     }
 
-    /// Stamps the `rows` that were written, and forgets what the limits no longer allow.
-    fn finish_write(&mut self, engine: &mut Engine, rows: &[Row], old_len: usize, now: Stamp) {
+    /// Records the time of the write in `rows`, and applies `ttl` and `max_rows`.
+    fn finish_write(&mut self, engine: &mut Engine, rows: &[Row], old_len: usize, now: LastUpdate) {
         now.put(engine, rows);
         engine.note_write(rows, old_len);
         let (Limits { max_rows, ttl, .. }, progress) = (self.settings.limits, &mut self.progress);
         let is_time =
-            |ttl| now.step > progress.step && now.step.is_multiple_of(ttl / SWEEPS_IN_A_TTL + 1);
+            |ttl| now.step > progress.step && now.step.is_multiple_of(ttl / SWEEPS_PER_TTL + 1);
         if let Some(ttl) = ttl.filter(|&ttl| progress.swept_ttl != Some(ttl) || is_time(ttl)) {
-            forgetting::expire(engine, now, ttl);
-            forgetting::expire(&mut self.waiting.0, now, ttl);
+            eviction::expire(engine, now, ttl);
+            eviction::expire(&mut self.admission.0, now, ttl);
         }
         if let Some(max_rows) = max_rows {
-            forgetting::evict(engine, now, max_rows);
-            forgetting::evict(
-                &mut self.waiting.0,
+            eviction::evict(engine, now, max_rows);
+            eviction::evict(
+                &mut self.admission.0,
                 now,
-                max_rows.saturating_mul(WAITING_FOR_EACH_ROW),
+                max_rows.saturating_mul(CANDIDATES_PER_ROW),
             );
         }
         (progress.step, progress.writes, progress.swept_ttl) = (now.step, now.write, ttl);

@@ -6,8 +6,8 @@ use ndtable_tensors::{Buffer, OwnedItems, Result, Spec};
 use serde::{Deserialize, Serialize};
 
 use super::header::Header;
-use super::plan::Plan;
-use super::reader::{Reader, blame_file};
+use super::plan::FilePlan;
+use super::reader::{Reader, as_data_loss};
 use super::{damaged, names};
 use crate::batch::compress::positions_where;
 use crate::engine::{Engine, Zones};
@@ -17,9 +17,10 @@ use crate::{Keys, MAX_ENTRIES, MISSING, Row};
 
 /// The JSON of the metadata key `delta`.
 #[derive(Serialize, Deserialize)]
-struct Note {
+struct DeltaMetadata {
     chain: String,
-    place: u64,
+    #[serde(rename = "place")]
+    number: u64,
     /// The checksum of the file before.
     follows: String,
     /// The number of removed keys.
@@ -42,7 +43,7 @@ pub struct Delta {
 /// Writes the keys and the vectors of `engine` as a `HashTable` that begins `chain`.
 pub fn save_full(engine: &Engine, chain: &str, out: &mut (impl Write + Seek)) -> Result<Version> {
     let (store, fitted) = (engine.store(), engine.fitted_buckets()?);
-    let mut plan = Plan::new(Header::new(Kind::HashTable), store.len(), store.len());
+    let mut plan = FilePlan::new(Header::new(Kind::HashTable), store.len(), store.len());
     plan.set(names::CHAIN, chain);
     plan.set_zones(engine);
     for id in [ColumnId::KEY, ColumnId::VALUE] {
@@ -50,23 +51,23 @@ pub fn save_full(engine: &Engine, chain: &str, out: &mut (impl Write + Seek)) ->
     }
     plan.add_default(&store.schema()[ColumnId::VALUE]);
     plan.add_index(engine, fitted.as_ref());
-    Ok(Version { chain: Some(chain.to_owned()), place: 0, checksum: plan.write(out)? })
+    Ok(Version { chain: Some(chain.to_owned()), number: 0, checksum: plan.write(out)? })
 }
 
-/// Writes the `changes` of `engine`, in time that follows their number.
+/// Writes the `changes` of `engine`, in time proportional to their number.
 pub fn save_delta(
     engine: &Engine,
     changes: &Changes,
     out: &mut (impl Write + Seek),
 ) -> Result<Version> {
-    let (store, Version { chain, place, checksum }) = (engine.store(), changes.since.clone());
+    let (store, Version { chain, number, checksum }) = (engine.store(), changes.since.clone());
     let mut rows = Buffer::with_capacity(changes.written.len())?;
     changes.written.iter().try_for_each(|row| rows.push(row as Row))?;
     let removed = still_absent(engine, Keys::plain(changes.removed.view()))?;
     let chain = chain.expect("a published file has a chain");
-    let note = Note { chain, place: place + 1, follows: checksum, removed: removed.len };
+    let note = DeltaMetadata { chain, number: number + 1, follows: checksum, removed: removed.len };
 
-    let mut plan = Plan::new(Header::of_delta(), rows.len(), rows.len());
+    let mut plan = FilePlan::new(Header::of_delta(), rows.len(), rows.len());
     plan.set(names::DELTA, serde_json::json!(note));
     plan.set_zones(engine);
     for id in [ColumnId::KEY, ColumnId::VALUE] {
@@ -78,7 +79,7 @@ pub fn save_delta(
         &[removed.len],
         removed.elements.view(),
     );
-    Ok(Version { chain: Some(note.chain), place: note.place, checksum: plan.write(out)? })
+    Ok(Version { chain: Some(note.chain), number: note.number, checksum: plan.write(out)? })
 }
 
 fn still_absent(engine: &Engine, keys: Keys) -> Result<OwnedItems> {
@@ -94,26 +95,28 @@ impl Reader<'_> {
     }
 
     pub fn chain_of_delta(&self) -> Result<Option<String>> {
-        let chain = || self.header().note(names::DELTA).map(|note: Note| note.chain);
+        let chain =
+            || self.header().extensible_json(names::DELTA).map(|note: DeltaMetadata| note.chain);
         self.is_delta().then(chain).transpose()
     }
 
     /// The version of a file that is no delta.
     pub fn full_version(&self) -> Result<Version> {
         let chain = self.header().get(names::CHAIN).map(str::to_owned);
-        Ok(Version { chain, place: 0, checksum: self.checksum()?.to_owned() })
+        Ok(Version { chain, number: 0, checksum: self.checksum()?.to_owned() })
     }
 
     pub fn delta(&self) -> Result<Delta> {
-        let Note { chain, place, follows, removed } = self.header().note(names::DELTA)?;
-        if place == 0 || removed > MAX_ENTRIES || self.entries() != self.row_count() {
+        let DeltaMetadata { chain, number, follows, removed } =
+            self.header().extensible_json(names::DELTA)?;
+        if number == 0 || removed > MAX_ENTRIES || self.entries() != self.row_count() {
             return Err(damaged("its counts are impossible"));
         }
         let (key, vector) =
             (self.header().spec(ColumnSchema::KEY)?, self.header().spec(ColumnSchema::VALUE)?);
         let written = |column, spec| self.read_items(&names::items(column), spec, self.row_count());
         let delta = Delta {
-            version: Version { chain: Some(chain), place, checksum: self.checksum()?.to_owned() },
+            version: Version { chain: Some(chain), number, checksum: self.checksum()?.to_owned() },
             follows,
             keys: written(ColumnSchema::KEY, &key)?,
             vectors: written(ColumnSchema::VALUE, &vector)?,
@@ -122,7 +125,7 @@ impl Reader<'_> {
             key,
             vector,
         };
-        check_keys(&delta).map_err(blame_file).map(|()| delta)
+        check_keys(&delta).map_err(as_data_loss).map(|()| delta)
     }
 }
 

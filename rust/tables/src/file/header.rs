@@ -105,7 +105,7 @@ impl Header {
             let dtype = known_dtype(column, dtype)?;
             return Spec::new(dtype, self.json(&names::shape_key(column))?).map_err(damaged);
         }
-        let fields = self.note::<Vec<(String, String)>>(names::FIELDS)?.into_iter();
+        let fields = self.extensible_json::<Vec<(String, String)>>(names::FIELDS)?.into_iter();
         let fields =
             fields.map(|(name, dtype)| Ok(Field { name, dtype: known_dtype(column, &dtype)? }));
         Record::new(fields.collect::<Result<_>>()?).map(Spec::of_record).map_err(damaged)
@@ -194,7 +194,7 @@ impl Header {
     }
 
     /// As [`Self::json`], for a structure that later releases may give other members or values.
-    pub fn note<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+    pub fn extensible_json<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
         serde_json::from_str(self.text(key)?).map_err(|cause| match cause.is_data() {
             true => too_new(format_args!("its {key} has an unknown form")),
             false => damaged(format_args!("its {key} is not valid")),
@@ -207,7 +207,8 @@ impl Header {
         columns.filter(|column| self.get(&names::dtype_key(column)).is_some()).collect()
     }
 
-    /// Where the tensor `name` lies in the file. It must have this dtype and, if given, this size.
+    /// The byte range of the tensor `name` in the file. It must have this dtype and, if given, this
+    /// size.
     pub fn locate(&self, name: &str, dtype: &str, size: Option<usize>) -> Result<Range<usize>> {
         let tensor = self
             .tensors
@@ -328,7 +329,7 @@ fn check_version(json: &[u8]) -> Result<()> {
 /// Later releases may have more dtypes, and allow more of them as keys.
 fn known_dtype(column: &str, name: &str) -> Result<DType> {
     let dtype = name.parse::<DType>().ok();
-    dtype.filter(|dtype| column != ColumnSchema::KEY || dtype.suits_keys()).ok_or_else(|| {
+    dtype.filter(|dtype| column != ColumnSchema::KEY || dtype.is_key_dtype()).ok_or_else(|| {
         too_new(format_args!("it has {column}s of the unsupported dtype {}", quoted(name)))
     })
 }

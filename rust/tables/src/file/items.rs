@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndtable_tensors::data::columns::Column;
+use ndtable_tensors::data::columns::InputColumn;
 use ndtable_tensors::data::record::Record;
 use ndtable_tensors::ops::time;
 use ndtable_tensors::{Buffer, Elements, OffsetStrings, OwnedElements, Result, Spec};
@@ -29,18 +29,18 @@ pub struct StringStream<'a> {
     count: usize,
     /// The last offset that has been read.
     end: usize,
-    /// The offsets of the block in hand, counted from its start.
+    /// The offsets of the current block, relative to its start.
     block_offsets: Buffer<usize>,
 }
 
 /// The items that were read last.
-pub enum Block<'a> {
+pub enum ItemBlock<'a> {
     Numbers(&'a [u8]),
     Strings(OffsetStrings<'a, OFFSET_BYTES>),
     Records(OwnedElements),
 }
 
-impl Block<'_> {
+impl ItemBlock<'_> {
     pub fn elements(&self) -> Elements<'_> {
         match self {
             Self::Numbers(bytes) => Elements::Numbers(bytes),
@@ -65,7 +65,7 @@ impl<'a> ItemStream<'a> {
         let (count, block_offsets) = (spec.count(), Buffer::default());
         let strings = StringStream { offsets, bytes, count, end: 0, block_offsets };
         if strings.offsets.block() != [0; OFFSET_BYTES] {
-            return Err(strings.disorder());
+            return Err(strings.bad_offsets());
         }
         Ok(Self::Strings(strings))
     }
@@ -90,14 +90,16 @@ impl<'a> ItemStream<'a> {
     }
 
     /// Reads the next `len` items, of which there must be so many.
-    pub fn read(&mut self, len: usize) -> Result<Block<'_>> {
+    pub fn read(&mut self, len: usize) -> Result<ItemBlock<'_>> {
         match self {
             Self::Numbers { tensor, width } => {
                 tensor.advance(len * *width)?;
-                Ok(Block::Numbers(tensor.block()))
+                Ok(ItemBlock::Numbers(tensor.block()))
             }
-            Self::Strings(strings) => strings.read(len).map(Block::Strings),
-            Self::Records(record, fields) => read_records(record, fields, len).map(Block::Records),
+            Self::Strings(strings) => strings.read(len).map(ItemBlock::Strings),
+            Self::Records(record, fields) => {
+                read_records(record, fields, len).map(ItemBlock::Records)
+            }
         }
     }
 
@@ -105,7 +107,7 @@ impl<'a> ItemStream<'a> {
     pub fn finish(self) -> Result<Vec<TensorStream<'a>>> {
         match self {
             Self::Numbers { tensor, .. } => Ok(vec![tensor]),
-            Self::Strings(strings) if strings.bytes.unread() > 0 => Err(strings.disorder()),
+            Self::Strings(strings) if strings.bytes.unread() > 0 => Err(strings.bad_offsets()),
             Self::Strings(strings) => Ok(vec![strings.offsets, strings.bytes]),
             Self::Records(_, fields) => {
                 fields.into_iter().try_fold(Vec::new(), |mut all, field| {
@@ -120,10 +122,11 @@ impl<'a> ItemStream<'a> {
 fn read_records(record: &Record, fields: &mut [ItemStream], len: usize) -> Result<OwnedElements> {
     let blocks = fields.iter_mut().map(|field| field.read(len)).collect::<Result<Vec<_>>>()?;
     let columns = record.fields().iter().zip(&blocks).map(|(field, block)| {
-        if field.dtype.is_time() && time::not_times(block.elements().numbers()).next().is_some() {
+        if field.dtype.is_time() && time::nat_positions(block.elements().numbers()).next().is_some()
+        {
             return Err(damaged(format_args!("a key is null in {field}")));
         }
-        Column::new(field.dtype, block.elements(), None)
+        InputColumn::new(field.dtype, block.elements(), None)
     });
     record.encode(len, &columns.collect::<Result<Vec<_>>>()?)
 }
@@ -143,14 +146,14 @@ impl StringStream<'_> {
         }
         let size = self.block_offsets[ends.len()];
         if size > self.bytes.unread() || !self.block_offsets.is_sorted() {
-            return Err(self.disorder());
+            return Err(self.bad_offsets());
         }
         self.bytes.advance(size)?;
         self.end += size;
         Ok(OffsetStrings::new(&self.block_offsets, self.bytes.block()))
     }
 
-    fn disorder(&self) -> ndtable_tensors::Error {
+    fn bad_offsets(&self) -> ndtable_tensors::Error {
         damaged(format_args!("its {} are out of order", self.offsets.name))
     }
 }

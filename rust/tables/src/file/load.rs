@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use ndtable_tensors::{Buffer, Elements, Result, Thresholds};
 
-use super::items::{Block, ItemStream};
-use super::reader::{Reader, Section, blame_file};
+use super::items::{ItemBlock, ItemStream};
+use super::reader::{Reader, Section, as_data_loss};
 use super::{damaged, names};
 use crate::engine::Engine;
 use crate::schema::ColumnSchema;
-use crate::store::{Restoration, RowStore};
+use crate::store::{RowStore, StoreLoader};
 
 impl<'a> Reader<'a> {
-    /// An engine with all the file's rows. The file is never in memory beside it.
+    /// An engine with all the file's rows. The file is streamed, not held in memory.
     pub fn rebuild(&self) -> Result<Engine> {
         let section = self.own_section()?;
         let live = self.read_live(&section.schema)?;
@@ -28,17 +28,17 @@ impl<'a> Reader<'a> {
         live: Option<Buffer<u8>>,
     ) -> Result<RowStore> {
         let columns = self.columns(&section)?;
-        let mut restoration = Restoration::new(section.schema, section.row_count, live)?;
-        let fill = |rows, block: &[Elements]| restoration.fill(rows, block);
+        let mut loader = StoreLoader::new(section.schema, section.row_count, live)?;
+        let fill = |rows, block: &[Elements]| loader.fill(rows, block);
         self.for_each_block(columns, section.row_count, Thresholds::current().read_bytes, fill)?;
-        restoration.finish()
+        loader.finish()
     }
 
     pub(super) fn own_section(&self) -> Result<Section> {
         Ok(Section { prefix: "", schema: Arc::new(self.schema()?), row_count: self.row_count() })
     }
 
-    /// A stream for each column. With these in hand, the file is known to hold all the rows.
+    /// A stream for each column. Opening them verifies that the file holds all the rows.
     pub(super) fn columns(
         &self,
         Section { prefix, schema, row_count }: &Section,
@@ -63,8 +63,8 @@ impl<'a> Reader<'a> {
                 columns.iter().try_fold(unread.len(), |len, column| column.fit(len, budget))?;
             let blocks = columns.iter_mut().map(|column| column.read(len));
             let blocks = blocks.collect::<Result<Vec<_>>>()?;
-            let elements: Vec<_> = blocks.iter().map(Block::elements).collect();
-            visit(unread.start..unread.start + len, &elements).map_err(blame_file)?;
+            let elements: Vec<_> = blocks.iter().map(ItemBlock::elements).collect();
+            visit(unread.start..unread.start + len, &elements).map_err(as_data_loss)?;
             unread.start += len;
         }
         columns.into_iter().try_for_each(|column| self.finish_items(column))

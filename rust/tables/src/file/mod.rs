@@ -11,16 +11,16 @@ mod names;
 mod pieces;
 mod plan;
 mod reader;
+mod reshard;
 mod save;
-mod share;
 mod sink;
 mod training;
 
 pub use delta::{Delta, save_delta, save_full};
 pub use input::Input;
 pub use reader::{Reader, Verify};
+pub use reshard::ShardFilter;
 pub use save::{save, to_bytes, to_pieces};
-pub use share::Share;
 
 use ndtable_tensors::{DType, Error, error};
 
@@ -34,7 +34,7 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(DataLoss, "The table file is damaged: {cause}")
 }
 
-/// For what a sound header says and this release does not know.
+/// For a valid header that names something which this release does not know.
 fn too_new(cause: impl std::fmt::Display) -> Error {
     error!(DataLoss, "The table file is too new: {cause}; upgrade ndtable")
 }

@@ -7,8 +7,8 @@ use crate::schema::ColumnSchema;
 
 pub const LIVE: &str = "live";
 pub const TRAINING: &str = "training";
-/// What the names of the waiting keys' tensors begin with.
-pub const WAITING: &str = "waiting.";
+/// The prefix of the tensors of admission counts.
+pub const ADMISSION: &str = "waiting.";
 pub const CHAIN: &str = "chain";
 pub const DELTA: &str = "delta";
 pub const REMOVED: &str = "removed.keys";

@@ -8,25 +8,25 @@ use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 
 use super::header::{Header, TensorInfo};
 use super::pieces::Pieces;
-use super::sink::Sink;
+use super::sink::ChecksumWriter;
 use super::{INDEX_TAG, names, safetensors_dtype};
 use crate::Row;
 use crate::engine::{Bucket, Buckets, Engine};
 use crate::schema::ColumnSchema;
 use crate::store::{Column, RowStore, StringCell};
 
-type Writer<'a> = Box<dyn Fn(&mut Sink) -> Result<()> + 'a>;
+type WriteTensor<'a> = Box<dyn Fn(&mut ChecksumWriter) -> Result<()> + 'a>;
 
 /// A file whose tensors are known but not yet written.
-pub struct Plan<'a> {
+pub struct FilePlan<'a> {
     header: Header,
-    parts: Vec<Part<'a>>,
+    parts: Vec<PlannedTensor<'a>>,
 }
 
-struct Part<'a> {
+struct PlannedTensor<'a> {
     name: String,
     tensor: TensorType,
-    write: Writer<'a>,
+    write: WriteTensor<'a>,
 }
 
 /// The safetensors dtype and shape of a tensor, and its bytes.
@@ -54,7 +54,7 @@ impl TensorType {
     }
 }
 
-impl<'a> Plan<'a> {
+impl<'a> FilePlan<'a> {
     pub fn new(mut header: Header, entries: usize, rows: usize) -> Self {
         header.set("entries", entries);
         header.set("rows", rows);
@@ -224,10 +224,10 @@ impl<'a> Plan<'a> {
         &mut self,
         name: String,
         tensor: TensorType,
-        write: impl Fn(&mut Sink) -> Result<()> + 'a,
+        write: impl Fn(&mut ChecksumWriter) -> Result<()> + 'a,
     ) {
         self.header.set_checksum(&name, 0);
-        self.parts.push(Part { name, tensor, write: Box::new(write) });
+        self.parts.push(PlannedTensor { name, tensor, write: Box::new(write) });
     }
 
     /// Gives each tensor its place, and returns the size of the file.
@@ -235,7 +235,7 @@ impl<'a> Plan<'a> {
         // In this order each tensor starts as well aligned as its size is, with no padding.
         self.parts.sort_by_key(|part| Reverse(part.tensor.size.trailing_zeros().min(6)));
         let mut end = 0;
-        for Part { name, tensor, .. } in &self.parts {
+        for PlannedTensor { name, tensor, .. } in &self.parts {
             let (dtype, shape) = (tensor.dtype.to_owned(), tensor.shape.clone());
             self.header.describe(
                 name,
@@ -258,7 +258,7 @@ impl<'a> Plan<'a> {
 
     /// Returns the file's checksum. The header is written twice, as that is known only at the end.
     pub fn write(mut self, out: &mut (impl Write + Seek)) -> Result<String> {
-        let mut sink = Sink::new(out, self.lay_out()?)?;
+        let mut sink = ChecksumWriter::new(out, self.lay_out()?)?;
         let draft = self.header.seal()?;
         sink.write(&draft)?;
         sink.take_checksum();
@@ -278,7 +278,7 @@ fn write_numbers(
     column: Column,
     len: usize,
     row_at: impl Fn(usize) -> usize,
-    sink: &mut Sink,
+    sink: &mut ChecksumWriter,
 ) -> Result<()> {
     const RUN_BYTES: usize = 1 << 16;
     let width = column.spec().width();

@@ -1,4 +1,4 @@
-//! A file with a sound header: its schema, its tensors, and checking those against their checksums.
+//! A file with a valid header: its schema, its tensors, and checking those against their checksums.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -118,17 +118,17 @@ impl<'a> Reader<'a> {
                 Schema::embedding_table(key, vector, zeros)
             }
         }
-        .map_err(blame_file)?;
+        .map_err(as_data_loss)?;
         for name in self.header.columns() {
             if schema.column_named(name).is_none() {
                 let (spec, default) = self.spec_and_default(name)?;
-                schema = schema.with_column(name, spec, default).map_err(blame_file)?;
+                schema = schema.with_column(name, spec, default).map_err(as_data_loss)?;
             }
         }
         Ok(schema)
     }
 
-    /// What the file tells of the zones of its keys, which are of `key`.
+    /// Whether the file's datetime keys, of the spec `key`, have a time zone.
     pub(crate) fn zones(&self, key: &Spec) -> Result<Zones> {
         if self.header.get(names::ZONED).is_none() {
             return Ok(Zones::default());
@@ -137,13 +137,13 @@ impl<'a> Reader<'a> {
             .ok_or_else(|| damaged(format_args!("its {} does not suit its keys", names::ZONED)))
     }
 
-    /// `engine`, with what the file tells of zones.
+    /// `engine`, with the file's [`Self::zones`].
     pub(crate) fn with_zones(&self, mut engine: Engine) -> Result<Engine> {
         engine.zones = self.zones(engine.store().schema().key())?;
         Ok(engine)
     }
 
-    /// Where the bits lie that tell rows from holes, if the table can have holes.
+    /// The byte range of the bitmap of live rows, if the table can have holes.
     pub(super) fn live(&self, schema: &Schema) -> Result<Option<Range<usize>>> {
         let locate = || self.header.locate(names::LIVE, "U8", Some(self.row_count.div_ceil(8)));
         schema.kind().leaves_holes().then(locate).transpose()
@@ -233,8 +233,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// What would be a caller's mistake is damage when it comes from a file.
-pub fn blame_file(error: Error) -> Error {
+/// Reports invalid data as damage, since it comes from the file and not from the caller.
+pub fn as_data_loss(error: Error) -> Error {
     match error {
         Error::InvalidArgument(cause) | Error::DType(cause) => damaged(cause),
         other => other,

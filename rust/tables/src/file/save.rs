@@ -6,8 +6,8 @@ use ndtable_tensors::{Buffer, Result};
 
 use super::header::Header;
 use super::names;
-use super::plan::Plan;
-use super::training::Note;
+use super::plan::FilePlan;
+use super::training::TrainingMetadata;
 use crate::embedding::Training;
 use crate::engine::Engine;
 
@@ -36,9 +36,9 @@ pub fn to_pieces(engine: &Engine, training: Option<&Training>) -> Result<Vec<Buf
     plan_data(engine, training).into_pieces()
 }
 
-fn plan_data<'a>(engine: &'a Engine, training: Option<&'a Training>) -> Plan<'a> {
+fn plan_data<'a>(engine: &'a Engine, training: Option<&'a Training>) -> FilePlan<'a> {
     let (store, schema) = (engine.store(), engine.store().schema());
-    let mut plan = Plan::new(Header::new(schema.kind()), store.len(), store.row_count());
+    let mut plan = FilePlan::new(Header::new(schema.kind()), store.len(), store.row_count());
     plan.set_zones(engine);
     schema.columns().for_each(|(id, column)| plan.add_column(&column.name, store.column(id), None));
     schema.other_columns().for_each(|(_, column)| plan.add_default(column));
@@ -46,11 +46,11 @@ fn plan_data<'a>(engine: &'a Engine, training: Option<&'a Training>) -> Plan<'a>
         plan.add_live(store);
     }
     if let Some(training) = training {
-        plan.set(names::TRAINING, serde_json::json!(Note::of(training)));
-        let waiting = training.waiting.0.store();
-        for (id, column) in waiting.schema().columns() {
-            let name = format!("{}{}", names::WAITING, names::items(&column.name));
-            plan.add_items(name, waiting.column(id), None);
+        plan.set(names::TRAINING, serde_json::json!(TrainingMetadata::of(training)));
+        let admission = training.admission.0.store();
+        for (id, column) in admission.schema().columns() {
+            let name = format!("{}{}", names::ADMISSION, names::items(&column.name));
+            plan.add_items(name, admission.column(id), None);
         }
     }
     plan

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 /// Whole, aligned huge pages let the page cache hold the file in them, which speeds up mapping.
 const BLOCK: usize = 2 << 20;
 
-pub struct Sink<'a> {
+pub struct ChecksumWriter<'a> {
     out: &'a mut dyn Write,
     block: Buffer<u8>,
     filled: usize,
@@ -17,7 +17,7 @@ pub struct Sink<'a> {
     checksum: Xxh3Default,
 }
 
-impl<'a> Sink<'a> {
+impl<'a> ChecksumWriter<'a> {
     /// A sink for about `size` bytes.
     pub fn new(out: &'a mut dyn Write, size: usize) -> Result<Self> {
         let block = Buffer::zeroed(size.clamp(1, BLOCK))?;

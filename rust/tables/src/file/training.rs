@@ -1,41 +1,43 @@
-//! What the file of an `EmbeddingTable` holds beside its rows.
+//! What the file of an `EmbeddingTable` holds other than its rows.
 
 use ndtable_tensors::Result;
 use serde::{Deserialize, Serialize};
 
-use super::reader::{Reader, Section, blame_file};
+use super::reader::{Reader, Section, as_data_loss};
 use super::{damaged, names, too_new};
 use crate::MAX_ENTRIES;
-use crate::embedding::{Progress, Settings, Training, Waiting};
+use crate::embedding::{AdmissionCounts, Settings, Training, TrainingProgress};
 use crate::schema::{Kind, Schema};
 
 /// The JSON of the metadata key `training`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Note {
+pub(super) struct TrainingMetadata {
     #[serde(flatten)]
     settings: Settings,
     #[serde(flatten)]
-    progress: Progress,
-    /// The number of waiting keys.
-    waiting: usize,
+    progress: TrainingProgress,
+    /// The number of admission candidates.
+    #[serde(rename = "waiting")]
+    candidates: usize,
 }
 
-impl Note {
+impl TrainingMetadata {
     pub fn of(training: &Training) -> Self {
-        let Training { settings, progress, ref waiting } = *training;
-        Self { settings, progress, waiting: waiting.0.store().len() }
+        let Training { settings, progress, ref admission } = *training;
+        Self { settings, progress, candidates: admission.0.store().len() }
     }
 }
 
 impl Reader<'_> {
-    /// The training of a table of `schema`, if that has any, without the waiting keys.
+    /// The training state of a table of `schema`, if it has any, without the admission counts.
     pub fn training(&self, schema: &Schema) -> Result<Option<Training>> {
         let Some(vectors) = schema.value().filter(|_| schema.kind() == Kind::EmbeddingTable) else {
             return Ok(None);
         };
-        let Note { settings, progress, .. } = self.header().note(names::TRAINING)?;
+        let TrainingMetadata { settings, progress, .. } =
+            self.header().extensible_json(names::TRAINING)?;
         let training =
-            Training { progress, ..Training::new(schema.key(), settings).map_err(blame_file)? };
+            Training { progress, ..Training::new(schema.key(), settings).map_err(as_data_loss)? };
         let dim = vectors.spec.count();
         if dim == 0 {
             return Err(damaged("its vectors are empty"));
@@ -50,19 +52,23 @@ impl Reader<'_> {
         Ok(Some(training))
     }
 
-    /// As [`Self::training`], with the waiting keys.
+    /// As [`Self::training`], with the admission counts.
     pub fn whole_training(&self, schema: &Schema) -> Result<Option<Training>> {
         let Some(training) = self.training(schema)? else { return Ok(None) };
-        let waiting = self.read_section(self.waiting_section(&training)?, None)?;
-        Ok(Some(Training { waiting: Waiting(super::load::linked(waiting)?), ..training }))
+        let admission = self.read_section(self.admission_section(&training)?, None)?;
+        Ok(Some(Training {
+            admission: AdmissionCounts(super::load::linked(admission)?),
+            ..training
+        }))
     }
 
-    pub(super) fn waiting_section(&self, training: &Training) -> Result<Section> {
-        let row_count = self.header().note::<Note>(names::TRAINING)?.waiting;
+    pub(super) fn admission_section(&self, training: &Training) -> Result<Section> {
+        let row_count =
+            self.header().extensible_json::<TrainingMetadata>(names::TRAINING)?.candidates;
         if row_count > MAX_ENTRIES {
             return Err(damaged("its counts are impossible"));
         }
-        let schema = training.waiting.0.store().schema().clone();
-        Ok(Section { prefix: names::WAITING, schema, row_count })
+        let schema = training.admission.0.store().schema().clone();
+        Ok(Section { prefix: names::ADMISSION, schema, row_count })
     }
 }

@@ -4,7 +4,7 @@
 
 mod batch;
 
-pub use batch::{ShardKeys, Spread};
+pub use batch::{ShardKeys, ShardedBatch};
 
 use std::num::NonZeroU32;
 

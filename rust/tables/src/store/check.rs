@@ -1,6 +1,6 @@
 //! Checking keys once they lie in their rows, where no other thread can change them.
 
-use ndtable_tensors::data::record::{Field, Part};
+use ndtable_tensors::data::record::{Field, FieldValue};
 use ndtable_tensors::ops::time::NOT_A_TIME;
 use ndtable_tensors::{DType, Str};
 
@@ -17,8 +17,8 @@ impl RowStore {
             Some(record) if record.fields().iter().any(is_checked) => rows.all(|row| {
                 let mut parts = record.fields().iter().zip(record.parts(keys.item(row)));
                 parts.all(|(field, part)| match part {
-                    Part::Integer(time) => !field.dtype.is_time() || time != NOT_A_TIME,
-                    Part::String(string) => is_valid(field.dtype, string),
+                    FieldValue::Integer(time) => !field.dtype.is_time() || time != NOT_A_TIME,
+                    FieldValue::String(string) => is_valid(field.dtype, string),
                 })
             }),
             None if dtype.is_string() => rows.all(|row| {

@@ -1,6 +1,6 @@
 //! One column of a table, seen as a base and a stride.
 //!
-//! That makes one code path of keys beside values in memory and separate tensors in a file.
+//! So interleaved rows in memory and separate tensors in a file share one code path.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -16,7 +16,7 @@ use crate::batch::compress::positions_where;
 use crate::batch::encoded::{copy_strings, unframe};
 use crate::{CHUNK, MISSING, Operand, Row};
 
-/// The rows that are fetched ahead of the one in hand, and how much of each.
+/// The prefetch distance in rows, and the most bytes prefetched of each.
 const ROWS_AHEAD: usize = 16;
 const BYTES_AHEAD: usize = 8 * LINE;
 
@@ -162,7 +162,7 @@ impl<'a> Column<'a> {
         Ok(OwnedItems { len, elements: OwnedElements::Numbers(taken) })
     }
 
-    /// As [`Self::take`], for rows so far apart that the CPU cannot foresee them.
+    /// As [`Self::take`], for scattered rows, which need software prefetching.
     pub fn take_scattered(&self, rows: &[Row]) -> Result<OwnedItems> {
         // So little is done with each row that fetching has to start further ahead than usual.
         const AHEAD: usize = 32;
@@ -202,7 +202,7 @@ impl<'a> Column<'a> {
         otherwise: impl Fn(usize, &mut [O]),
     ) {
         let width = self.layout.width;
-        // A cell beside its key came into the cache with it. One apart must be fetched.
+        // An inline cell was cached with its key. A separate one must be prefetched.
         match self.layout.offset {
             0 => with_width!(width => {
                 self.gather_as::<true, O>(width, rows, batch_len, out, otherwise)

@@ -12,7 +12,7 @@ impl RowStore {
         if self.schema.kind().leaves_holes() { self.holes.cover(self.row_count) } else { Ok(()) }
     }
 
-    /// The row that [`Self::free`] will move into the place of `row`.
+    /// The row that [`Self::free`] will move into `row`.
     #[inline]
     pub fn row_that_fills(&self, row: usize) -> Option<usize> {
         let last = self.row_count - 1;
@@ -27,7 +27,7 @@ impl RowStore {
             Column::new(self.schema.key(), self.row_count, *layout, &self.keyed, spill)
         });
         for column in self.columns.iter_mut().filter(|column| !column.spill.is_empty()) {
-            let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
+            let (mut cells, spill) = column.cells_mut(&mut self.keyed, self.row_count);
             spill.release(StringCell::read(cells.cell(row)));
         }
         self.len -= 1;
@@ -53,7 +53,7 @@ impl RowStore {
         self.len.max(self.row_count / ROWS_IN_A_WORD)
     }
 
-    /// Whether long strings that are no longer needed take more room than is worth leaving them.
+    /// Whether the spill areas hold enough garbage to be worth compacting.
     #[inline]
     pub fn has_garbage(&self) -> bool {
         self.columns.iter().any(|column| column.spill.is_wasteful(self.row_count))
@@ -63,7 +63,7 @@ impl RowStore {
         for column in
             self.columns.iter_mut().filter(|column| column.spill.is_wasteful(self.row_count))
         {
-            let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
+            let (mut cells, spill) = column.cells_mut(&mut self.keyed, self.row_count);
             spill.compact(cells.cells());
         }
     }

@@ -10,7 +10,7 @@ pub const ROWS_IN_A_WORD: usize = u64::BITS as usize;
 #[derive(Default)]
 pub struct Holes {
     levels: [Buffer<u64>; 3],
-    /// Stands in for `levels` in a mapped file: a bit for each row that is not free.
+    /// Replaces `levels` in a mapped file: a bit for each row that is not free.
     mapped_live: Option<Buffer<u8>>,
 }
 
@@ -23,7 +23,7 @@ impl Holes {
         Self { mapped_live: Some(live), ..Self::default() }
     }
 
-    /// So many `rows`, all of them holes.
+    /// A bitmap in which all `rows` are holes.
     pub fn all(mut rows: usize) -> Result<Self> {
         let mut holes = Self::default();
         holes.cover(rows)?;

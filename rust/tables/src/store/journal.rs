@@ -10,13 +10,13 @@ use super::Column;
 use crate::Row;
 use crate::store::row_set::RowSet;
 
-/// Which published file something is, or comes after.
+/// Identifies one published file.
 #[derive(Clone, PartialEq)]
 pub struct Version {
-    /// Drawn for each full file. One that was saved and not published has none.
+    /// A random id for each full file. A file that was saved, not published, has none.
     pub chain: Option<String>,
     /// 0 for the full file, and then 1, 2 and so on for the deltas.
-    pub place: u64,
+    pub number: u64,
     pub checksum: String,
 }
 
@@ -24,41 +24,41 @@ pub struct Version {
 pub struct Changes {
     pub since: Version,
     pub written: RowSet,
-    /// The written rows whose keys were added. When one of those goes, nobody needs to be told.
+    /// The written rows whose keys are new. Their removal need not be published.
     added: RowSet,
     /// The keys of that version whose rows have gone, each once. Some may have come back.
     pub removed: OwnedItems,
 }
 
-/// Locked only by publishing, which just reads the rows. Writes have it to themselves.
+/// Only publishing takes the lock. Writes have exclusive access already.
 #[derive(Default)]
-pub struct Journal(RwLock<Records>);
+pub struct Journal(RwLock<ChangeSets>);
 
-/// Noting a change cannot fail. A record that is refused memory is dropped, as if it had never
-/// been begun, and so the next file will be a full one.
+/// Recording a change cannot fail. If memory runs out the change set is dropped, and the next file
+/// is a full one.
 #[derive(Default)]
-pub struct Records {
-    /// Since the last file that is known to be in its place.
-    pub settled: Option<Box<Changes>>,
+pub struct ChangeSets {
+    /// Since the last file that is known to have reached its destination.
+    pub committed: Option<Box<Changes>>,
     /// Since a file that has been written, and may yet fail to get there.
     pub pending: Option<Box<Changes>>,
 }
 
 impl Journal {
-    pub fn records(&self) -> RwLockReadGuard<'_, Records> {
+    pub fn change_sets(&self) -> RwLockReadGuard<'_, ChangeSets> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn records_mut(&self) -> RwLockWriteGuard<'_, Records> {
+    pub fn change_sets_mut(&self) -> RwLockWriteGuard<'_, ChangeSets> {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn nbytes(&self) -> usize {
-        let Records { settled, pending } = &*self.records();
-        settled.iter().chain(pending).map(|changes| changes.nbytes()).sum()
+        let ChangeSets { committed, pending } = &*self.change_sets();
+        committed.iter().chain(pending).map(|changes| changes.nbytes()).sum()
     }
 
-    /// Says that `rows` were written, among them all those that were `added`.
+    /// Records a write to `rows`, which include all that were `added`.
     pub fn note_write(&mut self, rows: &[Row], added: Range<usize>) {
         self.note(|changes| {
             changes.written.insert(rows.iter().map(|&row| row as usize))?;
@@ -66,7 +66,7 @@ impl Journal {
         });
     }
 
-    /// Says that `row` of the column of `keys` is about to go, and the last to take its place.
+    /// Records that `row` is about to be removed, and replaced by the last row.
     #[inline]
     pub(super) fn note_removal<'a>(&mut self, row: usize, keys: impl Fn() -> Column<'a>) {
         self.note(|changes| changes.remove(row, keys()));
@@ -74,8 +74,9 @@ impl Journal {
 
     #[inline]
     fn note(&mut self, change: impl Fn(&mut Changes) -> Result<()>) {
-        let Records { settled, pending } = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
-        for record in [settled, pending] {
+        let ChangeSets { committed, pending } =
+            self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for record in [committed, pending] {
             record.take_if(|changes| change(changes).is_err());
         }
     }

@@ -19,7 +19,7 @@ pub(crate) use column::with_width;
 pub use column::{Column, ColumnMut};
 pub use holes::bit;
 pub use journal::{Changes, Journal, Version};
-pub use restore::{MappedColumn, Restoration};
+pub use restore::{MappedColumn, StoreLoader};
 pub use strings::{Spill, StringCell};
 pub use write::{Content, Mark, NewRows};
 
@@ -35,11 +35,11 @@ use crate::Row;
 use crate::schema::{ColumnId, Schema};
 
 /// Cells up to this wide in all mostly share a cache line with their key.
-const MAX_WIDTH_BESIDE_KEY: usize = 32;
+const MAX_INLINE_WIDTH: usize = 32;
 
 pub struct RowStore {
     schema: Arc<Schema>,
-    /// For each row its key, and then its cells of the columns that lie beside that.
+    /// For each row, its key followed by the cells of the inline columns.
     keyed: Buffer<u8>,
     /// The bytes that a row takes in `keyed`.
     stride: usize,
@@ -47,7 +47,7 @@ pub struct RowStore {
     columns: Vec<ColumnStore>,
     holes: Holes,
     journal: Journal,
-    /// The rows, and those of them that are not holes.
+    /// `row_count` includes holes, and `len` does not.
     row_count: usize,
     len: usize,
 }
@@ -60,8 +60,8 @@ struct ColumnStore {
 
 enum Location {
     /// In [`RowStore::keyed`], where it costs no further cache miss.
-    Beside,
-    Apart(Buffer<u8>),
+    Inline,
+    Separate(Buffer<u8>),
 }
 
 /// The bytes that one item of `spec` takes in a row.
@@ -71,19 +71,19 @@ fn cell_width(spec: &Spec) -> usize {
 
 impl RowStore {
     pub fn new(schema: Arc<Schema>) -> Self {
-        let room = cell_width(schema.key()) + MAX_WIDTH_BESIDE_KEY;
+        let room = cell_width(schema.key()) + MAX_INLINE_WIDTH;
         let (mut columns, mut stride) = (Vec::with_capacity(schema.columns().len()), 0);
         for (id, column) in schema.columns() {
             let (width, offset) = (cell_width(&column.spec), stride);
-            let (location, layout) = if offset + width <= room && !schema.keeps_apart(id) {
+            let (location, layout) = if offset + width <= room && !schema.is_separate(id) {
                 stride += width;
-                (Location::Beside, Layout { offset, stride: 0, width })
+                (Location::Inline, Layout { offset, stride: 0, width })
             } else {
-                (Location::Apart(Buffer::default()), Layout::packed(width))
+                (Location::Separate(Buffer::default()), Layout::packed(width))
             };
             columns.push(ColumnStore { location, layout, spill: Spill::default() });
         }
-        for column in columns.iter_mut().filter(|column| column.apart().is_none()) {
+        for column in columns.iter_mut().filter(|column| column.separate().is_none()) {
             column.layout.stride = stride;
         }
         let (keyed, holes, journal) = Default::default();
@@ -163,7 +163,7 @@ impl RowStore {
         &self.journal
     }
 
-    /// Says that `rows` were written, and that those from `first_new` on were added.
+    /// Records that `rows` were written, and that those from `first_new` on were added.
     pub fn note_write(&mut self, rows: &[Row], first_new: usize) {
         self.journal.note_write(rows, first_new..self.len());
     }
@@ -171,42 +171,43 @@ impl RowStore {
     #[inline]
     pub fn column(&self, id: ColumnId) -> Column<'_> {
         let column = &self.columns[id.position()];
-        let bytes = column.apart().unwrap_or(&self.keyed);
+        let bytes = column.separate().unwrap_or(&self.keyed);
         Column::new(&self.schema[id].spec, self.row_count, column.layout, bytes, &column.spill)
     }
 
     /// The cells of a numeric column other than the key, to change in place.
     pub fn numbers_mut(&mut self, id: ColumnId) -> ColumnMut<'_> {
         assert!(id != ColumnId::KEY && !self.schema[id].spec.dtype().is_string());
-        self.columns[id.position()].lend(&mut self.keyed, self.row_count).0
+        self.columns[id.position()].cells_mut(&mut self.keyed, self.row_count).0
     }
 
-    /// All the cells of some numeric columns that the schema keeps apart.
+    /// All the cells of some separate numeric columns.
     pub fn apart_mut<const N: usize>(&mut self, ids: [ColumnId; N]) -> [&mut [u8]; N] {
         let columns = self.columns.get_disjoint_mut(ids.map(ColumnId::position));
         columns.expect("the columns differ").map(|column| match &mut column.location {
-            Location::Apart(cells) => &mut cells[..],
-            Location::Beside => panic!("the column lies beside the key"),
+            Location::Separate(cells) => &mut cells[..],
+            Location::Inline => panic!("the column lies beside the key"),
         })
     }
 
-    /// Takes on `schema`, which differs only in a column that it keeps apart, and its `cells`.
+    /// Switches to `schema`, which differs only in the separate column `id`, whose `cells` are
+    /// given.
     pub fn replace_column(&mut self, id: ColumnId, schema: Arc<Schema>, cells: Buffer<u8>) {
         let layout = Layout::packed(cell_width(&schema[id].spec));
-        assert!(self.schema.keeps_apart(id) && cells.len() == self.row_count * layout.stride);
+        assert!(self.schema.is_separate(id) && cells.len() == self.row_count * layout.stride);
         self.columns[id.position()] =
-            ColumnStore { location: Location::Apart(cells), layout, spill: Spill::default() };
+            ColumnStore { location: Location::Separate(cells), layout, spill: Spill::default() };
         self.schema = schema;
     }
 
     /// Each buffer that holds cells, and the bytes that a row takes in it.
     #[inline]
     fn buffers(&mut self) -> impl Iterator<Item = (&mut Buffer<u8>, usize)> {
-        let apart = self.columns.iter_mut().filter_map(|column| match &mut column.location {
-            Location::Beside => None,
-            Location::Apart(cells) => Some((cells, column.layout.stride)),
+        let separate = self.columns.iter_mut().filter_map(|column| match &mut column.location {
+            Location::Inline => None,
+            Location::Separate(cells) => Some((cells, column.layout.stride)),
         });
-        std::iter::once((&mut self.keyed, self.stride)).chain(apart)
+        std::iter::once((&mut self.keyed, self.stride)).chain(separate)
     }
 }
 
@@ -255,7 +256,7 @@ impl RowStore {
         prefetch(self.keyed.as_ptr().wrapping_add(row * self.stride));
     }
 
-    /// Whether a key, with what lies beside it, can lie across two cache lines.
+    /// Whether a key, with its inline cells, can straddle two cache lines.
     #[inline]
     pub fn can_straddle(&self) -> bool {
         !self.stride.is_power_of_two()
@@ -270,27 +271,31 @@ impl RowStore {
 impl ColumnStore {
     fn try_clone(&self) -> Result<Self> {
         let location = match &self.location {
-            Location::Beside => Location::Beside,
-            Location::Apart(cells) => Location::Apart(Buffer::copy_of(cells)?),
+            Location::Inline => Location::Inline,
+            Location::Separate(cells) => Location::Separate(Buffer::copy_of(cells)?),
         };
         Ok(Self { location, layout: self.layout, spill: self.spill.try_clone()? })
     }
 
     fn nbytes(&self) -> usize {
-        self.apart().map_or(0, Buffer::nbytes) + self.spill.nbytes()
+        self.separate().map_or(0, Buffer::nbytes) + self.spill.nbytes()
     }
 
     #[inline]
-    fn apart(&self) -> Option<&Buffer<u8>> {
-        if let Location::Apart(cells) = &self.location { Some(cells) } else { None }
+    fn separate(&self) -> Option<&Buffer<u8>> {
+        if let Location::Separate(cells) = &self.location { Some(cells) } else { None }
     }
 
     /// The cells of the first `rows` rows, and their spill area.
     #[inline]
-    fn lend<'a>(&'a mut self, keyed: &'a mut [u8], rows: usize) -> (ColumnMut<'a>, &'a mut Spill) {
+    fn cells_mut<'a>(
+        &'a mut self,
+        keyed: &'a mut [u8],
+        rows: usize,
+    ) -> (ColumnMut<'a>, &'a mut Spill) {
         let bytes = match &mut self.location {
-            Location::Beside => keyed,
-            Location::Apart(cells) => &mut cells[..],
+            Location::Inline => keyed,
+            Location::Separate(cells) => &mut cells[..],
         };
         (ColumnMut::new(rows, self.layout, bytes), &mut self.spill)
     }

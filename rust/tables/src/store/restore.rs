@@ -1,4 +1,4 @@
-//! Stores whose rows have their places already: given by the caller, copied from a file, or left there.
+//! Stores whose row numbers are given: by the caller, by a loaded file, or by a mapped one.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,14 +12,14 @@ use crate::Row;
 use crate::batch::encoded::Encoded;
 use crate::schema::{ColumnId, Schema};
 
-/// A store whose rows are being filled in, each at the place that it had.
-pub struct Restoration {
+/// A store that is being filled from a file, with each row keeping its number.
+pub struct StoreLoader {
     store: RowStore,
     /// A bit for each row that is no hole, if there can be holes.
     live: Option<Buffer<u8>>,
 }
 
-impl Restoration {
+impl StoreLoader {
     pub fn new(schema: Arc<Schema>, row_count: usize, live: Option<Buffer<u8>>) -> Result<Self> {
         let mut store = RowStore::new(schema);
         store.buffers().try_for_each(|(bytes, stride)| bytes.grow(row_count * stride).map(drop))?;
@@ -95,9 +95,9 @@ impl RowStore {
         let stride = cell_width(schema.key());
         let columns = schema.columns().zip(columns).map(|((id, column), mapped)| ColumnStore {
             location: if id == ColumnId::KEY {
-                Location::Beside
+                Location::Inline
             } else {
-                Location::Apart(mapped.cells)
+                Location::Separate(mapped.cells)
             },
             layout: Layout::packed(cell_width(&column.spec)),
             spill: mapped.spill,

@@ -1,4 +1,4 @@
-//! A set of row numbers, whose memory and time follow its members and hardly the table's size.
+//! A set of row numbers, whose cost depends on its members and hardly on the table's size.
 
 use std::hint::select_unpredictable;
 
@@ -37,7 +37,7 @@ impl RowSet {
     /// Sets to `MISSING` each of `rows` for which `row - first_row` is a member. `meanwhile` sees
     /// them as they were, while their bits are fetched.
     #[inline]
-    pub fn strike_from(&self, rows: &mut [Row], first_row: Row, meanwhile: impl FnOnce(&[Row])) {
+    pub fn mask_rows(&self, rows: &mut [Row], first_row: Row, meanwhile: impl FnOnce(&[Row])) {
         let own = |row: Row| row.saturating_sub(first_row) as usize;
         for word in rows.iter().filter_map(|&row| self.word_of(own(row))) {
             prefetch_in_bulk(self.words.as_ptr().wrapping_add(word));
@@ -97,7 +97,7 @@ impl RowSet {
         word.inspect(|&word| self.words[word] ^= bit_of(row)).inspect(|_| self.len -= 1).is_some()
     }
 
-    /// The members, rising.
+    /// The members, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = usize> {
         let blocks = (0..).step_by(BLOCK_ROWS).zip(self.ends.iter()).filter(|&(_, &end)| end > 0);
         let words = blocks.flat_map(|(first, &end)| {

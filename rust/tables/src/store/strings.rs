@@ -186,7 +186,7 @@ impl Spill {
         SpillMark { len: self.bytes.len(), capacity: self.bytes.capacity() }
     }
 
-    /// Forgets every string stored since `mark`.
+    /// Drops every string stored since `mark`.
     pub fn rewind(&mut self, mark: SpillMark) {
         self.bytes.truncate(mark.len);
         self.bytes.shrink_to(mark.capacity);

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::data::assembly::{Pen, Spelling, assemble};
+use ndtable_tensors::data::string_builder::{StringSource, StringWriter, build_strings};
 use ndtable_tensors::{DType, PackedStrings, Result};
 
 use super::{Column, StringCell};
 use crate::Operand;
 
-/// How far ahead of the row in hand a cell is fetched, and then the long string that it locates.
+/// The prefetch distances, in rows, for a cell and for the long string that it points to.
 const CELLS_AHEAD: usize = 32;
 const STRINGS_AHEAD: usize = 16;
 
@@ -22,10 +22,10 @@ impl Column<'_> {
         default: Option<Operand>,
     ) -> Result<PackedStrings> {
         let chosen = Chosen { column: *self, row_at, default };
-        let mut strings = assemble(len, self.spec().count(), &chosen)?;
+        let mut strings = build_strings(len, self.spec().count(), &chosen)?;
         match self.spec().dtype() {
             DType::Text if self.spill().is_mapped() => strings.check_stored_text()?,
-            DType::Text => strings.vouch_for_text(),
+            DType::Text => strings.mark_utf8(),
             _ => {}
         }
         Ok(strings)
@@ -38,8 +38,8 @@ struct Chosen<'a, F> {
     default: Option<Operand<'a>>,
 }
 
-impl<F: Fn(usize) -> usize + Sync> Spelling for Chosen<'_, F> {
-    fn spell(&self, span: Range<usize>, pen: &mut impl Pen) {
+impl<F: Fn(usize) -> usize + Sync> StringSource for Chosen<'_, F> {
+    fn write_to(&self, span: Range<usize>, writer: &mut impl StringWriter) {
         let Self { column, row_at, default } = self;
         let (count, spill) = (column.spec().count(), column.spill());
         let ahead =
@@ -54,9 +54,9 @@ impl<F: Fn(usize) -> usize + Sync> Spelling for Chosen<'_, F> {
                 (row, Some(default)) if row >= column.row_count() => {
                     let (strings, first) =
                         (default.elements().strings(), at * default.stride(count));
-                    (first..first + count).for_each(|part| pen.write_string(strings.get(part)));
+                    (first..first + count).for_each(|part| writer.write_string(strings.get(part)));
                 }
-                (row, _) => column.parts(row).for_each(|part| pen.write_string(part)),
+                (row, _) => column.parts(row).for_each(|part| writer.write_string(part)),
             }
         }
     }

@@ -61,7 +61,7 @@ pub struct Mark {
 }
 
 struct ColumnMark {
-    apart_capacity: usize,
+    separate_capacity: usize,
     spill: SpillMark,
 }
 
@@ -70,7 +70,7 @@ impl RowStore {
     #[inline]
     pub fn mark(&self) -> Mark {
         let mark = |column: &ColumnStore| ColumnMark {
-            apart_capacity: column.apart().map_or(0, Buffer::capacity),
+            separate_capacity: column.separate().map_or(0, Buffer::capacity),
             spill: column.spill.mark(),
         };
         Mark {
@@ -83,8 +83,8 @@ impl RowStore {
     pub fn rewind(&mut self, mark: Mark) {
         self.keyed.shrink_to(mark.keyed_capacity);
         for (column, mark) in self.columns.iter_mut().zip(mark.columns) {
-            if let Location::Apart(cells) = &mut column.location {
-                cells.shrink_to(mark.apart_capacity);
+            if let Location::Separate(cells) = &mut column.location {
+                cells.shrink_to(mark.separate_capacity);
             }
             column.spill.rewind(mark.spill);
         }
@@ -172,7 +172,7 @@ impl RowStore {
         keys: usize,
     ) -> Result<()> {
         let ColumnStore { location, layout, .. } = &mut self.columns[column.position()];
-        if let Location::Apart(cells) = location {
+        if let Location::Separate(cells) = location {
             cells.grow(self.row_count * layout.stride - cells.len())?;
         }
         let copies = match content {
@@ -215,7 +215,7 @@ impl RowStore {
         match items {
             Elements::Numbers(numbers) => {
                 let column = &mut self.columns[column.position()];
-                let mut cells = column.lend(&mut self.keyed, self.row_count).0;
+                let mut cells = column.cells_mut(&mut self.keyed, self.row_count).0;
                 let width = cells.width();
                 with_width!(width => cells.scatter(rows, |cell, position| {
                     cell[..width].copy_from_slice(&numbers[position * width..][..width]);
@@ -251,7 +251,7 @@ impl RowStore {
             Elements::Numbers(numbers) => {
                 let column = &mut self.columns[column.position()];
                 let width = column.layout.width;
-                column.lend(&mut self.keyed, self.row_count).0.fill(rows, numbers, width);
+                column.cells_mut(&mut self.keyed, self.row_count).0.fill(rows, numbers, width);
             }
             Elements::Strings(strings) => self.set_strings(column, rows.zip(strings.iter())),
         }
@@ -283,7 +283,7 @@ impl RowStore {
         placed: impl Iterator<Item = (usize, Str<'a>)>,
     ) {
         let column = &mut self.columns[column.position()];
-        let (mut cells, spill) = column.lend(&mut self.keyed, self.row_count);
+        let (mut cells, spill) = column.cells_mut(&mut self.keyed, self.row_count);
         for (row, string) in placed {
             let cell = cells.cell(row);
             spill.release(StringCell::read(cell));

@@ -49,7 +49,7 @@ pub fn fold_for(op: Op, dtype: DType) -> Result<Fold> {
         _ if dtype.is_datetime() && op == Op::Add => {
             bail!(DType, "Values of {dtype} cannot be added; use op='min' or op='max'")
         }
-        _ => fold_as::<Time>,
+        _ => fold_as::<TimeCount>,
     })
 }
 
@@ -118,9 +118,9 @@ struct Bool(u8);
 /// `NaT` spreads, as NaN does.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Pod, Zeroable)]
 #[repr(transparent)]
-struct Time(i64);
+struct TimeCount(i64);
 
-impl Number for Time {
+impl Number for TimeCount {
     fn plus(self, other: Self) -> Self {
         Self(if self.is_nan() || other.is_nan() {
             NOT_A_TIME

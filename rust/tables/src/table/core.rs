@@ -1,4 +1,4 @@
-//! What lies under every table: an engine that, if it comes from a mapped file, cannot be written.
+//! The base of every table: an engine, which is read-only if it is mapped from a file.
 
 use std::ops::Range;
 
@@ -45,13 +45,13 @@ impl Core {
     /// The engine, for reading the rows of `count` keys.
     #[inline]
     pub(crate) fn engine_for(&self, count: usize) -> &Engine {
-        self.file.as_ref().inspect(|file| file.expect_keys(count));
+        self.file.as_ref().inspect(|file| file.advise_keys(count));
         &self.engine
     }
 
     /// The engine, for reading every row.
     pub(crate) fn engine_for_all(&self) -> &Engine {
-        self.file.as_ref().inspect(|file| file.expect_all());
+        self.file.as_ref().inspect(|file| file.advise_bulk());
         &self.engine
     }
 

@@ -6,14 +6,14 @@ use super::Table;
 use super::core::{Core, HasCore};
 use crate::Keys;
 use crate::embedding::{
-    Bags, Grouping, Limits, Optimizer, Settings, Training, Unseen, Vectors, Waiting,
+    AdmissionCounts, Bags, Grouping, Limits, OnMissing, Optimizer, Settings, Training, Vectors,
 };
 use crate::engine::Engine;
 use crate::schema::ColumnId;
 
 pub struct EmbeddingTable {
     pub(super) core: Core,
-    /// A mapped table leaves its waiting keys in the file, and has none here.
+    /// A mapped table leaves its admission counts in the file.
     pub(super) training: Box<Training>,
 }
 
@@ -49,7 +49,7 @@ impl EmbeddingTable {
         &self,
         keys: Keys,
         bags: Option<&Bags>,
-        unseen: Unseen,
+        unseen: OnMissing,
         out: &mut [impl Out<u8>],
     ) -> Result<()> {
         self.vectors(unseen).read(keys, &self.core.engine_for(keys.len).rows_of(keys)?, bags, out)
@@ -60,7 +60,7 @@ impl EmbeddingTable {
         &self,
         keys: Keys,
         bags: Option<&Bags>,
-        unseen: Unseen,
+        unseen: OnMissing,
         out: &mut [impl Out<u8>],
     ) -> Result<(Grouping, OwnedItems)> {
         let engine = self.core.engine_for(keys.len);
@@ -89,10 +89,12 @@ impl EmbeddingTable {
         self.training.rows_to_update(self.core.engine_for(keys.len), keys)
     }
 
-    /// Whether an update by these `sums` of gradients succeeds whatever its keys, memory allowing.
-    pub fn surely_takes(&self, sums: &[u8], optimizer: &Optimizer) -> bool {
+    /// Whether an update by these summed gradients succeeds for any keys, unless memory runs out.
+    pub fn update_cannot_fail(&self, sums: &[u8], optimizer: &Optimizer) -> bool {
         let rows = sums.len() / self.schema()[ColumnId::VALUE].spec.width();
-        !self.is_read_only() && self.training.takes(rows, optimizer) && optimizer.is_safe_for(sums)
+        !self.is_read_only()
+            && self.training.allows_update(rows, optimizer)
+            && optimizer.is_safe_for(sums)
     }
 
     /// See [`Training::find_overflow`].
@@ -119,12 +121,12 @@ impl EmbeddingTable {
         self.core.keys_and_values(0..self.len())
     }
 
-    fn vectors(&self, unseen: Unseen) -> Vectors<'_> {
+    fn vectors(&self, unseen: OnMissing) -> Vectors<'_> {
         let initial = (&self.training.settings, self.schema().key());
         Vectors {
             first: self.core.engine().store().column(ColumnId::VALUE),
             more: None,
-            initial: (unseen == Unseen::InitialVector).then_some(initial),
+            initial: (unseen == OnMissing::InitialVector).then_some(initial),
         }
     }
 }
@@ -132,7 +134,7 @@ impl EmbeddingTable {
 impl Table for EmbeddingTable {
     fn nbytes(&self) -> usize {
         let engine = self.core.engine();
-        engine.nbytes() + engine.store().journal().nbytes() + self.training.waiting.0.nbytes()
+        engine.nbytes() + engine.store().journal().nbytes() + self.training.admission.0.nbytes()
     }
 
     fn remove(&mut self, keys: Keys) -> Result<usize> {
@@ -140,29 +142,29 @@ impl Table for EmbeddingTable {
     }
 
     fn clear(&mut self) -> Result<()> {
-        let waiting = Waiting::new(self.schema().key())?;
+        let admission = AdmissionCounts::new(self.schema().key())?;
         self.reset_optimizer_state()?;
         self.core.engine_mut()?.clear();
-        self.training.waiting = waiting;
+        self.training.admission = admission;
         Ok(())
     }
 
     fn is_untidy(&self) -> bool {
-        self.core.engine().is_untidy() || self.training.waiting.0.is_untidy()
+        self.core.engine().is_untidy() || self.training.admission.0.is_untidy()
     }
 
     fn tidy(&mut self) {
         self.core
             .engine_mut()
             .into_iter()
-            .chain([&mut self.training.waiting.0])
+            .chain([&mut self.training.admission.0])
             .for_each(Engine::tidy);
     }
 
     #[cfg(any(test, feature = "testing"))]
     fn check_invariants(&self) {
         self.core.engine().check_invariants();
-        self.training.waiting.0.check_invariants();
+        self.training.admission.0.check_invariants();
     }
 }
 

@@ -26,7 +26,7 @@ impl HasCore for HashTable {
 }
 
 impl HashTable {
-    /// Fills `out` with numeric values, and `found` with whether each is a key's own.
+    /// Fills `out` with numeric values, and `found` with whether each key is present.
     #[inline]
     pub fn lookup_numbers<O: Out<u8>>(
         &self,

@@ -73,7 +73,7 @@ impl Index {
         Ok(())
     }
 
-    /// Fills `ids`, and `found` with whether each is a key's own. `default` is of int64.
+    /// Fills `ids`, and `found` with whether each key is present. `default` is of int64.
     #[inline]
     pub fn lookup(
         &self,

@@ -48,7 +48,7 @@ pub trait Table: HasCore + Send + Sync {
         self.len() == 0
     }
 
-    /// The entries that fit before a write has to fill the buckets anew.
+    /// The number of entries that fit before the next rehash.
     fn capacity(&self) -> usize {
         self.core().engine().capacity()
     }
@@ -57,7 +57,7 @@ pub trait Table: HasCore + Send + Sync {
         self.core().engine().nbytes()
     }
 
-    /// About the most that reading or writing one row costs, in bytes that could be copied.
+    /// An upper estimate of the cost of reading or writing one row, in bytes copied.
     fn row_cost(&self) -> usize {
         self.core().row_cost()
     }
@@ -66,18 +66,18 @@ pub trait Table: HasCore + Send + Sync {
         self.core().file().is_some()
     }
 
-    /// What the keys that were written have told of zones.
+    /// Whether the datetime keys written so far had a time zone.
     fn zones(&self) -> &[Zoned] {
         self.core().engine().zones.told()
     }
 
-    /// Refuses keys that tell otherwise. Ask before each call that takes keys.
+    /// Refuses zoned keys for a naive table, and the reverse. Call it before each use of keys.
     #[inline]
     fn check_zones(&self, given: &[Zoned]) -> Result<()> {
         self.core().engine().zones.check(self.schema().key(), given)
     }
 
-    /// Takes in what keys have told, once they have been written.
+    /// Records whether keys had a time zone, once they have been written.
     #[inline]
     fn note_zones(&mut self, given: &[Zoned]) -> Result<()> {
         self.core_mut().engine_mut().map(|engine| engine.zones.note(given))
@@ -91,7 +91,7 @@ pub trait Table: HasCore + Send + Sync {
         Ok(())
     }
 
-    /// Removes the keys that are present, and returns how many entries went.
+    /// Removes the keys that are present, and returns their number.
     fn remove(&mut self, keys: Keys) -> Result<usize> {
         self.core_mut().engine_mut()?.remove(keys)
     }
@@ -104,12 +104,12 @@ pub trait Table: HasCore + Send + Sync {
         self.core_mut().engine_mut().map(Engine::clear)
     }
 
-    /// Whether writes have made [`Self::tidy`] due. Ask after each.
+    /// Whether [`Self::maintain`] is due. Check it after each write.
     fn is_untidy(&self) -> bool {
         self.core().engine().is_untidy()
     }
 
-    /// Gives back memory and shortens probes, in time that grows with the table.
+    /// Compacts, shrinks or rehashes the table, in linear time.
     fn tidy(&mut self) {
         self.core_mut().engine_mut().into_iter().for_each(Engine::tidy);
     }
@@ -117,7 +117,7 @@ pub trait Table: HasCore + Send + Sync {
     /// A writable copy. That of a mapped table is built from the file's data, once verified.
     fn try_clone(&self) -> Result<AnyTable> {
         if let Some(file) = self.core().file() {
-            file.expect_all();
+            file.advise_bulk();
             return Ok(stored::load(Input::Memory(file), Verify::Data)?.table);
         }
         let core = Core::writable(self.core().engine().try_clone()?);

@@ -13,49 +13,49 @@ use crate::store::Changes;
 pub use crate::file::Delta;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
+pub enum FileKind {
     Full,
     /// A delta, if the table knows what has changed since its last file.
     Changes,
 }
 
-pub enum Published {
+pub enum PublishedFile {
     /// With whether the replica reads the file in place.
     Full(Box<Replica>, bool),
     Delta(Box<Delta>),
 }
 
-/// Writes the next file of `table`, and gives its place. A full one begins `new_chain`.
+/// Writes the next file of `table`, and returns its version number. A full file begins `new_chain`.
 ///
-/// The table's next file follows this one only after [`settle`]. Writes may come in between.
+/// The table's next file follows this one only after [`commit`]. Writes may come in between.
 pub fn write(
     table: &EmbeddingTable,
-    extent: Extent,
+    kind: FileKind,
     new_chain: &str,
     out: &mut (impl Write + Seek),
 ) -> Result<u64> {
     let engine = table.core().engine();
     let journal = engine.store().journal();
-    let delta = match (&journal.records().settled, extent) {
-        (Some(changes), Extent::Changes) => Some(file::save_delta(engine, changes, out)?),
+    let delta = match (&journal.change_sets().committed, kind) {
+        (Some(changes), FileKind::Changes) => Some(file::save_delta(engine, changes, out)?),
         _ => None,
     };
     let full = || stored::with_contents(table, |engine, _| file::save_full(engine, new_chain, out));
     let version = delta.map_or_else(full, Ok)?;
-    let place = version.place;
-    journal.records_mut().pending = Some(Changes::new(version, engine.store().schema().key())?);
-    Ok(place)
+    let number = version.number;
+    journal.change_sets_mut().pending = Some(Changes::new(version, engine.store().schema().key())?);
+    Ok(number)
 }
 
-/// Says that the file which was written last has reached its place.
-pub fn settle(table: &EmbeddingTable) {
-    let records = &mut *table.core().engine().store().journal().records_mut();
-    records.settled = records.pending.take();
+/// Records that the last file written has reached its destination.
+pub fn commit(table: &EmbeddingTable) {
+    let change_sets = &mut *table.core().engine().store().journal().change_sets_mut();
+    change_sets.committed = change_sets.pending.take();
 }
 
-/// Says that it never will, so the next must hold its changes too.
-pub fn abandon(table: &EmbeddingTable) {
-    table.core().engine().store().journal().records_mut().pending = None;
+/// Records that it has not, so the next file must include its changes.
+pub fn abort(table: &EmbeddingTable) {
+    table.core().engine().store().journal().change_sets_mut().pending = None;
 }
 
 /// The chain that `file` belongs to, if it is a delta. Only its header is read.
@@ -64,14 +64,14 @@ pub fn chain_of_delta(file: &File) -> Result<Option<String>> {
 }
 
 /// Maps a full file, or reads and verifies a delta.
-pub fn read(file: &File, verify: Verify) -> Result<Published> {
+pub fn read(file: &File, verify: Verify) -> Result<PublishedFile> {
     let input = Input::File(file);
     if Reader::with(input, Verify::Header, |reader| Ok(reader.is_delta()))? {
-        return Ok(Published::Delta(
+        return Ok(PublishedFile::Delta(
             Reader::with(input, Verify::Everything, Reader::delta)?.into(),
         ));
     }
     stored::with_mapped(MappedFile::new(file)?, verify, |reader, core, is_in_place| {
-        Ok(Published::Full(Replica::over(core, reader.full_version()?)?.into(), is_in_place))
+        Ok(PublishedFile::Full(Replica::over(core, reader.full_version()?)?.into(), is_in_place))
     })
 }

@@ -20,21 +20,21 @@ use crate::{CHUNK, Keys, MISSING, Operand, Row};
 pub struct Replica {
     base: Core,
     /// The rows of the base that deltas have removed or written anew.
-    outdated: RowSet,
+    stale: RowSet,
     /// The rows that deltas have written.
-    newer: Engine,
+    overlay: Engine,
     version: Version,
-    /// Whether most keys of the last chunk were in `newer`, as the popular ones are.
-    is_newer_likely: AtomicBool,
+    /// Whether most keys of the last chunk were in `overlay`, as the popular ones are.
+    is_overlay_likely: AtomicBool,
 }
 
-/// Where the keys that a delta writes, and those that it removes, lie in a replica's base.
+/// The base rows of the keys that a delta writes, and of those that it removes.
 pub struct BaseRows([Buffer<Row>; 2]);
 
-/// The two engines of a replica, in the order in which one call asks them and numbers their rows.
+/// The two engines of a replica, in the order in which one call probes them and numbers their rows.
 struct Search<'a> {
     replica: &'a Replica,
-    is_newer_first: bool,
+    is_overlay_first: bool,
     first: Finder<'a>,
     /// There is none before the first delta.
     second: Option<Finder<'a>>,
@@ -53,25 +53,25 @@ impl Replica {
         };
         let zeros = OwnedElements::copy_of(value.default())?;
         let schema = Schema::hash_table(schema.key().clone(), value.spec.clone(), zeros)?;
-        let (outdated, newer) = (RowSet::default(), Engine::new(schema.into()));
-        Ok(Self { base, outdated, newer, version, is_newer_likely: AtomicBool::new(false) })
+        let (stale, overlay) = (RowSet::default(), Engine::new(schema.into()));
+        Ok(Self { base, stale, overlay, version, is_overlay_likely: AtomicBool::new(false) })
     }
 
     pub fn schema(&self) -> &Arc<Schema> {
-        self.newer.store().schema()
+        self.overlay.store().schema()
     }
 
-    pub fn place(&self) -> u64 {
-        self.version.place
+    pub fn number(&self) -> u64 {
+        self.version.number
     }
 
     pub fn entries(&self) -> usize {
-        self.base_len() - self.outdated.len() + self.newer.store().len()
+        self.base_len() - self.stale.len() + self.overlay.store().len()
     }
 
     /// See [`super::Table::row_cost`].
     pub fn row_cost(&self) -> usize {
-        self.base.row_cost().max(self.newer.store().largest_row_bytes())
+        self.base.row_cost().max(self.overlay.store().largest_row_bytes())
     }
 
     pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, out: &mut [impl Out<u8>]) -> Result<()> {
@@ -100,18 +100,18 @@ impl Replica {
 
     #[inline]
     fn search<'a>(&'a self, keys: Keys<'a>) -> Result<Search<'a>> {
-        let (base, is_newer_first) =
-            (self.base.engine_for(keys.len), self.is_newer_likely.load(Relaxed));
+        let (base, is_overlay_first) =
+            (self.base.engine_for(keys.len), self.is_overlay_likely.load(Relaxed));
         base.zones.check(self.schema().key(), keys.zones)?;
-        self.newer.zones.check(self.schema().key(), keys.zones)?;
+        self.overlay.zones.check(self.schema().key(), keys.zones)?;
         let [first, second] =
-            if is_newer_first { [&self.newer, base] } else { [base, &self.newer] };
+            if is_overlay_first { [&self.overlay, base] } else { [base, &self.overlay] };
         let values = |engine: &'a Engine| engine.store().column(ColumnId::VALUE);
         Ok(Search {
             replica: self,
-            is_newer_first,
+            is_overlay_first,
             first: first.finder(keys)?,
-            second: (self.version.place > 0).then(|| second.finder(keys)).transpose()?,
+            second: (self.version.number > 0).then(|| second.finder(keys)).transpose()?,
             vectors: Vectors { first: values(first), more: Some(values(second)), initial: None },
         })
     }
@@ -128,40 +128,45 @@ impl Replica {
         Ok(BaseRows([written?, removed?]))
     }
 
-    /// Takes all of `delta` or, if it fails, none. The rows are those of [`Self::prepare`].
+    /// Applies `delta` atomically. The rows come from [`Self::prepare`].
     pub fn apply(&mut self, delta: &Delta, BaseRows(in_base): &BaseRows) -> Result<()> {
         self.check_follows(delta)?;
         let base_len = self.base_len();
-        check_entries(base_len + self.newer.store().len() + delta.keys.len)?;
+        check_entries(base_len + self.overlay.store().len() + delta.keys.len)?;
         let in_base = in_base.iter().flat_map(|rows| rows.iter().map(|&row| row as usize));
         let replaced = in_base.filter(|&row| row < base_len);
-        self.outdated.make_room(replaced.clone())?;
-        let mut removed = self.newer.rows_of(Keys::plain(delta.removed.view()))?;
+        self.stale.make_room(replaced.clone())?;
+        let mut removed = self.overlay.rows_of(Keys::plain(delta.removed.view()))?;
         let vectors = [(ColumnId::VALUE, Operand::PerKey(delta.vectors.elements.view()))];
-        self.newer.write(Keys::plain(delta.keys.view()), &vectors)?;
+        self.overlay.write(Keys::plain(delta.keys.view()), &vectors)?;
 
-        self.newer.remove_rows(&mut removed);
-        self.outdated.insert_with_room(replaced);
+        self.overlay.remove_rows(&mut removed);
+        self.stale.insert_with_room(replaced);
         self.version = delta.version.clone();
-        self.newer.zones.note(delta.zones.told());
-        if self.newer.is_untidy() {
-            self.newer.tidy();
+        self.overlay.zones.note(delta.zones.told());
+        if self.overlay.is_untidy() {
+            self.overlay.tidy();
         }
         Ok(())
     }
 
     fn check_follows(&self, delta: &Delta) -> Result<()> {
         let (own, schema) = (&self.version, self.schema());
-        let is_akin = delta.version.chain == own.chain
+        let is_same_chain = delta.version.chain == own.chain
             && (&delta.key, &delta.vector) == (schema.key(), &schema[ColumnId::VALUE].spec);
-        let cause = match (delta.version.place - 1).cmp(&own.place) {
-            Ordering::Less if is_akin => "it is repeated",
-            Ordering::Greater if is_akin => "it is early, as a delta between them is missing",
-            Ordering::Equal if is_akin && delta.follows == own.checksum => return Ok(()),
+        let cause = match (delta.version.number - 1).cmp(&own.number) {
+            Ordering::Less if is_same_chain => "it is repeated",
+            Ordering::Greater if is_same_chain => "it is early, as a delta between them is missing",
+            Ordering::Equal if is_same_chain && delta.follows == own.checksum => return Ok(()),
             _ => "it is of another chain, whose full file must come first",
         };
-        let places = (delta.version.place, own.place);
-        bail!(FailedPrecondition, "Delta {} cannot follow version {}: {cause}", places.0, places.1)
+        let numbers = (delta.version.number, own.number);
+        bail!(
+            FailedPrecondition,
+            "Delta {} cannot follow version {}: {cause}",
+            numbers.0,
+            numbers.1
+        )
     }
 }
 
@@ -176,25 +181,26 @@ impl Search<'_> {
         Ok(all)
     }
 
-    /// Fills `rows` for a `chunk` of keys. `meanwhile` sees the rows of the first engine, outdated
-    /// ones too, while the bits that tell those apart are fetched.
+    /// Fills `rows` for a `chunk` of keys. `meanwhile` gets the rows of the first engine, including
+    /// stale ones, while the stale bitmap is prefetched.
     #[inline]
     fn find(&self, chunk: Range<usize>, rows: &mut [Row], meanwhile: impl FnOnce(&[Row])) {
         self.first.find(chunk.clone(), rows);
         let Some(second) = &self.second else { return meanwhile(rows) };
-        let (outdated, boundary) = (&self.replica.outdated, self.vectors.first.row_count() as Row);
-        let newer_rows = if self.is_newer_first {
+        let (stale, boundary) = (&self.replica.stale, self.vectors.first.row_count() as Row);
+        let overlay_rows = if self.is_overlay_first {
             second.fill_missing(chunk, rows, boundary);
-            outdated.strike_from(rows, boundary, meanwhile);
+            stale.mask_rows(rows, boundary, meanwhile);
             0..boundary
         } else {
-            outdated.strike_from(rows, 0, meanwhile);
+            stale.mask_rows(rows, 0, meanwhile);
             second.fill_missing(chunk, rows, boundary);
             boundary..MISSING
         };
-        let is_likely = rows.iter().filter(|row| newer_rows.contains(row)).count() * 2 > rows.len();
-        if is_likely != self.replica.is_newer_likely.load(Relaxed) {
-            self.replica.is_newer_likely.store(is_likely, Relaxed);
+        let is_likely =
+            rows.iter().filter(|row| overlay_rows.contains(row)).count() * 2 > rows.len();
+        if is_likely != self.replica.is_overlay_likely.load(Relaxed) {
+            self.replica.is_overlay_likely.store(is_likely, Relaxed);
         }
     }
 }

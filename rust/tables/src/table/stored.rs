@@ -9,7 +9,7 @@ use super::{AnyTable, Table};
 use crate::embedding::Training;
 use crate::engine::Engine;
 use crate::file::{self, Reader};
-pub use crate::file::{Input, Share, Verify};
+pub use crate::file::{Input, ShardFilter, Verify};
 
 pub struct Loaded {
     pub table: AnyTable,
@@ -65,19 +65,19 @@ pub(super) fn with_mapped<T>(
     finish: impl FnOnce(&Reader, Core, bool) -> Result<T>,
 ) -> Result<T> {
     if verify != Verify::Header {
-        file.expect_all();
+        file.advise_bulk();
     }
     Reader::with(Input::Memory(&file), verify, |reader| {
         if let Some(engine) = reader.in_place(&file)? {
             return finish(reader, Core::read_only(engine, file.clone()), true);
         }
-        file.expect_all();
+        file.advise_bulk();
         finish(reader, Core::read_only(reader.rebuild()?, file.clone()), false)
     })
 }
 
-/// The table of a file without its rows and waiting keys, none of which are read.
-pub fn load_blank(file: Input) -> Result<Loaded> {
+/// An empty table with the schema and the settings of a file. No rows are read.
+pub fn load_empty(file: Input) -> Result<Loaded> {
     Reader::with(file, Verify::Header, |reader| {
         let schema = reader.schema()?;
         let training = reader.training(&schema)?;
@@ -91,16 +91,16 @@ pub fn load_blank(file: Input) -> Result<Loaded> {
     })
 }
 
-/// Inserts a share of the rows of `file`, and gives its checksum. If it fails, the table is fit
-/// only to be dropped.
-pub fn insert_share(
+/// Inserts one shard's rows from `file`, and returns its checksum. On failure the table may be
+/// partly filled, and must be dropped.
+pub fn insert_shard(
     table: &mut (impl Table + ?Sized),
     file: Input,
-    share: Share,
+    filter: ShardFilter,
 ) -> Result<String> {
     Reader::with(file, Verify::Everything, |reader| {
         let (core, training) = table.parts_mut();
-        reader.copy_share(share, core.engine_mut()?, training)?;
+        reader.copy_shard(filter, core.engine_mut()?, training)?;
         Ok(reader.checksum()?.to_owned())
     })
 }

@@ -7,7 +7,7 @@ use super::faults::refuse_each_allocation;
 use super::model::{Call, Pair};
 use super::samples::{key_specs, value_specs};
 use crate::sharding::Shard;
-use crate::stored::Share;
+use crate::stored::ShardFilter;
 use crate::stored::{self, Input};
 use crate::{AnyTable, Table};
 
@@ -81,8 +81,12 @@ fn a_second_column_survives_resharding() {
         {
             for shard in (0..count.get()).map(|number| Shard { number, count }) {
                 let before = into.len();
-                stored::insert_share(into, Input::Memory(&file), Share { shard, budget: 200 })
-                    .unwrap();
+                stored::insert_shard(
+                    into,
+                    Input::Memory(&file),
+                    ShardFilter { shard, budget: 200 },
+                )
+                .unwrap();
                 assert!((1..table.len()).contains(&(into.len() - before)));
             }
             pair.check(&joined, UNIVERSE);

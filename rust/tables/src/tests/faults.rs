@@ -51,7 +51,7 @@ fn refuse_every_write() {
 pub fn refuse_each_allocation(pair: &mut Pair, write: &Call, universe: u16) -> usize {
     let (prepared, nbytes) = (pair.prepare(write), pair.table.nbytes());
     for nth in 0.. {
-        let outcome = faults::with_refusal(nth, || pair.apply(&prepared));
+        let outcome = faults::with_failing_allocation(nth, || pair.apply(&prepared));
         pair.check(&pair.table, universe);
         match outcome {
             Ok(()) => return nth,

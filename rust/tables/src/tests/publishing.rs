@@ -9,16 +9,16 @@ use super::samples::{items, key_specs};
 use super::training::{DIM, HISTORY, apply, table_of};
 use crate::engine::Engine;
 use crate::file::save_delta;
-use crate::published::{self, Extent, Published};
+use crate::published::{self, FileKind, PublishedFile};
 use crate::store::{Changes, Version};
 use crate::stored::Verify;
-use crate::{EmbeddingTable, Keys, Replica, Table, Unseen};
+use crate::{EmbeddingTable, Keys, OnMissing, Replica, Table};
 
 const UNIVERSE: usize = 2000;
 
 /// Calls `attempt` with each allocation refused in turn, until it succeeds.
 fn persist<T>(mut attempt: impl FnMut() -> Result<T>) -> T {
-    let outcomes = (0..).map(|nth| faults::with_refusal(nth, &mut attempt));
+    let outcomes = (0..).map(|nth| faults::with_failing_allocation(nth, &mut attempt));
     let mut outcomes =
         outcomes.filter(|outcome| !matches!(outcome, Err(Error::ResourceExhausted(_))));
     outcomes.next().unwrap().unwrap()
@@ -27,7 +27,7 @@ fn persist<T>(mut attempt: impl FnMut() -> Result<T>) -> T {
 fn write(table: &EmbeddingTable) -> File {
     persist(|| {
         let mut file = tempfile::tempfile()?;
-        published::write(table, Extent::Changes, "chain", &mut file).map(|_| file)
+        published::write(table, FileKind::Changes, "chain", &mut file).map(|_| file)
     })
 }
 
@@ -38,7 +38,7 @@ fn contents(table: &EmbeddingTable, replica: Option<&Replica>) -> (usize, Vec<u8
     let mut out = vec![0u8; UNIVERSE * DIM * size_of::<f32>()];
     let len = match replica {
         Some(replica) => replica.lookup(keys, None, &mut out).map(|()| replica.entries()),
-        None => table.lookup(keys, None, Unseen::Zeros, &mut out).map(|()| table.len()),
+        None => table.lookup(keys, None, OnMissing::Zeros, &mut out).map(|()| table.len()),
     };
     (len.unwrap(), out)
 }
@@ -46,16 +46,16 @@ fn contents(table: &EmbeddingTable, replica: Option<&Replica>) -> (usize, Vec<u8
 /// Returns whether `file` was a delta.
 fn follow(table: &EmbeddingTable, replica: &mut Option<Replica>, file: &File) -> bool {
     let delta = match persist(|| published::read(file, Verify::Everything)) {
-        Published::Full(full, _) => {
+        PublishedFile::Full(full, _) => {
             *replica = Some(*full);
             return false;
         }
-        Published::Delta(delta) => delta,
+        PublishedFile::Delta(delta) => delta,
     };
     let replica = replica.as_mut().expect("a full file comes first");
     let (before, in_base) = (contents(table, Some(replica)), persist(|| replica.prepare(&delta)));
     for nth in 0.. {
-        match faults::with_refusal(nth, || replica.apply(&delta, &in_base)) {
+        match faults::with_failing_allocation(nth, || replica.apply(&delta, &in_base)) {
             Ok(()) => break,
             Err(Error::ResourceExhausted(_)) => assert!(contents(table, Some(replica)) == before),
             Err(other) => panic!("{other}"),
@@ -77,10 +77,10 @@ fn no_change_is_lost_to_a_refused_allocation_or_to_a_write_during_a_publish() {
                 let mut refusals = if is_starved { 0.. } else { usize::MAX - 1.. };
                 refusals.find(|&nth| apply(&mut table, next, nth).is_ok());
                 if step % 3 == 2 {
-                    published::abandon(&table);
+                    published::abort(&table);
                     continue;
                 }
-                published::settle(&table);
+                published::commit(&table);
                 let is_delta = thresholds.apply(|| follow(&table, &mut replica, &file));
                 assert!(contents(&table, replica.as_ref()) == expected);
                 assert!(is_delta || is_starved || step == 0);
@@ -96,7 +96,7 @@ fn no_change_is_lost_to_a_refused_allocation_or_to_a_write_during_a_publish() {
 fn a_delta_with_sound_checksums_and_unfit_keys_is_refused() {
     for (removed, cause) in [(&[&b"a"[..], b"a"][..], "twice"), (&[b"\xff"], "UTF-8")] {
         let key = Spec::scalar(DType::Text);
-        let version = Version { chain: Some("chain".into()), place: 0, checksum: String::new() };
+        let version = Version { chain: Some("chain".into()), number: 0, checksum: String::new() };
         let mut changes = Changes::new(version, &key).unwrap();
         let OwnedElements::Strings(keys) = &mut changes.removed.elements else { unreachable!() };
         removed.iter().for_each(|key| keys.push(key).unwrap());

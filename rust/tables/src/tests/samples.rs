@@ -1,6 +1,6 @@
 //! The specs that tests run on, and items of them.
 
-use ndtable_tensors::data::columns::Column;
+use ndtable_tensors::data::columns::InputColumn;
 use ndtable_tensors::data::record::{Field, Record};
 use ndtable_tensors::{Buffer, DType, Elements, OwnedElements, PackedStrings, Spec};
 
@@ -39,7 +39,7 @@ pub fn items(spec: &Spec, numbers: &[u16]) -> OwnedElements {
         let fields: Vec<_> =
             fields.map(|field| (field.dtype, items(&Spec::scalar(field.dtype), numbers))).collect();
         let columns =
-            fields.iter().map(|(dtype, own)| Column::new(*dtype, own.view(), None).unwrap());
+            fields.iter().map(|(dtype, own)| InputColumn::new(*dtype, own.view(), None).unwrap());
         return record.encode(numbers.len(), &columns.collect::<Vec<_>>()).unwrap();
     }
     let elements = numbers.iter().flat_map(|&number| std::iter::repeat_n(number, spec.count()));

@@ -7,7 +7,9 @@ use ndtable_tensors::memory::faults;
 use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, threads};
 
 use super::samples::{items, key_specs};
-use crate::{Bags, EmbeddingTable, Keys, Limits, Optimizer, Pool, Settings, Table, Unseen, stored};
+use crate::{
+    Bags, EmbeddingTable, Keys, Limits, OnMissing, Optimizer, Pooling, Settings, Table, stored,
+};
 
 pub const DIM: usize = 5;
 const ADAM: Optimizer = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8 };
@@ -54,7 +56,7 @@ pub fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()
     | Write::Insert(keys)
     | Write::Remove(keys)) = write
     else {
-        return faults::with_refusal(nth, || table.reset_optimizer_state());
+        return faults::with_failing_allocation(nth, || table.reset_optimizer_state());
     };
     let numbers: Vec<u16> = keys.clone().chain(keys.clone().rev()).collect();
     let keys = items(table.schema().key(), &numbers);
@@ -62,10 +64,10 @@ pub fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()
     let floats: Vec<f32> = (0..keys.len * DIM).map(|number| (number % 11) as f32 - 5.0).collect();
     let floats: &[u8] = bytemuck::cast_slice(&floats);
     let offsets: Vec<i64> = (0..=keys.len as i64).step_by(4).collect();
-    faults::with_refusal(nth, || match write {
+    faults::with_failing_allocation(nth, || match write {
         Write::Update(_, optimizer) => table.update(keys, None, floats, optimizer),
         Write::Pooled(_, optimizer) => {
-            let bags = Bags::new(&offsets, keys.len, Pool::Mean(Nulls::NONE))?;
+            let bags = Bags::new(&offsets, keys.len, Pooling::Mean(Nulls::NONE))?;
             table.update(keys, Some(&bags), &floats[..floats.len() / 4], optimizer)
         }
         Write::Insert(_) => table.insert(keys, ndtable_tensors::Elements::Numbers(floats)),
@@ -117,14 +119,14 @@ fn summing_first_and_updating_later_is_one_update() {
                 let keys = items(&key, &numbers);
                 let keys = Keys::plain(Items { len: numbers.len(), elements: keys.view() });
                 let bags =
-                    Bags::new(&[0, 0, 1, 250, 600], keys.len, Pool::Mean(Nulls::NONE)).unwrap();
+                    Bags::new(&[0, 0, 1, 250, 600], keys.len, Pooling::Mean(Nulls::NONE)).unwrap();
                 let given: Vec<f32> = (0..4 * DIM).map(|number| number as f32 - 5.0).collect();
                 let given = bytemuck::cast_slice(&given);
                 direct.update(keys, Some(&bags), given, &ADAM).unwrap();
                 thresholds.apply(|| {
                     let vectors = &mut [0u8; 4 * DIM * size_of::<f32>()];
                     let (grouping, distinct) =
-                        table.lookup_grouped(keys, Some(&bags), Unseen::Zeros, vectors).unwrap();
+                        table.lookup_grouped(keys, Some(&bags), OnMissing::Zeros, vectors).unwrap();
                     let mut sums = vec![0u8; distinct.len * DIM * size_of::<f32>()];
                     grouping.sum(given, DIM, &mut sums).unwrap();
                     table.update(Keys::plain(distinct.view()), None, &sums, &ADAM).unwrap();

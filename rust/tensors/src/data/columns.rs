@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use crate::data::assembly::{Pen, Runs, Spelling, assemble};
+use crate::data::string_builder::{Runs, StringSource, StringWriter, build_strings};
 use crate::{Buffer, DType, Elements, OwnedElements, Result, Str, cut, error, threads};
 
-/// The rows that are read from one column before the next has its turn.
+/// The number of rows that are read from each column in turn.
 pub(crate) const RUN: usize = 64;
 
 /// One element for each row. A row whose code has no entry reads zero, or an empty string.
-pub struct Column<'a> {
+pub struct InputColumn<'a> {
     dtype: DType,
     elements: Elements<'a>,
     /// If given, each row is the one of `elements` that its code numbers.
@@ -18,7 +18,7 @@ pub struct Column<'a> {
     entries: Vec<Str<'a>>,
 }
 
-impl<'a> Column<'a> {
+impl<'a> InputColumn<'a> {
     pub fn new(dtype: DType, elements: Elements<'a>, codes: Option<&'a [u32]>) -> Result<Self> {
         let mut entries = Vec::new();
         if let (Elements::Strings(strings), Some(_)) = (elements, codes) {
@@ -94,16 +94,16 @@ impl<'a> Column<'a> {
 }
 
 /// The matrix of `len` rows that has these `columns`, which are all numbers or all strings.
-pub fn stack(len: usize, columns: &[Column]) -> Result<OwnedElements> {
+pub fn stack(len: usize, columns: &[InputColumn]) -> Result<OwnedElements> {
     if columns.iter().any(|column| column.dtype.is_string()) {
-        return assemble(len, columns.len(), &Stacked(columns)).map(OwnedElements::Strings);
+        return build_strings(len, columns.len(), &Stacked(columns)).map(OwnedElements::Strings);
     }
     let width = columns.iter().map(|column| column.dtype.size()).sum();
-    side_by_side(len, columns, width).map(OwnedElements::Numbers)
+    interleave(len, columns, width).map(OwnedElements::Numbers)
 }
 
 /// `len` rows of `width` bytes, each of which has a number of every column, and then zeros.
-pub(crate) fn side_by_side(len: usize, columns: &[Column], width: usize) -> Result<Buffer<u8>> {
+pub(crate) fn interleave(len: usize, columns: &[InputColumn], width: usize) -> Result<Buffer<u8>> {
     const ROWS_IN_THE_CACHE: usize = 8 * RUN;
     let mut matrix = Buffer::scratch(len.saturating_mul(width))?;
     threads::for_each(threads::tasks(len, &mut matrix, width), |(span, out)| {
@@ -120,10 +120,10 @@ pub(crate) fn side_by_side(len: usize, columns: &[Column], width: usize) -> Resu
     Ok(matrix)
 }
 
-struct Stacked<'a>(&'a [Column<'a>]);
+struct Stacked<'a>(&'a [InputColumn<'a>]);
 
-impl Spelling for Stacked<'_> {
-    fn spell(&self, rows: Range<usize>, pen: &mut impl Pen) {
+impl StringSource for Stacked<'_> {
+    fn write_to(&self, rows: Range<usize>, writer: &mut impl StringWriter) {
         let mut runs = Runs::new();
         runs.resize(self.0.len(), [Str::default(); RUN]);
         for rows in cut::spans(rows, RUN) {
@@ -131,7 +131,7 @@ impl Spelling for Stacked<'_> {
                 column.read_strings(rows.start, &mut run[..rows.len()]);
             }
             for row in 0..rows.len() {
-                runs.iter().for_each(|run| pen.write_string(run[row]));
+                runs.iter().for_each(|run| writer.write_string(run[row]));
             }
         }
     }

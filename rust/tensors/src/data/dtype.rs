@@ -44,7 +44,7 @@ pub enum DType {
 use DType::*;
 
 /// Each dtype in the order of the enum, with its name and the bytes of one element.
-const FACTS: [(DType, &str, usize); 31] = [
+const DTYPES: [(DType, &str, usize); 31] = [
     (Bool, "bool", 1),
     (Int8, "int8", 1),
     (Int16, "int16", 2),
@@ -79,20 +79,20 @@ const FACTS: [(DType, &str, usize); 31] = [
 ];
 
 impl DType {
-    pub const COUNT: usize = FACTS.len();
+    pub const COUNT: usize = DTYPES.len();
 
     pub fn all() -> impl Iterator<Item = Self> {
-        FACTS.iter().map(|facts| facts.0)
+        DTYPES.iter().map(|facts| facts.0)
     }
 
     pub fn name(self) -> &'static str {
-        FACTS[self as usize].1
+        DTYPES[self as usize].1
     }
 
     /// The bytes of one element; for a string, those of its offset.
     #[inline]
     pub fn size(self) -> usize {
-        FACTS[self as usize].2
+        DTYPES[self as usize].2
     }
 
     /// The bytes that a change of byte order reverses: half of a complex number.
@@ -134,7 +134,7 @@ impl DType {
     }
 
     /// Whether keys, or the fields of one, may be of this dtype.
-    pub fn suits_keys(self) -> bool {
+    pub fn is_key_dtype(self) -> bool {
         self.is_string() || self.is_time() || self.integer_range().is_some()
     }
 

@@ -66,7 +66,7 @@ impl OwnedElements {
     }
 
     /// `count` copies of `scalar`, which is one element.
-    pub fn spread(scalar: Elements, count: usize) -> Result<Self> {
+    pub fn broadcast(scalar: Elements, count: usize) -> Result<Self> {
         match scalar {
             Elements::Numbers(number) => {
                 let mut numbers = Buffer::zeroed(count.saturating_mul(number.len()))?;
@@ -134,8 +134,7 @@ impl OwnedElements {
     }
 }
 
-/// Some keys, values or constants of one spec. Their elements do not tell how many, as an item
-/// may have none.
+/// Some keys, values or constants of one spec. Their number is stored, as an item may have none.
 #[derive(Clone, Copy)]
 pub struct Items<'a> {
     pub len: usize,

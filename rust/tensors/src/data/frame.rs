@@ -1,19 +1,19 @@
 //! Several strings as one. Each part follows its length, so `["ab", "c"]` differs from `["a", "bc"]`.
 
 use crate::Str;
-use crate::data::assembly::Pen;
+use crate::data::string_builder::StringWriter;
 
 /// A length byte that says that the real length follows, in four bytes.
 const LONG_PART: u8 = u8::MAX;
 
 #[inline(always)]
-pub fn write_part(pen: &mut impl Pen, part: Str) {
+pub fn write_part(writer: &mut impl StringWriter, part: Str) {
     let first = part.len().min(LONG_PART.into()) as u8;
-    pen.write_some([first], 1);
+    writer.write_prefix([first], 1);
     if first == LONG_PART {
-        pen.write_some((part.len() as u32).to_le_bytes(), 4);
+        writer.write_prefix((part.len() as u32).to_le_bytes(), 4);
     }
-    pen.write(part);
+    writer.write(part);
 }
 
 /// Takes the next part off `framed`. A damaged frame gives wrong parts, and then empty ones.

@@ -1,6 +1,5 @@
 //! What a tensor holds: dtypes, shapes, numbers, strings and records.
 
-pub mod assembly;
 pub mod columns;
 pub(crate) mod dtype;
 pub(crate) mod elements;
@@ -8,4 +7,5 @@ pub mod frame;
 pub mod raw;
 pub mod record;
 pub(crate) mod spec;
+pub mod string_builder;
 pub(crate) mod strings;

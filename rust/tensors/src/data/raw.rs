@@ -4,29 +4,29 @@ use crate::{Buffer, DType, Result, Strings, bail, threads};
 
 /// How records are read.
 #[derive(Clone, Copy)]
-pub struct Format {
+pub struct RawFormat {
     pub dtype: DType,
     pub little_endian: bool,
     /// Records are cut or zero-padded to so many bytes. Without it they must be of one length.
     pub fixed_length: Option<usize>,
 }
 
-impl Format {
+impl RawFormat {
     pub fn decoded_size(self, records: &dyn Strings) -> usize {
         self.fixed_length
             .map_or_else(|| records.byte_len(), |length| length.saturating_mul(records.len()))
     }
 }
 
-pub struct Decoded {
+pub struct DecodedRecords {
     /// The numbers that each record gave.
     pub count: usize,
     pub numbers: Buffer<u8>,
 }
 
 /// The bytes that each record will give.
-fn record_width(records: &dyn Strings, format: Format) -> Result<usize> {
-    let Format { dtype, fixed_length, .. } = format;
+fn record_width(records: &dyn Strings, format: RawFormat) -> Result<usize> {
+    let RawFormat { dtype, fixed_length, .. } = format;
     let mut lengths = records.iter().map(|record| record.len());
     let width = fixed_length.or_else(|| lengths.next()).unwrap_or(0);
     if fixed_length.is_none()
@@ -48,7 +48,7 @@ fn record_width(records: &dyn Strings, format: Format) -> Result<usize> {
     Ok(width)
 }
 
-pub fn decode(records: &dyn Strings, format: Format) -> Result<Decoded> {
+pub fn decode(records: &dyn Strings, format: RawFormat) -> Result<DecodedRecords> {
     let (dtype, width) = (format.dtype, record_width(records, format)?);
     let mut decoded = Buffer::scratch(records.len().saturating_mul(width))?;
     threads::for_each(threads::tasks(records.len(), &mut decoded, width), |(span, out)| {
@@ -64,7 +64,7 @@ pub fn decode(records: &dyn Strings, format: Format) -> Result<Decoded> {
         }
         normalize_bools(dtype, out);
     });
-    Ok(Decoded { count: width / dtype.size(), numbers: decoded })
+    Ok(DecodedRecords { count: width / dtype.size(), numbers: decoded })
 }
 
 /// Makes every true byte of a bool tensor 1, as NumPy's operations assume.

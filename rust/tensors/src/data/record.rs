@@ -7,9 +7,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::data::assembly::{Pen, Spelling, Tally, assemble};
-use crate::data::columns::{Column, RUN, side_by_side};
+use crate::data::columns::{InputColumn, RUN, interleave};
 use crate::data::frame;
+use crate::data::string_builder::{ByteCounter, StringSource, StringWriter, build_strings};
 use crate::{Buffer, DType, Elements, Items, OwnedElements, Result, Str, Strings};
 use crate::{bail, cut, excerpt, threads};
 
@@ -30,13 +30,13 @@ pub struct Record {
 
 /// What one key has in one field.
 #[derive(Clone, Copy)]
-pub enum Part<'a> {
+pub enum FieldValue<'a> {
     /// See [`DType::widen`].
     Integer(i64),
     String(Str<'a>),
 }
 
-impl<'a> Part<'a> {
+impl<'a> FieldValue<'a> {
     #[inline]
     pub fn integer(self) -> i64 {
         let Self::Integer(integer) = self else { panic!("a string was taken for a number") };
@@ -64,7 +64,7 @@ impl Record {
             if fields[..position].iter().any(|earlier| earlier.name == *name) {
                 bail!(InvalidArgument, "A record has {field} twice");
             }
-            if !dtype.suits_keys() {
+            if !dtype.is_key_dtype() {
                 bail!(DType, "Key {field} must be integers, strings or times, not {dtype}");
             }
         }
@@ -85,11 +85,13 @@ impl Record {
     }
 
     /// The keys of `len` rows, from a column for each field.
-    pub fn encode(&self, len: usize, columns: &[Column]) -> Result<OwnedElements> {
-        assert!(columns.iter().map(Column::dtype).eq(self.fields.iter().map(|field| field.dtype)));
+    pub fn encode(&self, len: usize, columns: &[InputColumn]) -> Result<OwnedElements> {
+        assert!(
+            columns.iter().map(InputColumn::dtype).eq(self.fields.iter().map(|field| field.dtype))
+        );
         match self.width {
-            Some(width) => side_by_side(len, columns, width).map(OwnedElements::Numbers),
-            None => assemble(len, 1, &Framed(columns)).map(OwnedElements::Strings),
+            Some(width) => interleave(len, columns, width).map(OwnedElements::Numbers),
+            None => build_strings(len, 1, &RecordEncoder(columns)).map(OwnedElements::Strings),
         }
     }
 
@@ -104,17 +106,17 @@ impl Record {
 
     /// What `key` has in each field. A damaged one gives wrong parts, but just as many.
     #[inline]
-    pub fn parts<'a>(&self, mut key: Str<'a>) -> impl Iterator<Item = Part<'a>> {
+    pub fn parts<'a>(&self, mut key: Str<'a>) -> impl Iterator<Item = FieldValue<'a>> {
         self.fields.iter().map(move |&Field { dtype, .. }| match self.width {
-            Some(_) => Part::Integer(dtype.widen(key.split_off_front(dtype.size()).bytes())),
-            None if dtype.is_string() => Part::String(frame::next_part(&mut key)),
-            None => Part::Integer(read_integer(frame::next_part(&mut key))),
+            Some(_) => FieldValue::Integer(dtype.widen(key.split_off_front(dtype.size()).bytes())),
+            None if dtype.is_string() => FieldValue::String(frame::next_part(&mut key)),
+            None => FieldValue::Integer(read_integer(frame::next_part(&mut key))),
         })
     }
 
     /// What `key` has in the field of this `rank`.
     #[inline]
-    pub fn part<'a>(&self, key: Str<'a>, rank: usize) -> Part<'a> {
+    pub fn part<'a>(&self, key: Str<'a>, rank: usize) -> FieldValue<'a> {
         self.parts(key).nth(rank).expect("a key has a part for each field")
     }
 
@@ -122,7 +124,7 @@ impl Record {
     pub fn decode(&self, keys: Items, rank: usize) -> Result<OwnedElements> {
         let (dtype, field) = (self.fields[rank].dtype, FieldOf { record: self, keys, rank });
         if dtype.is_string() {
-            let mut strings = assemble(keys.len, 1, &field)?;
+            let mut strings = build_strings(keys.len, 1, &field)?;
             if dtype == DType::Text {
                 strings.check_stored_text()?;
             }
@@ -138,8 +140,8 @@ impl Record {
         Ok(OwnedElements::Numbers(numbers))
     }
 
-    /// The fields of text, and the position of each key, in which `keys` are not UTF-8.
-    pub(crate) fn faults_in_text(
+    /// The field and the position of each key whose text is not UTF-8.
+    pub(crate) fn invalid_utf8_fields(
         &self,
         keys: &dyn Strings,
     ) -> impl Iterator<Item = (&Field, usize)> {
@@ -158,16 +160,16 @@ impl fmt::Display for Field {
     }
 }
 
-/// Small numbers of either sign become small ones without a sign, and lose their leading zeros.
+/// Zigzag encoding, without the leading zero bytes.
 #[inline(always)]
-fn write_integer(pen: &mut impl Pen, integer: i64) {
+fn write_integer(writer: &mut impl StringWriter, integer: i64) {
     let folded = (integer << 1 ^ integer >> 63) as u64;
     let len = (u64::BITS + 7 - folded.leading_zeros()) / 8;
     if len < 8 {
-        return pen.write_some((folded << 8 | u64::from(len)).to_le_bytes(), 1 + len as usize);
+        return writer.write_prefix((folded << 8 | u64::from(len)).to_le_bytes(), 1 + len as usize);
     }
-    pen.write_some([8], 1);
-    pen.write_some(folded.to_le_bytes(), 8);
+    writer.write_prefix([8], 1);
+    writer.write_prefix(folded.to_le_bytes(), 8);
 }
 
 #[inline]
@@ -176,7 +178,7 @@ fn read_integer(part: Str) -> i64 {
     (folded >> 1) as i64 ^ -(folded as i64 & 1)
 }
 
-struct Framed<'a>(&'a [Column<'a>]);
+struct RecordEncoder<'a>(&'a [InputColumn<'a>]);
 
 #[expect(clippy::large_enum_variant, reason = "there are few, and a box would cost a load")]
 enum Run<'a> {
@@ -184,30 +186,33 @@ enum Run<'a> {
     Strings([Str<'a>; RUN]),
 }
 
-impl Spelling for Framed<'_> {
+impl StringSource for RecordEncoder<'_> {
     /// The order does not matter here, and a column at a time is faster.
     #[inline(always)]
     fn measure(&self, rows: Range<usize>) -> usize {
-        let (mut tally, mut integers, mut strings) = (Tally(0), [0; RUN], [Str::default(); RUN]);
+        let (mut counter, mut integers, mut strings) =
+            (ByteCounter(0), [0; RUN], [Str::default(); RUN]);
         for column in self.0 {
             for rows in cut::spans(rows.clone(), RUN) {
                 if column.dtype().is_string() {
                     column.read_strings(rows.start, &mut strings[..rows.len()]);
                     strings[..rows.len()]
                         .iter()
-                        .for_each(|&part| frame::write_part(&mut tally, part));
+                        .for_each(|&part| frame::write_part(&mut counter, part));
                 } else {
                     column.read_integers(rows.start, &mut integers[..rows.len()]);
-                    integers[..rows.len()].iter().for_each(|&part| write_integer(&mut tally, part));
+                    integers[..rows.len()]
+                        .iter()
+                        .for_each(|&part| write_integer(&mut counter, part));
                 }
             }
         }
-        tally.0
+        counter.0
     }
 
     #[inline(always)]
-    fn spell(&self, rows: Range<usize>, pen: &mut impl Pen) {
-        let empty = |column: &Column| match column.dtype().is_string() {
+    fn write_to(&self, rows: Range<usize>, writer: &mut impl StringWriter) {
+        let empty = |column: &InputColumn| match column.dtype().is_string() {
             true => Run::Strings([Str::default(); RUN]),
             false => Run::Integers([0; RUN]),
         };
@@ -222,11 +227,11 @@ impl Spelling for Framed<'_> {
             for row in 0..rows.len() {
                 for run in &runs {
                     match run {
-                        Run::Integers(run) => write_integer(pen, run[row]),
-                        Run::Strings(run) => frame::write_part(pen, run[row]),
+                        Run::Integers(run) => write_integer(writer, run[row]),
+                        Run::Strings(run) => frame::write_part(writer, run[row]),
                     }
                 }
-                pen.end_string();
+                writer.end_string();
             }
         }
     }
@@ -241,7 +246,7 @@ struct FieldOf<'a> {
 
 impl FieldOf<'_> {
     #[inline]
-    fn for_each(&self, span: Range<usize>, mut visit: impl FnMut(Part)) {
+    fn for_each(&self, span: Range<usize>, mut visit: impl FnMut(FieldValue)) {
         let visit = |key| visit(self.record.part(key, self.rank));
         match self.keys.elements {
             Elements::Strings(keys) => keys.range(span).for_each(visit),
@@ -250,8 +255,8 @@ impl FieldOf<'_> {
     }
 }
 
-impl Spelling for FieldOf<'_> {
-    fn spell(&self, span: Range<usize>, pen: &mut impl Pen) {
-        self.for_each(span, |part| pen.write_string(part.string()));
+impl StringSource for FieldOf<'_> {
+    fn write_to(&self, span: Range<usize>, writer: &mut impl StringWriter) {
+        self.for_each(span, |part| writer.write_string(part.string()));
     }
 }

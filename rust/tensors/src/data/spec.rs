@@ -90,7 +90,8 @@ impl Spec {
     }
 
     /// Refuses `items` if one may not be stored. `name` names an item in the message, and
-    /// `position_of` tells where the caller had it, or that it was null and does not matter.
+    /// `position_of` gives its position in the caller's batch, or `None` for a null, which is
+    /// skipped.
     pub fn check_storable(
         &self,
         name: &str,
@@ -98,12 +99,14 @@ impl Spec {
         position_of: impl Fn(usize) -> Option<usize>,
     ) -> Result<()> {
         let Elements::Strings(strings) = items else { return Ok(()) };
-        for (field, item) in self.record.iter().flat_map(|record| record.faults_in_text(strings)) {
+        for (field, item) in
+            self.record.iter().flat_map(|record| record.invalid_utf8_fields(strings))
+        {
             if let Some(at) = position_of(item) {
                 bail!(InvalidArgument, "{name} {field} at position {at} is not valid UTF-8");
             }
         }
-        let check_text = self.dtype == DType::Text && !strings.is_surely_text();
+        let check_text = self.dtype == DType::Text && !strings.is_known_utf8();
         if !check_text && strings.byte_len() <= MAX_STRING_BYTES {
             return Ok(());
         }

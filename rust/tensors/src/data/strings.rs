@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use crate::data::assembly::assemble;
+use crate::data::string_builder::build_strings;
 use crate::{Buffer, Result, bail};
 
 /// A string, and the bytes that happen to follow it in memory.
@@ -39,7 +39,7 @@ impl<'a> Str<'a> {
         &self.onward[..self.len]
     }
 
-    /// `N` bytes that begin with the whole string, if there are so many to be had.
+    /// `N` bytes that begin with the whole string, if that many can be read.
     #[inline]
     pub fn block<const N: usize>(self) -> Option<&'a [u8; N]> {
         self.onward.first_chunk().filter(|_| self.len <= N)
@@ -87,7 +87,7 @@ pub trait Strings: Sync {
     }
 
     /// True only if every string is UTF-8. Forms with offsets always know.
-    fn is_surely_text(&self) -> bool {
+    fn is_known_utf8(&self) -> bool {
         false
     }
 
@@ -129,14 +129,14 @@ pub struct OffsetStrings<'a, const OFFSET_BYTES: usize> {
 }
 
 impl<'a, const N: usize> OffsetStrings<'a, N> {
-    /// Wrong offsets give wrong strings, never a read out of bounds: see [`Self::is_sound`].
+    /// Wrong offsets give wrong strings, never a read out of bounds: see [`Self::has_valid_offsets`].
     #[inline]
     pub fn new<O: Pod>(offsets: &'a [O], bytes: &'a [u8]) -> Self {
         Self { offsets: bytemuck::cast_slice(offsets).as_chunks().0, bytes }
     }
 
     /// Whether the offsets never fall and stay within the bytes.
-    pub fn is_sound(&self) -> bool {
+    pub fn has_valid_offsets(&self) -> bool {
         let pairs = self.offsets.iter().zip(self.offsets.iter().skip(1));
         let rising =
             pairs.fold(true, |rising, (a, b)| rising & (Self::decode(a) <= Self::decode(b)));
@@ -177,7 +177,7 @@ impl<const N: usize> Strings for OffsetStrings<'_, N> {
         self.fill(start, run);
     }
 
-    fn is_surely_text(&self) -> bool {
+    fn is_known_utf8(&self) -> bool {
         let span = self.span();
         let Some(bytes) = self.bytes.get(span.clone()) else { return false };
         let is_cut_well = |text: &str| {
@@ -261,7 +261,7 @@ impl PackedStrings {
     }
 
     pub fn copy_of(strings: &dyn Strings) -> Result<Self> {
-        assemble(strings.len(), 1, &strings)
+        build_strings(strings.len(), 1, &strings)
     }
 
     /// The items numbered by `rows`, of `count` strings each.
@@ -280,17 +280,17 @@ impl PackedStrings {
         Self { offsets, bytes, known_text: 0 }
     }
 
-    /// Says that the strings so far were checked to be UTF-8, so that nobody checks them again.
-    pub fn vouch_for_text(&mut self) {
+    /// Records that the strings so far were checked to be UTF-8, so that nobody checks them again.
+    pub fn mark_utf8(&mut self) {
         self.known_text = self.len();
     }
 
     /// Refuses text from a table unless it is UTF-8, which that of a mapped file may not be.
     pub fn check_stored_text(&mut self) -> Result<()> {
-        if !self.is_surely_text() {
+        if !self.is_known_utf8() {
             bail!(DataLoss, "The table file is damaged: its text is not valid UTF-8");
         }
-        self.vouch_for_text();
+        self.mark_utf8();
         Ok(())
     }
 
@@ -349,8 +349,8 @@ impl Strings for PackedStrings {
         self.view().fill(start, run);
     }
 
-    fn is_surely_text(&self) -> bool {
-        self.known_text == self.len() || self.view().is_surely_text()
+    fn is_known_utf8(&self) -> bool {
+        self.known_text == self.len() || self.view().is_known_utf8()
     }
 
     fn can_change(&self) -> bool {

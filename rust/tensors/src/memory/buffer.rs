@@ -10,7 +10,7 @@ use memmap2::MmapMut;
 
 use crate::memory::pages;
 use crate::memory::pages::HUGE_PAGE;
-use crate::memory::recycling::{Recycled, with_room};
+use crate::memory::recycling::{Recycled, retry_after_release};
 use crate::{Error, MappedFile, Result, error};
 
 /// From here on a buffer takes huge pages, and so at most twice what it needs.
@@ -21,7 +21,7 @@ const SCRATCH_UNIT: usize = 64 << 10;
 #[repr(C, align(64))]
 struct CacheLine([u8; 64]);
 
-enum Block {
+enum Allocation {
     /// Used from its first cache-line boundary on. Asking glibc for that alignment is slower.
     Heap(Vec<u8>),
     Pages(MmapMut),
@@ -37,7 +37,7 @@ pub struct Buffer<T> {
     len: usize,
     /// The elements that may be written: none, for a file.
     capacity: usize,
-    block: Block,
+    block: Allocation,
 }
 
 // SAFETY: `start` points into `block`, which the buffer owns, just as a `Vec` owns its elements.
@@ -60,7 +60,7 @@ impl<T: Pod> Buffer<T> {
             Self::zeroed(len)?
         } else {
             let pages = bytes.checked_next_multiple_of(SCRATCH_UNIT).and_then(Recycled::new);
-            let mut block = Block::Recycled(pages.ok_or_else(|| refused(bytes))?);
+            let mut block = Allocation::Recycled(pages.ok_or_else(|| refused(bytes))?);
             let start = NonNull::new(block.start().cast()).expect("a block has an address");
             Self { start, len, capacity: len, block }
         };
@@ -104,7 +104,7 @@ impl<T: Pod> Buffer<T> {
             return Ok(());
         }
         // Small steps waste little, and are cheap where nothing has to be copied.
-        let in_place = pages::GROW_IN_PLACE && matches!(self.block, Block::Pages(_));
+        let in_place = pages::GROW_IN_PLACE && matches!(self.block, Allocation::Pages(_));
         let step = if in_place { self.capacity / 8 } else { self.capacity };
         self.reallocate(total.max(self.capacity + step))
     }
@@ -154,23 +154,24 @@ impl<T: Pod> Buffer<T> {
     #[cold]
     fn reallocate(&mut self, capacity: usize) -> Result<()> {
         const { assert!(align_of::<T>() <= align_of::<CacheLine>() && size_of::<T>() > 0) };
-        assert!(!matches!(self.block, Block::File(_)), "a mapped file never grows");
+        assert!(!matches!(self.block, Allocation::File(_)), "a mapped file never grows");
         let bytes = capacity.saturating_mul(size_of::<T>());
         let refused = || refused(bytes);
         #[cfg(feature = "testing")]
-        if crate::memory::faults::refuses() {
+        if crate::memory::faults::should_fail() {
             return Err(refused());
         }
         // Any other length than whole huge pages would lose them when the mapping moves.
         let unit = if bytes <= LARGE { size_of::<CacheLine>() } else { HUGE_PAGE };
         let rounded = bytes.checked_next_multiple_of(unit).ok_or_else(refused)?;
         let memory = match &mut self.block {
-            Block::Pages(map) if pages::GROW_IN_PLACE && unit == HUGE_PAGE => {
-                with_room(|| pages::resize(map, rounded).ok()).ok_or_else(refused)?;
+            Allocation::Pages(map) if pages::GROW_IN_PLACE && unit == HUGE_PAGE => {
+                retry_after_release(|| pages::resize(map, rounded).ok()).ok_or_else(refused)?;
                 map.as_mut_ptr()
             }
             _ => {
-                let mut block = with_room(|| Block::zeroed(rounded)).ok_or_else(refused)?;
+                let mut block =
+                    retry_after_release(|| Allocation::zeroed(rounded)).ok_or_else(refused)?;
                 // SAFETY: the new block is apart from the old, and holds `len` elements or more.
                 unsafe {
                     block.start().cast::<T>().copy_from_nonoverlapping(self.as_ptr(), self.len)
@@ -189,7 +190,7 @@ fn refused(bytes: usize) -> Error {
     error!(ResourceExhausted, "Out of memory: cannot allocate {bytes} bytes")
 }
 
-impl Block {
+impl Allocation {
     fn zeroed(bytes: usize) -> Option<Self> {
         if bytes >= HUGE_PAGE {
             return pages::allocate(bytes).ok().map(Self::Pages);
@@ -216,7 +217,7 @@ impl Block {
 impl<T> Default for Buffer<T> {
     fn default() -> Self {
         let start = NonNull::<CacheLine>::dangling().cast();
-        Self { start, len: 0, capacity: 0, block: Block::Heap(Vec::new()) }
+        Self { start, len: 0, capacity: 0, block: Allocation::Heap(Vec::new()) }
     }
 }
 
@@ -243,14 +244,14 @@ impl Buffer<u8> {
     /// A buffer that shares the bytes in `range`, which must lie within the file.
     pub fn within(file: &MappedFile, range: Range<usize>) -> Self {
         let bytes = &file[range];
-        let (start, block) = (NonNull::from(bytes).cast(), Block::File(file.clone()));
+        let (start, block) = (NonNull::from(bytes).cast(), Allocation::File(file.clone()));
         Self { start, len: bytes.len(), capacity: 0, block }
     }
 
     /// Gives the system what pages it can from among these bytes, which must be zeros.
     pub fn discard(&mut self, zeros: Range<usize>) {
         debug_assert!(self[zeros.clone()].iter().all(|&byte| byte == 0));
-        if let Block::Pages(map) = &mut self.block {
+        if let Allocation::Pages(map) = &mut self.block {
             pages::discard(map, zeros);
         }
     }
@@ -276,7 +277,9 @@ mod tests {
         for mut buffer in buffers {
             let end = buffer.with_spare().as_ptr_range().end;
             assert!(buffer.as_ptr().cast::<CacheLine>().is_aligned());
-            assert!(matches!(&buffer.block, Block::Heap(heap) if end <= heap.as_ptr_range().end));
+            assert!(
+                matches!(&buffer.block, Allocation::Heap(heap) if end <= heap.as_ptr_range().end)
+            );
         }
     }
 

@@ -7,14 +7,14 @@ thread_local! {
 }
 
 /// Runs `work` with this thread's `nth` buffer allocation refused, counting from 0.
-pub fn with_refusal<T>(nth: usize, work: impl FnOnce() -> T) -> T {
+pub fn with_failing_allocation<T>(nth: usize, work: impl FnOnce() -> T) -> T {
     COUNTDOWN.set(Some(nth));
     let result = work();
     COUNTDOWN.set(None);
     result
 }
 
-pub(crate) fn refuses() -> bool {
+pub(crate) fn should_fail() -> bool {
     let countdown = COUNTDOWN.get();
     COUNTDOWN.set(countdown.and_then(|left| left.checked_sub(1)));
     countdown == Some(0)

@@ -45,19 +45,19 @@ impl MappedFile {
         })))
     }
 
-    /// Says that the rows of `count` keys are about to be read.
+    /// Advises that the rows of `count` keys are about to be read.
     #[inline]
-    pub fn expect_keys(&self, count: usize) {
+    pub fn advise_keys(&self, count: usize) {
         let Mapping { map, can_stay_in_memory, keys_left, is_read_in_bulk } = &*self.0;
         match (can_stay_in_memory, is_read_in_bulk.load(Relaxed)) {
-            (true, false) if keys_left.fetch_sub(count, Relaxed) <= count => self.expect_all(),
+            (true, false) if keys_left.fetch_sub(count, Relaxed) <= count => self.advise_bulk(),
             (false, true) if is_read_in_bulk.swap(false, Relaxed) => pages::read_singly(map),
             _ => {}
         }
     }
 
-    /// Says that much of the file is about to be read.
-    pub fn expect_all(&self) {
+    /// Advises that much of the file is about to be read.
+    pub fn advise_bulk(&self) {
         if !self.0.is_read_in_bulk.swap(true, Relaxed) {
             pages::read_ahead(&self.0.map);
             if self.0.can_stay_in_memory {

@@ -1,4 +1,4 @@
-//! What is asked of the system's virtual memory. Advice that it refuses only costs speed.
+//! Calls to the system's virtual memory. Advice that it ignores only costs speed.
 #![allow(unsafe_code)]
 
 pub use system::*;
@@ -45,7 +45,7 @@ mod system {
 
     /// Lets the system take the huge pages of a large mapping whenever it is short of memory, and
     /// tells whether the mapping may be kept. Small pages stay, as each would slow the next write.
-    pub fn offer_back(map: &mut MmapMut) -> bool {
+    pub fn free_lazily(map: &mut MmapMut) -> bool {
         if map.len() <= MAX_UNOFFERED_BYTES {
             return true;
         }
@@ -99,7 +99,7 @@ mod system {
 
     pub fn discard(_: &mut MmapMut, _: Range<usize>) {}
 
-    pub fn offer_back(_: &mut MmapMut) -> bool {
+    pub fn free_lazily(_: &mut MmapMut) -> bool {
         false
     }
 

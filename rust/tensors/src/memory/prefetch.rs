@@ -3,7 +3,7 @@
 
 use crate::Thresholds;
 
-/// The bytes in a cache line. Where lines are longer, some hints are merely spare.
+/// The bytes in a cache line. Where lines are longer, some hints are redundant.
 pub const LINE: usize = 64;
 const PAGE: usize = 4096;
 

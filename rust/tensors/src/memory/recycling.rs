@@ -24,7 +24,8 @@ impl Recycled {
         let kept = FREED.try_lock().ok().and_then(|mut freed| {
             freed.iter().rposition(fits).map(|position| freed.remove(position))
         });
-        kept.or_else(|| with_room(|| pages::allocate(bytes).ok())).map(|block| Self(Some(block)))
+        kept.or_else(|| retry_after_release(|| pages::allocate(bytes).ok()))
+            .map(|block| Self(Some(block)))
     }
 
     pub fn start(&mut self) -> *mut u8 {
@@ -35,7 +36,7 @@ impl Recycled {
 impl Drop for Recycled {
     fn drop(&mut self) {
         if let Some(mut block) = self.0.take().filter(|block| block.len() <= MAX_BYTES)
-            && pages::offer_back(&mut block)
+            && pages::free_lazily(&mut block)
             && let Ok(mut freed) = FREED.try_lock()
             && freed.try_reserve(1).is_ok()
         {
@@ -56,7 +57,7 @@ pub fn release_recycled() {
 }
 
 /// Tries to `allocate` and, if that is refused, once more without the blocks that are kept.
-pub fn with_room<T>(mut allocate: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn retry_after_release<T>(mut allocate: impl FnMut() -> Option<T>) -> Option<T> {
     allocate().or_else(|| {
         release_recycled();
         allocate()

@@ -4,11 +4,11 @@ use std::num::NonZeroU64;
 
 use farmhash2::fingerprint64;
 
-use crate::data::columns::{Column, RUN};
+use crate::data::columns::{InputColumn, RUN};
 use crate::{DType, Out, Str, cut, threads};
 
 /// The bucket of each string or integer. Integers are hashed as their decimal text.
-pub fn buckets(column: &Column, count: NonZeroU64, out: &mut [impl Out<i64>]) {
+pub fn buckets(column: &InputColumn, count: NonZeroU64, out: &mut [impl Out<i64>]) {
     let is_unsigned = column.dtype() == DType::UInt64;
     let of_integer = |integer: i64| {
         let mut text = itoa::Buffer::new();
@@ -19,7 +19,7 @@ pub fn buckets(column: &Column, count: NonZeroU64, out: &mut [impl Out<i64>]) {
 }
 
 /// The bucket of each row of `columns`, as in a hashed cross that starts from `key`.
-pub fn crosses(columns: &[Column], key: u64, count: NonZeroU64, out: &mut [impl Out<i64>]) {
+pub fn crosses(columns: &[InputColumn], key: u64, count: NonZeroU64, out: &mut [impl Out<i64>]) {
     fill(count, out, |start, hashes| {
         hashes.fill(key);
         let own = &mut [0; RUN][..hashes.len()];
@@ -41,7 +41,12 @@ fn fill(count: NonZeroU64, out: &mut [impl Out<i64>], hash_run: impl Fn(usize, &
     });
 }
 
-fn read_hashes(column: &Column, start: usize, hashes: &mut [u64], of_integer: impl Fn(i64) -> u64) {
+fn read_hashes(
+    column: &InputColumn,
+    start: usize,
+    hashes: &mut [u64],
+    of_integer: impl Fn(i64) -> u64,
+) {
     if column.dtype().is_string() {
         let strings = &mut [Str::default(); RUN][..hashes.len()];
         column.read_strings(start, strings);

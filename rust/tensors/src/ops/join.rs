@@ -2,20 +2,20 @@
 
 use std::ops::Range;
 
-use crate::data::assembly::{BLOCK, Pen, Runs, Spelling, assemble};
+use crate::data::string_builder::{BLOCK, Runs, StringSource, StringWriter, build_strings};
 use crate::{Nulls, PackedStrings, Result, Str, Strings, cut};
 
 /// Rows are joined in runs of this many, so that each input is read a run at a time.
 const RUN: usize = 64;
 
-pub struct Input<'a> {
+pub struct JoinInput<'a> {
     pub strings: &'a dyn Strings,
     pub nulls: Nulls<'a>,
     /// Whether its one string stands in every row.
     pub is_scalar: bool,
 }
 
-impl<'a> Input<'a> {
+impl<'a> JoinInput<'a> {
     fn read(&self, rows: Range<usize>, null: Str<'a>, run: &mut [Str<'a>]) {
         if self.is_scalar {
             return run.fill(if self.nulls.at(0) { null } else { self.strings.get(0) });
@@ -29,19 +29,24 @@ impl<'a> Input<'a> {
 }
 
 /// `len` strings, each made of one from every input, with `null` in the place of nulls.
-pub fn join(inputs: &[Input], len: usize, separator: &[u8], null: &[u8]) -> Result<PackedStrings> {
+pub fn join(
+    inputs: &[JoinInput],
+    len: usize,
+    separator: &[u8],
+    null: &[u8],
+) -> Result<PackedStrings> {
     let padded_separator = [separator, &[0; BLOCK]].concat();
     let separator = Str::within(&padded_separator, 0, separator.len());
-    assemble(len, 1, &Joiner { inputs, separator, null: null.into() })
+    build_strings(len, 1, &Joiner { inputs, separator, null: null.into() })
 }
 
 struct Joiner<'a> {
-    inputs: &'a [Input<'a>],
+    inputs: &'a [JoinInput<'a>],
     separator: Str<'a>,
     null: Str<'a>,
 }
 
-impl Spelling for Joiner<'_> {
+impl StringSource for Joiner<'_> {
     fn measure(&self, rows: Range<usize>) -> usize {
         let separators = self.inputs.len().saturating_sub(1) * self.separator.len();
         let mut size = separators.saturating_mul(rows.len());
@@ -56,7 +61,7 @@ impl Spelling for Joiner<'_> {
         size
     }
 
-    fn spell(&self, rows: Range<usize>, pen: &mut impl Pen) {
+    fn write_to(&self, rows: Range<usize>, writer: &mut impl StringWriter) {
         let mut runs = Runs::new();
         runs.resize(self.inputs.len(), [Str::default(); RUN]);
         for rows in cut::spans(rows, RUN) {
@@ -65,12 +70,12 @@ impl Spelling for Joiner<'_> {
             }
             let Some((first, others)) = runs.split_first() else { return };
             for row in 0..rows.len() {
-                pen.write(first[row]);
+                writer.write(first[row]);
                 for run in others {
-                    pen.write(self.separator);
-                    pen.write(run[row]);
+                    writer.write(self.separator);
+                    writer.write(run[row]);
                 }
-                pen.end_string();
+                writer.end_string();
             }
         }
     }

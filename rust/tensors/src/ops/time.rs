@@ -5,7 +5,7 @@ use crate::{Buffer, DType, Result, cut, threads};
 /// NumPy's `NaT`.
 pub const NOT_A_TIME: i64 = i64::MIN;
 
-/// Whether some instants came with a zone. It is `None` where nothing tells, as of NumPy's.
+/// Whether datetimes have a time zone. It is `None` if unknown, as for NumPy's.
 pub type Zoned = Option<bool>;
 
 const ATTOSECONDS_IN_A_NANOSECOND: i128 = 1_000_000_000;
@@ -14,13 +14,13 @@ const DAY: i128 = 86_400 * SECOND;
 
 /// What a time counts, in any of NumPy's units.
 #[derive(Clone, Copy)]
-pub enum Tick {
+pub enum TimeUnit {
     /// Of the calendar, from January 1970.
     Months(i128),
     Attoseconds(i128),
 }
 
-impl Tick {
+impl TimeUnit {
     pub const DAY: Self = Self::Attoseconds(DAY);
     pub const MICROSECOND: Self = Self::Attoseconds(SECOND / 1_000_000);
 
@@ -62,13 +62,13 @@ fn length_of(dtype: DType) -> i128 {
 /// From counts of a tick to counts of a dtype's unit.
 #[derive(Clone, Copy)]
 pub struct Conversion {
-    from: Tick,
+    from: TimeUnit,
     multiplier: i128,
     divisor: i128,
 }
 
 impl Conversion {
-    pub fn new(from: Tick, to: DType) -> Self {
+    pub fn new(from: TimeUnit, to: DType) -> Self {
         let (mut common, mut rest) = (from.length(), length_of(to));
         while rest != 0 {
             (common, rest) = (rest, common % rest);
@@ -80,8 +80,8 @@ impl Conversion {
     #[inline]
     pub fn apply(self, count: i128) -> Option<i64> {
         let count = match self.from {
-            Tick::Months(months) => days_before(count * months),
-            Tick::Attoseconds(_) => count,
+            TimeUnit::Months(months) => days_before(count * months),
+            TimeUnit::Attoseconds(_) => count,
         };
         let whole = if self.divisor == 1 { count } else { count / self.divisor };
         let converted = i64::try_from(whole.checked_mul(self.multiplier)?).ok()?;
@@ -119,7 +119,7 @@ fn days_before(month: i128) -> i128 {
 }
 
 /// The positions of the `NaT`s among `times`.
-pub fn not_times(times: &[u8]) -> impl Iterator<Item = usize> {
+pub fn nat_positions(times: &[u8]) -> impl Iterator<Item = usize> {
     const RUN: usize = 256;
     let is_missing = |time: &[u8; 8]| i64::from_le_bytes(*time) == NOT_A_TIME;
     let runs = (0..).step_by(RUN).zip(times.as_chunks().0.chunks(RUN));

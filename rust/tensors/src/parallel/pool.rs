@@ -5,20 +5,20 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use rayon_core::ThreadPoolBuilder;
 
-static POOL: Mutex<Option<Arc<ThreadPool>>> = Mutex::new(None);
+static POOL: Mutex<Option<Arc<rayon_core::ThreadPool>>> = Mutex::new(None);
 
-pub struct Pool(Arc<ThreadPool>);
+pub struct ThreadPool(Arc<rayon_core::ThreadPool>);
 
-/// Work that helpers may join until its caller withdraws it.
-struct Offer {
+/// Work that helper threads may join until its caller has finished.
+struct Job {
     /// Helpers hold this shared for as long as they work.
     work: RwLock<Option<&'static (dyn Fn() + Sync)>>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-impl Pool {
+impl ThreadPool {
     /// The pool, with `size` threads, unless that is none or the system refuses to start them.
     pub fn of_size(size: usize) -> Option<Self> {
         let mut pool = lock(&POOL);
@@ -42,23 +42,23 @@ impl Pool {
         // SAFETY: helpers use the reference only while they hold the lock, and it is taken out of
         // there before this function returns or unwinds.
         let work: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(work) };
-        let offer = Arc::new(Offer { work: RwLock::new(Some(work)), panic: Mutex::new(None) });
+        let job = Arc::new(Job { work: RwLock::new(Some(work)), panic: Mutex::new(None) });
         let own = catch_unwind(AssertUnwindSafe(|| {
             for _ in 0..self.0.current_num_threads().min(most) {
-                let offer = offer.clone();
-                self.0.spawn(move || offer.help());
+                let job = job.clone();
+                self.0.spawn(move || job.help());
             }
             work();
         }));
-        *offer.work.write().unwrap_or_else(PoisonError::into_inner) = None;
-        let helpers = lock(&offer.panic).take();
+        *job.work.write().unwrap_or_else(PoisonError::into_inner) = None;
+        let helpers = lock(&job.panic).take();
         if let Some(panic) = own.err().or(helpers) {
             resume_unwind(panic);
         }
     }
 }
 
-impl Offer {
+impl Job {
     fn help(&self) {
         if let Ok(work) = self.work.try_read()
             && let Some(work) = *work
@@ -85,8 +85,8 @@ mod tests {
 
     use super::*;
 
-    fn one_helper() -> Pool {
-        Pool(Arc::new(ThreadPoolBuilder::new().num_threads(1).build().unwrap()))
+    fn one_helper() -> ThreadPool {
+        ThreadPool(Arc::new(ThreadPoolBuilder::new().num_threads(1).build().unwrap()))
     }
 
     #[test]

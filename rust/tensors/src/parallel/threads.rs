@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::parallel::pool::{Pool, abandon_pool, lock};
+use crate::parallel::pool::{ThreadPool, abandon_pool, lock};
 use crate::{Thresholds, cut};
 
 /// Zero until it is set or first needed.
@@ -28,7 +28,7 @@ pub fn count() -> usize {
 
 /// As [`count`], but until the pool starts it notices that the process has pinned itself.
 pub fn current_count() -> usize {
-    if COUNT.load(Relaxed) > 1 && !Pool::is_started() { recount() } else { count() }
+    if COUNT.load(Relaxed) > 1 && !ThreadPool::is_started() { recount() } else { count() }
 }
 
 pub fn set_count(count: usize) {
@@ -38,7 +38,7 @@ pub fn set_count(count: usize) {
 }
 
 /// For a forked child, which has none of the pool's threads, and may go on to other CPUs.
-pub fn start_afresh() {
+pub fn reset_after_fork() {
     abandon_pool();
     COUNT.store(0, Relaxed);
 }
@@ -63,7 +63,8 @@ fn cpus() -> usize {
 #[inline]
 pub fn for_each<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
     let task_count = tasks.len();
-    let Some(pool) = (task_count > 1).then(|| Pool::of_size(current_count() - 1)).flatten() else {
+    let Some(pool) = (task_count > 1).then(|| ThreadPool::of_size(current_count() - 1)).flatten()
+    else {
         return tasks.for_each(work);
     };
     let tasks = Mutex::new(tasks);
@@ -90,7 +91,7 @@ pub fn join<A: Send, B: Send>(
     results.0.zip(results.1).expect("both jobs have run")
 }
 
-/// How many items of `width` bytes are worth a thread.
+/// The fewest items of `width` bytes for which a thread pays off.
 #[inline]
 fn grain(width: usize) -> usize {
     let Thresholds { task_items, task_bytes, .. } = Thresholds::current();
@@ -112,8 +113,8 @@ pub fn helpers(len: usize) -> usize {
     len.div_ceil(task_len(len, 1)).clamp(1, count()) - 1
 }
 
-/// How many threads to use where each costs a pass of its own, as in scanning all `len` items
-/// to find its share.
+/// How many threads to use where each costs a pass of its own, as in scanning all `len` items to
+/// find its part.
 pub fn scanners(len: usize, width: usize) -> usize {
     (len / grain(width)).clamp(1, count().min(8))
 }

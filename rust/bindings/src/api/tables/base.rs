@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndtable_tables::sharding::Shard;
-use ndtable_tables::stored::{self, Input, Share};
+use ndtable_tables::stored::{self, Input, ShardFilter};
 use ndtable_tables::{Keys, Schema, Table};
 use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{DType, Spec};
@@ -17,20 +17,20 @@ use super::schema::PySchema;
 use crate::Object;
 use crate::data::arrays::Array;
 use crate::errors::{Failure, Result};
-use crate::input::argument::{KeyArgument, offered};
+use crate::input::argument::{KeyArgument, fast_path};
 use crate::results::{self, Output};
-use crate::runtime::locks::{Effort, Shared};
+use crate::runtime::locks::{Cost, GilSafeLock};
 
 /// A table behind its lock, and its schema, which needs none.
 pub struct Handle<T: ?Sized> {
     pub schema: Arc<Schema>,
-    table: Shared<T>,
+    table: GilSafeLock<T>,
 }
 
 impl<T: ?Sized> std::ops::Deref for Handle<T> {
-    type Target = Shared<T>;
+    type Target = GilSafeLock<T>;
 
-    fn deref(&self) -> &Shared<T> {
+    fn deref(&self) -> &GilSafeLock<T> {
         &self.table
     }
 }
@@ -41,7 +41,7 @@ impl<T: Table + ?Sized> Handle<T> {
         self.schema.key()
     }
 
-    /// Runs `work` that reads the rows of `keys`, and `other_bytes` beside.
+    /// Runs `work` that reads the rows of `keys`, and `other_bytes` more.
     #[inline]
     pub fn read_rows<R: Send>(
         &self,
@@ -51,7 +51,7 @@ impl<T: Table + ?Sized> Handle<T> {
         work: impl FnOnce(&T) -> ndtable_tensors::Result<R> + Send,
     ) -> ndtable_tensors::Result<R> {
         let work = |table: &T| table.check_zones(keys.zones).and_then(|()| work(table));
-        self.read_judging(py, |table| effort_on(table, keys, other_bytes), work)
+        self.read_with_cost(py, |table| cost_of(table, keys, other_bytes), work)
     }
 
     /// Runs `work` that may add `keys`, with `value_bytes` of values.
@@ -63,58 +63,58 @@ impl<T: Table + ?Sized> Handle<T> {
         value_bytes: usize,
         work: impl FnOnce(&mut T) -> ndtable_tensors::Result<()> + Send,
     ) -> Result<()> {
-        let effort = |table: &T| match table.len() + keys.len > table.capacity() {
-            true => effort_on(table, keys, value_bytes).max(effort_on_all(table)),
-            false => effort_on(table, keys, value_bytes),
+        let cost = |table: &T| match table.len() + keys.len > table.capacity() {
+            true => cost_of(table, keys, value_bytes).max(cost_of_all(table)),
+            false => cost_of(table, keys, value_bytes),
         };
-        self.write_keys(py, keys.zones, effort, work)
+        self.write_keys(py, keys.zones, cost, work)
     }
 
-    /// As [`Self::change`], for `work` that writes keys which tell these `zones`.
+    /// As [`Self::change`], for `work` that writes keys with these `zones`.
     #[inline]
     pub fn write_keys(
         &self,
         py: Python,
         zones: &[Zoned],
-        effort: impl FnOnce(&T) -> Effort,
+        cost: impl FnOnce(&T) -> Cost,
         work: impl FnOnce(&mut T) -> ndtable_tensors::Result<()> + Send,
     ) -> Result<()> {
-        self.change(py, effort, |table| {
+        self.change(py, cost, |table| {
             table.check_zones(zones)?;
             work(table)?;
             table.note_zones(zones)
         })
     }
 
-    /// Runs `work`, and then any tidying that it has made due, which may take far longer.
+    /// Runs `work`, and then any maintenance that is due, which may take far longer.
     #[inline]
     pub fn change<R: Send>(
         &self,
         py: Python,
-        effort: impl FnOnce(&T) -> Effort,
+        cost: impl FnOnce(&T) -> Cost,
         work: impl FnOnce(&mut T) -> ndtable_tensors::Result<R> + Send,
     ) -> Result<R> {
         let (result, is_untidy) =
-            self.write(py, effort, |table| work(table).map(|result| (result, table.is_untidy())))?;
+            self.write(py, cost, |table| work(table).map(|result| (result, table.is_untidy())))?;
         if is_untidy {
-            self.write(py, effort_on_all, T::tidy);
+            self.write(py, cost_of_all, T::tidy);
         }
         Ok(result)
     }
 }
 
 #[inline]
-pub fn effort_on(table: &(impl Table + ?Sized), keys: Keys, other_bytes: usize) -> Effort {
-    effort_on_rows(table, keys.len).max(Effort::of(0, keys.elements.byte_len().max(other_bytes)))
+pub fn cost_of(table: &(impl Table + ?Sized), keys: Keys, other_bytes: usize) -> Cost {
+    cost_of_rows(table, keys.len).max(Cost::of(0, keys.elements.byte_len().max(other_bytes)))
 }
 
 #[inline]
-pub fn effort_on_rows(table: &(impl Table + ?Sized), count: usize) -> Effort {
-    Effort::of(count, count.saturating_mul(table.row_cost()))
+pub fn cost_of_rows(table: &(impl Table + ?Sized), count: usize) -> Cost {
+    Cost::of(count, count.saturating_mul(table.row_cost()))
 }
 
-pub fn effort_on_all(table: &(impl Table + ?Sized)) -> Effort {
-    Effort::of(table.len(), table.nbytes())
+pub fn cost_of_all(table: &(impl Table + ?Sized)) -> Cost {
+    Cost::of(table.len(), table.nbytes())
 }
 
 #[pyclass(name = "Table", frozen, subclass, module = "ndtable._core")]
@@ -128,7 +128,7 @@ impl PyTable {
     /// The base of a subclass, and the handle through which that sees the table's own type.
     pub fn over<T: Table + 'static>(table: T) -> (PyClassInitializer<Self>, Arc<Handle<T>>) {
         let (schema, read_only) = (table.schema().clone(), table.is_read_only());
-        let handle = Arc::new(Handle { schema, table: Shared::new(table) });
+        let handle = Arc::new(Handle { schema, table: GilSafeLock::new(table) });
         (Self { handle: handle.clone(), read_only }.into(), handle)
     }
 }
@@ -141,16 +141,16 @@ impl PyTable {
     }
 
     fn __len__(&self, py: Python) -> usize {
-        self.handle.read(py, Effort::Slight, |table| table.len())
+        self.handle.read(py, Cost::Small, |table| table.len())
     }
 
     #[getter]
     fn nbytes(&self, py: Python) -> usize {
-        self.handle.read(py, Effort::Slight, |table| table.nbytes())
+        self.handle.read(py, Cost::Small, |table| table.nbytes())
     }
 
     fn contains<'py>(&self, py: Python<'py>, keys: &Object<'py>) -> Result<Object<'py>> {
-        offered(keys, || {
+        fast_path(keys, || {
             let argument = KeyArgument::read(keys, self.handle.key())?;
             let mut found = Output::new(py, DType::Bool, argument.batch())?;
             let (keys, flags) = (argument.keys(), found.elements());
@@ -160,51 +160,50 @@ impl PyTable {
     }
 
     fn remove<'py>(&self, py: Python<'py>, keys: &Object<'py>) -> Result<Object<'py>> {
-        offered(keys, || {
+        fast_path(keys, || {
             let argument = KeyArgument::read(keys, self.handle.key())?;
             let keys = argument.keys();
             let count = self.handle.change(
                 py,
-                |table| effort_on(table, keys, 0),
+                |table| cost_of(table, keys, 0),
                 |table| table.check_zones(keys.zones).and_then(|()| table.remove(keys)),
             )?;
             Ok(PyInt::new(py, count).into_any())
         })
     }
 
-    /// What the table's keys have told of zones, unless keys that tell `given` are refused.
+    /// Checks `given` against the table's time zones, and returns those.
     fn check_zones(&self, py: Python, given: Vec<Zoned>) -> Result<Vec<Zoned>> {
-        Ok(self.handle.read(py, Effort::Slight, |table| {
+        Ok(self.handle.read(py, Cost::Small, |table| {
             table.check_zones(&given).map(|()| table.zones().to_vec())
         })?)
     }
 
-    /// As a write of keys that tell `given`, for those that will come without their zones.
+    /// Records the time zones of keys that will be written without them.
     fn note_zones(&self, py: Python, given: Vec<Zoned>) -> Result<()> {
-        self.handle.write_keys(py, &given, |_| Effort::Slight, |_| Ok(()))
+        self.handle.write_keys(py, &given, |_| Cost::Small, |_| Ok(()))
     }
 
     fn reserve(&self, py: Python, entries: usize) -> Result<()> {
-        let effort =
-            |table: &(dyn Table + 'static)| Effort::of(entries, 0).max(effort_on_all(table));
-        Ok(self.handle.write(py, effort, |table| table.reserve(entries))?)
+        let cost = |table: &(dyn Table + 'static)| Cost::of(entries, 0).max(cost_of_all(table));
+        Ok(self.handle.write(py, cost, |table| table.reserve(entries))?)
     }
 
     fn clear(&self, py: Python) -> Result<()> {
-        Ok(self.handle.write(py, effort_on_all, |table| table.clear())?)
+        Ok(self.handle.write(py, cost_of_all, |table| table.clear())?)
     }
 
     /// Writes the table into the empty file at `path`.
     fn save(&self, py: Python, path: PathBuf, lookup_note: Option<&str>) -> Result<()> {
-        let saved = self.handle.read(py, Effort::Great, |table| {
+        let saved = self.handle.read(py, Cost::Large, |table| {
             stored::save(table, lookup_note, &mut File::options().write(true).open(&path)?)
         });
         saved.map_err(|error| Failure::at(&path, error))
     }
 
-    /// See [`stored::insert_share`].
+    /// See [`stored::insert_shard`].
     #[pyo3(signature = (path, *, shard, shard_count, budget))]
-    fn insert_share(
+    fn insert_shard(
         &self,
         py: Python,
         path: PathBuf,
@@ -212,21 +211,21 @@ impl PyTable {
         shard_count: NonZeroU32,
         budget: usize,
     ) -> Result<String> {
-        let share = Share { shard: Shard { number: shard, count: shard_count }, budget };
+        let filter = ShardFilter { shard: Shard { number: shard, count: shard_count }, budget };
         let insert = |table: &mut (dyn Table + 'static)| {
-            stored::insert_share(table, Input::File(&File::open(&path)?), share)
+            stored::insert_shard(table, Input::File(&File::open(&path)?), filter)
         };
-        self.handle.write(py, |_| Effort::Great, insert).map_err(|error| Failure::at(&path, error))
+        self.handle.write(py, |_| Cost::Large, insert).map_err(|error| Failure::at(&path, error))
     }
 
     /// A `bytes` cannot be made under the table's lock, so the file waits for it in pieces.
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
-        let pieces = self.handle.read(py, Effort::Great, stored::to_pieces)?;
+        let pieces = self.handle.read(py, Cost::Large, stored::to_pieces)?;
         Ok(results::joined_bytes(py, pieces)?)
     }
 
     /// As `to_bytes`, but in a writable vector.
     fn to_array<'py>(&self, py: Python<'py>) -> Result<Array<'py>> {
-        results::vector(py, self.handle.read(py, Effort::Great, stored::to_bytes)?, DType::UInt8)
+        results::vector(py, self.handle.read(py, Cost::Large, stored::to_bytes)?, DType::UInt8)
     }
 }

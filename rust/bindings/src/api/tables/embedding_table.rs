@@ -5,22 +5,22 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ndtable_tables::published::{self, Extent};
-use ndtable_tables::{EmbeddingTable, Keys, Limits, Optimizer, Settings, Unseen};
+use ndtable_tables::published::{self, FileKind};
+use ndtable_tables::{EmbeddingTable, Keys, Limits, OnMissing, Optimizer, Settings};
 use ndtable_tensors::{DType, Spec};
 use numpy::PyUntypedArrayMethods;
 use pyo3::prelude::*;
 
-use super::base::{Handle, PyTable, effort_on, effort_on_all};
+use super::base::{Handle, PyTable, cost_of, cost_of_all};
 use super::pooling::{PyBags, PyGrouping, batch_of, look_up};
 use super::schema::value_of;
 use crate::Object;
 use crate::data::arrays::{self, Array};
 use crate::data::spec::PySpec;
 use crate::errors::{Failure, Result};
-use crate::input::argument::{Argument, KeyArgument, Sharing, offered};
+use crate::input::argument::{Argument, Broadcast, KeyArgument, fast_path};
 use crate::results::{self, Packing};
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::locks::{Cost, compute};
 
 #[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, weakref, module = "ndtable._core")]
 pub struct PyEmbeddingTable(Arc<Handle<EmbeddingTable>>);
@@ -44,12 +44,12 @@ impl PyEmbeddingTable {
 
     #[getter]
     fn step(&self, py: Python) -> u64 {
-        self.0.read(py, Effort::Slight, EmbeddingTable::step)
+        self.0.read(py, Cost::Small, EmbeddingTable::step)
     }
 
     #[getter]
     fn optimizer_kind(&self, py: Python) -> &'static str {
-        self.0.read(py, Effort::Slight, EmbeddingTable::optimizer_kind)
+        self.0.read(py, Cost::Small, EmbeddingTable::optimizer_kind)
     }
 
     #[getter]
@@ -97,9 +97,9 @@ impl PyEmbeddingTable {
         py: Python<'py>,
         keys: &Object<'py>,
         bags: Option<PyBags<'py>>,
-        #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
+        #[pyo3(from_py_with = unseen_if_training)] unseen: OnMissing,
     ) -> Result<Object<'py>> {
-        offered(keys, || {
+        fast_path(keys, || {
             look_up(&self.0.schema, keys, bags, |keys, bags, out| {
                 self.0.read_rows(py, keys, out.len(), |table| table.lookup(keys, bags, unseen, out))
             })
@@ -111,7 +111,7 @@ impl PyEmbeddingTable {
         py: Python<'py>,
         keys: &Object<'py>,
         bags: Option<PyBags<'py>>,
-        #[pyo3(from_py_with = unseen_if_training)] unseen: Unseen,
+        #[pyo3(from_py_with = unseen_if_training)] unseen: OnMissing,
     ) -> Result<(Object<'py>, PyGrouping)> {
         let mut grouped = None;
         let vectors = look_up(&self.0.schema, keys, bags, |keys, bags, out| {
@@ -135,11 +135,11 @@ impl PyEmbeddingTable {
         gradients: &Object<'py>,
         optimizer: &PyOptimizer,
     ) -> Result<Object<'py>> {
-        offered(keys, || {
+        fast_path(keys, || {
             let gradients = Argument::read(gradients, DType::Float32)?;
             let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
             let (keys, batch) = (argument.keys(), batch_of(&argument, bags.as_ref()));
-            let gradients = gradients.into_values(py, self.vector(), batch, Sharing::Nothing)?;
+            let gradients = gradients.into_values(py, self.vector(), batch, Broadcast::Nothing)?;
             let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
             let gradients = gradients.elements().numbers();
             self.write(py, keys, gradients.len(), |table| {
@@ -154,11 +154,11 @@ impl PyEmbeddingTable {
         Ok(self.0.read_rows(py, keys, 0, |table| table.rows_to_update(keys))?)
     }
 
-    /// See [`EmbeddingTable::surely_takes`].
-    fn surely_takes(&self, py: Python, sums: Array, optimizer: &PyOptimizer) -> Result<bool> {
+    /// See [`EmbeddingTable::update_cannot_fail`].
+    fn update_cannot_fail(&self, py: Python, sums: Array, optimizer: &PyOptimizer) -> Result<bool> {
         let sums = arrays::elements::<u8>(&sums, DType::Float32)?;
-        let effort = Effort::of(0, sums.len());
-        Ok(self.0.read(py, effort, |table| table.surely_takes(sums, &optimizer.0)))
+        let cost = Cost::of(0, sums.len());
+        Ok(self.0.read(py, cost, |table| table.update_cannot_fail(sums, &optimizer.0)))
     }
 
     /// See [`EmbeddingTable::find_overflow`].
@@ -176,7 +176,7 @@ impl PyEmbeddingTable {
     }
 
     fn reset_optimizer_state(&self, py: Python) -> Result<()> {
-        Ok(self.0.write(py, effort_on_all, EmbeddingTable::reset_optimizer_state)?)
+        Ok(self.0.write(py, cost_of_all, EmbeddingTable::reset_optimizer_state)?)
     }
 
     fn insert<'py>(
@@ -185,10 +185,11 @@ impl PyEmbeddingTable {
         keys: &Object<'py>,
         vectors: &Object<'py>,
     ) -> Result<Object<'py>> {
-        offered(keys, || {
+        fast_path(keys, || {
             let vectors = Argument::read(vectors, DType::Float32)?;
             let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
-            let vectors = vectors.into_values(py, self.vector(), keys.batch(), Sharing::Nothing)?;
+            let vectors =
+                vectors.into_values(py, self.vector(), keys.batch(), Broadcast::Nothing)?;
             let (keys, vectors) = (keys.keys(), vectors.elements());
             self.write(py, keys, vectors.byte_len(), |table| table.insert(keys, vectors))
         })
@@ -203,28 +204,23 @@ impl PyEmbeddingTable {
         new_chain: &str,
         full: bool,
     ) -> Result<u64> {
-        let extent = if full { Extent::Full } else { Extent::Changes };
-        let place = self.0.read(py, Effort::Great, |table| {
-            published::write(
-                table,
-                extent,
-                new_chain,
-                &mut File::options().write(true).open(&path)?,
-            )
+        let kind = if full { FileKind::Full } else { FileKind::Changes };
+        let number = self.0.read(py, Cost::Large, |table| {
+            published::write(table, kind, new_chain, &mut File::options().write(true).open(&path)?)
         });
-        place.map_err(|error| Failure::at(&path, error))
+        number.map_err(|error| Failure::at(&path, error))
     }
 
-    fn settle_published(&self, py: Python) {
-        self.0.read(py, Effort::Slight, published::settle);
+    fn commit_published(&self, py: Python) {
+        self.0.read(py, Cost::Small, published::commit);
     }
 
-    fn abandon_published(&self, py: Python) {
-        self.0.read(py, Effort::Slight, published::abandon);
+    fn abort_published(&self, py: Python) {
+        self.0.read(py, Cost::Small, published::abort);
     }
 
     fn export<'py>(&self, py: Python<'py>) -> Result<(Object<'py>, Array<'py>)> {
-        let (keys, vectors) = self.0.read(py, Effort::Great, EmbeddingTable::export)?;
+        let (keys, vectors) = self.0.read(py, Cost::Large, EmbeddingTable::export)?;
         let keys = results::listed(py, keys, self.0.key(), Packing::Array)?;
         Ok((keys, results::stacked(py, vectors, self.vector())?))
     }
@@ -241,11 +237,11 @@ impl PyEmbeddingTable {
     }
 
     fn settings(&self, py: Python) -> Settings {
-        self.0.read(py, Effort::Slight, EmbeddingTable::settings)
+        self.0.read(py, Cost::Small, EmbeddingTable::settings)
     }
 
     fn limit(&self, py: Python, set: impl FnOnce(&mut Limits) + Send) -> Result<()> {
-        Ok(self.0.write(py, |_| Effort::Slight, |table| table.limits_mut().map(set))?)
+        Ok(self.0.write(py, |_| Cost::Small, |table| table.limits_mut().map(set))?)
     }
 
     /// Any write may go over the whole table, to grow it or to evict from it.
@@ -256,14 +252,13 @@ impl PyEmbeddingTable {
         bytes: usize,
         work: impl FnOnce(&mut EmbeddingTable) -> ndtable_tensors::Result<()> + Send,
     ) -> Result<Object<'py>> {
-        let effort =
-            |table: &EmbeddingTable| effort_on(table, keys, bytes).max(effort_on_all(table));
-        self.0.write_keys(py, keys.zones, effort, work).map(|()| py.None().into_bound(py))
+        let cost = |table: &EmbeddingTable| cost_of(table, keys, bytes).max(cost_of_all(table));
+        self.0.write_keys(py, keys.zones, cost, work).map(|()| py.None().into_bound(py))
     }
 }
 
-fn unseen_if_training(is_training: &Object) -> PyResult<Unseen> {
-    Ok(if is_training.extract()? { Unseen::InitialVector } else { Unseen::Zeros })
+fn unseen_if_training(is_training: &Object) -> PyResult<OnMissing> {
+    Ok(if is_training.extract()? { OnMissing::InitialVector } else { OnMissing::Zeros })
 }
 
 /// An optimizer whose settings have been checked.
@@ -291,7 +286,7 @@ impl PyOptimizer {
     /// See [`Optimizer::is_safe_for`].
     fn is_safe_for(&self, py: Python, sums: Array) -> Result<bool> {
         let sums = arrays::elements(&sums, DType::Float32)?;
-        Ok(compute(py, Effort::of(0, size_of_val(sums)), || self.0.is_safe_for(sums)))
+        Ok(compute(py, Cost::of(0, size_of_val(sums)), || self.0.is_safe_for(sums)))
     }
 }
 

@@ -7,11 +7,11 @@ use ndtable_tables::{HashTable, Keys, Operand, Table};
 use ndtable_tensors::Spec;
 use pyo3::prelude::*;
 
-use super::base::{Handle, PyTable, effort_on, effort_on_all, effort_on_rows};
+use super::base::{Handle, PyTable, cost_of, cost_of_all, cost_of_rows};
 use super::schema::{checked_op, value_of};
 use crate::errors::{Failure, Result};
-use crate::input::argument::{Argument, KeyArgument, Sharing, ValueArgument, offered};
-use crate::results::{self, Flags, Output, Packing, with_flags};
+use crate::input::argument::{Argument, Broadcast, KeyArgument, ValueArgument, fast_path};
+use crate::results::{self, Output, Packing, ReturnFlags, with_flags};
 use crate::{Object, Shape};
 
 #[pyclass(name = "HashTable", extends = PyTable, frozen, module = "ndtable._core")]
@@ -24,15 +24,15 @@ impl PyHashTable {
         keys: &Object<'py>,
         default: Option<&Object<'py>>,
         out: Option<&Object<'py>>,
-        return_found: Flags,
+        return_found: ReturnFlags,
         packing: Packing,
     ) -> Result<Object<'py>> {
         let py = keys.py();
-        offered(keys, || {
+        fast_path(keys, || {
             let default =
                 default.map(|default| Argument::read(default, self.value().dtype())).transpose()?;
             let keys = KeyArgument::read(keys, self.0.key())?;
-            let fit = |default| self.values(py, default, &keys, Sharing::ScalarOrValue);
+            let fit = |default| self.values(py, default, &keys, Broadcast::ScalarOrValue);
             let default = default.map(fit).transpose()?;
             let mut found = return_found.output(py, keys.batch())?;
             let lookup = Lookup {
@@ -51,18 +51,17 @@ impl PyHashTable {
     }
 
     fn insert<'py>(&self, keys: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
-        self.with_entries(keys, values, Sharing::Scalar, |py, keys, values| {
+        self.with_entries(keys, values, Broadcast::Scalar, |py, keys, values| {
             self.0.add_keys(py, keys, bytes_for(keys, values), |table| table.insert(keys, values))
         })
     }
 
     fn import_values<'py>(&self, keys: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
-        self.with_entries(keys, values, Sharing::Nothing, |py, keys, values| {
+        self.with_entries(keys, values, Broadcast::Nothing, |py, keys, values| {
             let values = values.elements();
-            let effort = |table: &HashTable| {
-                effort_on(table, keys, values.byte_len()).max(effort_on_all(table))
-            };
-            self.0.change(py, effort, |table| table.import(keys, values))
+            let cost =
+                |table: &HashTable| cost_of(table, keys, values.byte_len()).max(cost_of_all(table));
+            self.0.change(py, cost, |table| table.import(keys, values))
         })
     }
 
@@ -73,7 +72,7 @@ impl PyHashTable {
         op: &Object<'py>,
     ) -> Result<Object<'py>> {
         let op = checked_op(&self.0.schema, op)?;
-        self.with_entries(keys, values, Sharing::Scalar, |py, keys, values| {
+        self.with_entries(keys, values, Broadcast::Scalar, |py, keys, values| {
             self.0.add_keys(py, keys, 0, |table| table.accumulate(keys, values, op))
         })
     }
@@ -93,9 +92,9 @@ impl PyHashTable {
             };
             place(start)..place(stop).max(place(start))
         };
-        let effort = |table: &HashTable| effort_on_rows(table, entries(table).len());
+        let cost = |table: &HashTable| cost_of_rows(table, entries(table).len());
         let (keys, values) =
-            self.0.read_judging(py, effort, |table| table.export(entries(table)))?;
+            self.0.read_with_cost(py, cost, |table| table.export(entries(table)))?;
         let keys = results::listed(py, keys, self.0.key(), packing)?;
         Ok((keys, results::listed(py, values, self.value(), packing)?))
     }
@@ -154,20 +153,20 @@ impl PyHashTable {
         results::shaped(py, strings.elements, self.value(), batch, packing)
     }
 
-    /// Offers `write` the keys and their values.
+    /// Reads the keys and their values, and passes them to `write`.
     #[inline]
     fn with_entries<'py>(
         &self,
         keys: &Object<'py>,
         values: &Object<'py>,
-        sharing: Sharing,
+        broadcast: Broadcast,
         write: impl FnOnce(Python, Keys, Operand) -> Result<()>,
     ) -> Result<Object<'py>> {
         let py = keys.py();
-        offered(keys, || {
+        fast_path(keys, || {
             let values = Argument::read(values, self.value().dtype())?;
             let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
-            let values = self.values(py, values, &keys, sharing)?;
+            let values = self.values(py, values, &keys, broadcast)?;
             write(py, keys.keys(), values.operand())?;
             Ok(py.None().into_bound(py))
         })
@@ -180,9 +179,9 @@ impl PyHashTable {
         py: Python,
         values: Argument<'a>,
         keys: &KeyArgument,
-        sharing: Sharing,
+        broadcast: Broadcast,
     ) -> Result<ValueArgument<'a>> {
-        values.into_values(py, self.value(), keys.batch(), sharing)
+        values.into_values(py, self.value(), keys.batch(), broadcast)
     }
 }
 

@@ -8,13 +8,13 @@ use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
 use super::PySchema;
-use super::base::{Handle, PyTable, effort_on_rows};
+use super::base::{Handle, PyTable, cost_of_rows};
 use crate::Object;
 use crate::data::arrays::{self, Array};
 use crate::errors::Result;
-use crate::input::argument::{Argument, KeyArgument, Sharing, ValueArgument, offered};
-use crate::results::{self, Flags, Output, Packing, with_flags};
-use crate::runtime::locks::{Effort, compute};
+use crate::input::argument::{Argument, Broadcast, KeyArgument, ValueArgument, fast_path};
+use crate::results::{self, Output, Packing, ReturnFlags, with_flags};
+use crate::runtime::locks::{Cost, compute};
 
 #[pyclass(name = "Index", extends = PyTable, frozen, module = "ndtable._core")]
 pub struct PyIndex(Arc<Handle<Index>>);
@@ -38,13 +38,13 @@ impl PyIndex {
         let (py, keys) = (keys.py(), Argument::read_items(keys, schema.0.key())?);
         let ids = ids.as_ref().map(|ids| arrays::elements(ids, DType::Int64)).transpose()?;
         let keys = keys.items();
-        let index = compute(py, Effort::Great, || Index::from_keys(schema.0.clone(), keys, ids))?;
+        let index = compute(py, Cost::Large, || Index::from_keys(schema.0.clone(), keys, ids))?;
         Ok(Bound::new(py, Self::over(index))?)
     }
 
     #[getter]
     fn id_bound(&self, py: Python) -> usize {
-        self.0.read(py, Effort::Slight, Index::id_bound)
+        self.0.read(py, Cost::Small, Index::id_bound)
     }
 
     /// Null keys are declined, unless there is a `null_id` for them.
@@ -52,10 +52,10 @@ impl PyIndex {
         &self,
         py: Python<'py>,
         keys: &Object<'py>,
-        return_new: Flags,
+        return_new: ReturnFlags,
         null_id: Option<i64>,
     ) -> Result<Object<'py>> {
-        offered(keys, || {
+        fast_path(keys, || {
             let argument = match null_id {
                 Some(_) => KeyArgument::read_with_nulls_flagged(keys, self.0.key())?,
                 None => KeyArgument::read_without_nulls(keys, self.0.key())?,
@@ -74,9 +74,9 @@ impl PyIndex {
         py: Python<'py>,
         keys: &Object<'py>,
         default: &Object<'py>,
-        return_found: Flags,
+        return_found: ReturnFlags,
     ) -> Result<Object<'py>> {
-        offered(keys, || {
+        fast_path(keys, || {
             let plain = default.cast_exact::<PyInt>().ok().and_then(|int| int.extract().ok());
             let plain = plain.map(i64::to_le_bytes);
             let given =
@@ -85,7 +85,7 @@ impl PyIndex {
             let (keys, batch) = (argument.keys(), argument.batch());
             let id = || Spec::scalar(DType::Int64);
             let given = given
-                .map(|given| given.into_values(py, &id(), batch, Sharing::Scalar))
+                .map(|given| given.into_values(py, &id(), batch, Broadcast::Scalar))
                 .transpose()?;
             let default = match (&plain, &given) {
                 (Some(id), _) => Operand::Shared(Elements::Numbers(id)),
@@ -106,24 +106,24 @@ impl PyIndex {
         packing: Packing,
     ) -> Result<Object<'py>> {
         let (py, key) = (ids.py(), self.0.key());
-        offered(ids, || {
+        fast_path(ids, || {
             let default = default.map(|default| Argument::read_items(default, key)).transpose()?;
             let ids = KeyArgument::read_without_nulls(ids, &Spec::scalar(DType::Int64))?;
             let fit = |default| {
-                Argument::into_values(default, py, key, ids.batch(), Sharing::ScalarOrValue)
+                Argument::into_values(default, py, key, ids.batch(), Broadcast::ScalarOrValue)
             };
             let default = default.map(fit).transpose()?;
             let (numbers, default) =
                 (ids.keys().elements, default.as_ref().map(ValueArgument::operand));
             let numbers = numbers.numbers().as_chunks().0;
-            let effort = |index: &Index| effort_on_rows(index, numbers.len());
-            let keys = self.0.read_judging(py, effort, |index| index.keys_at(numbers, default))?;
+            let cost = |index: &Index| cost_of_rows(index, numbers.len());
+            let keys = self.0.read_with_cost(py, cost, |index| index.keys_at(numbers, default))?;
             results::shaped(py, keys.elements, key, ids.batch(), packing)
         })
     }
 
     fn export<'py>(&self, py: Python<'py>, packing: Packing) -> Result<(Object<'py>, Array<'py>)> {
-        let (keys, ids) = self.0.read(py, Effort::Great, Index::export)?;
+        let (keys, ids) = self.0.read(py, Cost::Large, Index::export)?;
         let keys = results::listed(py, keys, self.0.key(), packing)?;
         Ok((keys, results::vector(py, ids, DType::Int64)?))
     }

@@ -7,7 +7,7 @@ mod index;
 mod pooling;
 mod replica;
 mod schema;
-mod spread;
+mod sharded_batch;
 
 pub use base::PyTable;
 pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
@@ -16,14 +16,14 @@ pub use index::PyIndex;
 pub use pooling::{PyGrouping, check_offsets};
 pub use replica::PyReplica;
 pub use schema::PySchema;
-pub use spread::PySpread;
+pub use sharded_batch::PyShardedBatch;
 
 use ndtable_tables::AnyTable;
 use pyo3::prelude::*;
 
 use crate::Object;
 use crate::errors::Result;
-use crate::runtime::locks::Effort;
+use crate::runtime::locks::Cost;
 
 /// `table` as an object of the class for its kind.
 pub fn wrap(py: Python<'_>, table: AnyTable) -> Result<Object<'_>> {
@@ -43,5 +43,5 @@ pub fn empty_table<'py>(py: Python<'py>, schema: &PySchema) -> Result<Object<'py
 
 #[pyfunction]
 pub fn copy_table<'py>(py: Python<'py>, table: &PyTable) -> Result<Object<'py>> {
-    wrap(py, table.handle.read(py, Effort::Great, |table| table.try_clone())?)
+    wrap(py, table.handle.read(py, Cost::Large, |table| table.try_clone())?)
 }

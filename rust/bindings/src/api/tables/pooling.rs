@@ -1,24 +1,24 @@
-//! Bags of keys, and the gradients of a lookup for those who hold them before an update.
+//! Bags of keys, and summing a lookup's gradients for a later update.
 
 use std::mem::MaybeUninit;
 
-use ndtable_tables::{Bags, Grouping, Keys, Pool, Schema};
+use ndtable_tables::{Bags, Grouping, Keys, Pooling, Schema};
 use ndtable_tensors::{DType, Nulls, Spec};
 use pyo3::prelude::*;
 
 use super::schema::value_of;
 use crate::data::arrays::{self, Array};
 use crate::errors::{Failure, Result};
-use crate::input::argument::{Argument, KeyArgument, Sharing};
+use crate::input::argument::{Argument, Broadcast, KeyArgument};
 use crate::results::Output;
-use crate::runtime::locks::{Effort, compute};
+use crate::runtime::locks::{Cost, compute};
 use crate::{Object, Shape};
 
 /// The Python layer's `Bags`.
 #[derive(FromPyObject)]
 pub struct PyBags<'py> {
     offsets: Array<'py>,
-    /// The shape in which the bags stand.
+    /// The batch shape of the bags.
     pub batch: Vec<usize>,
     weights: Option<Array<'py>>,
     is_mean: bool,
@@ -27,13 +27,13 @@ pub struct PyBags<'py> {
 
 impl PyBags<'_> {
     pub fn checked(&self, key_count: usize) -> Result<Bags<'_>> {
-        let pool = match (&self.weights, &self.uncounted) {
-            (Some(weights), _) => Pool::WeightedSum(arrays::elements(weights, DType::Float32)?),
-            _ if !self.is_mean => Pool::Sum,
-            (None, Some(flags)) => Pool::Mean(Nulls(arrays::elements(flags, DType::Bool)?)),
-            (None, None) => Pool::Mean(Nulls::NONE),
+        let pooling = match (&self.weights, &self.uncounted) {
+            (Some(weights), _) => Pooling::WeightedSum(arrays::elements(weights, DType::Float32)?),
+            _ if !self.is_mean => Pooling::Sum,
+            (None, Some(flags)) => Pooling::Mean(Nulls(arrays::elements(flags, DType::Bool)?)),
+            (None, None) => Pooling::Mean(Nulls::NONE),
         };
-        let bags = Bags::new(arrays::elements(&self.offsets, DType::Int64)?, key_count, pool)?;
+        let bags = Bags::new(arrays::elements(&self.offsets, DType::Int64)?, key_count, pooling)?;
         if bags.count() == self.batch.iter().product::<usize>() {
             Ok(bags)
         } else {
@@ -86,11 +86,11 @@ impl PyGrouping {
         let Self { grouping, vector, batch, .. } = self;
         let mut sums = Output::new(py, DType::Float32, &vector.batched(&[grouping.key_count()]))?;
         let gradients = Argument::read(gradients, DType::Float32)?;
-        let gradients = gradients.into_values(py, vector, batch, Sharing::Nothing)?;
+        let gradients = gradients.into_values(py, vector, batch, Broadcast::Nothing)?;
         let (given, out, terms) =
             (gradients.elements().numbers(), sums.elements(), grouping.term_count());
-        let effort = Effort::of(terms, terms.saturating_mul(vector.width()));
-        compute(py, effort, || grouping.sum(given, vector.count(), out))?;
+        let cost = Cost::of(terms, terms.saturating_mul(vector.width()));
+        compute(py, cost, || grouping.sum(given, vector.count(), out))?;
         sums.finish()
     }
 }
@@ -99,5 +99,5 @@ impl PyGrouping {
 pub fn check_offsets(py: Python, offsets: &Array, count: usize) -> Result<()> {
     let offsets = arrays::elements(offsets, DType::Int64)?;
     let check = || ndtable_tables::check_offsets(offsets, count);
-    Ok(compute(py, Effort::of(0, size_of_val(offsets)), check)?)
+    Ok(compute(py, Cost::of(0, size_of_val(offsets)), check)?)
 }

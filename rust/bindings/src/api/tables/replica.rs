@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ndtable_tables::published::{self, Published};
+use ndtable_tables::published::{self, PublishedFile};
 use ndtable_tables::stored::Verify;
 use ndtable_tables::{Keys, Replica, Schema};
 use ndtable_tensors::{DType, bail};
@@ -14,15 +14,15 @@ use super::pooling::{PyBags, look_up};
 use super::schema::{PySchema, value_of};
 use crate::Object;
 use crate::errors::{Failure, Result};
-use crate::input::argument::{KeyArgument, offered};
+use crate::input::argument::{KeyArgument, fast_path};
 use crate::results::Output;
-use crate::runtime::interpreter::guard;
-use crate::runtime::locks::{Effort, Shared, compute};
+use crate::runtime::interpreter::guard_thread_exit;
+use crate::runtime::locks::{Cost, GilSafeLock, compute};
 
 #[pyclass(name = "Replica", frozen, module = "ndtable._core")]
 pub struct PyReplica {
     schema: Arc<Schema>,
-    replica: Shared<Replica>,
+    replica: GilSafeLock<Replica>,
 }
 
 #[pymethods]
@@ -32,13 +32,13 @@ impl PyReplica {
     #[pyo3(signature = (path, *, verify, if_slow))]
     fn open(path: PathBuf, verify: bool, if_slow: &Object) -> Result<Self> {
         match read(&path, verify, if_slow)? {
-            Published::Full(replica, _) => {
-                Ok(Self { schema: replica.schema().clone(), replica: Shared::new(*replica) })
+            PublishedFile::Full(replica, _) => {
+                Ok(Self { schema: replica.schema().clone(), replica: GilSafeLock::new(*replica) })
             }
-            Published::Delta(delta) => bail!(
+            PublishedFile::Delta(delta) => bail!(
                 FailedPrecondition,
                 "A replica begins with a full file, version 0, but this is delta {}",
-                delta.version.place
+                delta.version.number
             ),
         }
     }
@@ -46,18 +46,18 @@ impl PyReplica {
     #[pyo3(signature = (path, *, verify, if_slow))]
     fn apply(&self, py: Python, path: PathBuf, verify: bool, if_slow: &Object) -> Result<()> {
         match read(&path, verify, if_slow)? {
-            Published::Full(mut other, _) => {
+            PublishedFile::Full(mut other, _) => {
                 if !other.schema().has_columns_of(&self.schema) {
                     let [ours, theirs] =
                         [&self.schema, other.schema()].map(|schema| describe(schema));
                     bail!(DType, "The replica holds {ours}, but the file {theirs}");
                 }
-                self.replica.write(py, |_| Effort::Slight, |own| std::mem::swap(own, &mut other));
-                compute(py, Effort::Great, || drop(other));
+                self.replica.write(py, |_| Cost::Small, |own| std::mem::swap(own, &mut other));
+                compute(py, Cost::Large, || drop(other));
             }
-            Published::Delta(delta) => {
-                let in_base = self.replica.read(py, Effort::Great, |own| own.prepare(&delta))?;
-                self.replica.write(py, |_| Effort::Great, |own| own.apply(&delta, &in_base))?;
+            PublishedFile::Delta(delta) => {
+                let in_base = self.replica.read(py, Cost::Large, |own| own.prepare(&delta))?;
+                self.replica.write(py, |_| Cost::Large, |own| own.apply(&delta, &in_base))?;
             }
         }
         Ok(())
@@ -70,51 +70,51 @@ impl PyReplica {
 
     #[getter]
     fn version(&self, py: Python) -> u64 {
-        self.replica.read(py, Effort::Slight, Replica::place)
+        self.replica.read(py, Cost::Small, Replica::number)
     }
 
     fn __len__(&self, py: Python) -> usize {
-        self.replica.read(py, Effort::Slight, Replica::entries)
+        self.replica.read(py, Cost::Small, Replica::entries)
     }
 
     fn lookup<'py>(&self, keys: &Object<'py>, bags: Option<PyBags<'py>>) -> Result<Object<'py>> {
         let py = keys.py();
-        offered(keys, || {
+        fast_path(keys, || {
             look_up(&self.schema, keys, bags, |keys, bags, out| {
                 let bytes = out.len();
-                let effort = |replica: &Replica| effort_on(replica, keys, bytes);
-                self.replica.read_judging(py, effort, |replica| replica.lookup(keys, bags, out))
+                let cost = |replica: &Replica| cost_of(replica, keys, bytes);
+                self.replica.read_with_cost(py, cost, |replica| replica.lookup(keys, bags, out))
             })
         })
     }
 
     fn contains<'py>(&self, py: Python<'py>, keys: &Object<'py>) -> Result<Object<'py>> {
-        offered(keys, || {
+        fast_path(keys, || {
             let argument = KeyArgument::read(keys, self.schema.key())?;
             let mut found = Output::new(py, DType::Bool, argument.batch())?;
             let (keys, flags) = (argument.keys(), found.elements());
-            let effort = |replica: &Replica| effort_on(replica, keys, 0);
-            self.replica.read_judging(py, effort, |replica| replica.contains(keys, flags))?;
+            let cost = |replica: &Replica| cost_of(replica, keys, 0);
+            self.replica.read_with_cost(py, cost, |replica| replica.contains(keys, flags))?;
             found.finish()
         })
     }
 }
 
 /// Calls `if_slow`, which may raise, for a full file that cannot be read in place.
-fn read(path: &Path, verify: bool, if_slow: &Object) -> Result<Published> {
+fn read(path: &Path, verify: bool, if_slow: &Object) -> Result<PublishedFile> {
     let (py, verify) = (if_slow.py(), if verify { Verify::Everything } else { Verify::Header });
-    let file = compute(py, Effort::Great, || published::read(&File::open(path)?, verify))
+    let file = compute(py, Cost::Large, || published::read(&File::open(path)?, verify))
         .map_err(|error| Failure::at(path, error))?;
-    if let Published::Full(_, false) = file {
-        guard(py);
+    if let PublishedFile::Full(_, false) = file {
+        guard_thread_exit(py);
         if_slow.call0()?;
     }
     Ok(file)
 }
 
-fn effort_on(replica: &Replica, keys: Keys, other_bytes: usize) -> Effort {
+fn cost_of(replica: &Replica, keys: Keys, other_bytes: usize) -> Cost {
     let bytes = keys.len.saturating_mul(replica.row_cost());
-    Effort::of(keys.len, bytes.max(keys.elements.byte_len()).max(other_bytes))
+    Cost::of(keys.len, bytes.max(keys.elements.byte_len()).max(other_bytes))
 }
 
 fn describe(schema: &Schema) -> String {

@@ -7,13 +7,13 @@ use ndtable_tables::{ColumnSchema, Op, Schema, check_vectors, sharding};
 use ndtable_tensors::{DType, OwnedElements, Spec, bail, excerpt};
 use pyo3::prelude::*;
 
-use super::PySpread;
+use super::PyShardedBatch;
 use crate::data::arrays::Array;
 use crate::data::spec::{PySpec, RECORD};
 use crate::errors::Result;
-use crate::input::argument::{Argument, KeyArgument, Sharing};
-use crate::runtime::interpreter::guard;
-use crate::runtime::locks::{Effort, compute};
+use crate::input::argument::{Argument, Broadcast, KeyArgument};
+use crate::runtime::interpreter::guard_thread_exit;
+use crate::runtime::locks::{Cost, compute};
 use crate::{Object, results};
 
 #[pyclass(name = "Schema", frozen, module = "ndtable._core")]
@@ -31,7 +31,7 @@ impl PySchema {
     fn hash_table(py: Python, key: PySpec, value: PySpec, default: &Object) -> Result<Self> {
         let (value, key) = (value.checked()?, key.checked()?);
         let default = Argument::read(default, value.dtype())?;
-        let default = default.into_values(py, &value, &[], Sharing::Scalar)?.into_owned(py)?;
+        let default = default.into_values(py, &value, &[], Broadcast::Scalar)?.into_owned(py)?;
         Ok(Self(Schema::hash_table(key, value, default)?.into()))
     }
 
@@ -57,8 +57,7 @@ impl PySchema {
     fn default<'py>(&self, py: Python<'py>) -> Result<Array<'py>> {
         let value = value_of(&self.0);
         let (default, spec) = (value.default(), &value.spec);
-        let copy =
-            compute(py, Effort::of(0, default.byte_len()), || OwnedElements::copy_of(default));
+        let copy = compute(py, Cost::of(0, default.byte_len()), || OwnedElements::copy_of(default));
         results::array(py, copy?, spec.dtype(), spec.shape())
     }
 
@@ -76,7 +75,7 @@ impl PySchema {
     fn check_vectors(&self, py: Python, vectors: &Object) -> Result<()> {
         let vectors = Argument::read(vectors, DType::Float32)?;
         let (vectors, dim) = (vectors.elements().numbers(), value_of(&self.0).spec.count());
-        Ok(compute(py, Effort::of(0, vectors.len()), || check_vectors(vectors, dim))?)
+        Ok(compute(py, Cost::of(0, vectors.len()), || check_vectors(vectors, dim))?)
     }
 
     /// The positions of `keys` in order of their shard, and where each shard's end.
@@ -88,16 +87,21 @@ impl PySchema {
     ) -> Result<(Array<'py>, Array<'py>)> {
         let argument = KeyArgument::read(keys, self.0.key())?;
         let keys = argument.keys();
-        let effort = Effort::of(keys.len, keys.elements.byte_len());
-        let split = compute(py, effort, || sharding::split(self.0.key(), keys, shard_count))?;
+        let cost = Cost::of(keys.len, keys.elements.byte_len());
+        let split = compute(py, cost, || sharding::split(self.0.key(), keys, shard_count))?;
         let positions = results::vector(py, split.positions, DType::Int64)?;
         Ok((positions, results::vector(py, split.ends, DType::Int64)?))
     }
 
     /// The distinct ones of `keys`, by shard. `to_store` refuses those that no table would hold.
     #[pyo3(signature = (keys, shard_count, *, to_store))]
-    fn spread(&self, keys: &Object, shard_count: NonZeroU32, to_store: bool) -> Result<PySpread> {
-        PySpread::new(&self.0, keys, shard_count, to_store)
+    fn sharded_batch(
+        &self,
+        keys: &Object,
+        shard_count: NonZeroU32,
+        to_store: bool,
+    ) -> Result<PyShardedBatch> {
+        PyShardedBatch::new(&self.0, keys, shard_count, to_store)
     }
 }
 
@@ -113,7 +117,7 @@ pub fn checked_op(schema: &Schema, op: &Object) -> Result<Op> {
         Ok("min") => Op::Min,
         Ok("max") => Op::Max,
         _ => {
-            guard(op.py());
+            guard_thread_exit(op.py());
             let shown = excerpt(op.repr()?.to_string().as_bytes());
             bail!(InvalidArgument, "op must be 'add', 'min' or 'max', not {shown}")
         }

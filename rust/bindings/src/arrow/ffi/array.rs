@@ -11,23 +11,23 @@ use ndtable_tensors::{DType, Error, Result, error};
 use smallvec::{CollectionAllocErr, SmallVec};
 
 use crate::arrow::malformed;
-use crate::arrow::types::{Layout, Type, VIEW_BYTES};
+use crate::arrow::types::{ArrowLayout, Type, VIEW_BYTES};
 
 #[repr(C)]
-pub struct Array {
+pub struct ArrowArray {
     length: i64,
     null_count: i64,
     offset: i64,
     n_buffers: i64,
     n_children: i64,
     buffers: *const *const u8,
-    children: *const *const Array,
-    dictionary: *const Array,
-    release: Option<unsafe extern "C" fn(*mut Array)>,
+    children: *const *const ArrowArray,
+    dictionary: *const ArrowArray,
+    release: Option<unsafe extern "C" fn(*mut ArrowArray)>,
     _private_data: *mut c_void,
 }
 
-impl Array {
+impl ArrowArray {
     // SAFETY: each field may be zero.
     pub const RELEASED: Self = unsafe { std::mem::zeroed() };
 
@@ -36,12 +36,12 @@ impl Array {
     }
 
     /// The level inside a live array: the items of lists, the entries of codes, or a field.
-    fn inner(&self, layout: Layout) -> Option<&Self> {
+    fn inner(&self, layout: ArrowLayout) -> Option<&Self> {
         let rank = match layout {
             // SAFETY: the dictionary of a live array is null or live.
-            Layout::Dictionary(_) => return unsafe { self.dictionary.as_ref() },
-            Layout::Field(rank) if (rank as i64) < self.n_children => rank,
-            Layout::List(_) | Layout::FixedList(_) if self.n_children == 1 => 0,
+            ArrowLayout::Dictionary(_) => return unsafe { self.dictionary.as_ref() },
+            ArrowLayout::Field(rank) if (rank as i64) < self.n_children => rank,
+            ArrowLayout::List(_) | ArrowLayout::FixedList(_) if self.n_children == 1 => 0,
             _ => return None,
         };
         // SAFETY: a live array points to as many children as it counts.
@@ -52,11 +52,11 @@ impl Array {
     ///
     /// # Safety
     /// The array must be of `layout`, and must not be released during `'a`.
-    unsafe fn node<'a>(&self, layout: Layout) -> Option<Node<'a>> {
+    unsafe fn node<'a>(&self, layout: ArrowLayout) -> Option<Node<'a>> {
         let (len, offset) =
             (usize::try_from(self.length).ok()?, usize::try_from(self.offset).ok()?);
         let mut node = Node { len, ..Node::default() };
-        if len == 0 || layout == Layout::Null {
+        if len == 0 || layout == ArrowLayout::Null {
             return Some(node);
         }
         // SAFETY: each buffer is asked for the length that the format gives it in this layout.
@@ -73,22 +73,24 @@ impl Array {
                 node.validity = Some(bits(validity)?);
             }
             match layout {
-                Layout::Null | Layout::FixedList(_) | Layout::Field(_) => node.first_list = offset,
-                Layout::Bits => node.bits = bits(*starts.get(1)?)?,
-                Layout::Bool8 => node.values = values(1, len)?,
-                Layout::Wide { .. } => node.values = values(size_of::<i128>(), len)?,
-                Layout::Days => node.values = values(DType::Int32.size(), len)?,
-                Layout::FixedStrings(width) => node.values = values(width, len)?,
-                Layout::Numbers(dtype) | Layout::Dictionary(dtype) => {
+                ArrowLayout::Null | ArrowLayout::FixedList(_) | ArrowLayout::Field(_) => {
+                    node.first_list = offset
+                }
+                ArrowLayout::Bits => node.bits = bits(*starts.get(1)?)?,
+                ArrowLayout::Bool8 => node.values = values(1, len)?,
+                ArrowLayout::Wide { .. } => node.values = values(size_of::<i128>(), len)?,
+                ArrowLayout::Days => node.values = values(DType::Int32.size(), len)?,
+                ArrowLayout::FixedStrings(width) => node.values = values(width, len)?,
+                ArrowLayout::Numbers(dtype) | ArrowLayout::Dictionary(dtype) => {
                     node.values = values(dtype.size(), len)?;
                 }
-                Layout::List(offsets) => node.values = values(offsets.size(), len + 1)?,
-                Layout::Strings(_, offsets) => {
+                ArrowLayout::List(offsets) => node.values = values(offsets.size(), len + 1)?,
+                ArrowLayout::Strings(_, offsets) => {
                     node.values = values(offsets.size(), len + 1)?;
                     let end = signed(&node.values[len * offsets.size()..]);
                     node.strings = part(*starts.get(2)?, 0, end.try_into().ok()?)?;
                 }
-                Layout::Views(_) => {
+                ArrowLayout::Views(_) => {
                     node.values = values(VIEW_BYTES, len)?;
                     let (&lengths, starts) = starts.get(2..)?.split_last()?;
                     let lengths = part(lengths.cast::<[u8; 8]>(), 0, starts.len())?;
@@ -103,7 +105,7 @@ impl Array {
     }
 }
 
-impl Drop for Array {
+impl Drop for ArrowArray {
     fn drop(&mut self) {
         if let Some(release) = self.release {
             // SAFETY: it is live, and this is its only owner.
@@ -159,7 +161,7 @@ impl<'a> ViewBuffers<'a> {
     pub fn get(&self, number: usize) -> &'a [u8] {
         match (self.starts.get(number), self.lengths.get(number)) {
             (Some(&start), Some(&length)) if !start.is_null() => {
-                // SAFETY: `Array::node` has checked each of these buffers.
+                // SAFETY: `ArrowArray::node` has checked each of these buffers.
                 unsafe { slice::from_raw_parts(start, usize::from_le_bytes(length)) }
             }
             _ => &[],
@@ -197,7 +199,7 @@ impl Node<'_> {
 
 /// All that a producer has exported, but for empty arrays. Several columns may share it.
 #[derive(Default)]
-pub struct Arrays(SmallVec<[Array; 1]>);
+pub struct Arrays(SmallVec<[ArrowArray; 1]>);
 
 // SAFETY: the buffers are only read, and an array may be released from any thread.
 unsafe impl Send for Arrays {}
@@ -205,7 +207,7 @@ unsafe impl Send for Arrays {}
 unsafe impl Sync for Arrays {}
 
 impl Arrays {
-    pub(super) fn push(&mut self, array: Array) -> Result<()> {
+    pub(super) fn push(&mut self, array: ArrowArray) -> Result<()> {
         if array.is_released() {
             return Err(malformed("its array was already used"));
         }

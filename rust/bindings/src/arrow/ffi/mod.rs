@@ -9,7 +9,7 @@ mod schema;
 mod stream;
 
 pub use array::{Bits, Chunks, Node, ViewBuffers};
-pub use schema::Schema;
+pub use schema::ArrowSchema;
 
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use self::array::{Array, Arrays};
+use self::array::{Arrays, ArrowArray};
 use self::stream::Stream;
 use super::types::Type;
 use crate::Object;
@@ -33,7 +33,7 @@ pub enum Protocol {
 /// What an object has exported, of which only the schema has been read yet.
 pub enum Export<'py> {
     Capsules { schema: Object<'py>, array: Object<'py> },
-    Stream { schema: Schema, stream: Stream<'py> },
+    Stream { schema: ArrowSchema, stream: Stream<'py> },
 }
 
 impl<'py> Export<'py> {
@@ -52,7 +52,7 @@ impl<'py> Export<'py> {
         })
     }
 
-    pub fn schema(&self) -> Result<&Schema> {
+    pub fn schema(&self) -> Result<&ArrowSchema> {
         Ok(match self {
             // SAFETY: a capsule of this name holds this struct, for as long as it lives.
             Self::Capsules { schema, .. } => unsafe { &*contents(schema, c"arrow_schema")? },
@@ -68,9 +68,9 @@ impl<'py> Export<'py> {
         let mut arrays = Arrays::default();
         match self {
             Self::Capsules { array, .. } => {
-                let place = contents::<Array>(&array, c"arrow_array")?;
+                let place = contents::<ArrowArray>(&array, c"arrow_array")?;
                 // SAFETY: a capsule of this name holds this struct, which the protocol lets us move.
-                arrays.push(unsafe { place.replace(Array::RELEASED) })?;
+                arrays.push(unsafe { place.replace(ArrowArray::RELEASED) })?;
             }
             Self::Stream { stream, .. } => stream.drain(&mut arrays)?,
         }

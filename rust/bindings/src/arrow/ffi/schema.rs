@@ -5,19 +5,19 @@ use std::{ptr, slice};
 
 /// Only a producer fills one, and it vouches for the pointers until the schema is released.
 #[repr(C)]
-pub struct Schema {
+pub struct ArrowSchema {
     format: *const c_char,
     name: *const c_char,
     metadata: *const u8,
     _flags: i64,
     n_children: i64,
-    children: *const *const Schema,
-    dictionary: *const Schema,
-    release: Option<unsafe extern "C" fn(*mut Schema)>,
+    children: *const *const ArrowSchema,
+    dictionary: *const ArrowSchema,
+    release: Option<unsafe extern "C" fn(*mut ArrowSchema)>,
     _private_data: *mut c_void,
 }
 
-impl Schema {
+impl ArrowSchema {
     // SAFETY: each field may be zero.
     pub(super) const RELEASED: Self = unsafe { std::mem::zeroed() };
 
@@ -67,7 +67,7 @@ impl Schema {
     }
 }
 
-impl Drop for Schema {
+impl Drop for ArrowSchema {
     fn drop(&mut self) {
         if let Some(release) = self.release {
             // SAFETY: it is live, and this is its only owner.

@@ -6,7 +6,7 @@ use ndtable_tensors::{Buffer, error};
 use pyo3::Python;
 use pyo3::exceptions::PyOSError;
 
-use super::{Array, Arrays, Schema, contents};
+use super::{Arrays, ArrowArray, ArrowSchema, contents};
 use crate::Object;
 use crate::arrow::malformed;
 use crate::errors::{Failure, Result};
@@ -20,22 +20,22 @@ const CHUNKS_BETWEEN_CHECKS: usize = 64;
 const HEADROOM_BYTES: usize = 4 << 20;
 
 #[repr(C)]
-struct RawStream {
-    get_schema: Option<Getter<Schema>>,
-    get_next: Option<Getter<Array>>,
-    get_last_error: Option<unsafe extern "C" fn(*mut RawStream) -> *const c_char>,
-    release: Option<unsafe extern "C" fn(*mut RawStream)>,
+struct ArrowArrayStream {
+    get_schema: Option<Getter<ArrowSchema>>,
+    get_next: Option<Getter<ArrowArray>>,
+    get_last_error: Option<unsafe extern "C" fn(*mut ArrowArrayStream) -> *const c_char>,
+    release: Option<unsafe extern "C" fn(*mut ArrowArrayStream)>,
     _private_data: *mut c_void,
 }
 
-type Getter<T> = unsafe extern "C" fn(*mut RawStream, *mut T) -> c_int;
+type Getter<T> = unsafe extern "C" fn(*mut ArrowArrayStream, *mut T) -> c_int;
 
-impl RawStream {
+impl ArrowArrayStream {
     // SAFETY: each field may be zero.
     const RELEASED: Self = unsafe { std::mem::zeroed() };
 }
 
-impl Drop for RawStream {
+impl Drop for ArrowArrayStream {
     fn drop(&mut self) {
         if let Some(release) = self.release {
             // SAFETY: it is live, and this is its only owner.
@@ -46,18 +46,18 @@ impl Drop for RawStream {
 
 /// A stream that has not been released.
 pub struct Stream<'py> {
-    raw: RawStream,
-    get_schema: Getter<Schema>,
-    get_next: Getter<Array>,
+    raw: ArrowArrayStream,
+    get_schema: Getter<ArrowSchema>,
+    get_next: Getter<ArrowArray>,
     py: Python<'py>,
 }
 
 impl<'py> Stream<'py> {
     /// Moves the stream out of `capsule`, where a second reader would take it for an empty one.
     pub fn take(capsule: Object<'py>) -> Result<Self> {
-        let place = contents::<RawStream>(&capsule, c"arrow_array_stream")?;
+        let place = contents::<ArrowArrayStream>(&capsule, c"arrow_array_stream")?;
         // SAFETY: a capsule of this name holds this struct, which the protocol lets us move.
-        let raw = unsafe { place.replace(RawStream::RELEASED) };
+        let raw = unsafe { place.replace(ArrowArrayStream::RELEASED) };
         match (raw.get_schema, raw.get_next, raw.release) {
             (Some(get_schema), Some(get_next), Some(_)) => {
                 Ok(Self { raw, get_schema, get_next, py: capsule.py() })
@@ -66,14 +66,14 @@ impl<'py> Stream<'py> {
         }
     }
 
-    pub fn schema(&mut self) -> Result<Schema> {
-        self.get(self.get_schema, Schema::RELEASED)
+    pub fn schema(&mut self) -> Result<ArrowSchema> {
+        self.get(self.get_schema, ArrowSchema::RELEASED)
     }
 
     pub fn drain(mut self, arrays: &mut Arrays) -> Result<()> {
         loop {
             for _ in 0..CHUNKS_BETWEEN_CHECKS {
-                let array = self.get(self.get_next, Array::RELEASED)?;
+                let array = self.get(self.get_next, ArrowArray::RELEASED)?;
                 if array.is_released() {
                     return Ok(());
                 }

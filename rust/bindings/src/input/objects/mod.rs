@@ -58,21 +58,21 @@ fn build<'py>(
 /// The types of the leaves of `object` that are not null, in order of first appearance. For a
 /// time it is the name of its dtype.
 pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Object<'py>>> {
-    let (py, mut survey) = (object.py(), Survey::default());
+    let (py, mut seen) = (object.py(), TypeCollector::default());
     let walker = Walker::new(py, Some(simplify));
-    walker.walk(object, &walker.shape_of(object)?, &mut survey)?;
-    let times = survey.times.iter().map(|dtype| PyString::new(py, dtype.name()).into_any());
-    Ok(survey.types.into_iter().map(|class| class.into_bound(py).into_any()).chain(times).collect())
+    walker.walk(object, &walker.shape_of(object)?, &mut seen)?;
+    let times = seen.times.iter().map(|dtype| PyString::new(py, dtype.name()).into_any());
+    Ok(seen.types.into_iter().map(|class| class.into_bound(py).into_any()).chain(times).collect())
 }
 
 #[derive(Default)]
-struct Survey {
+struct TypeCollector {
     types: Vec<Py<PyType>>,
     times: BTreeSet<DType>,
     len: usize,
 }
 
-impl Visitor for Survey {
+impl Visitor for TypeCollector {
     fn leaf(&mut self, leaf: Leaf, object: &Object) -> Result<()> {
         match leaf {
             Leaf::Null => {}

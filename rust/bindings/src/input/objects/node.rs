@@ -16,7 +16,7 @@ use crate::Object;
 use crate::data::arrays::{self, Array};
 use crate::errors::{Failure, Result};
 
-/// The items that are fetched ahead of the one in hand. Strings lie all over the heap.
+/// The prefetch distance, in items. Strings are scattered over the heap.
 const ITEMS_AHEAD: usize = 16;
 
 /// Whether the type of `object` was made at run time, as those that Python code defines are.

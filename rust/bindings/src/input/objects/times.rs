@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use ndtable_tensors::DType;
-use ndtable_tensors::ops::time::{Conversion, NOT_A_TIME, Tick, Zoned};
+use ndtable_tensors::ops::time::{Conversion, NOT_A_TIME, TimeUnit, Zoned};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType};
@@ -32,7 +32,7 @@ struct NumpyScalar {
 /// The methods are those of the base classes, so that a subclass's own arithmetic plays no part.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Known {
+struct TimeTypes {
     date: Py<PyType>,
     datetime: Py<PyType>,
     timedelta: Py<PyType>,
@@ -47,7 +47,7 @@ struct Known {
     microsecond: Py<PyAny>,
 }
 
-static KNOWN: OnceLock<Known> = OnceLock::new();
+static TIME_TYPES: OnceLock<TimeTypes> = OnceLock::new();
 
 pub fn set_up(py: Python) -> PyResult<()> {
     let names = PyDict::new(py);
@@ -58,17 +58,17 @@ subtract, divide = datetime.__sub__, timedelta.__floordiv__
 epoch, utc_epoch = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 microsecond = timedelta.resolution";
     py.run(code, Some(&names), None)?;
-    let _ = KNOWN.set(names.extract()?);
+    let _ = TIME_TYPES.set(names.extract()?);
     Ok(())
 }
 
-fn known() -> &'static Known {
-    KNOWN.get().expect("the module has been set up")
+fn known() -> &'static TimeTypes {
+    TIME_TYPES.get().expect("the module has been set up")
 }
 
 /// Whether `object` is a time. pandas' `NaT` is none, as it may stand for any null.
 pub fn is_time(object: &Object) -> bool {
-    let (py, Known { date, timedelta, datetime64, timedelta64, .. }) = (object.py(), known());
+    let (py, TimeTypes { date, timedelta, datetime64, timedelta64, .. }) = (object.py(), known());
     let is_missing = || {
         let missing = imported(py, "pandas").and_then(|pandas| pandas.getattr("NaT").ok());
         missing.is_some_and(|missing| missing.is(object))
@@ -80,7 +80,7 @@ pub fn is_time(object: &Object) -> bool {
 }
 
 fn is_subclassed(object: &Object) -> bool {
-    let Known { date, datetime, timedelta, datetime64, timedelta64, .. } = known();
+    let TimeTypes { date, datetime, timedelta, datetime64, timedelta64, .. } = known();
     let own = object.get_type_ptr().cast();
     [date, datetime, timedelta, datetime64, timedelta64].iter().all(|class| class.as_ptr() != own)
 }
@@ -97,7 +97,7 @@ pub struct Time {
     /// `None` for `NaT`.
     count: Option<i128>,
     /// `None` for a duration of no fixed length, such as a month.
-    tick: Option<Tick>,
+    tick: Option<TimeUnit>,
     pub zoned: Zoned,
 }
 
@@ -115,7 +115,7 @@ impl Time {
         if is_instant && !is_of_type(object, known.datetime.bind(py)) {
             let ordinal: i128 = known.ordinal.call1(py, (object,))?.extract::<i64>(py)?.into();
             let count = Some(ordinal - EPOCH_ORDINAL);
-            return Ok(Self { is_instant, count, tick: Some(Tick::DAY), zoned: Some(false) });
+            return Ok(Self { is_instant, count, tick: Some(TimeUnit::DAY), zoned: Some(false) });
         }
         let (duration, zoned) = if is_instant {
             let is_zoned = !known.offset.call1(py, (object,))?.is_none(py);
@@ -129,28 +129,29 @@ impl Time {
         Ok(Self {
             is_instant,
             count: Some(count),
-            tick: is_fixed.then_some(Tick::MICROSECOND),
+            tick: is_fixed.then_some(TimeUnit::MICROSECOND),
             zoned,
         })
     }
 
     fn of_numpy(object: &Object) -> Option<Self> {
-        let (py, Known { datetime64, timedelta64, .. }) = (object.py(), known());
+        let (py, TimeTypes { datetime64, timedelta64, .. }) = (object.py(), known());
         let is_instant = is_of_type(object, datetime64.bind(py));
         if !is_instant && !is_of_type(object, timedelta64.bind(py)) {
             return None;
         }
         // SAFETY: it is a live scalar of one of the two classes, whose layout NumPy's ABI fixes.
         let &NumpyScalar { count, unit, multiple, .. } = unsafe { &*object.as_ptr().cast() };
-        let tick =
-            UNITS.get(unit as usize).and_then(|unit| Tick::of(unit, multiple as u32, is_instant));
+        let tick = UNITS
+            .get(unit as usize)
+            .and_then(|unit| TimeUnit::of(unit, multiple as u32, is_instant));
         let count = (count != NOT_A_TIME).then_some(count.into());
         Some(Self { is_instant, count, tick, zoned: None })
     }
 
     /// The dtype that it would have by itself.
     pub fn dtype(&self) -> DType {
-        self.tick.filter(|_| self.count.is_some()).unwrap_or(Tick::DAY).dtype(self.is_instant)
+        self.tick.filter(|_| self.count.is_some()).unwrap_or(TimeUnit::DAY).dtype(self.is_instant)
     }
 
     /// What to call it in a refusal, unless it is of the kind of `dtype`.

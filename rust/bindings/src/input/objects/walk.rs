@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use super::node::{Leaf, Sequence, has_custom_type, is_leaf_or_sequence};
 use crate::data::limits::{MAX_ELEMENTS, too_many};
 use crate::errors::{Failure, Result};
-use crate::runtime::interpreter::{Turns, give_a_turn, guard};
+use crate::runtime::interpreter::{YieldCounter, guard_thread_exit, yield_to_interpreter};
 use crate::runtime::stack;
 use crate::{Object, Shape};
 
@@ -30,13 +30,13 @@ pub struct Walker<'a, 'py> {
     /// Turns any other object into leaves and lists, or returns it as it is. Without it the walk
     /// runs none of the caller's code, and declines an object that has any.
     simplify: Option<&'a Object<'py>>,
-    turns: Turns,
+    yields: YieldCounter,
 }
 
 impl<'a, 'py> Walker<'a, 'py> {
     pub fn new(py: Python, simplify: Option<&'a Object<'py>>) -> Self {
-        guard(py);
-        Self { simplify, turns: Turns::default() }
+        guard_thread_exit(py);
+        Self { simplify, yields: YieldCounter::default() }
     }
 
     /// The shape that the first rows which are not null have.
@@ -83,8 +83,8 @@ impl<'a, 'py> Walker<'a, 'py> {
     /// Counts an object that holds `bytes`. No item may be borrowed, as the interpreter may run.
     #[inline(always)]
     fn count(&self, py: Python, bytes: usize) -> Result<()> {
-        if self.turns.is_due_after(bytes) && self.simplify.is_some() {
-            give_a_turn(py)?;
+        if self.yields.is_due_after(bytes) && self.simplify.is_some() {
+            yield_to_interpreter(py)?;
         }
         Ok(())
     }

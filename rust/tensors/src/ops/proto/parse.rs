@@ -2,7 +2,7 @@
 
 use prost::encoding::WireType;
 
-use super::wire::{Field, for_each_field, malformed, varint};
+use super::wire::{WireField, for_each_field, malformed, varint};
 use super::{ENCODINGS, Encoding, field, proto_dtype};
 use crate::data::raw::repeat_prefix;
 use crate::{Buffer, DType, MAX_RANK, OwnedElements, PackedStrings, Result, bail, element_count};
@@ -164,7 +164,7 @@ impl<'a> Body<'a> {
     }
 
     /// Visits the fields that list this dtype's values, and refuses those of any other.
-    fn for_each_listing(&self, mut visit: impl FnMut(Field<'a>) -> Result<()>) -> Result<()> {
+    fn for_each_listing(&self, mut visit: impl FnMut(WireField<'a>) -> Result<()>) -> Result<()> {
         for_each_field(self.proto, |field| {
             if field.number == self.encoding.field {
                 visit(field)
@@ -193,7 +193,7 @@ impl<'a> Body<'a> {
 }
 
 /// Whether `field` holds a value of any dtype. An empty string is one; an empty packed list is not.
-fn lists_values(field: Field) -> bool {
+fn lists_values(field: WireField) -> bool {
     let is_listing = ENCODINGS.iter().any(|encoding| encoding.field == field.number);
     is_listing && (field.number == field::STRING_VAL || !field.is_empty())
 }

@@ -11,14 +11,14 @@ pub fn malformed(cause: impl Display) -> Error {
 }
 
 #[derive(Clone, Copy)]
-pub struct Field<'a> {
+pub struct WireField<'a> {
     pub number: u32,
     wire_type: WireType,
     /// The field's value as written, less any length prefix.
     payload: &'a [u8],
 }
 
-impl<'a> Field<'a> {
+impl<'a> WireField<'a> {
     pub fn integer(mut self) -> Result<u64> {
         encoding::check_wire_type(WireType::Varint, self.wire_type).map_err(malformed)?;
         varint(&mut self.payload)
@@ -46,7 +46,7 @@ pub fn varint(bytes: &mut &[u8]) -> Result<u64> {
 /// Calls `visit` with each field of `message`, in order.
 pub fn for_each_field<'a>(
     mut message: &'a [u8],
-    mut visit: impl FnMut(Field<'a>) -> Result<()>,
+    mut visit: impl FnMut(WireField<'a>) -> Result<()>,
 ) -> Result<()> {
     while !message.is_empty() {
         let (number, wire_type) = encoding::decode_key(&mut message).map_err(malformed)?;
@@ -57,7 +57,7 @@ pub fn for_each_field<'a>(
         if wire_type == WireType::LengthDelimited {
             varint(&mut payload)?;
         }
-        visit(Field { number, wire_type, payload })?;
+        visit(WireField { number, wire_type, payload })?;
     }
     Ok(())
 }

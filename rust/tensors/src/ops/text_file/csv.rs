@@ -3,7 +3,7 @@
 
 use crate::{Buffer, Result};
 
-/// How the text given to a [`Record`] ends.
+/// How the text given to a [`CsvRecord`] ends.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
     Complete,
@@ -13,14 +13,14 @@ pub enum Ending {
     Malformed,
 }
 
-pub struct Record {
+pub struct CsvRecord {
     delimiter: u8,
     /// The fields without their quotes, end to end.
     text: Buffer<u8>,
     ends: Buffer<u64>,
 }
 
-impl Record {
+impl CsvRecord {
     pub fn new(delimiter: u8) -> Self {
         Self { delimiter, text: Buffer::default(), ends: Buffer::default() }
     }

@@ -8,31 +8,31 @@ use crate::{DType, OwnedElements, Result, bail, excerpt};
 
 /// What a field takes from a line.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Pick {
+pub enum FieldSource {
     WholeLine,
     LineNumber,
     Column(usize),
 }
 
 #[derive(Clone, Copy)]
-pub struct Field {
+pub struct TextField {
     pub dtype: DType,
-    pub pick: Pick,
+    pub source: FieldSource,
     /// Added to integers.
     pub offset: i64,
 }
 
-impl Field {
+impl TextField {
     /// How many columns a line must have.
     pub(super) fn columns(&self) -> usize {
-        if let Pick::Column(column) = self.pick { column + 1 } else { 0 }
+        if let FieldSource::Column(column) = self.source { column + 1 } else { 0 }
     }
 
     pub(super) fn parses_a_column(&self) -> bool {
         self.columns() > 0 && !self.dtype.is_string()
     }
 
-    /// Adds the element that `field` spells to `out`.
+    /// Parses `field`, and appends it to `out`.
     pub(super) fn append(&self, field: &[u8], out: &mut OwnedElements) -> Result<()> {
         match out {
             OwnedElements::Strings(strings) => {
@@ -50,7 +50,7 @@ impl Field {
         }
     }
 
-    /// The bits of the number that `field` spells.
+    /// Parses `field` as a number, and returns its bits.
     fn number(&self, field: &[u8]) -> Option<u64> {
         fn parse<T: FromStr>(field: &[u8]) -> Option<T> {
             str::from_utf8(field.trim_ascii()).ok()?.parse().ok()

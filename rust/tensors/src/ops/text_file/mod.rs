@@ -6,14 +6,14 @@ mod lines;
 mod quotes;
 mod reader;
 
-pub use field::{Field, Pick};
+pub use field::{FieldSource, TextField};
 pub use reader::read;
 
 use crate::{Buffer, OwnedElements};
 
-pub struct Format {
-    pub key: Field,
-    pub value: Field,
+pub struct TextFormat {
+    pub key: TextField,
+    pub value: TextField,
     pub delimiter: u8,
     /// The exact number of entries to read, or else all of them.
     pub size: Option<usize>,
@@ -27,9 +27,9 @@ pub struct Format {
     pub advice: String,
 }
 
-impl Format {
+impl TextFormat {
     fn uses_line_numbers(&self) -> bool {
-        [self.key.pick, self.value.pick].contains(&Pick::LineNumber)
+        [self.key.source, self.value.source].contains(&FieldSource::LineNumber)
     }
 
     /// How many columns a line must have.

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::csv::{Ending, Record};
-use super::{Format, Pick};
+use super::csv::{CsvRecord, Ending};
+use super::{FieldSource, TextFormat};
 use crate::Result;
 
 /// Most vocabularies have a token that is one quote, and far on another that ends in one. Such
@@ -11,18 +11,18 @@ use crate::Result;
 const LONE_QUOTE_REACH: u64 = 16;
 
 /// Follows the lines of a file for quotes that would change an entry if they were read as CSV's.
-pub struct Quotes<'a> {
-    format: &'a Format,
-    line: Record,
+pub struct QuoteDetector<'a> {
+    format: &'a TextFormat,
+    line: CsvRecord,
     /// A record whose quotes are still open.
-    spanning: Record,
+    spanning: CsvRecord,
     /// From the line that opened them to the last that may close them.
     open: Option<RangeInclusive<u64>>,
     /// Once a line shows that quotes are plain text, those of two lines are not taken for a pair.
     may_be_csv: bool,
 }
 
-pub enum Verdict {
+pub enum QuoteCheck {
     /// The quotes, if any, change no entry. Holds the number of columns, if CSV can count them.
     Harmless(Option<usize>),
     /// The line opens quotes and does not close them.
@@ -31,9 +31,9 @@ pub enum Verdict {
     Ambiguous(u64),
 }
 
-impl<'a> Quotes<'a> {
-    pub fn new(format: &'a Format) -> Self {
-        let record = || Record::new(format.delimiter);
+impl<'a> QuoteDetector<'a> {
+    pub fn new(format: &'a TextFormat) -> Self {
+        let record = || CsvRecord::new(format.delimiter);
         Self { format, line: record(), spanning: record(), open: None, may_be_csv: true }
     }
 
@@ -41,27 +41,27 @@ impl<'a> Quotes<'a> {
         self.open.is_some()
     }
 
-    pub fn check(&mut self, line: &[u8], number: u64) -> Result<Verdict> {
+    pub fn check(&mut self, line: &[u8], number: u64) -> Result<QuoteCheck> {
         if self.open.take_if(|open| !open.contains(&number)).is_some() {
             self.may_be_csv = false;
         }
         if !line.contains(&b'"') {
-            return Ok(Verdict::Harmless(None));
+            return Ok(QuoteCheck::Harmless(None));
         }
         if let Some(open) = &self.open {
             match self.spanning.resume(line)? {
-                Ending::Complete => return Ok(Verdict::Ambiguous(*open.start())),
+                Ending::Complete => return Ok(QuoteCheck::Ambiguous(*open.start())),
                 Ending::Open => {}
                 Ending::Malformed => (self.open, self.may_be_csv) = (None, false),
             }
         }
         Ok(match self.line.parse(line)? {
-            Ending::Complete if self.agrees(line) => Verdict::Harmless(Some(self.line.len())),
-            Ending::Complete => Verdict::Ambiguous(number),
-            _ if self.has_quoted_field(line) => Verdict::Ambiguous(number),
+            Ending::Complete if self.agrees(line) => QuoteCheck::Harmless(Some(self.line.len())),
+            Ending::Complete => QuoteCheck::Ambiguous(number),
+            _ if self.has_quoted_field(line) => QuoteCheck::Ambiguous(number),
             Ending::Malformed => {
                 self.may_be_csv = false;
-                Verdict::Harmless(None)
+                QuoteCheck::Harmless(None)
             }
             Ending::Open => {
                 if self.may_be_csv && !self.are_open() {
@@ -70,16 +70,18 @@ impl<'a> Quotes<'a> {
                     let last = if is_lone { number + LONE_QUOTE_REACH } else { u64::MAX };
                     self.open = Some(number..=last);
                 }
-                Verdict::Unclosed
+                QuoteCheck::Unclosed
             }
         })
     }
 
     /// Whether the key and the value are the same in both readings.
     fn agrees(&self, line: &[u8]) -> bool {
-        [self.format.key.pick, self.format.value.pick].into_iter().all(|pick| match pick {
-            Pick::Column(column) => self.line.field(column) == self.format.split(line).nth(column),
-            Pick::WholeLine | Pick::LineNumber => true,
+        [self.format.key.source, self.format.value.source].into_iter().all(|source| match source {
+            FieldSource::Column(column) => {
+                self.line.field(column) == self.format.split(line).nth(column)
+            }
+            FieldSource::WholeLine | FieldSource::LineNumber => true,
         })
     }
 

@@ -2,10 +2,10 @@
 
 use std::io::BufRead;
 
-use super::csv::{Ending, Record};
+use super::csv::{CsvRecord, Ending};
 use super::lines::Lines;
-use super::quotes::{Quotes, Verdict};
-use super::{Entries, Format, Pick};
+use super::quotes::{QuoteCheck, QuoteDetector};
+use super::{Entries, FieldSource, TextFormat};
 use crate::{Buffer, Error, OwnedElements, Result, bail, error};
 
 const IN_QUOTES: &str = "a field is in quotes; pass quoted=True to read the file as CSV, or \
@@ -13,18 +13,18 @@ const IN_QUOTES: &str = "a field is in quotes; pass quoted=True to read the file
 const NOT_CSV: &str = "pass quoted=False if the file is not CSV";
 
 /// Reads the entries of `file`, which errors call `name`.
-pub fn read(file: impl BufRead, name: &str, format: &Format) -> Result<Entries> {
+pub fn read(file: impl BufRead, name: &str, format: &TextFormat) -> Result<Entries> {
     // Only columns can be quoted, and not when quotes divide them.
     let quoted =
         if format.columns() == 0 || format.delimiter == b'"' { Some(false) } else { format.quoted };
-    let mut reader = Reader {
+    let mut reader = EntryReader {
         format,
         lines: Lines::new(file),
-        record: (quoted == Some(true)).then(|| Record::new(format.delimiter)),
-        quotes: quoted.is_none().then(|| Quotes::new(format)),
+        record: (quoted == Some(true)).then(|| CsvRecord::new(format.delimiter)),
+        quotes: quoted.is_none().then(|| QuoteDetector::new(format)),
         first_width: None,
         next_line: format.skip_lines + 1,
-        blamed_line: 1,
+        error_line: 1,
         entries: Entries {
             keys: OwnedElements::empty(format.key.dtype)?,
             values: OwnedElements::empty(format.value.dtype)?,
@@ -32,7 +32,7 @@ pub fn read(file: impl BufRead, name: &str, format: &Format) -> Result<Entries> 
         },
     };
     reader.read_all().map_err(|error| {
-        reword(error, |cause| format!("{name}, line {}: {cause}", reader.blamed_line))
+        reword(error, |cause| format!("{name}, line {}: {cause}", reader.error_line))
     })?;
     match (format.size, reader.entries.lines.len()) {
         (Some(size), len) if len != size => {
@@ -42,23 +42,23 @@ pub fn read(file: impl BufRead, name: &str, format: &Format) -> Result<Entries> 
     }
 }
 
-struct Reader<'a, R> {
-    format: &'a Format,
+struct EntryReader<'a, R> {
+    format: &'a TextFormat,
     lines: Lines<R>,
     /// The current entry's columns, if the file is known to be CSV.
-    record: Option<Record>,
+    record: Option<CsvRecord>,
     /// Present if it is not known whether the file is CSV.
-    quotes: Option<Quotes<'a>>,
+    quotes: Option<QuoteDetector<'a>>,
     /// The number of columns of the first entry.
     first_width: Option<usize>,
     /// The line after the last entry.
     next_line: u64,
     /// The line that an error names.
-    blamed_line: u64,
+    error_line: u64,
     entries: Entries,
 }
 
-impl<R: BufRead> Reader<'_, R> {
+impl<R: BufRead> EntryReader<'_, R> {
     fn read_all(&mut self) -> Result<()> {
         while Some(self.entries.lines.len()) != self.format.size && self.lines.advance()? {
             if self.lines.count > self.format.skip_lines && !self.format.is_blank(self.lines.text())
@@ -67,7 +67,7 @@ impl<R: BufRead> Reader<'_, R> {
             }
         }
         // The last entry that was asked for may be the start of a longer record.
-        while self.quotes.as_ref().is_some_and(Quotes::are_open) && self.lines.advance()? {
+        while self.quotes.as_ref().is_some_and(QuoteDetector::are_open) && self.lines.advance()? {
             self.check_quotes()?;
         }
         Ok(())
@@ -76,8 +76,8 @@ impl<R: BufRead> Reader<'_, R> {
     fn read_entry(&mut self) -> Result<()> {
         let start = self.lines.count;
         let verdict = self.check_quotes()?;
-        let is_in_quotes = matches!(verdict, Verdict::Unclosed)
-            || self.quotes.as_ref().is_some_and(Quotes::are_open);
+        let is_in_quotes = matches!(verdict, QuoteCheck::Unclosed)
+            || self.quotes.as_ref().is_some_and(QuoteDetector::are_open);
         let advise = |error, is_first| match (is_in_quotes, is_first) {
             (true, _) => reword(error, |cause| {
                 format!("{cause}; if a quoted field spans lines here, pass quoted=True")
@@ -88,15 +88,15 @@ impl<R: BufRead> Reader<'_, R> {
             _ => error,
         };
         if self.format.uses_line_numbers() && start != self.next_line {
-            self.blamed_line = self.next_line;
+            self.error_line = self.next_line;
             let advice = &self.format.advice;
             bail!(InvalidArgument, "a blank line would shift the line numbers after it; {advice}");
         }
-        self.blamed_line = start;
+        self.error_line = start;
         self.parse_record()?;
         let width = match (&self.record, verdict) {
             (Some(record), _) => record.len(),
-            (_, Verdict::Harmless(Some(width))) => width,
+            (_, QuoteCheck::Harmless(Some(width))) => width,
             _ if self.format.columns() == 0 => 0,
             _ => self.format.split(self.lines.text()).count(),
         };
@@ -108,11 +108,11 @@ impl<R: BufRead> Reader<'_, R> {
         self.entries.lines.push(start)
     }
 
-    fn check_quotes(&mut self) -> Result<Verdict> {
-        let Some(quotes) = &mut self.quotes else { return Ok(Verdict::Harmless(None)) };
+    fn check_quotes(&mut self) -> Result<QuoteCheck> {
+        let Some(quotes) = &mut self.quotes else { return Ok(QuoteCheck::Harmless(None)) };
         let verdict = quotes.check(self.lines.text(), self.lines.count)?;
-        if let Verdict::Ambiguous(line) = verdict {
-            self.blamed_line = line;
+        if let QuoteCheck::Ambiguous(line) = verdict {
+            self.error_line = line;
             bail!(InvalidArgument, "{IN_QUOTES}");
         }
         Ok(verdict)
@@ -160,11 +160,11 @@ impl<R: BufRead> Reader<'_, R> {
         let (line, mut digits) = (self.lines.text(), itoa::Buffer::new());
         let Entries { keys, values, lines } = &mut self.entries;
         for (field, out) in [(self.format.key, keys), (self.format.value, values)] {
-            let text = match (field.pick, &self.record) {
-                (Pick::WholeLine, _) => Some(line),
-                (Pick::LineNumber, _) => Some(digits.format(lines.len()).as_bytes()),
-                (Pick::Column(column), Some(record)) => record.field(column),
-                (Pick::Column(column), None) => self.format.split(line).nth(column),
+            let text = match (field.source, &self.record) {
+                (FieldSource::WholeLine, _) => Some(line),
+                (FieldSource::LineNumber, _) => Some(digits.format(lines.len()).as_bytes()),
+                (FieldSource::Column(column), Some(record)) => record.field(column),
+                (FieldSource::Column(column), None) => self.format.split(line).nth(column),
             };
             field.append(text.unwrap_or_default(), out)?; // `check_width` has seen the column
         }

@@ -1,4 +1,4 @@
-//! Eviction, by when each row was last written. It needs no memory, and so cannot fail.
+//! Eviction of the least recently updated rows. It allocates nothing, and so cannot fail.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -7,19 +7,19 @@ use crate::Row;
 use crate::engine::Engine;
 use crate::store::RowStore;
 
-/// A table that is too full loses this part of its bound at once, which pays for finding it.
-const EVICTED_PART: usize = 16;
+/// An overfull table evicts one part in this many of its bound, which amortizes the scan.
+const EVICTION_RATIO: usize = 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Stamp {
+pub struct LastUpdate {
     /// The table's step, by which a row expires.
     pub step: u64,
     /// The number of the write, which also orders the inserts within a step.
     pub write: u64,
 }
 
-impl Stamp {
+impl LastUpdate {
     #[inline]
     fn of(store: &RowStore, row: usize) -> Self {
         bytemuck::pod_read_unaligned(store.column(STAMP).cell(row))
@@ -37,32 +37,33 @@ impl Stamp {
 }
 
 /// Removes the rows that were last written more than `ttl` updates before `now`.
-pub fn expire(engine: &mut Engine, now: Stamp, ttl: u64) {
-    engine.remove_where(|store, row| now.step.saturating_sub(Stamp::of(store, row).step) > ttl);
+pub fn expire(engine: &mut Engine, now: LastUpdate, ttl: u64) {
+    engine
+        .remove_where(|store, row| now.step.saturating_sub(LastUpdate::of(store, row).step) > ttl);
 }
 
 /// Removes the rows written longest ago, if there are more than `bound`. Those written `now` go
 /// only if they alone are too many. Of rows with one stamp, the later ones go first.
-pub fn evict(engine: &mut Engine, now: Stamp, bound: usize) {
+pub fn evict(engine: &mut Engine, now: LastUpdate, bound: usize) {
     let (store, len) = (engine.store(), engine.store().len());
     if len <= bound {
         return;
     }
-    let earlier = Stamp::all(store).filter(|stamp| stamp.write < now.write).count();
-    let count = (len - (bound - bound / EVICTED_PART)).min(earlier).max(len - bound);
-    let (last_write, mut ties) = cut_off(store, count, now.write);
+    let earlier = LastUpdate::all(store).filter(|stamp| stamp.write < now.write).count();
+    let count = (len - (bound - bound / EVICTION_RATIO)).min(earlier).max(len - bound);
+    let (last_write, mut ties) = threshold(store, count, now.write);
     engine.remove_where(|store, row| {
-        let write = Stamp::of(store, row).write.min(now.write);
+        let write = LastUpdate::of(store, row).write.min(now.write);
         let wins_tie = write == last_write && ties > 0;
         ties -= usize::from(wins_tie);
         write < last_write || wins_tie
     });
 }
 
-/// The latest write among the `count` oldest rows, and how many of those have it.
-fn cut_off(store: &RowStore, mut count: usize, latest: u64) -> (u64, usize) {
+/// The latest write among the `count` oldest rows, and how many of those rows share it.
+fn threshold(store: &RowStore, mut count: usize, latest: u64) -> (u64, usize) {
     const DIGIT_BITS: u32 = 10;
-    let writes = || Stamp::all(store).map(|stamp| stamp.write.min(latest));
+    let writes = || LastUpdate::all(store).map(|stamp| stamp.write.min(latest));
     let mut low = writes().min().unwrap_or(latest);
     // Each pass narrows the range that holds it to one part in 1,024.
     let mut bits = u64::BITS - (latest - low).leading_zeros();

@@ -1,7 +1,7 @@
 //! Summing the gradients of equal keys.
 //!
-//! The terms of the sums are sorted by row. So each sum is taken in batch order by one thread, and
-//! threads can divide the rows between them.
+//! Each key adds one term to a sum, and the terms are sorted by row. So threads can divide the
+//! rows, and each sum is taken in batch order by one thread.
 
 use bytemuck::{Pod, Zeroable};
 use ndtable_tensors::simd::vectorized;
@@ -11,100 +11,101 @@ use super::Bags;
 use super::floats::{Float, add_scaled, floats, padded, prefetch, with_dim};
 use crate::{MAX_ENTRIES, MISSING, Row};
 
-/// The terms for which memory is fetched ahead of the one in hand.
+/// The prefetch distance, in terms.
 const TERMS_AHEAD: usize = 12;
 
 /// What one key adds to the gradient of its row. It is small, since most of the work is sorting.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Term {
+struct GradientTerm {
     row: Row,
-    /// The number of its `Share` or, if there are none, of the caller's gradient itself.
-    share: u32,
+    /// An index into the scaled gradients or, if there are none, into the caller's gradients.
+    scaled: u32,
 }
 
 /// A multiple of one of the caller's gradients.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Share {
+struct ScaledGradient {
     gradient: u32,
     scale: f32,
 }
 
-impl Term {
+impl GradientTerm {
     #[inline(always)]
-    fn share(self, shares: &[Share]) -> Share {
-        let whole = Share { gradient: self.share, scale: 1.0 };
-        shares.get(self.share as usize).copied().unwrap_or(whole)
+    fn scaled(self, gradients: &[ScaledGradient]) -> ScaledGradient {
+        let whole = ScaledGradient { gradient: self.scaled, scale: 1.0 };
+        gradients.get(self.scaled as usize).copied().unwrap_or(whole)
     }
 }
 
-pub struct Terms {
-    terms: Buffer<Term>,
-    shares: Buffer<Share>,
+pub struct GradientTerms {
+    terms: Buffer<GradientTerm>,
+    gradients: Buffer<ScaledGradient>,
 }
 
-/// Where the sums of some consecutive rows go. They are numbered from the first of them.
-pub trait Sink: Send {
-    /// Takes off the first `count` rows, for another thread.
-    fn front(&mut self, count: usize) -> Self;
+/// Receives the summed gradients of a range of rows, numbered from the start of the range.
+pub trait GradientSink: Send {
+    /// Splits off the first `count` rows, for another thread.
+    fn split_front(&mut self, count: usize) -> Self;
 
     fn prefetch(&self, row: usize);
 
-    fn take(&mut self, row: usize, sum: &[f32]);
+    fn accept(&mut self, row: usize, sum: &[f32]);
 }
 
-/// Terms with all the memory that summing them takes, so that it cannot fail.
+/// Terms with their scratch memory already allocated, so that summing cannot fail.
 pub struct Summation<'a> {
-    terms: &'a [Term],
-    shares: &'a [Share],
+    terms: &'a [GradientTerm],
+    gradients: &'a [ScaledGradient],
     dim: usize,
-    terms_in_a_task: usize,
-    /// Room for each task to sum in.
+    task_len: usize,
+    /// A scratch vector for each task.
     sums: Buffer<f32>,
 }
 
-impl Terms {
+impl GradientTerms {
     /// For a gradient of each key or, with `bags`, of each bag. `MISSING` rows are skipped.
     pub fn new(rows: &[Row], bags: Option<&Bags>) -> Result<Self> {
         if rows.len().max(bags.map_or(0, Bags::count)) > MAX_ENTRIES {
             bail!(ResourceExhausted, "An update passes the limit of {MAX_ENTRIES} keys or bags");
         }
-        let (mut terms, mut shares) = (Buffer::zeroed(rows.len())?, Buffer::default());
+        let (mut terms, mut gradients) = (Buffer::zeroed(rows.len())?, Buffer::default());
         let (room, mut len) = (&mut terms[..], 0);
-        let mut add = |position: usize, share: usize| {
-            room[len] = Term { row: rows[position], share: share as u32 };
+        let mut add = |position: usize, scaled: usize| {
+            room[len] = GradientTerm { row: rows[position], scaled: scaled as u32 };
             len += usize::from(rows[position] != MISSING);
         };
         match bags {
             None => (0..rows.len()).for_each(|position| add(position, position)),
             Some(bags) if bags.weights().is_some() => {
-                shares = Buffer::zeroed(rows.len())?;
+                gradients = Buffer::zeroed(rows.len())?;
                 for bag in 0..bags.count() {
                     for position in bags.positions(bag) {
-                        shares[position] =
-                            Share { gradient: bag as u32, scale: bags.weight(position) };
+                        gradients[position] =
+                            ScaledGradient { gradient: bag as u32, scale: bags.weight(position) };
                         add(position, position);
                     }
                 }
             }
             Some(bags) => {
-                shares = Buffer::zeroed(bags.count())?;
+                gradients = Buffer::zeroed(bags.count())?;
                 for bag in 0..bags.count() {
-                    shares[bag] = Share { gradient: bag as u32, scale: 1.0 / bags.divisor(bag) };
+                    gradients[bag] =
+                        ScaledGradient { gradient: bag as u32, scale: 1.0 / bags.divisor(bag) };
                     bags.positions(bag).for_each(|position| add(position, bag));
                 }
             }
         }
         terms.truncate(len);
-        Ok(Self { terms: sorted_by_row(terms)?, shares })
+        Ok(Self { terms: sorted_by_row(terms)?, gradients })
     }
 
     pub fn count(&self) -> usize {
         self.terms.len()
     }
 
-    /// The distinct rows, rising.
+    /// The distinct rows, in ascending order.
     pub fn rows(&self) -> Result<Buffer<Row>> {
         let mut rows = Buffer::zeroed(self.terms.len())?;
         let (room, mut len, mut last) = (&mut rows[..], 0, MISSING);
@@ -127,31 +128,31 @@ impl Terms {
 
     /// Gets ready to sum gradients of `dim` floats.
     pub fn summation(&self, dim: usize) -> Result<Summation<'_>> {
-        let terms_in_a_task = threads::task_len(self.terms.len(), dim * size_of::<f32>());
-        let sums = Buffer::zeroed(self.terms.len().div_ceil(terms_in_a_task) * padded(dim))?;
-        Ok(Summation { terms: &self.terms, shares: &self.shares, dim, terms_in_a_task, sums })
+        let task_len = threads::task_len(self.terms.len(), dim * size_of::<f32>());
+        let sums = Buffer::zeroed(self.terms.len().div_ceil(task_len) * padded(dim))?;
+        Ok(Summation { terms: &self.terms, gradients: &self.gradients, dim, task_len, sums })
     }
 }
 
 impl Summation<'_> {
     /// Hands `sink` the sum of the `given` gradients for each row that has any.
-    pub fn run(self, given: &[u8], mut sink: impl Sink) {
-        let Self { mut terms, shares, dim, terms_in_a_task, mut sums } = self;
+    pub fn run(self, given: &[u8], mut sink: impl GradientSink) {
+        let Self { mut terms, gradients, dim, task_len, mut sums } = self;
         let mut first = 0;
         let tasks = sums.chunks_exact_mut(padded(dim)).map(|sum| {
-            // A task takes its portion of the terms, and the rest of the last row that it touches.
-            let portion = &terms[..terms.len().min(terms_in_a_task)];
+            // A task takes its part of the terms, extended to the end of the last row.
+            let portion = &terms[..terms.len().min(task_len)];
             let end = portion.last().map_or(first, |term| term.row as usize + 1);
             let own;
             (own, terms) = terms.split_at(terms.partition_point(|term| (term.row as usize) < end));
-            let task = Task { terms: own, first, sink: sink.front(end - first), sum };
+            let task = Task { terms: own, first, sink: sink.split_front(end - first), sum };
             first = end;
             task
         });
         threads::for_each(tasks, |task| {
             vectorized(
                 #[inline(always)]
-                || with_dim!(dim => task.run(floats(given), shares, dim)),
+                || with_dim!(dim => task.run(floats(given), gradients, dim)),
             )
         });
     }
@@ -159,29 +160,29 @@ impl Summation<'_> {
 
 /// The terms of some consecutive rows.
 struct Task<'a, S> {
-    terms: &'a [Term],
+    terms: &'a [GradientTerm],
     first: usize,
     sink: S,
     sum: &'a mut [f32],
 }
 
-impl<S: Sink> Task<'_, S> {
+impl<S: GradientSink> Task<'_, S> {
     #[inline(always)]
-    fn run(self, given: &[Float], shares: &[Share], dim: usize) {
+    fn run(self, given: &[Float], gradients: &[ScaledGradient], dim: usize) {
         let Self { terms, first, mut sink, sum } = self;
         let sum = &mut sum[..dim];
-        let gradient = |share: Share| &given[share.gradient as usize * dim..][..dim];
+        let gradient = |scaled: ScaledGradient| &given[scaled.gradient as usize * dim..][..dim];
         for (at, term) in terms.iter().enumerate() {
             if let Some([before, later]) = terms.get(at + TERMS_AHEAD - 1..=at + TERMS_AHEAD) {
-                prefetch(gradient(later.share(shares)));
+                prefetch(gradient(later.scaled(gradients)));
                 if later.row != before.row {
                     sink.prefetch(later.row as usize - first);
                 }
             }
-            let share = term.share(shares);
-            add_scaled(sum, share.scale, gradient(share).iter().map(|slope| slope.get()));
+            let scaled = term.scaled(gradients);
+            add_scaled(sum, scaled.scale, gradient(scaled).iter().map(|grad| grad.get()));
             if terms.get(at + 1).is_none_or(|next| next.row != term.row) {
-                sink.take(term.row as usize - first, sum);
+                sink.accept(term.row as usize - first, sum);
                 sum.fill(0.0);
             }
         }
@@ -189,7 +190,7 @@ impl<S: Sink> Task<'_, S> {
 }
 
 /// A stable radix sort, with only as many passes as the highest row needs.
-fn sorted_by_row(mut terms: Buffer<Term>) -> Result<Buffer<Term>> {
+fn sorted_by_row(mut terms: Buffer<GradientTerm>) -> Result<Buffer<GradientTerm>> {
     const MAX_DIGIT_BITS: u32 = 11;
     if terms.is_sorted_by_key(|term| term.row) {
         return Ok(terms);
@@ -200,8 +201,9 @@ fn sorted_by_row(mut terms: Buffer<Term>) -> Result<Buffer<Term>> {
     let (mut sorted, mut starts) =
         (Buffer::zeroed(terms.len())?, Buffer::<u32>::zeroed(1 << digit_bits)?);
     for pass in 0..passes {
-        let digit =
-            |term: &Term| (term.row >> (pass * digit_bits)) as usize & ((1 << digit_bits) - 1);
+        let digit = |term: &GradientTerm| {
+            (term.row >> (pass * digit_bits)) as usize & ((1 << digit_bits) - 1)
+        };
         starts.fill(0);
         terms.iter().for_each(|term| starts[digit(term)] += 1);
         starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));

@@ -1,4 +1,4 @@
-//! Making packed strings on all threads: each task first measures its part, and then writes it.
+//! Building packed strings in parallel: each task first measures its part, and then writes it.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,37 +11,37 @@ use crate::{Buffer, Error, PackedStrings, Result, Str, Strings, cut, threads};
 /// A piece up to this long is copied as one block.
 pub const BLOCK: usize = 32;
 
-/// Items whose strings can be spelt out any number of times. Methods that are always inlined get
-/// the best instructions of the CPU.
-pub trait Spelling: Sync {
-    fn spell(&self, items: Range<usize>, pen: &mut impl Pen);
+/// Items whose strings can be written any number of times. Mark the methods `#[inline(always)]` to
+/// have them vectorized.
+pub trait StringSource: Sync {
+    fn write_to(&self, items: Range<usize>, writer: &mut impl StringWriter);
 
     /// The bytes of the strings of `items`.
     fn measure(&self, items: Range<usize>) -> usize {
-        let mut tally = Tally(0);
-        self.spell(items, &mut tally);
-        tally.0
+        let mut counter = ByteCounter(0);
+        self.write_to(items, &mut counter);
+        counter.0
     }
 }
 
-impl Spelling for &dyn Strings {
+impl StringSource for &dyn Strings {
     #[inline(always)]
-    fn spell(&self, items: Range<usize>, pen: &mut impl Pen) {
+    fn write_to(&self, items: Range<usize>, writer: &mut impl StringWriter) {
         let mut run = [Str::default(); 64];
         for items in cut::spans(items, run.len()) {
             let run = &mut run[..items.len()];
             self.read(items.start, run);
-            run.iter().for_each(|&string| pen.write_string(string));
+            run.iter().for_each(|&string| writer.write_string(string));
         }
     }
 }
 
-pub trait Pen {
-    /// Adds `piece` to the string in hand.
+pub trait StringWriter {
+    /// Appends `piece` to the current string.
     fn write(&mut self, piece: Str);
 
-    /// Adds the first `len` of `bytes` to the string in hand.
-    fn write_some<const N: usize>(&mut self, bytes: [u8; N], len: usize);
+    /// Appends the first `len` of `bytes` to the current string.
+    fn write_prefix<const N: usize>(&mut self, bytes: [u8; N], len: usize);
 
     fn end_string(&mut self);
 
@@ -54,7 +54,11 @@ pub trait Pen {
 
 /// The strings of `len` items, which have `count` each. Too many bytes are refused at once, and
 /// so are strings that turn out to have another size than was measured.
-pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<PackedStrings> {
+pub fn build_strings(
+    len: usize,
+    count: usize,
+    source: &impl StringSource,
+) -> Result<PackedStrings> {
     let step = threads::task_len(len, count * BLOCK);
     let mut offsets = Buffer::scratch(len.saturating_mul(count).saturating_add(1))?;
     offsets[0] = 0;
@@ -62,7 +66,7 @@ pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<Pa
     threads::for_each(cut::spans(0..len, step).zip(sizes.iter_mut()), |(items, size)| {
         *size = vectorized(
             #[inline(always)]
-            || spelling.measure(items),
+            || source.measure(items),
         );
     });
     let mut bytes = Buffer::scratch(sizes.iter().copied().fold(0, usize::saturating_add))?;
@@ -72,7 +76,7 @@ pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<Pa
     let tasks = tasks.map(|((items, ends), &size)| {
         let (out, base) = (cut::front(&mut unclaimed, size), claimed);
         claimed += size;
-        (items, Writer { out, at: 0, base, ends: ends.iter_mut() })
+        (items, SliceWriter { out, at: 0, base, ends: ends.iter_mut() })
     });
     let has_changed = AtomicBool::new(false);
     threads::for_each(tasks, |(items, writer)| {
@@ -80,7 +84,7 @@ pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<Pa
             #[inline(always)]
             || {
                 let mut writer = writer;
-                spelling.spell(items, &mut writer);
+                source.write_to(items, &mut writer);
                 writer.at == writer.out.len()
             },
         );
@@ -96,17 +100,17 @@ pub fn assemble(len: usize, count: usize, spelling: &impl Spelling) -> Result<Pa
 /// has glibc merge every small block that other libraries have freed, which can outlast the job.
 pub type Runs<'a, const LEN: usize> = SmallVec<[[Str<'a>; LEN]; 8]>;
 
-/// A pen that only counts bytes.
-pub struct Tally(pub usize);
+/// A writer that only counts bytes.
+pub struct ByteCounter(pub usize);
 
-impl Pen for Tally {
+impl StringWriter for ByteCounter {
     #[inline(always)]
     fn write(&mut self, piece: Str) {
         self.0 = self.0.saturating_add(piece.len());
     }
 
     #[inline(always)]
-    fn write_some<const N: usize>(&mut self, _: [u8; N], len: usize) {
+    fn write_prefix<const N: usize>(&mut self, _: [u8; N], len: usize) {
         self.0 = self.0.saturating_add(len);
     }
 
@@ -115,7 +119,7 @@ impl Pen for Tally {
 }
 
 /// What a block writes beyond its piece is overwritten next. What does not fit is only counted.
-struct Writer<'a> {
+struct SliceWriter<'a> {
     out: &'a mut [u8],
     at: usize,
     /// Where `out` begins in the result.
@@ -123,7 +127,7 @@ struct Writer<'a> {
     ends: std::slice::IterMut<'a, u64>,
 }
 
-impl Pen for Writer<'_> {
+impl StringWriter for SliceWriter<'_> {
     #[inline(always)]
     fn write(&mut self, piece: Str) {
         match (
@@ -137,7 +141,7 @@ impl Pen for Writer<'_> {
     }
 
     #[inline(always)]
-    fn write_some<const N: usize>(&mut self, bytes: [u8; N], len: usize) {
+    fn write_prefix<const N: usize>(&mut self, bytes: [u8; N], len: usize) {
         match self.out.get_mut(self.at..).and_then(<[u8]>::first_chunk_mut) {
             Some(target) => *target = bytes,
             None => write_exactly(self.out, self.at, &bytes[..len]),

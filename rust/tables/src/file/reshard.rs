@@ -1,4 +1,4 @@
-//! Taking from a file only the rows of one shard, for a checkpoint that is loaded in other shards.
+//! Resharding: reading only one shard's rows from a checkpoint file.
 
 use ndtable_tensors::{Items, OwnedElements, Result};
 
@@ -11,33 +11,38 @@ use crate::sharding::Shard;
 use crate::{Keys, Operand};
 
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct ShardFilter {
     pub shard: Shard,
     /// About how many bytes of each column are read at a time.
     pub budget: usize,
 }
 
 impl Reader<'_> {
-    /// Writes a share of the rows into `engine`, and of any waiting keys into `training`. If it
-    /// fails, some of them may have been written.
-    pub fn copy_share(
+    /// Writes one shard's rows into `engine`, and its admission counts into `training`. On failure
+    /// some may have been written.
+    pub fn copy_shard(
         &self,
-        share: Share,
+        filter: ShardFilter,
         engine: &mut Engine,
         training: Option<&mut Training>,
     ) -> Result<()> {
         let rows = self.own_section()?;
         let Some((saved, training)) = self.training(&rows.schema)?.zip(training) else {
-            return self.copy_section(&rows, share, engine, |_| true);
+            return self.copy_section(&rows, filter, engine, |_| true);
         };
-        self.copy_section(&rows, share, engine, training.receive_from(&saved.progress))?;
-        self.copy_section(&self.waiting_section(&saved)?, share, &mut training.waiting.0, |_| true)
+        self.copy_section(&rows, filter, engine, training.receive_from(&saved.progress))?;
+        self.copy_section(
+            &self.admission_section(&saved)?,
+            filter,
+            &mut training.admission.0,
+            |_| true,
+        )
     }
 
     fn copy_section(
         &self,
         section: &Section,
-        Share { shard, budget }: Share,
+        ShardFilter { shard, budget }: ShardFilter,
         engine: &mut Engine,
         is_wanted: impl Fn(ColumnId) -> bool,
     ) -> Result<()> {
