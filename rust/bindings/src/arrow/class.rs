@@ -129,7 +129,7 @@ impl PyArrowColumn {
 
 fn to_python(py: Python<'_>, flat: Flat, dtype: DType) -> Result<Object<'_>> {
     Ok(match flat {
-        Flat::Shared(numbers) => results::shared(py, numbers.into_buffer(), dtype)?.into_any(),
+        Flat::Shared(numbers) => results::shared(py, numbers, dtype)?.into_any(),
         Flat::Copied(numbers) => results::vector(py, numbers, dtype)?.into_any(),
         Flat::Strings(strings) => Bound::new(py, PyStrings::foreign(strings))?.into_any(),
         Flat::Decoded(strings) => Bound::new(py, PyStrings::packed(strings))?.into_any(),

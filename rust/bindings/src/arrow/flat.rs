@@ -35,12 +35,6 @@ pub struct SharedNumbers {
     size: usize,
 }
 
-impl SharedNumbers {
-    pub fn into_buffer(self) -> arrow_buffer::Buffer {
-        bytes::Bytes::from_owner(self).into()
-    }
-}
-
 impl AsRef<[u8]> for SharedNumbers {
     fn as_ref(&self) -> &[u8] {
         self.column.numbers(self.size).next().unwrap_or_default()

@@ -9,6 +9,42 @@ use super::malformed;
 
 pub const VIEW_BYTES: usize = 16;
 
+/// The format of each dtype that Arrow lays out as NumPy does. A zone may follow a timestamp's.
+const NUMBER_FORMATS: [(DType, &str); 19] = [
+    (DType::Int8, "c"),
+    (DType::Int16, "s"),
+    (DType::Int32, "i"),
+    (DType::Int64, "l"),
+    (DType::UInt8, "C"),
+    (DType::UInt16, "S"),
+    (DType::UInt32, "I"),
+    (DType::UInt64, "L"),
+    (DType::Float16, "e"),
+    (DType::Float32, "f"),
+    (DType::Float64, "g"),
+    (DType::DatetimeS, "tss:"),
+    (DType::DatetimeMs, "tsm:"),
+    (DType::DatetimeUs, "tsu:"),
+    (DType::DatetimeNs, "tsn:"),
+    (DType::TimedeltaS, "tDs"),
+    (DType::TimedeltaMs, "tDm"),
+    (DType::TimedeltaUs, "tDu"),
+    (DType::TimedeltaNs, "tDn"),
+];
+
+/// The format in which elements of `dtype` are exported.
+pub fn format_of(dtype: DType, is_zoned: bool) -> Result<String> {
+    Ok(match (dtype, NUMBER_FORMATS.iter().find(|number| number.0 == dtype)) {
+        (DType::Bool, _) => "b".into(),
+        (DType::Text, _) => "U".into(),
+        (DType::Bytes, _) => "Z".into(),
+        (DType::DatetimeD, _) => "tdD".into(),
+        (_, Some((_, format))) if is_zoned && dtype.is_datetime() => format!("{format}UTC"),
+        (_, Some(&(_, format))) => format.into(),
+        (_, None) => bail!(DType, "Arrow has no type for {dtype}"),
+    })
+}
+
 /// How one level of a column lies in memory.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ArrowLayout {
@@ -55,29 +91,10 @@ impl ArrowLayout {
         Some(match format {
             b"n" => Self::Null,
             b"b" => Self::Bits,
-            b"c" => Self::Numbers(Int8),
-            b"s" => Self::Numbers(Int16),
-            b"i" => Self::Numbers(Int32),
-            b"l" => Self::Numbers(Int64),
-            b"C" => Self::Numbers(UInt8),
-            b"S" => Self::Numbers(UInt16),
-            b"I" => Self::Numbers(UInt32),
-            b"L" => Self::Numbers(UInt64),
             b"_pli128" => Self::Wide { is_signed: true },
             b"_plu128" => Self::Wide { is_signed: false },
-            b"e" => Self::Numbers(Float16),
-            b"f" => Self::Numbers(Float32),
-            b"g" => Self::Numbers(Float64),
             b"tdD" => Self::Days,
-            // A timestamp counts from the epoch in UTC, whatever zone follows its unit.
-            [b't', b's', b's', b':', ..] => Self::Numbers(DatetimeS),
-            [b't', b's', b'm', b':', ..] | b"tdm" => Self::Numbers(DatetimeMs),
-            [b't', b's', b'u', b':', ..] => Self::Numbers(DatetimeUs),
-            [b't', b's', b'n', b':', ..] => Self::Numbers(DatetimeNs),
-            b"tDs" => Self::Numbers(TimedeltaS),
-            b"tDm" => Self::Numbers(TimedeltaMs),
-            b"tDu" => Self::Numbers(TimedeltaUs),
-            b"tDn" => Self::Numbers(TimedeltaNs),
+            b"tdm" => Self::Numbers(DatetimeMs),
             b"u" => Self::Strings(Text, Int32),
             b"U" => Self::Strings(Text, Int64),
             b"z" => Self::Strings(Bytes, Int32),
@@ -88,7 +105,11 @@ impl ArrowLayout {
             b"+L" => Self::List(Int64),
             [b'w', b':', digits @ ..] => Self::FixedStrings(size(digits)?),
             [b'+', b'w', b':', digits @ ..] => Self::FixedList(size(digits)?),
-            _ => return None,
+            _ => {
+                // A timestamp counts from the epoch in UTC, whatever zone follows its unit.
+                let code = if format.starts_with(b"ts") { format.get(..4)? } else { format };
+                Self::Numbers(NUMBER_FORMATS.iter().find(|number| number.1.as_bytes() == code)?.0)
+            }
         })
     }
 }

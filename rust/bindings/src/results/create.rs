@@ -123,11 +123,16 @@ pub fn adopt<'py, T: Pod + Send + Sync>(
     unsafe { wrap(py, bytes, Box::new(buffer), dtype, shape, NPY_ARRAY_WRITEABLE) }
 }
 
-/// A read-only vector over the memory of an Arrow buffer.
-pub fn shared(py: Python<'_>, buffer: arrow_buffer::Buffer, dtype: DType) -> Result<Array<'_>> {
-    let bytes = ptr::from_ref(buffer.as_slice()).cast_mut();
-    // SAFETY: moving a buffer does not move its bytes, and nothing writes to a read-only array.
-    unsafe { wrap(py, bytes, Box::new(buffer), dtype, &[bytes.len() / dtype.size()], 0) }
+/// A read-only vector over the memory of `owner`.
+pub fn shared(
+    py: Python<'_>,
+    owner: impl AsRef<[u8]> + Any + Send + Sync,
+    dtype: DType,
+) -> Result<Array<'_>> {
+    let owner = Box::new(owner);
+    let bytes = ptr::from_ref((*owner).as_ref()).cast_mut();
+    // SAFETY: the boxed owner stays where it is, and nothing writes to a read-only array.
+    unsafe { wrap(py, bytes, owner, dtype, &[bytes.len() / dtype.size()], 0) }
 }
 
 /// An object array of `bytes`.

@@ -3,11 +3,12 @@
 //! The producer vouches that its buffers are as long as its lengths imply. All else is checked:
 //! here, or before the offsets and codes in those buffers are followed.
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use ndtable_tensors::{DType, Error, Result, error};
+use ndtable_tensors::{Buffer, DType, Error, PackedStrings, Result, error};
 use smallvec::{CollectionAllocErr, SmallVec};
 
 use crate::arrow::malformed;
@@ -24,12 +25,56 @@ pub struct ArrowArray {
     children: *const *const ArrowArray,
     dictionary: *const ArrowArray,
     release: Option<unsafe extern "C" fn(*mut ArrowArray)>,
-    _private_data: *mut c_void,
+    private_data: *mut c_void,
+}
+
+// SAFETY: the buffers are only read, and an array may be released from any thread.
+unsafe impl Send for ArrowArray {}
+// SAFETY: as above.
+unsafe impl Sync for ArrowArray {}
+
+/// The buffers of an exported array that follow its validity bitmap.
+pub enum Values {
+    None,
+    Numbers(Buffer<u8>),
+    Strings(Arc<PackedStrings>),
 }
 
 impl ArrowArray {
     // SAFETY: each field may be zero.
     pub const RELEASED: Self = unsafe { std::mem::zeroed() };
+
+    pub fn exported(
+        len: usize,
+        null_count: usize,
+        validity: Option<Buffer<u8>>,
+        values: Values,
+        children: Vec<Self>,
+    ) -> Self {
+        let mut buffers = vec![validity.as_ref().map_or(ptr::null(), |bits| bits.as_ptr())];
+        match &values {
+            Values::None => {}
+            Values::Numbers(bytes) => buffers.push(bytes.as_ptr()),
+            Values::Strings(strings) => {
+                buffers.extend([strings.offsets().as_ptr().cast(), strings.bytes().as_ptr()])
+            }
+        }
+        let mut array = Self::RELEASED;
+        (array.length, array.null_count) = (len as i64, null_count as i64);
+        (array.n_buffers, array.n_children) = (buffers.len() as i64, children.len() as i64);
+        array.buffers = buffers.as_ptr();
+        array.release = Some(Self::release_exported);
+        (array.children, array.private_data) = super::leak(children, (buffers, validity, values));
+        array
+    }
+
+    unsafe extern "C" fn release_exported(this: *mut Self) {
+        // SAFETY: a consumer releases a struct once, and its `private_data` came from `leak`.
+        unsafe {
+            drop(Box::from_raw((*this).private_data.cast::<Box<dyn Any>>()));
+            (*this).release = None;
+        }
+    }
 
     pub fn is_released(&self) -> bool {
         self.release.is_none()
@@ -200,11 +245,6 @@ impl Node<'_> {
 /// All that a producer has exported, but for empty arrays. Several columns may share it.
 #[derive(Default)]
 pub struct Arrays(SmallVec<[ArrowArray; 1]>);
-
-// SAFETY: the buffers are only read, and an array may be released from any thread.
-unsafe impl Send for Arrays {}
-// SAFETY: as above.
-unsafe impl Sync for Arrays {}
 
 impl Arrays {
     pub(super) fn push(&mut self, array: ArrowArray) -> Result<()> {

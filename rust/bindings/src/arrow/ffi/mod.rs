@@ -1,23 +1,24 @@
 //! Arrow's C data interface, in the capsules of its Python protocol.
 //!
 //! The arrow crate's importer recurses, and aborts when one of its many allocations is refused.
-//! This one does neither, and copies nothing.
+//! This one does neither, and copies nothing. Import and export use the same structs.
 #![allow(unsafe_code)]
 
 mod array;
 mod schema;
 mod stream;
 
-pub use array::{Bits, Chunks, Node, ViewBuffers};
+pub use array::{ArrowArray, Bits, Chunks, Node, Values, ViewBuffers};
 pub use schema::ArrowSchema;
 
-use std::ffi::CStr;
+use std::any::Any;
+use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use self::array::{Arrays, ArrowArray};
+use self::array::Arrays;
 use self::stream::Stream;
 use super::types::Type;
 use crate::Object;
@@ -81,4 +82,14 @@ impl<'py> Export<'py> {
 
 fn contents<T>(capsule: &Object, name: &CStr) -> PyResult<*mut T> {
     Ok(capsule.cast::<PyCapsule>()?.pointer_checked(Some(name))?.cast().as_ptr())
+}
+
+/// The `children` and the `private_data` of an exported struct. The latter owns the children and
+/// the `memory` that the struct points to, and is a leaked `Box<Box<dyn Any>>`.
+fn leak<T: 'static>(mut children: Vec<T>, memory: impl Any) -> (*const *const T, *mut c_void) {
+    let pointers: Vec<_> =
+        children.iter_mut().map(|child| (&raw mut *child).cast_const()).collect();
+    let start = pointers.as_ptr();
+    let owner: Box<dyn Any> = Box::new((children, pointers, memory));
+    (start, Box::into_raw(Box::new(owner)).cast())
 }

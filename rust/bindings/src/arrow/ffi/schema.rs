@@ -1,25 +1,50 @@
 //! `ArrowSchema`: one level of a type.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::any::Any;
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::{ptr, slice};
 
-/// Only a producer fills one, and it vouches for the pointers until the schema is released.
+/// Its producer vouches for the pointers until the schema is released.
 #[repr(C)]
 pub struct ArrowSchema {
     format: *const c_char,
     name: *const c_char,
     metadata: *const u8,
-    _flags: i64,
+    flags: i64,
     n_children: i64,
     children: *const *const ArrowSchema,
     dictionary: *const ArrowSchema,
     release: Option<unsafe extern "C" fn(*mut ArrowSchema)>,
-    _private_data: *mut c_void,
+    private_data: *mut c_void,
 }
+
+// SAFETY: it is only read, and may be released from any thread.
+unsafe impl Send for ArrowSchema {}
 
 impl ArrowSchema {
     // SAFETY: each field may be zero.
     pub(super) const RELEASED: Self = unsafe { std::mem::zeroed() };
+
+    /// A type or, with a `name`, a nullable field.
+    pub fn exported(format: CString, name: Option<CString>, children: Vec<Self>) -> Self {
+        const NULLABLE: i64 = 2;
+        let mut schema = Self::RELEASED;
+        (schema.format, schema.n_children) = (format.as_ptr(), children.len() as i64);
+        if let Some(name) = &name {
+            (schema.name, schema.flags) = (name.as_ptr(), NULLABLE);
+        }
+        (schema.children, schema.private_data) = super::leak(children, (format, name));
+        schema.release = Some(Self::release_exported);
+        schema
+    }
+
+    unsafe extern "C" fn release_exported(this: *mut Self) {
+        // SAFETY: a consumer releases a struct once, and its `private_data` came from `leak`.
+        unsafe {
+            drop(Box::from_raw((*this).private_data.cast::<Box<dyn Any>>()));
+            (*this).release = None;
+        }
+    }
 
     /// The code of the type, unless the schema has been released.
     pub fn format(&self) -> Option<&[u8]> {
