@@ -53,11 +53,7 @@ class EmbeddingTable(Table, Trainable):
     ) -> None:
         key, dim = Schema.of_keys(key_dtype, key_shape).key, arguments.size("dim", dim, 1)
         settings = Settings(init_scale, seed, min_count, max_rows, ttl).checked()
-        self._adopt(
-            _with_limits(
-                _core.EmbeddingTable(key, dim, settings.init_scale, settings.seed), settings
-            )
-        )
+        self._adopt(_core.EmbeddingTable(key, dim, settings._asdict()))
 
     @property
     def step(self) -> int:
@@ -194,12 +190,11 @@ class EmbeddingTable(Table, Trainable):
         return publishing.publish(self._core, arguments.path(path), full=bool(full))
 
     def _get_settings(self) -> Settings:
-        return Settings._make(getattr(self._core, name) for name in Settings._fields)
+        return Settings(**self._core.settings)
 
     def _change_settings(self, **changes: Any) -> None:
         settings = self._get_settings()._replace(**changes).checked()
-        for name in changes:
-            setattr(self._core, name, getattr(settings, name))
+        self._core.update_settings({name: getattr(settings, name) for name in changes})
 
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
         return self._core.lookup(self._table_schema.key_argument(keys), bags, is_training)
@@ -252,10 +247,6 @@ class EmbeddingTable(Table, Trainable):
         ours, theirs = self._table_schema, ValueSchema(core.schema)
         if (theirs.key, theirs.value) != (ours.key, ours.value):
             raise DTypeError(f"Expected a table of {ours}, but got one of {theirs}")
-        self._adopt(_with_limits(core, self._get_settings()))
-
-
-def _with_limits(core: _core.EmbeddingTable, settings: Settings) -> _core.EmbeddingTable:
-    for name in LIMITS:
-        setattr(core, name, getattr(settings, name))
-    return core
+        settings = self._core.settings
+        core.update_settings({name: settings[name] for name in LIMITS})
+        self._adopt(core)

@@ -11,23 +11,27 @@ mod input;
 mod results;
 mod runtime;
 
+use std::collections::BTreeMap;
+
 use api::{constants, conversions, files, functions, tables, text_file};
 use data::{arrays, limits, string_dtype, strings};
 use input::{argument, objects};
 use ndtable_tensors::{Buffer, DType};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use runtime::{fork, interpreter};
 
 type Object<'py> = Bound<'py, PyAny>;
 type Shape = smallvec::SmallVec<[usize; 4]>;
 
-/// Fills the caches of PyO3 and rust-numpy that calls use. A thread that fills one gives up the
+/// Fills the caches of PyO3 and other crates that calls use. A thread that fills one gives up the
 /// GIL while it holds the cache's lock, and a child forked just then would wait for it for ever.
 fn warm_up(py: Python) -> errors::Result<()> {
     let array = results::vector(py, Buffer::<u8>::zeroed(1)?, DType::UInt8)?;
     arrays::elements::<u8>(&array, DType::UInt8)?;
     string_dtype::api(py)?;
     results::Allocator::get(py)?;
+    pythonize::depythonize::<BTreeMap<u8, u8>>(&PyDict::new(py)).map_err(PyErr::from)?;
     py.get_type::<pyo3::panic::PanicException>(); // every fetched error is compared with it
     Ok(())
 }

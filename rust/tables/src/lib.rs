@@ -17,7 +17,7 @@ mod tests;
 
 pub use batch::{keys::Keys, operand::Operand};
 pub use embedding::{
-    Bags, Grouping, Limits, OnMissing, Optimizer, Pooling, Settings, check_offsets, check_vectors,
+    Bags, Grouping, OnMissing, Optimizer, Pooling, Settings, check_offsets, check_vectors,
 };
 pub use schema::{ColumnSchema, Schema};
 pub use sharding::{ShardKeys, ShardedBatch};

@@ -48,11 +48,6 @@ impl ColumnId {
     /// The values, in any schema but that of an `Index`.
     pub const VALUE: Self = Self(1);
 
-    /// The column that has this `rank` by name, among those after the values.
-    pub const fn after_value(rank: usize) -> Self {
-        Self(Self::VALUE.0 + 1 + rank)
-    }
-
     #[inline]
     pub fn position(self) -> usize {
         self.0
@@ -168,6 +163,12 @@ impl Schema {
         (self.kind != Kind::Index).then(|| &self[ColumnId::VALUE])
     }
 
+    /// The number of elements in one value: the `dim` of an embedding table.
+    #[inline]
+    pub fn dim(&self) -> usize {
+        self[ColumnId::VALUE].spec.count()
+    }
+
     /// Every column, the key first.
     #[inline]
     pub(crate) fn columns(&self) -> impl ExactSizeIterator<Item = (ColumnId, &ColumnSchema)> {
@@ -198,6 +199,11 @@ impl Schema {
     /// columns, and probes are faster when rows hold only keys.
     pub(crate) fn is_separate(&self, column: ColumnId) -> bool {
         self.kind == Kind::EmbeddingTable && column != ColumnId::KEY
+    }
+
+    /// The column `name`, which must exist.
+    pub(crate) fn id_of(&self, name: &str) -> ColumnId {
+        self.column_named(name).expect("the schema has the column")
     }
 
     pub(crate) fn column_named(&self, name: &str) -> Option<ColumnId> {

@@ -1,6 +1,5 @@
 //! Bindings that read table files.
 
-use std::fs::File;
 use std::path::PathBuf;
 
 use ndtable_tables::published;
@@ -9,9 +8,9 @@ use ndtable_tensors::{DType, MappedFile};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::api::tables;
+use super::tables::{self, read_file, verify_if};
 use crate::data::arrays::{self, Array};
-use crate::errors::{Failure, Result};
+use crate::errors::Result;
 use crate::runtime::locks::{Cost, compute};
 
 /// See [`stored::Loaded`].
@@ -33,29 +32,24 @@ impl PyLoaded {
 #[pyfunction]
 #[pyo3(signature = (path, *, mmap, verify))]
 pub fn load(py: Python, path: PathBuf, mmap: bool, verify: bool) -> Result<PyLoaded> {
-    let verify = if verify { Verify::Everything } else { Verify::Header };
-    let load = || {
-        let file = File::open(&path)?;
-        match mmap {
-            true => stored::map(MappedFile::new(&file)?, verify),
-            false => stored::load(Input::File(&file), verify),
-        }
-    };
-    PyLoaded::of(py, compute(py, Cost::Large, load).map_err(|error| Failure::at(&path, error))?)
+    let verify = verify_if(verify);
+    let loaded = read_file(py, &path, |file| match mmap {
+        true => stored::map(MappedFile::new(file)?, verify),
+        false => stored::load(Input::File(file), verify),
+    });
+    PyLoaded::of(py, loaded?)
 }
 
 /// See [`stored::load_empty`].
 #[pyfunction]
 pub fn load_empty(py: Python, path: PathBuf) -> Result<PyLoaded> {
-    let load = || stored::load_empty(Input::File(&File::open(&path)?));
-    PyLoaded::of(py, compute(py, Cost::Large, load).map_err(|error| Failure::at(&path, error))?)
+    PyLoaded::of(py, read_file(py, &path, |file| stored::load_empty(Input::File(file)))?)
 }
 
 /// See [`published::chain_of_delta`].
 #[pyfunction]
 pub fn chain_of_delta(py: Python, path: PathBuf) -> Result<Option<String>> {
-    let read = || published::chain_of_delta(&File::open(&path)?);
-    compute(py, Cost::Large, read).map_err(|error| Failure::at(&path, error))
+    read_file(py, &path, published::chain_of_delta)
 }
 
 /// The table in the `bytes` of a file, which are `bytes` or a vector.

@@ -2,9 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::STAMP;
+use super::LAST_UPDATE;
 use crate::Row;
 use crate::engine::Engine;
+use crate::schema::ColumnId;
 use crate::store::RowStore;
 
 /// An overfull table evicts one part in this many of its bound, which amortizes the scan.
@@ -21,39 +22,47 @@ pub struct LastUpdate {
 
 impl LastUpdate {
     #[inline]
-    fn of(store: &RowStore, row: usize) -> Self {
-        bytemuck::pod_read_unaligned(store.column(STAMP).cell(row))
+    fn of(store: &RowStore, column: ColumnId, row: usize) -> Self {
+        bytemuck::pod_read_unaligned(store.column(column).cell(row))
     }
 
     fn all(store: &RowStore) -> impl Iterator<Item = Self> {
-        let column = store.column(STAMP);
+        let column = store.column(column_in(store));
         (0..store.len()).map(move |row| bytemuck::pod_read_unaligned(column.cell(row)))
     }
 
     pub fn put(self, engine: &mut Engine, rows: &[Row]) {
-        let stamp: [u8; size_of::<Self>()] = bytemuck::cast(self);
-        engine.numbers_mut(STAMP).scatter(rows, |cell, _| cell.copy_from_slice(&stamp));
+        let time: [u8; size_of::<Self>()] = bytemuck::cast(self);
+        let column = column_in(engine.store());
+        engine.numbers_mut(column).scatter(rows, |cell, _| cell.copy_from_slice(&time));
     }
+}
+
+fn column_in(store: &RowStore) -> ColumnId {
+    store.schema().id_of(LAST_UPDATE)
 }
 
 /// Removes the rows that were last written more than `ttl` updates before `now`.
 pub fn expire(engine: &mut Engine, now: LastUpdate, ttl: u64) {
-    engine
-        .remove_where(|store, row| now.step.saturating_sub(LastUpdate::of(store, row).step) > ttl);
+    let column = column_in(engine.store());
+    engine.remove_where(|store, row| {
+        now.step.saturating_sub(LastUpdate::of(store, column, row).step) > ttl
+    });
 }
 
 /// Removes the rows written longest ago, if there are more than `bound`. Those written `now` go
-/// only if they alone are too many. Of rows with one stamp, the later ones go first.
+/// only if they alone are too many. Of rows written together, the later ones go first.
 pub fn evict(engine: &mut Engine, now: LastUpdate, bound: usize) {
     let (store, len) = (engine.store(), engine.store().len());
     if len <= bound {
         return;
     }
-    let earlier = LastUpdate::all(store).filter(|stamp| stamp.write < now.write).count();
+    let earlier = LastUpdate::all(store).filter(|time| time.write < now.write).count();
     let count = (len - (bound - bound / EVICTION_RATIO)).min(earlier).max(len - bound);
     let (last_write, mut ties) = threshold(store, count, now.write);
+    let column = column_in(engine.store());
     engine.remove_where(|store, row| {
-        let write = LastUpdate::of(store, row).write.min(now.write);
+        let write = LastUpdate::of(store, column, row).write.min(now.write);
         let wins_tie = write == last_write && ties > 0;
         ties -= usize::from(wins_tie);
         write < last_write || wins_tie
@@ -63,7 +72,7 @@ pub fn evict(engine: &mut Engine, now: LastUpdate, bound: usize) {
 /// The latest write among the `count` oldest rows, and how many of those rows share it.
 fn threshold(store: &RowStore, mut count: usize, latest: u64) -> (u64, usize) {
     const DIGIT_BITS: u32 = 10;
-    let writes = || LastUpdate::all(store).map(|stamp| stamp.write.min(latest));
+    let writes = || LastUpdate::all(store).map(|time| time.write.min(latest));
     let mut low = writes().min().unwrap_or(latest);
     // Each pass narrows the range that holds it to one part in 1,024.
     let mut bits = u64::BITS - (latest - low).leading_zeros();

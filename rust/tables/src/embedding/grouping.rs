@@ -114,10 +114,8 @@ pub struct MissingKeys {
 
 impl MissingKeys {
     pub fn among(spec: &Spec, keys: &Keys, rows: &[Row]) -> Result<Self> {
-        let mut positions = Buffer::default();
-        positions_where(rows, |row| row == MISSING)
-            .filter(|&position| !keys.nulls.at(position))
-            .try_for_each(|position| positions.push(position))?;
+        let missing = positions_where(rows, |row| row == MISSING);
+        let positions = Buffer::collect(missing.filter(|&position| !keys.nulls.at(position)))?;
         let taken = keys.take(spec, &positions)?;
         let (keys, ranks) = match positions.len() {
             0 => (taken, Buffer::default()),

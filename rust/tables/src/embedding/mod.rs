@@ -20,15 +20,16 @@ pub use finite::check_vectors;
 pub use grouping::Grouping;
 pub use optimizers::Optimizer;
 pub use read::{OnMissing, Vectors};
-pub use settings::{Limits, Settings, TrainingProgress};
+pub use settings::{Settings, TrainingProgress};
 
 use ndtable_tensors::{Buffer, DType, OwnedElements, Result, Spec};
 
-use crate::schema::{ColumnId, Schema};
+use crate::schema::Schema;
 
-/// When each row was last written, as a [`eviction::LastUpdate`]. Waiting keys have one too.
-const STAMP: ColumnId = ColumnId::after_value(0);
-const STATE: ColumnId = ColumnId::after_value(1);
+/// The name of the column that holds each row's [`eviction::LastUpdate`]. Candidates have it too.
+const LAST_UPDATE: &str = "stamp";
+/// The name of the column that holds each row's optimizer state.
+const STATE: &str = "state";
 
 /// The state of an `EmbeddingTable` other than its rows.
 pub struct Training {
@@ -53,7 +54,7 @@ impl Training {
 
     /// Prepares to import the rows of a table with the progress `other`. Returns which columns to
     /// import: all but the state of a different optimizer.
-    pub fn receive_from(&mut self, other: &TrainingProgress) -> impl Fn(ColumnId) -> bool + use<> {
+    pub fn receive_from(&mut self, other: &TrainingProgress) -> impl Fn(&str) -> bool + use<> {
         self.progress.writes = self.progress.writes.max(other.writes);
         let is_same_optimizer = other.optimizer == self.progress.optimizer;
         move |column| column != STATE || is_same_optimizer
@@ -74,12 +75,12 @@ fn schema_of(key: &Spec, dim: usize, state_len: usize) -> Result<Schema> {
     let (vector, zeros) = zeroed_column(DType::Float32, &[dim])?;
     let (state, fresh) = zeroed_column(DType::Float32, &[state_len])?;
     with_timestamp(Schema::embedding_table(key.clone(), vector, zeros)?)?
-        .with_column("state", state, fresh)
+        .with_column(STATE, state, fresh)
 }
 
 fn with_timestamp(schema: Schema) -> Result<Schema> {
-    let (stamp, zeros) = zeroed_column(DType::UInt64, &[2])?;
-    schema.with_column("stamp", stamp, zeros)
+    let (spec, zeros) = zeroed_column(DType::UInt64, &[2])?;
+    schema.with_column(LAST_UPDATE, spec, zeros)
 }
 
 /// A spec, and a default of zeros for it.

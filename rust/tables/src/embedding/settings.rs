@@ -8,17 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::optimizers::OptimizerKind;
 
+/// Files and the bindings both go through serde, so a new setting is declared only here. It needs
+/// a `#[serde(default)]` for older files.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub init_scale: f64,
     pub seed: u64,
-    #[serde(flatten)]
-    pub limits: Limits,
-}
 
-/// The settings that can change.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
     /// The number of updates in which a key must appear to get a row.
     pub min_count: NonZeroU32,
     pub max_rows: Option<usize>,
@@ -38,7 +34,7 @@ pub struct TrainingProgress {
 }
 
 impl Settings {
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         check_setting("init_scale", self.init_scale)
     }
 }

@@ -12,7 +12,7 @@ use super::floats::{Float, floats, floats_mut};
 use super::gradients::GradientTerms;
 use super::grouping::{distinct, sums_by_row};
 use super::optimizers::{OptimizerKind, RowUpdater};
-use super::{Bags, Limits, Optimizer, STATE, Training, initial, schema_of};
+use super::{Bags, Optimizer, STATE, Settings, Training, initial, schema_of};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
@@ -36,7 +36,7 @@ impl Training {
         self.progress.optimizer.check_next(optimizer.kind())?;
         let schema = engine.store().schema().clone();
         keys.check_storable(&schema[ColumnId::KEY])?;
-        let (dim, old_len) = (schema[ColumnId::VALUE].spec.count(), engine.store().len());
+        let (dim, old_len) = (schema.dim(), engine.store().len());
         let bound = check_gradients(given, dim, keys.len, bags, |at| keys.nulls.at(at))?;
         let (rows, plan) = self.rows_after_admission(engine, keys)?;
         let terms = GradientTerms::new(&rows, bags)?;
@@ -72,10 +72,11 @@ impl Training {
             self.initialize(engine, Keys::plain(plan.admitted.view()));
         }
         if let Some((schema, cells)) = fresh_state {
-            engine.replace_column(STATE, schema, cells);
+            engine.replace_column(schema.id_of(STATE), schema, cells);
             self.progress.optimizer = optimizer.kind();
         }
-        let [vectors, states] = engine.apart_mut([ColumnId::VALUE, STATE]).map(floats_mut);
+        let [vectors, states] =
+            engine.apart_mut([ColumnId::VALUE, schema.id_of(STATE)]).map(floats_mut);
         summation.run(given, RowUpdater::new(optimizer, limit, dim, vectors, states));
         self.finish_write(engine, &written, old_len, now);
         Ok(())
@@ -102,7 +103,7 @@ impl Training {
     ) -> Result<Option<usize>> {
         self.progress.optimizer.check_next(optimizer.kind())?;
         let (rows, plan) = self.rows_after_admission(engine, keys)?;
-        let dim = engine.store().schema()[ColumnId::VALUE].spec.count();
+        let dim = engine.store().schema().dim();
         let steps = rows.iter().copied().zip(sums.chunks_exact(dim));
         self.first_overflow(engine, plan.as_ref(), steps, optimizer)
     }
@@ -110,15 +111,14 @@ impl Training {
     /// Drops the state of every row, so that any optimizer may come next.
     pub fn reset_optimizer_state(&mut self, engine: &mut Engine) -> Result<()> {
         let (schema, cells) = fresh_state(engine.store().schema(), OptimizerKind::Sgd, 0)?;
-        engine.replace_column(STATE, schema, cells);
+        engine.replace_column(schema.id_of(STATE), schema, cells);
         self.progress.optimizer = OptimizerKind::Sgd;
         Ok(())
     }
 
     /// Sets rows, with fresh state and no admission.
     pub fn insert(&mut self, engine: &mut Engine, keys: Keys, vectors: Elements) -> Result<()> {
-        let (vectors, dim) =
-            (vectors.numbers(), engine.store().schema()[ColumnId::VALUE].spec.count());
+        let (vectors, dim) = (vectors.numbers(), engine.store().schema().dim());
         check_vectors(vectors, dim)?;
         if self.check_fits(keys.len).is_err() {
             self.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
@@ -135,7 +135,8 @@ impl Training {
                 number.set(if given.is_finite() { given } else { 0.0 });
             }
         });
-        engine.numbers_mut(STATE).scatter(placement.rows(), |state, _| state.fill(0));
+        let state = engine.store().schema().id_of(STATE);
+        engine.numbers_mut(state).scatter(placement.rows(), |state, _| state.fill(0));
         self.admission.0.remove_rows(&mut count_rows);
         self.finish_write(engine, placement.rows(), old_len, self.next_write(0));
         Ok(())
@@ -148,7 +149,7 @@ impl Training {
     }
 
     fn check_fits(&self, rows: usize) -> Result<()> {
-        match self.settings.limits.max_rows {
+        match self.settings.max_rows {
             Some(max_rows) if rows > max_rows => {
                 bail!(
                     ResourceExhausted,
@@ -166,8 +167,7 @@ impl Training {
         keys: Keys,
     ) -> Result<(Buffer<Row>, Option<AdmissionPlan>)> {
         let (mut rows, next_row) = (engine.rows_of(keys)?, engine.store().len() as Row);
-        let plan =
-            self.admission.plan(&keys, &mut rows, next_row, self.settings.limits.min_count)?;
+        let plan = self.admission.plan(&keys, &mut rows, next_row, self.settings.min_count)?;
         // The admitted keys are copies, made after the batch was looked up.
         if let Some(AdmissionPlan { admitted, .. }) = &plan
             && engine.rows_of(Keys::plain(admitted.view()))?.iter().any(|&row| row != MISSING)
@@ -186,7 +186,8 @@ impl Training {
         optimizer: &Optimizer,
     ) -> Result<Option<usize>> {
         let (store, key) = (engine.store(), engine.store().schema().key());
-        let (vectors, states) = (store.column(ColumnId::VALUE), store.column(STATE));
+        let (vectors, states) =
+            (store.column(ColumnId::VALUE), store.column(store.schema().id_of(STATE)));
         let dim = vectors.spec().count();
         let admitted = plan.map(|plan| Keys::plain(plan.admitted.view()));
         let mut copy = Buffer::<Float>::zeroed(dim + optimizer.kind().state_len(dim))?;
@@ -213,8 +214,7 @@ impl Training {
     /// Gives the last rows, which hold `keys`, their initial vectors.
     fn initialize(&self, engine: &mut Engine, keys: Keys) {
         let schema = engine.store().schema().clone();
-        let (dim, [vectors]) =
-            (schema[ColumnId::VALUE].spec.count(), engine.apart_mut([ColumnId::VALUE]));
+        let (dim, [vectors]) = (schema.dim(), engine.apart_mut([ColumnId::VALUE]));
         let vectors = floats_mut(vectors);
         let first = vectors.len() - keys.len * dim;
         threads::for_each(
@@ -249,7 +249,7 @@ impl Training {
     fn finish_write(&mut self, engine: &mut Engine, rows: &[Row], old_len: usize, now: LastUpdate) {
         now.put(engine, rows);
         engine.note_write(rows, old_len);
-        let (Limits { max_rows, ttl, .. }, progress) = (self.settings.limits, &mut self.progress);
+        let (Settings { max_rows, ttl, .. }, progress) = (self.settings, &mut self.progress);
         let is_time =
             |ttl| now.step > progress.step && now.step.is_multiple_of(ttl / SWEEPS_PER_TTL + 1);
         if let Some(ttl) = ttl.filter(|&ttl| progress.swept_ttl != Some(ttl) || is_time(ttl)) {
@@ -274,8 +274,8 @@ fn fresh_state(
     kind: OptimizerKind,
     len: usize,
 ) -> Result<(Arc<Schema>, Buffer<u8>)> {
-    let dim = schema[ColumnId::VALUE].spec.count();
+    let dim = schema.dim();
     let schema = schema_of(schema.key(), dim, kind.state_len(dim))?;
-    let cells = Buffer::zeroed(len * schema[STATE].spec.width())?;
+    let cells = Buffer::zeroed(len * kind.state_len(dim) * size_of::<Float>())?;
     Ok((schema.into(), cells))
 }

@@ -83,9 +83,7 @@ pub fn save_delta(
 }
 
 fn still_absent(engine: &Engine, keys: Keys) -> Result<OwnedItems> {
-    let mut positions = Buffer::with_capacity(keys.len)?;
-    positions_where(&engine.rows_of(keys)?, |row| row == MISSING)
-        .try_for_each(|position| positions.push(position))?;
+    let positions = Buffer::collect(positions_where(&engine.rows_of(keys)?, |row| row == MISSING))?;
     keys.take(engine.store().schema().key(), &positions)
 }
 

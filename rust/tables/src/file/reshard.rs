@@ -44,12 +44,14 @@ impl Reader<'_> {
         section: &Section,
         ShardFilter { shard, budget }: ShardFilter,
         engine: &mut Engine,
-        is_wanted: impl Fn(ColumnId) -> bool,
+        is_wanted: impl Fn(&str) -> bool,
     ) -> Result<()> {
         let (schema, own) = (&section.schema, engine.store().schema().clone());
         let is_alike = schema.kind() == own.kind()
             && schema.columns().count() == own.columns().count()
-            && schema.columns().all(|(id, column)| !is_wanted(id) || column.spec == own[id].spec);
+            && schema
+                .columns()
+                .all(|(id, column)| !is_wanted(&column.name) || column.spec == own[id].spec);
         if !is_alike || schema.kind().leaves_holes() {
             return Err(damaged("it is not a shard of this table"));
         }
@@ -63,8 +65,8 @@ impl Reader<'_> {
             let taken = taken.collect::<Result<Vec<_>>>()?;
             let view = |column: ColumnId| taken[column.position()].view();
             let keys = Items { len: positions.len(), elements: view(ColumnId::KEY) };
-            let wanted = schema.other_columns().map(|(id, _)| id).filter(|&id| is_wanted(id));
-            let given: Vec<_> = wanted.map(|id| (id, Operand::PerKey(view(id)))).collect();
+            let wanted = schema.other_columns().filter(|(_, column)| is_wanted(&column.name));
+            let given: Vec<_> = wanted.map(|(id, _)| (id, Operand::PerKey(view(id)))).collect();
             engine.write(Keys::plain(keys), &given).map(drop)
         })
     }

@@ -33,10 +33,8 @@ pub struct Shard {
 impl Shard {
     /// The positions of those `keys` that belong to this shard.
     pub(crate) fn positions_in(self, spec: &Spec, keys: Items) -> Result<Buffer<usize>> {
-        let mut positions = Buffer::default();
-        positions_where(&shards_of(spec, keys, self.count)?, |shard| shard == self.number)
-            .try_for_each(|position| positions.push(position))?;
-        Ok(positions)
+        let shards = shards_of(spec, keys, self.count)?;
+        Buffer::collect(positions_where(&shards, |shard| shard == self.number))
     }
 }
 

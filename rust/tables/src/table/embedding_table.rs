@@ -6,7 +6,7 @@ use super::Table;
 use super::core::{Core, HasCore};
 use crate::Keys;
 use crate::embedding::{
-    AdmissionCounts, Bags, Grouping, Limits, OnMissing, Optimizer, Settings, Training, Vectors,
+    AdmissionCounts, Bags, Grouping, OnMissing, Optimizer, Settings, Training, Vectors,
 };
 use crate::engine::Engine;
 use crate::schema::ColumnId;
@@ -30,9 +30,10 @@ impl EmbeddingTable {
         self.training.settings
     }
 
-    /// The limits, which hold from the next write.
-    pub fn limits_mut(&mut self) -> Result<&mut Limits> {
-        self.core.engine_mut().map(|_| &mut self.training.settings.limits)
+    /// Replaces the settings, which apply from the next write.
+    pub fn set_settings(&mut self, settings: Settings) -> Result<()> {
+        self.core.engine_mut()?;
+        settings.check().map(|()| self.training.settings = settings)
     }
 
     pub fn step(&self) -> u64 {

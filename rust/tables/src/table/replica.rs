@@ -92,9 +92,7 @@ impl Replica {
     }
 
     pub fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
-        for (found, &row) in found.iter_mut().zip(self.search(keys)?.find_all(keys.len)?.iter()) {
-            found.write(u8::from(row != MISSING));
-        }
+        super::mark_found(&self.search(keys)?.find_all(keys.len)?, found);
         Ok(())
     }
 

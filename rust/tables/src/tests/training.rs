@@ -7,9 +7,7 @@ use ndtable_tensors::memory::faults;
 use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, threads};
 
 use super::samples::{items, key_specs};
-use crate::{
-    Bags, EmbeddingTable, Keys, Limits, OnMissing, Optimizer, Pooling, Settings, Table, stored,
-};
+use crate::{Bags, EmbeddingTable, Keys, OnMissing, Optimizer, Pooling, Settings, Table, stored};
 
 pub const DIM: usize = 5;
 const ADAM: Optimizer = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8 };
@@ -44,9 +42,10 @@ pub const HISTORY: [Write; 13] = [
 ];
 
 pub fn table_of(key: &Spec) -> EmbeddingTable {
-    let limits =
-        Limits { min_count: NonZeroU32::new(2).unwrap(), max_rows: Some(330), ttl: Some(2) };
-    EmbeddingTable::new(key, DIM, Settings { init_scale: 1.0, seed: 7, limits }).unwrap()
+    let min_count = NonZeroU32::new(2).unwrap();
+    let settings =
+        Settings { init_scale: 1.0, seed: 7, min_count, max_rows: Some(330), ttl: Some(2) };
+    EmbeddingTable::new(key, DIM, settings).unwrap()
 }
 
 /// Makes `write`, in which each key stands twice, with the `nth` allocation refused.

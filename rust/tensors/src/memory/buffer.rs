@@ -8,9 +8,8 @@ use std::slice;
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
-use crate::memory::pages;
-use crate::memory::pages::HUGE_PAGE;
-use crate::memory::recycling::{Recycled, retry_after_release};
+use super::pages::{self, HUGE_PAGE};
+use super::recycling::{Recycled, retry_after_release};
 use crate::{Error, MappedFile, Result, error};
 
 /// From here on a buffer takes huge pages, and so at most twice what it needs.
@@ -80,6 +79,11 @@ impl<T: Pod> Buffer<T> {
         let mut buffer = Self::zeroed(elements.len())?;
         buffer.copy_from_slice(elements);
         Ok(buffer)
+    }
+
+    pub fn collect(mut elements: impl Iterator<Item = T>) -> Result<Self> {
+        let mut buffer = Self::with_capacity(elements.size_hint().0)?;
+        elements.try_for_each(|element| buffer.push(element)).map(|()| buffer)
     }
 
     pub fn capacity(&self) -> usize {

@@ -1,15 +1,16 @@
 //! The calls of an `EmbeddingTable`.
 
 use std::fs::File;
-use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndtable_tables::published::{self, FileKind};
-use ndtable_tables::{EmbeddingTable, Keys, Limits, OnMissing, Optimizer, Settings};
+use ndtable_tables::{EmbeddingTable, Keys, OnMissing, Optimizer, Settings};
 use ndtable_tensors::{DType, Spec};
 use numpy::PyUntypedArrayMethods;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use pythonize::{depythonize, pythonize};
 
 use super::base::{Handle, PyTable, cost_of, cost_of_all};
 use super::pooling::{PyBags, PyGrouping, batch_of, look_up};
@@ -20,6 +21,7 @@ use crate::data::spec::PySpec;
 use crate::errors::{Failure, Result};
 use crate::input::argument::{Argument, Broadcast, KeyArgument, fast_path};
 use crate::results::{self, Packing};
+use crate::runtime::interpreter::guard_thread_exit;
 use crate::runtime::locks::{Cost, compute};
 
 #[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, weakref, module = "ndtable._core")]
@@ -28,18 +30,8 @@ pub struct PyEmbeddingTable(Arc<Handle<EmbeddingTable>>);
 #[pymethods]
 impl PyEmbeddingTable {
     #[new]
-    fn new(
-        key: PySpec,
-        dim: usize,
-        init_scale: f64,
-        seed: u64,
-    ) -> Result<PyClassInitializer<Self>> {
-        let limits = Limits { min_count: NonZeroU32::MIN, max_rows: None, ttl: None };
-        Ok(Self::over(EmbeddingTable::new(
-            &key.checked()?,
-            dim,
-            Settings { init_scale, seed, limits },
-        )?))
+    fn new(key: PySpec, dim: usize, settings: &Bound<PyDict>) -> Result<PyClassInitializer<Self>> {
+        Ok(Self::over(EmbeddingTable::new(&key.checked()?, dim, settings_from(settings)?)?))
     }
 
     #[getter]
@@ -52,44 +44,27 @@ impl PyEmbeddingTable {
         self.0.read(py, Cost::Small, EmbeddingTable::optimizer_kind)
     }
 
+    /// The fields of [`Settings`].
     #[getter]
-    fn init_scale(&self, py: Python) -> f64 {
-        self.settings(py).init_scale
+    fn settings<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        guard_thread_exit(py);
+        Ok(pythonize(py, &self.0.read(py, Cost::Small, EmbeddingTable::settings))?)
     }
 
-    #[getter]
-    fn seed(&self, py: Python) -> u64 {
-        self.settings(py).seed
-    }
-
-    #[getter]
-    fn min_count(&self, py: Python) -> NonZeroU32 {
-        self.settings(py).limits.min_count
-    }
-
-    #[setter]
-    fn set_min_count(&self, py: Python, min_count: NonZeroU32) -> Result<()> {
-        self.limit(py, |limits| limits.min_count = min_count)
-    }
-
-    #[getter]
-    fn max_rows(&self, py: Python) -> Option<usize> {
-        self.settings(py).limits.max_rows
-    }
-
-    #[setter]
-    fn set_max_rows(&self, py: Python, max_rows: Option<usize>) -> Result<()> {
-        self.limit(py, |limits| limits.max_rows = max_rows)
-    }
-
-    #[getter]
-    fn ttl(&self, py: Python) -> Option<u64> {
-        self.settings(py).limits.ttl
-    }
-
-    #[setter]
-    fn set_ttl(&self, py: Python, ttl: Option<u64>) -> Result<()> {
-        self.limit(py, |limits| limits.ttl = ttl)
+    /// Changes some settings. It retries if another thread has changed any meanwhile.
+    fn update_settings(&self, py: Python, changes: &Bound<PyDict>) -> Result<()> {
+        loop {
+            let fields = self.settings(py)?;
+            let old = settings_from(&fields)?;
+            changes.iter().try_for_each(|(name, value)| fields.set_item(name, value))?;
+            let new = settings_from(&fields)?;
+            let swap = |table: &mut EmbeddingTable| {
+                (table.settings() == old).then(|| table.set_settings(new))
+            };
+            if let Some(outcome) = self.0.write(py, |_| Cost::Small, swap) {
+                return Ok(outcome?);
+            }
+        }
     }
 
     fn lookup<'py>(
@@ -236,14 +211,6 @@ impl PyEmbeddingTable {
         &value_of(&self.0.schema).spec
     }
 
-    fn settings(&self, py: Python) -> Settings {
-        self.0.read(py, Cost::Small, EmbeddingTable::settings)
-    }
-
-    fn limit(&self, py: Python, set: impl FnOnce(&mut Limits) + Send) -> Result<()> {
-        Ok(self.0.write(py, |_| Cost::Small, |table| table.limits_mut().map(set))?)
-    }
-
     /// Any write may go over the whole table, to grow it or to evict from it.
     fn write<'py>(
         &self,
@@ -255,6 +222,11 @@ impl PyEmbeddingTable {
         let cost = |table: &EmbeddingTable| cost_of(table, keys, bytes).max(cost_of_all(table));
         self.0.write_keys(py, keys.zones, cost, work).map(|()| py.None().into_bound(py))
     }
+}
+
+fn settings_from(fields: &Object) -> PyResult<Settings> {
+    guard_thread_exit(fields.py());
+    Ok(depythonize(fields)?)
 }
 
 fn unseen_if_training(is_training: &Object) -> PyResult<OnMissing> {

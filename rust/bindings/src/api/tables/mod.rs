@@ -18,12 +18,16 @@ pub use replica::PyReplica;
 pub use schema::PySchema;
 pub use sharded_batch::PyShardedBatch;
 
+use std::fs::File;
+use std::path::Path;
+
 use ndtable_tables::AnyTable;
+use ndtable_tables::stored::Verify;
 use pyo3::prelude::*;
 
 use crate::Object;
-use crate::errors::Result;
-use crate::runtime::locks::Cost;
+use crate::errors::{Failure, Result};
+use crate::runtime::locks::{Cost, compute};
 
 /// `table` as an object of the class for its kind.
 pub fn wrap(py: Python<'_>, table: AnyTable) -> Result<Object<'_>> {
@@ -44,4 +48,17 @@ pub fn empty_table<'py>(py: Python<'py>, schema: &PySchema) -> Result<Object<'py
 #[pyfunction]
 pub fn copy_table<'py>(py: Python<'py>, table: &PyTable) -> Result<Object<'py>> {
     wrap(py, table.handle.read(py, Cost::Large, |table| table.try_clone())?)
+}
+
+/// Runs `read` on the file at `path`, without the GIL.
+pub fn read_file<R: Send>(
+    py: Python,
+    path: &Path,
+    read: impl FnOnce(&File) -> ndtable_tensors::Result<R> + Send,
+) -> Result<R> {
+    compute(py, Cost::Large, || read(&File::open(path)?)).map_err(|error| Failure::at(path, error))
+}
+
+pub fn verify_if(verify: bool) -> Verify {
+    if verify { Verify::Everything } else { Verify::Header }
 }

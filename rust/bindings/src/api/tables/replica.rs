@@ -1,19 +1,17 @@
 //! The calls of a `Replica`.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ndtable_tables::published::{self, PublishedFile};
-use ndtable_tables::stored::Verify;
 use ndtable_tables::{Keys, Replica, Schema};
 use ndtable_tensors::{DType, bail};
 use pyo3::prelude::*;
 
 use super::pooling::{PyBags, look_up};
-use super::schema::{PySchema, value_of};
+use super::{PySchema, read_file, verify_if};
 use crate::Object;
-use crate::errors::{Failure, Result};
+use crate::errors::Result;
 use crate::input::argument::{KeyArgument, fast_path};
 use crate::results::Output;
 use crate::runtime::interpreter::guard_thread_exit;
@@ -102,9 +100,8 @@ impl PyReplica {
 
 /// Calls `if_slow`, which may raise, for a full file that cannot be read in place.
 fn read(path: &Path, verify: bool, if_slow: &Object) -> Result<PublishedFile> {
-    let (py, verify) = (if_slow.py(), if verify { Verify::Everything } else { Verify::Header });
-    let file = compute(py, Cost::Large, || published::read(&File::open(path)?, verify))
-        .map_err(|error| Failure::at(path, error))?;
+    let py = if_slow.py();
+    let file = read_file(py, path, |file| published::read(file, verify_if(verify)))?;
     if let PublishedFile::Full(_, false) = file {
         guard_thread_exit(py);
         if_slow.call0()?;
@@ -118,5 +115,5 @@ fn cost_of(replica: &Replica, keys: Keys, other_bytes: usize) -> Cost {
 }
 
 fn describe(schema: &Schema) -> String {
-    format!("{} keys with dim={}", schema.key(), value_of(schema).spec.count())
+    format!("{} keys with dim={}", schema.key(), schema.dim())
 }

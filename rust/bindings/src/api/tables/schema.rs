@@ -74,7 +74,7 @@ impl PySchema {
     /// Refuses float32 `vectors` that an `EmbeddingTable` would.
     fn check_vectors(&self, py: Python, vectors: &Object) -> Result<()> {
         let vectors = Argument::read(vectors, DType::Float32)?;
-        let (vectors, dim) = (vectors.elements().numbers(), value_of(&self.0).spec.count());
+        let (vectors, dim) = (vectors.elements().numbers(), self.0.dim());
         Ok(compute(py, Cost::of(0, vectors.len()), || check_vectors(vectors, dim))?)
     }
 
