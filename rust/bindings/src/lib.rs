@@ -47,7 +47,7 @@ mod _core {
         arrow::{PyArrowColumn, may_hold_codes},
         constants::PyConstantPool,
         conversions::{
-            convert_times, encode_records, first_uses, leaf_types, read_objects, read_string_array,
+            convert_times, encode_records, first_uses, read_objects, read_string_array,
             record_width, stack_columns, string_array, string_parts, strings_to_arrow, to_arrow,
         },
         errors::set_error_types,
@@ -58,6 +58,7 @@ mod _core {
             string_join,
         },
         limits::too_many_elements,
+        objects::leaf_types,
         results::RawTensor,
         strings::PyStrings,
         tables::{

@@ -37,12 +37,6 @@ pub fn read_objects(
     Ok((read, built.zoned))
 }
 
-/// See [`objects::leaf_types`].
-#[pyfunction]
-pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Object<'py>>> {
-    objects::leaf_types(object, simplify)
-}
-
 /// The strings of a flat `U`, `S` or `StringDType` array, and where it has none.
 #[pyfunction]
 pub fn read_string_array<'py>(
@@ -62,10 +56,9 @@ pub fn first_uses<'py>(
     entries: usize,
 ) -> Result<(Array<'py>, Array<'py>)> {
     let codes = arrays::elements(&codes, DType::Int64)?;
-    let nulls = nulls.as_ref().map(|nulls| arrays::elements(nulls, DType::Bool)).transpose()?;
-    let (firsts, codes) = compute(py, Cost::of(codes.len(), 0), || {
-        dictionary::first_uses(codes, nulls.map_or(Nulls::NONE, Nulls), entries)
-    })?;
+    let nulls = arrays::nulls(&nulls)?;
+    let (firsts, codes) =
+        compute(py, Cost::of(codes.len(), 0), || dictionary::first_uses(codes, nulls, entries))?;
     Ok((results::vector(py, firsts, DType::Int64)?, results::vector(py, codes, DType::UInt32)?))
 }
 

@@ -46,15 +46,6 @@ pub struct PyTextFormat {
     advice: String,
 }
 
-impl From<PyTextFormat> for TextFormat {
-    fn from(format: PyTextFormat) -> Self {
-        let PyTextFormat { key, value, delimiter, size, skip_lines, quoted, ragged, advice } =
-            format;
-        let (key, value) = (key.into(), value.into());
-        Self { key, value, delimiter, size, skip_lines, quoted, ragged, advice }
-    }
-}
-
 /// See [`text_file::Entries`].
 #[pyclass(frozen, get_all, module = "ndtable._core")]
 pub struct TextEntries {
@@ -65,7 +56,9 @@ pub struct TextEntries {
 
 #[pyfunction]
 pub fn read_text_file(py: Python, path: PathBuf, format: PyTextFormat) -> Result<TextEntries> {
-    let format = TextFormat::from(format);
+    let PyTextFormat { key, value, delimiter, size, skip_lines, quoted, ragged, advice } = format;
+    let (key, value) = (key.into(), value.into());
+    let format = TextFormat { key, value, delimiter, size, skip_lines, quoted, ragged, advice };
     let read =
         || text_file::read(BufReader::new(File::open(&path)?), &path.to_string_lossy(), &format);
     // A pipe can block for ever, which must not hold up a fork. This touches nothing shared.

@@ -1,7 +1,7 @@
 //! An Arrow column as a Python object.
 
+use ndtable_tensors::DType;
 use ndtable_tensors::ops::time::Zoned;
-use ndtable_tensors::{DType, Nulls};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
 
@@ -89,8 +89,8 @@ impl PyArrowColumn {
         nulls: Option<Array<'py>>,
     ) -> Result<Option<(Object<'py>, Option<Array<'py>>)>> {
         let codes = arrays::elements(&codes, DType::Int64)?;
-        let nulls = nulls.as_ref().map(|nulls| arrays::elements(nulls, DType::Bool)).transpose()?;
-        let decode = || self.0.decode(codes, nulls.map_or(Nulls::NONE, Nulls));
+        let nulls = arrays::nulls(&nulls)?;
+        let decode = || self.0.decode(codes, nulls);
         let Some((flat, nulls)) = compute(py, Cost::of(codes.len(), 0), decode)? else {
             return Ok(None);
         };

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use bytemuck::Pod;
-use ndtable_tensors::{DType, bail};
+use ndtable_tensors::{DType, Nulls, bail};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -89,6 +89,11 @@ pub fn bytes<'a>(array: &'a Array) -> Option<&'a [u8]> {
 #[inline]
 pub fn numbers<'a>(array: &'a Array, dtype: DType) -> Option<&'a [u8]> {
     bytes(array).filter(|_| holds(array, dtype))
+}
+
+/// The flags of a bool array from the Python layer, if there is one.
+pub fn nulls<'a>(array: &'a Option<Array>) -> Result<Nulls<'a>> {
+    array.as_ref().map_or(Ok(Nulls::NONE), |flags| elements(flags, DType::Bool).map(Nulls))
 }
 
 /// The elements of an array that the Python layer has made contiguous, aligned and of `dtype`.

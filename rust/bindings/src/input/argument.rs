@@ -395,12 +395,10 @@ impl<'a> Argument<'a> {
         }
         if is_scalar && spec.count() != 1 {
             let scalar = self.elements();
-            let cost = Cost::of(
-                0,
-                scalar.byte_len().max(spec.dtype().size()).saturating_mul(spec.count()),
-            );
-            let broadcast = compute(py, cost, || OwnedElements::broadcast(scalar, spec.count()))?;
-            self.storage = Storage::Owned(Box::new(broadcast));
+            let bytes = scalar.byte_len().max(spec.dtype().size());
+            let cost = Cost::of(0, bytes.saturating_mul(spec.count()));
+            let value = compute(py, cost, || OwnedElements::broadcast(scalar, spec.count()))?;
+            self.storage = Storage::Owned(Box::new(value));
         }
         Ok(ValueArgument { argument: self, is_per_key })
     }

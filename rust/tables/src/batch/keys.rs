@@ -44,12 +44,7 @@ impl<'a> Keys<'a> {
     pub(crate) fn take(&self, spec: &Spec, positions: &[usize]) -> Result<OwnedItems> {
         let item =
             |&position: &usize| self.codes.map_or(position, |codes| codes[position] as usize);
-        let elements = OwnedElements::take(
-            self.elements,
-            spec.dtype(),
-            spec.count(),
-            positions.iter().map(item),
-        )?;
+        let elements = OwnedElements::take(self.elements, spec, positions.iter().map(item))?;
         Ok(OwnedItems { len: positions.len(), elements })
     }
 

@@ -60,11 +60,6 @@ impl Training {
         move |column| column != STATE || is_same_optimizer
     }
 
-    /// The name of the optimizer whose state the rows hold.
-    pub fn optimizer_kind(&self) -> &'static str {
-        self.progress.optimizer.name()
-    }
-
     /// The schema of rows with vectors of `dim` floats, and the state of the present optimizer.
     pub fn schema(&self, key: &Spec, dim: usize) -> Result<Schema> {
         schema_of(key, dim, self.progress.optimizer.state_len(dim))

@@ -25,7 +25,7 @@ pub enum Optimizer {
 /// Optimizers of the same kind can share state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum OptimizerKind {
+pub(crate) enum OptimizerKind {
     /// It has no state, so rows of this kind are ready for any other.
     #[default]
     Sgd,
@@ -140,11 +140,8 @@ impl Optimizer {
                     sum.get().sqrt() + eps
                 };
                 if rowwise {
-                    return descend(
-                        vector,
-                        lr / add(&mut state[0], mean_square(gradient)),
-                        gradient,
-                    );
+                    let rate = lr / add(&mut state[0], mean_square(gradient));
+                    return descend(vector, rate, gradient);
                 }
                 let sums = &mut state[..vector.len()];
                 for ((number, sum), &grad) in vector.iter_mut().zip(sums).zip(gradient) {

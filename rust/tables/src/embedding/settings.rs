@@ -28,7 +28,7 @@ pub struct TrainingProgress {
     pub step: u64,
     pub(super) writes: u64,
     /// The optimizer whose state the rows hold.
-    pub(super) optimizer: OptimizerKind,
+    pub(crate) optimizer: OptimizerKind,
     /// The `ttl` of the last sweep for expired rows.
     pub(super) swept_ttl: Option<u64>,
 }

@@ -196,10 +196,8 @@ impl Training {
             if (row as usize) < store.len() {
                 let (vector, state) = copy.split_at_mut(dim);
                 vector.copy_from_slice(floats(vectors.cell(row as usize)));
-                state
-                    .iter_mut()
-                    .zip(floats(states.cell(row as usize)))
-                    .for_each(|(copy, &own)| *copy = own);
+                let stored = floats(states.cell(row as usize));
+                state.iter_mut().zip(stored).for_each(|(copy, &own)| *copy = own);
             } else if let Some(admitted) = admitted.filter(|_| row != MISSING) {
                 let initial =
                     initial::vector(&self.settings, key, &admitted, row as usize - store.len());
@@ -217,24 +215,19 @@ impl Training {
         let (dim, [vectors]) = (schema.dim(), engine.apart_mut([ColumnId::VALUE]));
         let vectors = floats_mut(vectors);
         let first = vectors.len() - keys.len * dim;
-        threads::for_each(
-            threads::tasks(keys.len, &mut vectors[first..], dim),
-            |(span, vectors)| {
-                vectorized(
-                    #[inline(always)]
-                    || {
-                        for (position, vector) in span.zip(vectors.chunks_exact_mut(dim)) {
-                            let initial =
-                                initial::vector(&self.settings, schema.key(), &keys, position);
-                            vector
-                                .iter_mut()
-                                .zip(initial)
-                                .for_each(|(number, initial)| number.set(initial));
-                        }
-                    },
-                );
-            },
-        );
+        let tasks = threads::tasks(keys.len, &mut vectors[first..], dim);
+        threads::for_each(tasks, |(span, vectors)| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (position, vector) in span.zip(vectors.chunks_exact_mut(dim)) {
+                        let initial =
+                            initial::vector(&self.settings, schema.key(), &keys, position);
+                        vector.iter_mut().zip(initial).for_each(|(out, number)| out.set(number));
+                    }
+                },
+            );
+        });
     }
 
     /// The time of the next write, which advances the clock by `steps`.
@@ -258,11 +251,8 @@ impl Training {
         }
         if let Some(max_rows) = max_rows {
             eviction::evict(engine, now, max_rows);
-            eviction::evict(
-                &mut self.admission.0,
-                now,
-                max_rows.saturating_mul(CANDIDATES_PER_ROW),
-            );
+            let max_candidates = max_rows.saturating_mul(CANDIDATES_PER_ROW);
+            eviction::evict(&mut self.admission.0, now, max_candidates);
         }
         (progress.step, progress.writes, progress.swept_ttl) = (now.step, now.write, ttl);
     }

@@ -73,12 +73,8 @@ pub fn save_delta(
     for id in [ColumnId::KEY, ColumnId::VALUE] {
         plan.add_column(&store.schema()[id].name, store.column(id), Some(&rows));
     }
-    plan.add_elements(
-        names::REMOVED,
-        store.schema().key(),
-        &[removed.len],
-        removed.elements.view(),
-    );
+    let key = store.schema().key();
+    plan.add_elements(names::REMOVED, key, &[removed.len], removed.elements.view());
     Ok(Version { chain: Some(note.chain), number: note.number, checksum: plan.write(out)? })
 }
 
@@ -89,30 +85,30 @@ fn still_absent(engine: &Engine, keys: Keys) -> Result<OwnedItems> {
 
 impl Reader<'_> {
     pub fn is_delta(&self) -> bool {
-        self.header().is_delta()
+        self.header.is_delta()
     }
 
     pub fn chain_of_delta(&self) -> Result<Option<String>> {
         let chain =
-            || self.header().extensible_json(names::DELTA).map(|note: DeltaMetadata| note.chain);
+            || self.header.extensible_json(names::DELTA).map(|note: DeltaMetadata| note.chain);
         self.is_delta().then(chain).transpose()
     }
 
     /// The version of a file that is no delta.
     pub fn full_version(&self) -> Result<Version> {
-        let chain = self.header().get(names::CHAIN).map(str::to_owned);
+        let chain = self.header.get(names::CHAIN).map(str::to_owned);
         Ok(Version { chain, number: 0, checksum: self.checksum()?.to_owned() })
     }
 
     pub fn delta(&self) -> Result<Delta> {
         let DeltaMetadata { chain, number, follows, removed } =
-            self.header().extensible_json(names::DELTA)?;
-        if number == 0 || removed > MAX_ENTRIES || self.entries() != self.row_count() {
+            self.header.extensible_json(names::DELTA)?;
+        if number == 0 || removed > MAX_ENTRIES || self.entries != self.row_count {
             return Err(damaged("its counts are impossible"));
         }
         let (key, vector) =
-            (self.header().spec(ColumnSchema::KEY)?, self.header().spec(ColumnSchema::VALUE)?);
-        let written = |column, spec| self.read_items(&names::items(column), spec, self.row_count());
+            (self.header.spec(ColumnSchema::KEY)?, self.header.spec(ColumnSchema::VALUE)?);
+        let written = |column, spec| self.read_items(&names::items(column), spec, self.row_count);
         let delta = Delta {
             version: Version { chain: Some(chain), number, checksum: self.checksum()?.to_owned() },
             follows,

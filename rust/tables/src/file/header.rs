@@ -168,7 +168,8 @@ impl Header {
         header.check_half(Half::Data)?;
         let class = header.text("class")?;
         if Kind::named(class).is_none() && !header.is_delta() {
-            return Err(too_new(format_args!("it has the unknown class {}", quoted(class))));
+            let class = excerpt(class.as_bytes());
+            return Err(too_new(format_args!("it has the unknown class {class}")));
         }
         header.check_extents(data_size)?;
         Ok(header)
@@ -210,10 +211,8 @@ impl Header {
     /// The byte range of the tensor `name` in the file. It must have this dtype and, if given, this
     /// size.
     pub fn locate(&self, name: &str, dtype: &str, size: Option<usize>) -> Result<Range<usize>> {
-        let tensor = self
-            .tensors
-            .get(name)
-            .ok_or_else(|| damaged(format_args!("it has no tensor {name}")))?;
+        let missing = || damaged(format_args!("it has no tensor {name}"));
+        let tensor = self.tensors.get(name).ok_or_else(missing)?;
         let range = self.range_of(tensor);
         if tensor.dtype != dtype || size.is_some_and(|size| size != range.len()) {
             return Err(damaged(format_args!("its tensor {name} has the wrong dtype or size")));
@@ -330,12 +329,9 @@ fn check_version(json: &[u8]) -> Result<()> {
 fn known_dtype(column: &str, name: &str) -> Result<DType> {
     let dtype = name.parse::<DType>().ok();
     dtype.filter(|dtype| column != ColumnSchema::KEY || dtype.is_key_dtype()).ok_or_else(|| {
-        too_new(format_args!("it has {column}s of the unsupported dtype {}", quoted(name)))
+        let name = excerpt(name.as_bytes());
+        too_new(format_args!("it has {column}s of the unsupported dtype {name}"))
     })
-}
-
-fn quoted(text: &str) -> impl std::fmt::Display {
-    excerpt(text.as_bytes())
 }
 
 fn hex(checksum: u64) -> String {

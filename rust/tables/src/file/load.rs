@@ -35,7 +35,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn own_section(&self) -> Result<Section> {
-        Ok(Section { prefix: "", schema: Arc::new(self.schema()?), row_count: self.row_count() })
+        Ok(Section { prefix: "", schema: Arc::new(self.schema()?), row_count: self.row_count })
     }
 
     /// A stream for each column. Opening them verifies that the file holds all the rows.

@@ -14,7 +14,7 @@ use crate::store::{MappedColumn, RowStore, Spill, StringCell};
 impl Reader<'_> {
     /// An engine over `file` where it lies, made in constant time, if its index is of use.
     pub fn in_place(&self, file: &MappedFile) -> Result<Option<Engine>> {
-        let header = self.header();
+        let header = &self.header;
         if !self.has_known_index() {
             return Ok(None);
         }
@@ -30,30 +30,30 @@ impl Reader<'_> {
             return Err(damaged("its index ends within a bucket"));
         }
         let buckets = Buckets::over(buckets, reach);
-        if buckets.capacity() < self.entries() {
+        if buckets.capacity() < self.entries {
             return Err(damaged("its index is too small"));
         }
         let columns = schema.columns().map(|(_, column)| self.mapped_column(file, column));
         let columns = columns.collect::<Result<_>>()?;
         let live = self.live(&schema)?.map(|live| Buffer::within(file, live));
-        let store = RowStore::mapped(schema, self.entries(), live, columns);
+        let store = RowStore::mapped(schema, self.entries, live, columns);
         self.with_zones(Engine::mapped(store, buckets, header.json("index_seed")?)).map(Some)
     }
 
     fn mapped_column(&self, file: &MappedFile, column: &ColumnSchema) -> Result<MappedColumn> {
-        let (header, ColumnSchema { name, spec, .. }) = (self.header(), column);
+        let (header, ColumnSchema { name, spec, .. }) = (&self.header, column);
         if !spec.dtype().is_string() {
             let name =
                 if spec.record().is_some() { names::cells(name) } else { names::items(name) };
-            let cells = Buffer::within(file, self.numbers(&name, spec, self.row_count())?);
+            let cells = Buffer::within(file, self.numbers(&name, spec, self.row_count)?);
             return Ok(MappedColumn { cells, spill: Spill::default() });
         }
-        let size = self.row_count() * StringCell::WIDTH;
+        let size = self.row_count * StringCell::WIDTH;
         Ok(MappedColumn {
             cells: Buffer::within(file, header.locate(&names::cells(name), "U8", Some(size))?),
             spill: Spill::mapped(
                 Buffer::within(file, header.locate(&names::spill(column), "U8", None)?),
-                self.row_count(),
+                self.row_count,
             ),
         })
     }

@@ -20,7 +20,7 @@ pub use delta::{Delta, save_delta, save_full};
 pub use input::Input;
 pub use reader::{Reader, Verify};
 pub use reshard::ShardFilter;
-pub use save::{save, to_bytes, to_pieces};
+pub use save::{plan_data, save};
 
 use ndtable_tensors::{DType, Error, error};
 

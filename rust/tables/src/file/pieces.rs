@@ -7,7 +7,7 @@ use ndtable_tensors::{Buffer, Result, cut};
 const PIECE: usize = 2 << 20;
 
 pub struct Pieces {
-    pieces: Vec<Buffer<u8>>,
+    pub pieces: Vec<Buffer<u8>>,
     position: usize,
 }
 
@@ -15,10 +15,6 @@ impl Pieces {
     pub fn zeroed(size: usize) -> Result<Self> {
         let pieces = cut::spans(0..size, PIECE).map(|span| Buffer::zeroed(span.len()));
         Ok(Self { pieces: pieces.collect::<Result<_>>()?, position: 0 })
-    }
-
-    pub fn into_buffers(self) -> Vec<Buffer<u8>> {
-        self.pieces
     }
 }
 

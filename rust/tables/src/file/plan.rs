@@ -148,18 +148,15 @@ impl<'a> FilePlan<'a> {
     where
         I: Iterator<Item = &'a [u8]>,
     {
-        self.add(
-            names::offsets(stem),
-            TensorType::of(DType::Int64, vec![count + 1]),
-            move |sink| {
-                let mut end = 0usize;
-                sink.write(&end.to_le_bytes())?;
-                strings().try_for_each(|string| {
-                    end += string.len();
-                    sink.write(&end.to_le_bytes())
-                })
-            },
-        );
+        let offsets = TensorType::of(DType::Int64, vec![count + 1]);
+        self.add(names::offsets(stem), offsets, move |sink| {
+            let mut end = 0usize;
+            sink.write(&end.to_le_bytes())?;
+            strings().try_for_each(|string| {
+                end += string.len();
+                sink.write(&end.to_le_bytes())
+            })
+        });
         self.add_bytes(names::bytes(stem), strings);
     }
 
@@ -237,10 +234,8 @@ impl<'a> FilePlan<'a> {
         let mut end = 0;
         for PlannedTensor { name, tensor, .. } in &self.parts {
             let (dtype, shape) = (tensor.dtype.to_owned(), tensor.shape.clone());
-            self.header.describe(
-                name,
-                TensorInfo { dtype, shape, data_offsets: [end, end + tensor.size] },
-            );
+            let data_offsets = [end, end + tensor.size];
+            self.header.describe(name, TensorInfo { dtype, shape, data_offsets });
             end += tensor.size;
         }
         Ok(self.header.seal()?.len() + end)
@@ -253,7 +248,7 @@ impl<'a> FilePlan<'a> {
 
     pub fn into_pieces(mut self) -> Result<Vec<Buffer<u8>>> {
         let mut pieces = Pieces::zeroed(self.lay_out()?)?;
-        self.write(&mut pieces).map(|_| pieces.into_buffers())
+        self.write(&mut pieces).map(|_| pieces.pieces)
     }
 
     /// Returns the file's checksum. The header is written twice, as that is known only at the end.

@@ -34,9 +34,9 @@ pub(super) struct Section {
 
 pub struct Reader<'a> {
     input: Input<'a>,
-    header: Header,
-    entries: usize,
-    row_count: usize,
+    pub(super) header: Header,
+    pub(super) entries: usize,
+    pub(super) row_count: usize,
     verify: Verify,
     /// The tensors that were checked as they were read, so that none is read twice.
     verified: RefCell<BTreeSet<String>>,
@@ -80,18 +80,6 @@ impl<'a> Reader<'a> {
             return Err(damaged("its live ids and its count disagree"));
         }
         Ok(())
-    }
-
-    pub(super) fn header(&self) -> &Header {
-        &self.header
-    }
-
-    pub(super) fn entries(&self) -> usize {
-        self.entries
-    }
-
-    pub(super) fn row_count(&self) -> usize {
-        self.row_count
     }
 
     pub(super) fn has_known_index(&self) -> bool {
@@ -216,11 +204,8 @@ impl<'a> Reader<'a> {
         };
         for &half in halves {
             self.header.check_half(half)?;
-            let unread = self
-                .header
-                .places(half)
-                .filter(|(name, _)| !self.verified.borrow().contains(*name));
-            for (name, place) in unread {
+            let is_unread = |name: &String| !self.verified.borrow().contains(name);
+            for (name, place) in self.header.places(half).filter(|(name, _)| is_unread(name)) {
                 self.header.check_tensor(name, self.input.checksum(place)?)?;
             }
         }

@@ -59,8 +59,7 @@ impl Reader<'_> {
             let keys = Items { len: rows.len(), elements: block[ColumnId::KEY.position()] };
             let positions = shard.positions_in(schema.key(), keys)?;
             let taken = schema.columns().zip(block).map(|((_, column), &elements)| {
-                let spec = &column.spec;
-                OwnedElements::take(elements, spec.dtype(), spec.count(), positions.iter().copied())
+                OwnedElements::take(elements, &column.spec, positions.iter().copied())
             });
             let taken = taken.collect::<Result<Vec<_>>>()?;
             let view = |column: ColumnId| taken[column.position()].view();

@@ -2,7 +2,7 @@
 
 use std::io::{Seek, Write};
 
-use ndtable_tensors::{Buffer, Result};
+use ndtable_tensors::Result;
 
 use super::header::Header;
 use super::names;
@@ -26,17 +26,8 @@ pub fn save(
     plan.write(out).map(drop)
 }
 
-/// The bytes of a file that holds only the data.
-pub fn to_bytes(engine: &Engine, training: Option<&Training>) -> Result<Buffer<u8>> {
-    plan_data(engine, training).into_bytes()
-}
-
-/// As [`to_bytes`], in parts that can be freed one by one.
-pub fn to_pieces(engine: &Engine, training: Option<&Training>) -> Result<Vec<Buffer<u8>>> {
-    plan_data(engine, training).into_pieces()
-}
-
-fn plan_data<'a>(engine: &'a Engine, training: Option<&'a Training>) -> FilePlan<'a> {
+/// A file that holds only the data.
+pub fn plan_data<'a>(engine: &'a Engine, training: Option<&'a Training>) -> FilePlan<'a> {
     let (store, schema) = (engine.store(), engine.store().schema());
     let mut plan = FilePlan::new(Header::new(schema.kind()), store.len(), store.row_count());
     plan.set_zones(engine);

@@ -35,7 +35,7 @@ impl Reader<'_> {
             return Ok(None);
         };
         let TrainingMetadata { settings, progress, .. } =
-            self.header().extensible_json(names::TRAINING)?;
+            self.header.extensible_json(names::TRAINING)?;
         let training =
             Training { progress, ..Training::new(schema.key(), settings).map_err(as_data_loss)? };
         let dim = vectors.spec.count();
@@ -64,7 +64,7 @@ impl Reader<'_> {
 
     pub(super) fn admission_section(&self, training: &Training) -> Result<Section> {
         let row_count =
-            self.header().extensible_json::<TrainingMetadata>(names::TRAINING)?.candidates;
+            self.header.extensible_json::<TrainingMetadata>(names::TRAINING)?.candidates;
         if row_count > MAX_ENTRIES {
             return Err(damaged("its counts are impossible"));
         }

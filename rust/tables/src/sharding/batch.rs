@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use ndtable_tensors::{Buffer, Error, Out, OwnedItems, Result, Spec, bail, threads};
+use ndtable_tensors::{Buffer, Error, Out, OwnedItems, Result, bail, threads};
 
 use super::{Split, split};
 use crate::embedding::finite::{check_gradients, overflow};
@@ -26,7 +26,17 @@ pub struct ShardKeys {
 }
 
 impl ShardedBatch {
-    pub fn new(spec: &Spec, keys: Keys, count: NonZeroU32) -> Result<(Self, ShardKeys)> {
+    /// With `to_store`, it refuses keys that a table of `schema` would not store.
+    pub fn new(
+        schema: &Schema,
+        keys: Keys,
+        count: NonZeroU32,
+        to_store: bool,
+    ) -> Result<(Self, ShardKeys)> {
+        if to_store {
+            keys.check_storable(&schema[ColumnId::KEY])?;
+        }
+        let spec = schema.key();
         let (distinct, mut inverse) = distinct(spec, keys)?;
         let distinct = Keys::plain(distinct.view());
         let Split { positions, ends } = split(spec, distinct, count)?;
@@ -38,11 +48,6 @@ impl ShardedBatch {
         }
         let keys = distinct.take(spec, ranks)?;
         Ok((Self { inverse, distinct_count: keys.len }, ShardKeys { keys, ends }))
-    }
-
-    /// Refuses `keys` that a table of `schema` would not store.
-    pub fn check_storable(schema: &Schema, keys: Keys) -> Result<()> {
-        keys.check_storable(&schema[ColumnId::KEY])
     }
 
     /// The number of keys in the batch, including nulls.

@@ -70,25 +70,14 @@ impl Layout {
 
 #[derive(Clone, Copy)]
 pub struct Column<'a> {
-    spec: &'a Spec,
-    row_count: usize,
-    layout: Layout,
-    bytes: &'a [u8],
-    spill: &'a Spill,
+    pub(super) spec: &'a Spec,
+    pub(super) row_count: usize,
+    pub(super) layout: Layout,
+    pub(super) bytes: &'a [u8],
+    pub(super) spill: &'a Spill,
 }
 
 impl<'a> Column<'a> {
-    #[inline]
-    pub(super) fn new(
-        spec: &'a Spec,
-        row_count: usize,
-        layout: Layout,
-        bytes: &'a [u8],
-        spill: &'a Spill,
-    ) -> Self {
-        Self { spec, row_count, layout, bytes, spill }
-    }
-
     #[inline]
     pub fn spec(&self) -> &'a Spec {
         self.spec
@@ -126,11 +115,6 @@ impl<'a> Column<'a> {
     #[inline]
     pub fn item(&self, row: usize) -> Str<'a> {
         if self.spec.dtype().is_string() { self.string(row) } else { self.cell(row).into() }
-    }
-
-    #[inline]
-    pub(super) fn spill(&self) -> &'a Spill {
-        self.spill
     }
 
     /// Starts loading the cell of `row`, which need not exist.

@@ -24,7 +24,8 @@ impl RowStore {
     pub fn free(&mut self, row: usize) {
         self.journal.note_removal(row, || {
             let ColumnStore { layout, spill, .. } = &self.columns[ColumnId::KEY.position()];
-            Column::new(self.schema.key(), self.row_count, *layout, &self.keyed, spill)
+            let (spec, row_count) = (self.schema.key(), self.row_count);
+            Column { spec, row_count, layout: *layout, bytes: &self.keyed, spill }
         });
         for column in self.columns.iter_mut().filter(|column| !column.spill.is_empty()) {
             let (mut cells, spill) = column.cells_mut(&mut self.keyed, self.row_count);

@@ -29,10 +29,8 @@ impl Holes {
         holes.cover(rows)?;
         for level in &mut holes.levels {
             level.fill(u64::MAX);
-            level
-                .last_mut()
-                .into_iter()
-                .for_each(|last| *last >>= rows.next_multiple_of(64) - rows);
+            let unused = rows.next_multiple_of(64) - rows;
+            level.last_mut().into_iter().for_each(|last| *last >>= unused);
             rows = level.len();
         }
         Ok(holes)
@@ -45,11 +43,8 @@ impl Holes {
     }
 
     pub fn nbytes(&self) -> usize {
-        self.levels
-            .iter()
-            .map(Buffer::nbytes)
-            .chain(self.mapped_live.as_ref().map(Buffer::nbytes))
-            .sum()
+        let live = self.mapped_live.as_ref().map(Buffer::nbytes);
+        self.levels.iter().map(Buffer::nbytes).chain(live).sum()
     }
 
     /// Makes room for holes in the first `rows` rows.

@@ -172,7 +172,8 @@ impl RowStore {
     pub fn column(&self, id: ColumnId) -> Column<'_> {
         let column = &self.columns[id.position()];
         let bytes = column.separate().unwrap_or(&self.keyed);
-        Column::new(&self.schema[id].spec, self.row_count, column.layout, bytes, &column.spill)
+        let (spec, row_count) = (&self.schema[id].spec, self.row_count);
+        Column { spec, row_count, layout: column.layout, bytes, spill: &column.spill }
     }
 
     /// The cells of a numeric column other than the key, to change in place.

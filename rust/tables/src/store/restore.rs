@@ -93,14 +93,11 @@ impl RowStore {
     ) -> Self {
         let keyed = std::mem::take(&mut columns[ColumnId::KEY.position()].cells);
         let stride = cell_width(schema.key());
-        let columns = schema.columns().zip(columns).map(|((id, column), mapped)| ColumnStore {
-            location: if id == ColumnId::KEY {
-                Location::Inline
-            } else {
-                Location::Separate(mapped.cells)
-            },
-            layout: Layout::packed(cell_width(&column.spec)),
-            spill: mapped.spill,
+        let columns = schema.columns().zip(columns).map(|((id, column), mapped)| {
+            let MappedColumn { cells, spill } = mapped;
+            let location =
+                if id == ColumnId::KEY { Location::Inline } else { Location::Separate(cells) };
+            ColumnStore { location, layout: Layout::packed(cell_width(&column.spec)), spill }
         });
         let (columns, holes) = (columns.collect(), live.map_or_else(Holes::default, Holes::mapped));
         let (row_count, journal) = (keyed.len() / stride, Journal::default());

@@ -24,7 +24,7 @@ impl Column<'_> {
         let chosen = Chosen { column: *self, row_at, default };
         let mut strings = build_strings(len, self.spec().count(), &chosen)?;
         match self.spec().dtype() {
-            DType::Text if self.spill().is_mapped() => strings.check_stored_text()?,
+            DType::Text if self.spill.is_mapped() => strings.check_stored_text()?,
             DType::Text => strings.mark_utf8(),
             _ => {}
         }
@@ -41,7 +41,7 @@ struct Chosen<'a, F> {
 impl<F: Fn(usize) -> usize + Sync> StringSource for Chosen<'_, F> {
     fn write_to(&self, span: Range<usize>, writer: &mut impl StringWriter) {
         let Self { column, row_at, default } = self;
-        let (count, spill) = (column.spec().count(), column.spill());
+        let (count, spill) = (column.spec().count(), column.spill);
         let ahead =
             |at: usize| Some(row_at(at.min(span.end - 1))).filter(|&row| row < column.row_count());
         for at in span.clone() {

@@ -40,9 +40,9 @@ impl EmbeddingTable {
         self.training.progress.step
     }
 
-    /// See [`Training::optimizer_kind`].
+    /// The name of the optimizer whose state the rows hold.
     pub fn optimizer_kind(&self) -> &'static str {
-        self.training.optimizer_kind()
+        self.training.progress.optimizer.name()
     }
 
     /// Fills `out` with a vector for each key or, if there are `bags`, for each of those.
@@ -155,11 +155,8 @@ impl Table for EmbeddingTable {
     }
 
     fn tidy(&mut self) {
-        self.core
-            .engine_mut()
-            .into_iter()
-            .chain([&mut self.training.admission.0])
-            .for_each(Engine::tidy);
+        let engines = self.core.engine_mut().into_iter().chain([&mut self.training.admission.0]);
+        engines.for_each(Engine::tidy);
     }
 
     #[cfg(any(test, feature = "testing"))]

@@ -84,10 +84,8 @@ pub trait Table: HasCore + Send + Sync {
     }
 
     fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
-        self.core()
-            .engine_for(keys.len)
-            .finder(keys)?
-            .map_into(found, |row| u8::from(row != MISSING));
+        let finder = self.core().engine_for(keys.len).finder(keys)?;
+        finder.map_into(found, |row| u8::from(row != MISSING));
         Ok(())
     }
 

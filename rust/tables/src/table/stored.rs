@@ -33,12 +33,12 @@ pub fn save(
 
 /// The bytes of a file without an index, as a pickle holds them.
 pub fn to_bytes(table: &(impl Table + ?Sized)) -> Result<Buffer<u8>> {
-    with_contents(table, file::to_bytes)
+    with_contents(table, |engine, training| file::plan_data(engine, training).into_bytes())
 }
 
 /// As [`to_bytes`], in parts that can be freed one by one.
 pub fn to_pieces(table: &(impl Table + ?Sized)) -> Result<Vec<Buffer<u8>>> {
-    with_contents(table, file::to_pieces)
+    with_contents(table, |engine, training| file::plan_data(engine, training).into_pieces())
 }
 
 /// A writable table from a file.
@@ -81,13 +81,8 @@ pub fn load_empty(file: Input) -> Result<Loaded> {
     Reader::with(file, Verify::Header, |reader| {
         let schema = reader.schema()?;
         let training = reader.training(&schema)?;
-        loaded(
-            reader,
-            AnyTable::over(
-                Core::writable(reader.with_zones(Engine::new(schema.into()))?),
-                training,
-            ),
-        )
+        let engine = reader.with_zones(Engine::new(schema.into()))?;
+        loaded(reader, AnyTable::over(Core::writable(engine), training))
     })
 }
 

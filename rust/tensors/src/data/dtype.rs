@@ -6,83 +6,57 @@ use std::str::FromStr;
 
 use crate::{Error, error};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum DType {
-    Bool,
-    Int8,
-    Int16,
-    Int32,
-    Int64,
-    UInt8,
-    UInt16,
-    UInt32,
-    UInt64,
-    Float16,
-    BFloat16,
-    Float32,
-    Float64,
-    Complex64,
-    Complex128,
-    Text,
-    Bytes,
-    DatetimeD,
-    DatetimeH,
-    DatetimeM,
-    DatetimeS,
-    DatetimeMs,
-    DatetimeUs,
-    DatetimeNs,
-    TimedeltaD,
-    TimedeltaH,
-    TimedeltaM,
-    TimedeltaS,
-    TimedeltaMs,
-    TimedeltaUs,
-    TimedeltaNs,
+/// Declares each dtype with its name and the bytes of one element.
+macro_rules! dtypes {
+    ($($dtype:ident: $name:literal, $size:literal;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum DType { $($dtype),+ }
+
+        const DTYPES: [(DType, &str, usize); [$($size),+].len()] = [$(($dtype, $name, $size)),+];
+    };
 }
 
 use DType::*;
 
-/// Each dtype in the order of the enum, with its name and the bytes of one element.
-const DTYPES: [(DType, &str, usize); 31] = [
-    (Bool, "bool", 1),
-    (Int8, "int8", 1),
-    (Int16, "int16", 2),
-    (Int32, "int32", 4),
-    (Int64, "int64", 8),
-    (UInt8, "uint8", 1),
-    (UInt16, "uint16", 2),
-    (UInt32, "uint32", 4),
-    (UInt64, "uint64", 8),
-    (Float16, "float16", 2),
-    (BFloat16, "bfloat16", 2),
-    (Float32, "float32", 4),
-    (Float64, "float64", 8),
-    (Complex64, "complex64", 8),
-    (Complex128, "complex128", 16),
-    (Text, "str", 8),
-    (Bytes, "bytes", 8),
-    (DatetimeD, "datetime64[D]", 8),
-    (DatetimeH, "datetime64[h]", 8),
-    (DatetimeM, "datetime64[m]", 8),
-    (DatetimeS, "datetime64[s]", 8),
-    (DatetimeMs, "datetime64[ms]", 8),
-    (DatetimeUs, "datetime64[us]", 8),
-    (DatetimeNs, "datetime64[ns]", 8),
-    (TimedeltaD, "timedelta64[D]", 8),
-    (TimedeltaH, "timedelta64[h]", 8),
-    (TimedeltaM, "timedelta64[m]", 8),
-    (TimedeltaS, "timedelta64[s]", 8),
-    (TimedeltaMs, "timedelta64[ms]", 8),
-    (TimedeltaUs, "timedelta64[us]", 8),
-    (TimedeltaNs, "timedelta64[ns]", 8),
-];
+dtypes! {
+    Bool: "bool", 1;
+    Int8: "int8", 1;
+    Int16: "int16", 2;
+    Int32: "int32", 4;
+    Int64: "int64", 8;
+    UInt8: "uint8", 1;
+    UInt16: "uint16", 2;
+    UInt32: "uint32", 4;
+    UInt64: "uint64", 8;
+    Float16: "float16", 2;
+    BFloat16: "bfloat16", 2;
+    Float32: "float32", 4;
+    Float64: "float64", 8;
+    Complex64: "complex64", 8;
+    Complex128: "complex128", 16;
+    Text: "str", 8;
+    Bytes: "bytes", 8;
+    DatetimeD: "datetime64[D]", 8;
+    DatetimeH: "datetime64[h]", 8;
+    DatetimeM: "datetime64[m]", 8;
+    DatetimeS: "datetime64[s]", 8;
+    DatetimeMs: "datetime64[ms]", 8;
+    DatetimeUs: "datetime64[us]", 8;
+    DatetimeNs: "datetime64[ns]", 8;
+    TimedeltaD: "timedelta64[D]", 8;
+    TimedeltaH: "timedelta64[h]", 8;
+    TimedeltaM: "timedelta64[m]", 8;
+    TimedeltaS: "timedelta64[s]", 8;
+    TimedeltaMs: "timedelta64[ms]", 8;
+    TimedeltaUs: "timedelta64[us]", 8;
+    TimedeltaNs: "timedelta64[ns]", 8;
+}
 
 impl DType {
     pub const COUNT: usize = DTYPES.len();
 
     pub fn all() -> impl Iterator<Item = Self> {
-        DTYPES.iter().map(|facts| facts.0)
+        DTYPES.iter().map(|entry| entry.0)
     }
 
     pub fn name(self) -> &'static str {

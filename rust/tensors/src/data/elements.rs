@@ -1,7 +1,7 @@
 //! The contents of a tensor, flattened in row-major order.
 
 use crate::data::raw;
-use crate::{Buffer, DType, PackedStrings, Result, Strings};
+use crate::{Buffer, DType, PackedStrings, Result, Spec, Strings};
 
 #[derive(Clone, Copy)]
 pub enum Elements<'a> {
@@ -84,16 +84,15 @@ impl OwnedElements {
         }
     }
 
-    /// The items numbered by `rows`, of `count` elements each, from `elements` of `dtype`.
+    /// The items of `spec` that `rows` number.
     pub fn take(
         elements: Elements,
-        dtype: DType,
-        count: usize,
+        spec: &Spec,
         rows: impl ExactSizeIterator<Item = usize> + Clone,
     ) -> Result<Self> {
         match elements {
             Elements::Numbers(bytes) => {
-                let width = count * dtype.size();
+                let width = spec.width();
                 let mut taken = Buffer::with_capacity(rows.len().saturating_mul(width))?;
                 for row in rows {
                     taken.extend(&bytes[row * width..][..width])?;
@@ -101,7 +100,7 @@ impl OwnedElements {
                 Ok(Self::Numbers(taken))
             }
             Elements::Strings(strings) => {
-                PackedStrings::take(strings, count, rows).map(Self::Strings)
+                PackedStrings::take(strings, spec.count(), rows).map(Self::Strings)
             }
         }
     }

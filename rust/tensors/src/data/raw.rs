@@ -84,22 +84,13 @@ pub(crate) fn repeat_prefix(bytes: &mut [u8], mut len: usize) {
 }
 
 fn swap_byte_order(dtype: DType, bytes: &mut [u8]) {
+    fn each<const N: usize>(bytes: &mut [u8], swap: impl Fn([u8; N]) -> [u8; N]) {
+        bytes.as_chunks_mut().0.iter_mut().for_each(|number| *number = swap(*number));
+    }
     match dtype.part_size() {
-        2 => bytes
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .for_each(|n| *n = u16::from_be_bytes(*n).to_le_bytes()),
-        4 => bytes
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .for_each(|n| *n = u32::from_be_bytes(*n).to_le_bytes()),
-        8 => bytes
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .for_each(|n| *n = u64::from_be_bytes(*n).to_le_bytes()),
+        2 => each(bytes, |number| u16::from_be_bytes(number).to_le_bytes()),
+        4 => each(bytes, |number| u32::from_be_bytes(number).to_le_bytes()),
+        8 => each(bytes, |number| u64::from_be_bytes(number).to_le_bytes()),
         _ => {}
     }
 }

@@ -103,7 +103,7 @@ impl ConstantPool {
             rows.push(row)?;
         }
         let spec = &self.stacks[type_id].spec;
-        OwnedElements::take(items.elements, spec.dtype(), spec.count(), rows.iter().copied())
+        OwnedElements::take(items.elements, spec, rows.iter().copied())
     }
 
     fn entry(&self, position: usize, id: i64) -> Result<Entry> {

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use ndtable_tables::{Bags, Grouping, Keys, Pooling, Schema};
-use ndtable_tensors::{DType, Nulls, Spec};
+use ndtable_tensors::{DType, Spec};
 use pyo3::prelude::*;
 
 use super::schema::value_of;
@@ -27,11 +27,10 @@ pub struct PyBags<'py> {
 
 impl PyBags<'_> {
     pub fn checked(&self, key_count: usize) -> Result<Bags<'_>> {
-        let pooling = match (&self.weights, &self.uncounted) {
-            (Some(weights), _) => Pooling::WeightedSum(arrays::elements(weights, DType::Float32)?),
-            _ if !self.is_mean => Pooling::Sum,
-            (None, Some(flags)) => Pooling::Mean(Nulls(arrays::elements(flags, DType::Bool)?)),
-            (None, None) => Pooling::Mean(Nulls::NONE),
+        let pooling = match &self.weights {
+            Some(weights) => Pooling::WeightedSum(arrays::elements(weights, DType::Float32)?),
+            None if self.is_mean => Pooling::Mean(arrays::nulls(&self.uncounted)?),
+            None => Pooling::Sum,
         };
         let bags = Bags::new(arrays::elements(&self.offsets, DType::Int64)?, key_count, pooling)?;
         if bags.count() == self.batch.iter().product::<usize>() {

@@ -75,13 +75,9 @@ impl PyShardedBatch {
     pub fn new(schema: &Schema, keys: &Object, count: NonZeroU32, to_store: bool) -> Result<Self> {
         let (py, argument) = (keys.py(), KeyArgument::read_with_nulls_flagged(keys, schema.key())?);
         let keys = argument.keys();
+        let cost = Cost::of(keys.len, keys.elements.byte_len());
         let (sharded, ShardKeys { keys, ends }) =
-            compute(py, Cost::of(keys.len, keys.elements.byte_len()), || {
-                if to_store {
-                    ShardedBatch::check_storable(schema, keys)?;
-                }
-                ShardedBatch::new(schema.key(), keys, count)
-            })?;
+            compute(py, cost, || ShardedBatch::new(schema, keys, count, to_store))?;
         Ok(Self {
             sharded,
             vector: value_of(schema).spec.clone(),

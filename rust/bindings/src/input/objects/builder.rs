@@ -112,10 +112,8 @@ impl<'a> Builder<'a> {
     /// Adds the low bytes of `bits` as one number.
     fn push(&mut self, bits: u128) -> Result<()> {
         self.len += 1;
-        Ok(self
-            .built
-            .elements
-            .append(Elements::Numbers(&bits.to_le_bytes()[..self.built.dtype.size()]))?)
+        let bytes = &bits.to_le_bytes()[..self.built.dtype.size()];
+        Ok(self.built.elements.append(Elements::Numbers(bytes))?)
     }
 
     fn misfit(&mut self) -> Result<()> {

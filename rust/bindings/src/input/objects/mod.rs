@@ -57,6 +57,7 @@ fn build<'py>(
 
 /// The types of the leaves of `object` that are not null, in order of first appearance. For a
 /// time it is the name of its dtype.
+#[pyfunction]
 pub fn leaf_types<'py>(object: &Object<'py>, simplify: &Object<'py>) -> Result<Vec<Object<'py>>> {
     let (py, mut seen) = (object.py(), TypeCollector::default());
     let walker = Walker::new(py, Some(simplify));
