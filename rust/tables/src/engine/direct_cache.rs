@@ -96,11 +96,10 @@ impl DirectCache {
     #[inline(never)]
     pub fn get<F: KeyForm>(&self, engine: &Engine, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
         let (slots, stored) = (&self.slots[..], engine.store.keys());
-        let candidate = |key| slots[slot_of(form.cheap_hash(key, &engine.hasher), slots.len())];
-        // Two loops, so that no comparison waits for the load of its slot.
-        rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = candidate(key));
         for (row, &key) in rows.iter_mut().zip(keys) {
-            *row = select_unpredictable(form.matches(key, stored, *row as usize), *row, MISSING);
+            let candidate = slots[slot_of(form.cheap_hash(key, &engine.hasher), slots.len())];
+            let is_hit = form.matches(key, stored, candidate as usize);
+            *row = select_unpredictable(is_hit, candidate, MISSING);
         }
     }
 
