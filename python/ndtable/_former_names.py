@@ -18,7 +18,7 @@ FORMER_NAMES = {
     "ndtable._files": {"load": "ndtable:load"},
     "ndtable._hash_table": {"HashTable": "ndtable:HashTable"},
     "ndtable._index": {"Index": "ndtable:Index"},
-    "ndtable._keyed": {"Keyed": "ndtable:_Keyed"},
+    "ndtable._keyed": {"Keyed": "ndtable:_Container"},
     "ndtable._list_diff": {"list_diff": "ndtable:list_diff"},
     "ndtable._optimizers": {name: f"ndtable.optim:{name}" for name in ("SGD", "Adagrad", "Adam")},
     "ndtable._packed": {"PackedStrings": "ndtable:PackedStrings"},

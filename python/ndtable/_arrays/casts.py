@@ -81,6 +81,5 @@ def _lost(before: Array, after: Array) -> Flags | None:
     if not np.isinf(after).any():
         return None
     parts = (np.real, np.imag) if before.dtype.kind == "c" else (np.real,)
-    return np.asarray(
-        np.any([np.isinf(part(after)) & ~np.isinf(part(before)) for part in parts], 0)
-    )
+    overflows = [np.isinf(part(after)) & ~np.isinf(part(before)) for part in parts]
+    return np.asarray(np.any(overflows, axis=0))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from .. import _core
-from .._arrays.tensor import Array, Flags, TensorLike
+from .._arrays.tensor import Array, TensorLike
 from .._naming import public
 from .._tables import table_files
-from .._tables.keyed import Embedded
+from .._tables.keyed import Container, HasVectors
 from .._tables.schema import ValueSchema
 from .._util import arguments
 from .._util.arguments import PathLike
@@ -16,7 +16,7 @@ from .pooling import Pool
 
 
 @public
-class Replica(Embedded):
+class Replica(Container, HasVectors):
     """The vectors that an `EmbeddingTable` has published. It maps a full file, and holds only the
     deltas in memory.
 
@@ -50,7 +50,7 @@ class Replica(Embedded):
     def __init__(self, path: PathLike, *, verify: bool = True) -> None:
         path = arguments.path(path)
         with table_files.reading(path):
-            self._core = _core.Replica.open(
+            self._core: _core.Replica = _core.Replica.open(
                 path, verify=table_files.verifies(verify), if_slow=_warner(path)
             )
         self._table_schema = ValueSchema(self._core.schema)
@@ -83,9 +83,6 @@ class Replica(Embedded):
         """The place in its chain of the last file taken: 0 for a full file."""
         return self._core.version
 
-    def __len__(self) -> int:
-        return len(self._core)
-
     def lookup(self, keys: TensorLike, *, pool: Pool = None, weights: TensorLike = None) -> Array:
         """What `EmbeddingTable.lookup` gave when the table published, bit for bit."""
         if pool is None and weights is None:
@@ -94,13 +91,6 @@ class Replica(Embedded):
                 return vectors
         keys, bags = pooling.read(self._table_schema, keys, pool, weights)
         return self._core.lookup(self._table_schema.key_argument(keys), bags)
-
-    def contains(self, keys: TensorLike) -> Flags:
-        """Whether each key has a vector: `batch + key_shape` to `batch`."""
-        found = self._core.contains(keys)
-        if found is NotImplemented:
-            return self._core.contains(self._table_schema.query_argument(keys))
-        return found
 
     def __iter__(self) -> NoReturn:
         raise TypeError("Replica is not iterable; export() the table that publishes")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from .._arrays.tensor import TensorLike
 from .._inputs.tuples import check_subscript
 from .._naming import public_in
-from .._tables.keyed import Embedded
+from .._tables.keyed import HasVectors
 from .._util.arguments import integer, real
 
 LIMITS = ("min_count", "max_rows", "ttl")
@@ -34,7 +34,7 @@ class Settings(NamedTuple):
 
 
 @public_in("ndtable", "_Trainable")
-class Trainable(Embedded):
+class Trainable(HasVectors):
     """What local and sharded embedding tables share: their settings, as attributes."""
 
     @property

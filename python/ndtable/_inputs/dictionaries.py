@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _core
-from .._arrays.tensor import Flags, Integers, Spec, Tensor
+from .._arrays.tensor import Flags, Integers, Spec, Tensor, if_any
 from . import missing
 
 
@@ -14,7 +14,7 @@ def read(
     codes: Integers, nulls: Flags | None, size: int, take: Callable[[Integers], Tensor], spec: Spec
 ) -> Tensor:
     """The column whose `codes` number `size` entries. `take` gives the entries of some rows."""
-    nulls = nulls if nulls is not None and nulls.any() else None
+    nulls = if_any(nulls)
     firsts, ranks = _core.first_uses(codes, nulls, size)
     entries = take(firsts).decoded()
     if len(firsts) == 0 and len(codes) > 0:

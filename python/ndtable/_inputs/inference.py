@@ -23,7 +23,7 @@ class Inferred(NamedTuple):
 @uses_numpy
 def inferred(source: TensorLike, key_ndim: int) -> Inferred:
     """Whatever names its fields holds records. Of other keys, the last `key_ndim` axes are one."""
-    if isinstance(source, Mapping) and not _holds_columns(source):
+    if isinstance(source, Mapping) and all(map(_is_number, source.values())):
         raise DTypeError(
             "A dict of keys to numbers is no batch of keys; pass its keys() and its values()"
         )
@@ -52,11 +52,6 @@ def _names_of_tuples(source: TensorLike) -> tuple[str, ...]:
     rows = source if isinstance(source, list | tuple) else ()
     first = next((row for row in rows if row is not None), None)
     return getattr(first, "_fields", ()) if isinstance(first, tuple) else ()
-
-
-def _holds_columns(source: Mapping[Any, Any]) -> bool:
-    """Whether it is not a vocabulary, whose values are all single numbers."""
-    return not all(map(_is_number, source.values()))
 
 
 def _is_number(value: Any) -> bool:

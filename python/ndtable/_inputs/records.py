@@ -16,16 +16,12 @@ from . import fields
 def read(source: TensorLike, spec: Spec, read: Reader) -> Tensor:
     if isinstance(source, Tensor) and source.dtype == dtypes.RECORD:
         return source
-    columns = []
-    for field, column in zip(specs_of(spec), fields.columns_of(source, spec), strict=True):
-        with naming(field):
+    columns, given = [], fields.columns_of(source, spec)
+    for (name, dtype), column in zip(spec.fields or (), given, strict=True):
+        with naming(field := spec.field(name, dtype)):
             tensor = cast(read(column, field), field)
         columns.append((field, tensor.with_times_missing() if spec.is_key else tensor))
     return _encoded(columns, spec)
-
-
-def specs_of(spec: Spec) -> list[Spec]:
-    return [spec.field(name, dtype) for name, dtype in spec.fields or ()]
 
 
 @contextlib.contextmanager

@@ -56,7 +56,8 @@ def decode_raw(
         records, shape = as_bytes(data), ()
     elif isinstance(data, np.ndarray) and data.dtype.kind == "S":
         records, shape = arrays.contiguous(data).view(np.uint8), data.shape
-        _refuse_masked(data)
+        if arrays.mask_of(data) is not None:
+            rules.strings(data, "Record")  # which refuses a masked one
     else:
         tensor = rules.strings(data, "Record").decoded()
         records, shape = tensor.strings, tensor.shape
@@ -100,9 +101,3 @@ def serialize_tensor(tensor: TensorLike) -> bytes:
 def as_bytes(buffer: bytes | bytearray | memoryview) -> Array:
     view = memoryview(buffer)
     return np.frombuffer(view if view.c_contiguous and view.nbytes else view.tobytes(), np.uint8)
-
-
-def _refuse_masked(records: Array) -> None:
-    if arrays.mask_of(records) is not None:
-        spec = Spec("Record")
-        rules.whole(_inputs.read(records, spec), spec)

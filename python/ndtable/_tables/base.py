@@ -10,22 +10,23 @@ import sys
 from typing import Any, ClassVar, Self
 
 from .. import _core
-from .._arrays.tensor import Flags, TensorLike
+from .._arrays.tensor import TensorLike
 from .._core import Loaded
 from .._errors import DataLossError, DTypeError
 from .._naming import public_in
 from .._util import arguments, atomic, pickles
 from .._util.arguments import PathLike
 from . import table_files
-from .keyed import Keyed
+from .keyed import Container
 from .schema import Schema, ValueSchema
 from .table_files import Origin
 
 
 @public_in("ndtable", "_Table")
-class Table(Keyed):
+class Table(Container):
     _KIND: ClassVar[str]
     """What files call the class."""
+    _OWN: ClassVar = {"_core", "_origin", "_table_schema"}
     _core: _core.Table
     _origin: Origin | None
 
@@ -33,6 +34,11 @@ class Table(Keyed):
         if schema is None:
             schema = (Schema if core.schema.kind == "Index" else ValueSchema)(core.schema)
         self._core, self._table_schema, self._origin = core, schema, None
+
+    def _start(self, schema: Schema, capacity: int) -> None:
+        self._adopt(_core.empty_table(schema.core), schema)
+        if type(capacity) is not int or capacity:
+            self.reserve(capacity)
 
     @classmethod
     def _wrap(cls, core: Any, origin: Origin | None = None) -> Self:
@@ -78,20 +84,6 @@ class Table(Keyed):
     def read_only(self) -> bool:
         """Whether the table is mapped from a file."""
         return self._core.read_only
-
-    def __len__(self) -> int:
-        return len(self._core)
-
-    def contains(self, keys: TensorLike) -> Flags:
-        """Whether each key is present: `batch + key_shape` to `batch`.
-
-        >>> HashTable.from_arrays([1, 2], [10, 20]).contains([2, 3])
-        array([ True, False])
-        """
-        found = self._core.contains(keys)
-        if found is NotImplemented:
-            return self._core.contains(self._table_schema.query_argument(keys))
-        return found
 
     def remove(self, keys: TensorLike) -> int:
         """Remove those of the keys, `batch + key_shape`, that are present, and count them.
@@ -188,18 +180,10 @@ class Table(Keyed):
 
     def _extras(self) -> dict[str, Any]:
         """The attributes that a subclass or a user has added."""
-        own = ("_core", "_origin", "_table_schema")
-        return {name: value for name, value in vars(self).items() if name not in own}
+        return {name: value for name, value in vars(self).items() if name not in self._OWN}
 
     def _extras_to_pickle(self) -> dict[str, Any]:
         return self._extras()
-
-
-def start(table: Table, schema: Schema, capacity: int) -> None:
-    """Make `table` an empty one of `schema`."""
-    table._adopt(_core.empty_table(schema.core), schema)
-    if type(capacity) is not int or capacity:
-        table.reserve(capacity)
 
 
 def save_with_note(table: Table, path: PathLike, lookup_note: str | None) -> None:

@@ -10,13 +10,13 @@ from .._inputs.tuples import check_subscript
 from .._naming import public
 from .._util import arguments
 from .._util.arguments import INT64_MAX, ShapeLike
-from .base import Table, start
-from .keyed import Valued
+from .base import Table
+from .keyed import HasValues
 from .schema import ValueSchema, of_names
 
 
 @public
-class HashTable(Table, Valued):
+class HashTable(Table, HasValues):
     """A table from keys to tensors, read and written a batch at a time.
 
     Keys have shape `batch + key_shape`, and values `batch + value_shape`, for a batch of any rank.
@@ -46,11 +46,11 @@ class HashTable(Table, Valued):
     ) -> None:
         is_named = type(key_dtype) is type(value_dtype) is str and type(key_shape) is tuple
         if is_named and not key_shape and value_shape is default is None:
-            return start(self, of_names(key_dtype, value_dtype), capacity)
+            return self._start(of_names(key_dtype, value_dtype), capacity)
         schema = ValueSchema.of_entries(
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )
-        start(self, schema, capacity)
+        self._start(schema, capacity)
 
     @classmethod
     def from_arrays(
@@ -80,7 +80,7 @@ class HashTable(Table, Valued):
     @property
     def default(self) -> Any:
         """A copy of the value that a miss gives, of shape `value_shape`."""
-        default = self._table_schema.default()
+        default = self._table_schema.core.default()
         return default if default.ndim else default[()]
 
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
@@ -94,7 +94,7 @@ class HashTable(Table, Valued):
         array([3, 2])
         """
         if self._core.insert(keys, values) is NotImplemented:
-            keys, values = self._table_schema.entries_or_scalar(keys, values)
+            keys, values = self._table_schema.entries(keys, values, allow_scalar=True)
             self._core.insert(keys.to_argument(), values.to_argument())
 
     def __setitem__(self, keys: TensorLike, values: TensorLike) -> None:
@@ -126,7 +126,8 @@ class HashTable(Table, Valued):
         array([2, 1])
         """
         if self._core.accumulate(keys, values, op) is NotImplemented:
-            keys, values = self._table_schema.summands(keys, values, op)
+            self._table_schema.core.check_accumulate(op)
+            keys, values = self._table_schema.entries(keys, values, allow_scalar=True)
             self._core.accumulate(keys.to_argument(), values.to_argument(), op)
 
     @overload
@@ -228,10 +229,3 @@ def _bound(name: str, value: int | None, default: int) -> int:
     if value is None:
         return default
     return max(-INT64_MAX, min(arguments.integer(name, value, None, None), INT64_MAX))
-
-
-# What the rest of the package may do with a table, beyond its public calls.
-
-
-def schema_of(table: HashTable) -> ValueSchema:
-    return table._table_schema

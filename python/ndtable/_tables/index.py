@@ -15,7 +15,7 @@ from .._naming import public
 from .._util import arguments, processes
 from .._util.arguments import Shape, ShapeLike, shape_text
 from .._util.guards import uses_numpy
-from .base import Table, start
+from .base import Table
 from .schema import Schema, of_names
 
 _ID = rules.key_spec("int64", name="Id")
@@ -36,7 +36,7 @@ class Index(Table):
     array([ 2, -1])
     """
 
-    _KIND = "Index"
+    _KIND, _OWN = "Index", Table._OWN | {"_owning_process"}
     _core: _core.Index
     _owning_process: bytes
     """The process that may number new keys."""
@@ -46,7 +46,7 @@ class Index(Table):
     ) -> None:
         is_named = type(key_dtype) is str and type(key_shape) is tuple and not key_shape
         schema = of_names(key_dtype) if is_named else Schema.of_keys(key_dtype, key_shape)
-        start(self, schema, capacity)
+        self._start(schema, capacity)
 
     @classmethod
     def from_keys(cls, keys: TensorLike, ids: TensorLike = None, *, key_ndim: int = 0) -> Self:
@@ -187,11 +187,6 @@ class Index(Table):
     def _adopt(self, core: Any, schema: Schema | None = None) -> None:
         super()._adopt(core, schema)
         self._owning_process = processes.maker()
-
-    def _extras(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in super()._extras().items() if name != "_owning_process"
-        }
 
     @uses_numpy
     def _add_known(self, keys: TensorLike, null_id: int | None) -> tuple[Integers, Flags]:

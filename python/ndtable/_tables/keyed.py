@@ -1,4 +1,4 @@
-"""What local and sharded tables answer from their schema alone."""
+"""What all kinds of table answer from their schema alone."""
 
 from typing import Any, NoReturn
 
@@ -12,8 +12,8 @@ from .._util.arguments import Shape, shape_text
 from .schema import Schema, ValueSchema
 
 
-@public_in("ndtable", "_Keyed")
-class Keyed(TableMarker):
+@public_in("ndtable", "_HasKeys")
+class HasKeys(TableMarker):
     _table_schema: Schema
 
     @property
@@ -27,9 +27,6 @@ class Keyed(TableMarker):
         """The shape of one key, such as `(3,)` for a voxel."""
         return self._table_schema.key.shape
 
-    def contains(self, keys: TensorLike) -> Flags:
-        raise NotImplementedError
-
     def lookup(self, keys: TensorLike) -> Any:
         raise NotImplementedError
 
@@ -39,21 +36,14 @@ class Keyed(TableMarker):
         found: Array = self.lookup(keys)
         return found
 
-    def __contains__(self, key: TensorLike) -> bool:
-        found = self.contains(key)
-        if found.ndim:
-            raise InvalidArgumentError(
-                f"`in` takes one key, not a batch of {shape_text(found.shape)}; use contains()"
-            )
-        return bool(found)
-
     def __iter__(self) -> NoReturn:
-        raise TypeError(f"{type(self).__name__} is not iterable; use export()")
+        advice = "; use export()" if hasattr(self, "export") else ""
+        raise TypeError(f"{type(self).__name__} is not iterable{advice}")
 
     __reversed__ = __iter__
 
 
-class Valued(Keyed):
+class HasValues(HasKeys):
     _table_schema: ValueSchema
 
     @property
@@ -67,10 +57,37 @@ class Valued(Keyed):
         return self._table_schema.value.shape
 
 
-class Embedded(Keyed):
+class HasVectors(HasKeys):
     _table_schema: ValueSchema
 
     @property
     def dim(self) -> int:
         """The floats in a vector."""
         return self._table_schema.value.elements
+
+
+@public_in("ndtable", "_Container")
+class Container(HasKeys):
+    _core: Any
+
+    def __len__(self) -> int:
+        return len(self._core)
+
+    def contains(self, keys: TensorLike) -> Flags:
+        """Whether each key is present: `batch + key_shape` to `batch`.
+
+        >>> HashTable.from_arrays([1, 2], [10, 20]).contains([2, 3])
+        array([ True, False])
+        """
+        found: Flags = self._core.contains(keys)
+        if found is NotImplemented:
+            found = self._core.contains(self._table_schema.query_argument(keys))
+        return found
+
+    def __contains__(self, key: TensorLike) -> bool:
+        found = self.contains(key)
+        if found.ndim:
+            raise InvalidArgumentError(
+                f"`in` takes one key, not a batch of {shape_text(found.shape)}; use contains()"
+            )
+        return bool(found)

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _core, _inputs
 from .._arrays import dtypes
-from .._arrays.tensor import Array, DTypeLike, Integers, Spec, Tensor, TensorLike, zero_scalar
+from .._arrays.tensor import DTypeLike, Spec, Tensor, TensorLike, zero_scalar
 from .._errors import DTypeError, InvalidArgumentError
 from .._inputs import records, rules
 from .._naming import public_in
@@ -57,11 +57,6 @@ class Schema:
     def query_argument(self, keys: TensorLike) -> _core.Argument:
         return self.key_argument(self.query(keys))
 
-    def split(self, keys: Tensor, shard_count: int) -> list[Integers]:
-        """For each shard, the rising positions of its keys. They must have no codes."""
-        positions, ends = self.core.split(self.key_argument(keys), shard_count)
-        return np.split(positions, ends[:-1])
-
 
 class ValueSchema(Schema):
     """The keys of a table, its values and their default."""
@@ -100,24 +95,12 @@ class ValueSchema(Schema):
     def default_spec(self) -> Spec:
         return self.value._replace(name="Default value")
 
-    def default(self) -> Array:
-        """A copy of the table's own default."""
-        return self.core.default()
-
-    def entries(self, keys: TensorLike, values: TensorLike) -> tuple[Tensor, Tensor]:
-        """Keys to write, and a value for each."""
-        keys = self.keys_to_store(keys)
-        return keys, rules.values(values, self.value, self.batch_of(keys))
-
-    def entries_or_scalar(self, keys: TensorLike, values: TensorLike) -> tuple[Tensor, Tensor]:
-        """As `entries`, but the values may be one scalar for all."""
-        keys = self.keys_to_store(keys)
-        return keys, rules.values(values, self.value, self.batch_of(keys), also=((),))
-
-    def summands(self, keys: TensorLike, values: TensorLike, op: str) -> tuple[Tensor, Tensor]:
-        """The arguments of `accumulate`."""
-        self.core.check_accumulate(op)
-        return self.entries_or_scalar(keys, values)
+    def entries(
+        self, keys: TensorLike, values: TensorLike, *, allow_scalar: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Keys to write, and a value for each or, with `allow_scalar`, perhaps one for all."""
+        keys, also = self.keys_to_store(keys), ((),) if allow_scalar else ()
+        return keys, rules.values(values, self.value, self.batch_of(keys), also=also)
 
     def lookup_arguments(
         self, keys: TensorLike, default: TensorLike, out: Any

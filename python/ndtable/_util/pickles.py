@@ -20,10 +20,8 @@ def is_torch_save(frame: FrameType) -> bool:
     That writes a tensor as it is, but makes several copies of `bytes`. Its legacy format would
     fill a tensor only after the table had been unpickled.
     """
-    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
-        "torch.serialization",
-        "_save",
-    )
+    module = frame.f_globals.get("__name__")
+    return module == "torch.serialization" and frame.f_code.co_name == "_save"
 
 
 def table_parts(state: object) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from .._errors import DTypeError, Error
 from .._inputs import rules
 from .._naming import public_in
 from .._tables.base import Table
-from .._tables.keyed import Keyed
+from .._tables.keyed import Container
 from .._tables.schema import ValueSchema
 from .._util import arguments
 from .._util.arguments import PathLike
@@ -26,7 +26,7 @@ _MAX_SHARDS = 65_536
 
 
 @public_in("ndtable.distributed", "_Handle")
-class Handle(Keyed):
+class Handle(Container):
     _NAME: ClassVar[str]
     _LOCAL: ClassVar[type[Any]]
     """The class of the table in each shard."""

@@ -6,12 +6,12 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._arrays.tensor import Array, DTypeLike, Flags, Tensor, TensorLike
+from .._arrays.tensor import Array, DTypeLike, Flags, TensorLike
 from .._inputs import rules
 from .._inputs.tuples import check_subscript
 from .._naming import public_in
-from .._tables.hash_table import HashTable, schema_of
-from .._tables.keyed import Valued
+from .._tables.hash_table import HashTable
+from .._tables.keyed import HasValues
 from .._util.arguments import ShapeLike
 from .._util.guards import uses_numpy
 from ._handle import Handle, unboxed
@@ -19,7 +19,7 @@ from ._routing import Routes
 
 
 @public_in("ndtable.distributed")
-class ShardedTable(Handle, Valued):
+class ShardedTable(Handle, HasValues):
     """A `HashTable` spread over `num_shards` Ray actors, on a Ray that is already running.
 
     Keys have shape `batch + key_shape`, and values `batch + value_shape`. The other arguments are
@@ -51,7 +51,7 @@ class ShardedTable(Handle, Valued):
         self._start(blank, num_shards)
 
     def _adopt(self, blank: HashTable, count: int) -> None:
-        self._table_schema = schema_of(blank)
+        self._table_schema = blank._table_schema
 
     @uses_numpy
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
@@ -62,7 +62,7 @@ class ShardedTable(Handle, Valued):
             table.insert([7, 9], [[1, 2], [3, 4]])
         """
         self._actors.check_open()
-        self._write(HashTable.insert, *self._table_schema.entries_or_scalar(keys, values))
+        self._write(HashTable.insert, keys, values)
 
     def __setitem__(self, keys: TensorLike, values: TensorLike) -> None:
         check_subscript(keys, self._table_schema.key)
@@ -80,7 +80,8 @@ class ShardedTable(Handle, Valued):
             counts.accumulate(["to", "be", "to"], 1)
         """
         self._actors.check_open()
-        self._write(HashTable.accumulate, *self._table_schema.summands(keys, values, op), op)
+        self._table_schema.core.check_accumulate(op)
+        self._write(HashTable.accumulate, keys, values, op)
 
     @overload
     def lookup(
@@ -139,7 +140,7 @@ class ShardedTable(Handle, Valued):
             rules.check_storable(default, self._table_schema.default_spec)
             values[...] = default.to_array()
         elif keys.nulls is not None:  # which no shard will answer
-            values[...] = self._table_schema.default()
+            values[...] = self._table_schema.core.default()
         found = np.zeros(routes.batch, bool)
 
         wants_found = bool(return_found) or default is not None
@@ -154,7 +155,8 @@ class ShardedTable(Handle, Valued):
         result = unboxed(values) if out is None else out
         return (result, unboxed(found)) if return_found else result
 
-    def _write(self, verb: Callable[..., None], keys: Tensor, values: Tensor, *rest: Any) -> None:
+    def _write(self, verb: Callable[..., None], keys: Any, values: Any, *rest: Any) -> None:
+        keys, values = self._table_schema.entries(keys, values, allow_scalar=True)
         routes = self._routes_to_store(keys)
         rules.check_storable(values, self._table_schema.value)
         self._note_zones(keys)

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._arrays.dtypes import RECORD
 from .._arrays.packed_strings import PackedStrings
-from .._arrays.tensor import Array, Integers, Tensor, of_encoded
+from .._arrays.tensor import Array, Tensor, of_encoded
 from .._tables.schema import Schema
 from .._util.arguments import Shape
 
@@ -28,9 +28,9 @@ class Routes:
         self.batch = schema.batch_of(keys)
         self.size = math.prod(self.batch)
         self._keys = keys.decoded()
-        self.positions: dict[int, Integers] = {
-            shard: rows for shard, rows in enumerate(schema.split(self._keys, count)) if rows.size
-        }
+        positions, ends = schema.core.split(schema.key_argument(self._keys), count)
+        by_shard = enumerate(np.split(positions, ends[:-1]))
+        self.positions = {shard: rows for shard, rows in by_shard if rows.size}
         """For each shard that has any keys, their rising positions in the flattened batch."""
 
     def keys(self, shard: int) -> Part:

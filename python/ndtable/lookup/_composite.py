@@ -1,7 +1,7 @@
 """TensorFlow's ragged and sparse tensors, whose values are looked up in their places."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 from .._arrays.tensor import Array, TensorLike
 from .._errors import DTypeError, InvalidArgumentError
@@ -29,10 +29,8 @@ def with_values(composite: Any, values: Array) -> Array:
         tensor = tensorflow.constant(values.astype(object), tensorflow.string)
     else:
         tensor = tensorflow.constant(values)
-    replaced: Array = (
-        composite.with_flat_values if _is_ragged(composite) else composite.with_values
-    )(tensor)
-    return replaced
+    rebuild = composite.with_flat_values if _is_ragged(composite) else composite.with_values
+    return cast(Array, rebuild(tensor))
 
 
 def _is_ragged(composite: Any) -> bool:

@@ -166,19 +166,8 @@ class TextFileInitializer(Initializer):
     def _entries(self) -> Entries:
         key = TextField(self._key_dtype, self._key_index)
         value = TextField(self._value_dtype, self._value_index, self._offset)
-        read = _core.read_text_file(
-            self._path,
-            TextFormat(
-                key=key,
-                value=value,
-                delimiter=self._delimiter,
-                size=self._size,
-                skip_lines=self._skip_lines,
-                quoted=self._quoted,
-                ragged=self._ragged,
-                advice=_RECIPE,
-            ),
-        )
+        layout = self._delimiter, self._size, self._skip_lines, self._quoted, self._ragged
+        read = _core.read_text_file(self._path, TextFormat(key, value, *layout, _RECIPE))
         lines = read.lines
         is_numbered = TextFileIndex.LINE_NUMBER in (self._key_index, self._value_index)
         return Entries(

@@ -2,16 +2,16 @@
 
 import abc
 import json
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from .._arrays import dtypes
 from .._arrays.tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 from .._inputs import rules
-from .._inputs.tuples import check_subscript
 from .._tables.base import Table, save_with_note
-from .._tables.hash_table import HashTable, schema_of
+from .._tables.hash_table import HashTable
+from .._tables.keyed import HasValues
 from .._tables.schema import ValueSchema
 from .._util import pickles
 from .._util.arguments import PathLike, Shape
@@ -20,7 +20,7 @@ from ._policy import exact, public
 
 
 @public
-class LookupInterface(abc.ABC):
+class LookupInterface(HasValues, abc.ABC):
     """The base of the lookup classes, which hold arrays to the table's exact dtypes.
 
     >>> isinstance(lookup.MutableHashTable("int64", "int64", 0), lookup.LookupInterface)
@@ -28,37 +28,13 @@ class LookupInterface(abc.ABC):
     """
 
     # Our own attributes are slots, so that `vars` holds only what a subclass or a user has added.
-    __slots__ = ("__dict__", "__weakref__", "_table")
+    __slots__ = ("_table",)
     _stored_as: ClassVar[str]
     _table: HashTable
-
-    @property
-    def key_dtype(self) -> np.dtype[Any]:
-        """The dtype of the keys."""
-        return self._table_schema.key.numpy_dtype
-
-    @property
-    def value_dtype(self) -> np.dtype[Any]:
-        """The dtype of the values."""
-        return self._table.value_dtype
-
-    @property
-    def key_shape(self) -> Shape:
-        """The shape of one key."""
-        return self._table.key_shape
-
-    @property
-    def value_shape(self) -> Shape:
-        """The shape of one value, which is that of the default."""
-        return self._table.value_shape
 
     @abc.abstractmethod
     def lookup(self, keys: TensorLike, *, name: str | None = None) -> Array:
         """The values of the keys: `batch + key_shape` to `batch + value_shape`."""
-
-    def __getitem__(self, keys: TensorLike) -> Array:
-        check_subscript(keys, self._table_schema.key)
-        return self.lookup(keys)
 
     def size(self, name: str | None = None) -> np.int64:
         """The number of entries.
@@ -83,22 +59,19 @@ class LookupInterface(abc.ABC):
         self._configure(json.loads(note))
         vars(self).update(extras)
 
-    def __iter__(self) -> NoReturn:
-        raise TypeError(f"{type(self).__name__} is not iterable")
-
     def __repr__(self) -> str:
         return repr(self._table).replace("HashTable", type(self).__name__, 1)
 
     @property
-    def _table_schema(self) -> ValueSchema:
-        return schema_of(self._table)
+    def _table_schema(self) -> ValueSchema:  # type: ignore[override]
+        return self._table._table_schema
 
     @classmethod
     def _restore(cls, table: Table, note: str) -> Self:
         """The lookup table that saved `table` with `note`."""
         if not isinstance(table, HashTable):
             raise TypeError("it stands beside an Index")
-        if schema_of(table).key.fields:
+        if table._table_schema.key.fields:
             raise TypeError("it stands beside records")
         restored = cls.__new__(cls)
         restored.__setstate__((table, note, {}))
@@ -111,7 +84,7 @@ class LookupInterface(abc.ABC):
         """What the class needs beside its table, as JSON."""
         return {}
 
-    def _configure(self, settings: dict[str, Any]) -> None:  # noqa: B027
+    def _configure(self, settings: dict[str, Any]) -> None:
         """The inverse of `_settings`."""
 
     def _read_keys(self, keys: TensorLike) -> Tensor:

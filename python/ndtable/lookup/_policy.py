@@ -11,7 +11,7 @@ from .._arrays.casts import wrong_dtype
 from .._arrays.tensor import Array, Flags, Spec, Tensor, TensorLike
 from .._errors import FailedPreconditionError
 from .._naming import public_in
-from .._tables.hash_table import HashTable, schema_of
+from .._tables.hash_table import HashTable
 from .._tables.index import Index
 from .._util.arguments import shown
 from .._util.guards import uses_numpy
@@ -35,7 +35,7 @@ def fill_agreeing(
 
     `locate` says where the entry at a position came from, and `advice` ends the refusal.
     """
-    schema = schema_of(table)
+    schema = table._table_schema
     keys, values = schema.entries(keys, values)
     count = keys.size // schema.key.elements
     keys = keys.decoded().reshaped((count, *table.key_shape))
@@ -48,10 +48,8 @@ def fill_agreeing(
         agree = _agree(values.take(earlier), values.take(repeats))
         if not agree.all():
             both = np.array([earlier[agree.argmin()], repeats[agree.argmin()]])
-            key, (old, new) = (
-                keys.take(both).to_array().tolist()[0],
-                values.take(both).to_array().tolist(),
-            )
+            key = keys.take(both).to_array().tolist()[0]
+            old, new = values.take(both).to_array().tolist()
             raise FailedPreconditionError(
                 f"The key {shown(key)} has two values: {shown(old)} at {locate(both[0])} "
                 f"and {shown(new)} at {locate(both[1])}{advice}"
