@@ -48,7 +48,7 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
     """
     path = arguments.path(path)
     loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
-    with table_files.naming_the_file(path):
+    with table_files.errors_naming_file(path):
         return _restore(table_of(loaded, origin), loaded.lookup_note)
 
 
@@ -65,7 +65,7 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
     return _restore(table_of(loaded), loaded.lookup_note)
 
 
-def table_of(loaded: _core.Loaded, origin: table_files.Origin | None = None) -> Table:
+def table_of(loaded: _core.Loaded, origin: table_files.MappedFile | None = None) -> Table:
     return _CLASSES[loaded.table.schema.kind]._wrap(loaded.table, origin)
 
 

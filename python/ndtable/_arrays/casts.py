@@ -1,4 +1,4 @@
-"""Which dtypes become which, and which elements are lost on the way."""
+"""The casts that are allowed, and finding the elements that are out of range."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ _KINDS = (
     dtypes.FLOATS | {"float128"},
     dtypes.COMPLEX | {"complex256"},
 )
-_RANKS = {name: rank for rank, names in enumerate(_KINDS) for name in names}
+_KIND_ORDER = {name: rank for rank, names in enumerate(_KINDS) for name in names}
 
 
 def wrong_dtype(spec: Spec, got: Tensor) -> DTypeError:
@@ -25,14 +25,14 @@ def wrong_dtype(spec: Spec, got: Tensor) -> DTypeError:
 
 
 def advice_on_floats(tensor: Tensor) -> str:
-    """What to add to a refusal, if `tensor` looks like integers that a missing one made floats."""
+    """Advice for an error message, if `tensor` looks like integers that NaN turned into floats."""
     if tensor.dtype not in dtypes.FLOATS or not tensor.nan_or_null().any():
         return ""
     return " with missing values; in pandas, use the dtype Int64 so that integers stay integers"
 
 
 def cast(tensor: Tensor, spec: Spec) -> Tensor:
-    """`tensor` in the dtype of `spec`. Elements that do not fit become misfits."""
+    """`tensor` in the dtype of `spec`. Elements that do not fit are marked out of range."""
     source, target = tensor.dtype, spec.dtype
     if target is None or target == source:
         return tensor
@@ -48,8 +48,8 @@ def cast(tensor: Tensor, spec: Spec) -> Tensor:
         return cast(tensor.decoded(), spec)
     if tensor.nulls is not None:
         lost &= ~tensor.nulls
-    misfit = if_any(lost if tensor.misfit is None else lost | tensor.misfit)
-    return replace(tensor, data=data, dtype=target, misfit=misfit).with_nulls(lost)
+    out_of_range = if_any(lost if tensor.out_of_range is None else lost | tensor.out_of_range)
+    return replace(tensor, data=data, dtype=target, out_of_range=out_of_range).with_nulls(lost)
 
 
 def _in_unit(times: Tensor, spec: Spec, target: str) -> tuple[Array, Flags | None]:
@@ -63,7 +63,7 @@ def _in_unit(times: Tensor, spec: Spec, target: str) -> tuple[Array, Flags | Non
 
 def _as_number(tensor: Tensor, spec: Spec, target: str) -> tuple[Array, Flags | None]:
     source = tensor.dtype
-    is_allowed = source in _RANKS and _RANKS[source] <= _RANKS.get(target, -1)
+    is_allowed = source in _KIND_ORDER and _KIND_ORDER[source] <= _KIND_ORDER.get(target, -1)
     if not is_allowed or (source == "bool" and spec.is_key):
         raise wrong_dtype(spec, tensor)
     with np.errstate(all="ignore"):

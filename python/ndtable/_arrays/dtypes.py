@@ -25,7 +25,7 @@ _ATTOSECONDS = {unit: 10**18 * seconds for unit, seconds in _SECONDS.items()} | 
     unit: 1000**power for power, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms", "s"))
 }
 
-# NumPy works a name out anew each time, in Python.
+# A cache, as `np.dtype.name` is slow.
 _NAMES = {np.dtype(name): name for name in NUMBERS - {"bfloat16"} | TIMES}
 _ALIASES = {"string": "str", "bfloat16": "bfloat16"} | {
     f"q{name}": name for name in ("int8", "uint8", "int16", "uint16", "int32")
@@ -73,7 +73,7 @@ def _unsupported(dtype: Any) -> DTypeError:
 
 
 def parse_timeless(dtype: Any) -> str:
-    """As `parse`, for what follows TensorFlow in having no times."""
+    """As `parse`, for the functions that follow TensorFlow, which has no time dtypes."""
     if (name := parse(dtype)) in TIMES:
         raise DTypeError(f"Unsupported dtype {name}: only tables hold times")
     return name

@@ -107,10 +107,10 @@ class PackedStrings:
         return f"<PackedStrings {self._tensor.dtype}{shape_text(self.shape)}>"
 
 
-def wrapped(result: Any) -> Any:
+def wrap_strings(result: Any) -> Any:
     """The `result` of a call into Rust, with `PackedStrings` wherever that left strings packed."""
     if isinstance(result, _core.RawTensor):
         return PackedStrings._wrap(Tensor(result.data, result.dtype, tuple(result.shape)))
     if isinstance(result, dict):
-        return {name: wrapped(column) for name, column in result.items()}
-    return tuple(map(wrapped, result)) if isinstance(result, tuple) else result
+        return {name: wrap_strings(column) for name, column in result.items()}
+    return tuple(map(wrap_strings, result)) if isinstance(result, tuple) else result

@@ -1,4 +1,4 @@
-"""The one form that every input takes which Rust does not read by itself."""
+"""`Tensor`, to which Python converts every input that Rust does not read directly."""
 
 import copyreg
 import math
@@ -26,8 +26,8 @@ DTypeLike: TypeAlias = Any
 KeysOut: TypeAlias = Any
 """An array of keys or, for records, a dict with an array for each field."""
 Zones: TypeAlias = tuple[bool | None, ...]
-"""Whether instants came with a zone, or for records those of each field. It is empty, or has None,
-where nothing tells."""
+"""Whether datetimes came with a time zone: one flag, or one for each field of a record. Where that
+is unknown, the tuple is empty or has None."""
 
 
 class Spec(NamedTuple):
@@ -70,17 +70,17 @@ class Tensor:
     shape: Shape
     nulls: Flags | None = None
     """The elements that are null, or that the dtype cannot hold."""
-    misfit: Flags | None = None
+    out_of_range: Flags | None = None
     """The elements that the dtype cannot hold, if there is one."""
     codes: NDArray[np.uint32] | None = None
-    """If given, each element is the entry of `data` that its code numbers."""
+    """If given, the tensor is dictionary-encoded: element `i` is `data[codes[i]]`."""
     from_lists: bool = False
     zones: Zones = ()
 
     def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
-        # The pickles of 0.1.0 have no zones.
+        # The pickles of 0.1.0 have no zones, and another name for `out_of_range`.
         for name, value in ({"zones": ()} | (state[0] or {}) | state[1]).items():
-            setattr(self, name, value)
+            setattr(self, "out_of_range" if name == "misfit" else name, value)
 
     @property
     def size(self) -> int:
@@ -117,11 +117,11 @@ class Tensor:
 
         data = pick(self.data) if isinstance(self.data, np.ndarray) else self.data.take(rows, count)
         nulls = None if self.nulls is None else pick(self.nulls)
-        misfit = None if self.misfit is None else pick(self.misfit)
-        if misfit is not None and skipped is not None:
-            misfit &= ~np.repeat(skipped, count)
+        out_of_range = None if self.out_of_range is None else pick(self.out_of_range)
+        if out_of_range is not None and skipped is not None:
+            out_of_range &= ~np.repeat(skipped, count)
         shape = (len(rows), *self.shape[1:])
-        taken = Tensor(data, self.dtype, shape, nulls, if_any(misfit), zones=self.zones)
+        taken = Tensor(data, self.dtype, shape, nulls, if_any(out_of_range), zones=self.zones)
         return taken.with_nulls(skipped)
 
     def decoded(self) -> "Tensor":
@@ -132,7 +132,7 @@ class Tensor:
         return entries.take(self.codes.astype(np.int64), self.nulls).reshaped(self.shape)
 
     def transposed(self, axes: tuple[int, ...]) -> "Tensor":
-        """As `np.transpose`. There must be no codes and no misfit."""
+        """As `np.transpose`. There must be no codes and nothing out of range."""
         if list(axes) == sorted(axes):
             return self
 
@@ -146,16 +146,16 @@ class Tensor:
         nulls = None if self.nulls is None else move(self.nulls)
         return replace(self, data=data, shape=tuple(self.shape[axis] for axis in axes), nulls=nulls)
 
-    def with_times_missing(self) -> "Tensor":
-        """This tensor with every `NaT` null. If it holds no time, it tells nothing of zones."""
+    def with_nat_as_null(self) -> "Tensor":
+        """This tensor with every `NaT` null. If it holds no time, its zones are unknown."""
         if self.dtype not in dtypes.TIMES:
             return self
         times = self
         if self.numbers.view(np.int64).min(initial=0) == INT64_MIN:
             times = self.decoded()
             times = times.with_nulls(np.isnat(times.numbers))
-        is_blank = times.size == 0 or ((own := times.own_nulls(1)) is not None and own.all())
-        return replace(times, zones=()) if is_blank else times
+        has_no_times = times.size == 0 or ((own := times.given_nulls(1)) is not None and own.all())
+        return replace(times, zones=()) if has_no_times else times
 
     def nan_or_null(self) -> Flags:
         """Which of these floats are null or NaN."""
@@ -172,7 +172,7 @@ class Tensor:
         return array.tolist()
 
     def to_array(self) -> Array:
-        """The elements, whatever stands in for the nulls among them."""
+        """The elements. Nulls have arbitrary values."""
         data = self.decoded().data
         flat = data if isinstance(data, np.ndarray) else _core.string_array(data, self.dtype)
         return flat.reshape(self.shape)
@@ -183,11 +183,11 @@ class Tensor:
             return self.nulls
         return np.asarray(self.nulls.reshape(-1, count).any(axis=1))
 
-    def own_nulls(self, count: int) -> Flags | None:
-        """As `item_nulls`, but without those that only stand for misfits."""
-        if self.misfit is None or self.nulls is None:
+    def given_nulls(self, count: int) -> Flags | None:
+        """As `item_nulls`, but without the elements that are null only for being out of range."""
+        if self.out_of_range is None or self.nulls is None:
             return self.item_nulls(count)
-        return replace(self, nulls=self.nulls & ~self.misfit).item_nulls(count)
+        return replace(self, nulls=self.nulls & ~self.out_of_range).item_nulls(count)
 
     def to_argument(self, count: int = 1) -> _core.Argument:
         """This tensor for Rust, as items of `count` elements each."""

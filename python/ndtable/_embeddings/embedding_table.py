@@ -13,7 +13,7 @@ from .._tables.schema import Schema, ValueSchema
 from .._util import arguments
 from .._util.arguments import PathLike, ShapeLike
 from . import optimizers, pooling, publishing
-from .pooling import Bags, Pool
+from .pooling import Bags, Pooling
 from .settings import LIMITS, Settings, Trainable
 
 SHARDED_STATE = b"ndtable sharded checkpoint "
@@ -53,7 +53,7 @@ class EmbeddingTable(Table, Trainable):
     ) -> None:
         key, dim = Schema.of_keys(key_dtype, key_shape).key, arguments.size("dim", dim, 1)
         settings = Settings(init_scale, seed, min_count, max_rows, ttl).checked()
-        self._adopt(_core.EmbeddingTable(key, dim, settings._asdict()))
+        self._set_core(_core.EmbeddingTable(key, dim, settings._asdict()))
 
     @property
     def step(self) -> int:
@@ -64,7 +64,7 @@ class EmbeddingTable(Table, Trainable):
         self,
         keys: TensorLike,
         *,
-        pool: Pool = None,
+        pool: Pooling = None,
         weights: TensorLike = None,
         training: bool = False,
     ) -> Array:
@@ -89,7 +89,7 @@ class EmbeddingTable(Table, Trainable):
         grads: TensorLike,
         optimizer: optimizers.Optimizer,
         *,
-        pool: Pool = None,
+        pool: Pooling = None,
         weights: TensorLike = None,
     ) -> None:
         """One step of training. `grads` has the shape that `lookup` gives for the same arguments.
@@ -110,12 +110,12 @@ class EmbeddingTable(Table, Trainable):
         >>> table[7]
         array([-2., -1.], dtype=float32)
         """
-        rule, schema = optimizers.checked(optimizer), self._table_schema
+        checked, schema = optimizers.checked(optimizer), self._table_schema
         is_plain = pool is None and weights is None
-        if is_plain and self._core.update(keys, None, grads, rule) is not NotImplemented:
+        if is_plain and self._core.update(keys, None, grads, checked) is not NotImplemented:
             return
         keys, bags, grads = pooling.read_update(schema, keys, grads, pool, weights)
-        self._core.update(schema.key_argument(keys), bags, grads.to_argument(), rule)
+        self._core.update(schema.key_argument(keys), bags, grads.to_argument(), checked)
 
     def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
         """Set rows, with fresh optimizer state and no admission: a warm start.
@@ -219,12 +219,12 @@ class EmbeddingTable(Table, Trainable):
     def _check_update(
         self, keys: TensorLike, grads: Array, optimizer: optimizers.Optimizer
     ) -> None:
-        core, rule = self._core, optimizers.checked(optimizer)
-        if core.update_cannot_fail(grads, rule):
+        core, checked = self._core, optimizers.checked(optimizer)
+        if core.update_cannot_fail(grads, checked):
             return
         query = self._table_schema.query_argument(keys)
         is_full = self.max_rows is not None and core.rows_to_update(query) > self.max_rows
-        if self.read_only or is_full or core.find_overflow(query, grads, rule) is not None:
+        if self.read_only or is_full or core.find_overflow(query, grads, checked) is not None:
             self.update(keys, grads, optimizer)  # which gives the reason, and changes nothing
 
     def _get_state(self) -> Array:
@@ -233,14 +233,14 @@ class EmbeddingTable(Table, Trainable):
     def _set_state(self, state: Array) -> None:
         if state[: len(SHARDED_STATE)].tobytes() == SHARDED_STATE:
             raise DTypeError("Expected a local table, but the state is of a sharded one")
-        self._take_over(_core.from_bytes(state).table)
+        self._replace_core(_core.from_bytes(state).table)
 
     def _copy_from(self, other: object) -> None:
         if not isinstance(other, EmbeddingTable):
             raise FailedPreconditionError("A sharded table cannot be copied; insert its export()")
-        self._take_over(_core.copy_table(other._core))
+        self._replace_core(_core.copy_table(other._core))
 
-    def _take_over(self, core: CoreTable) -> None:
+    def _replace_core(self, core: CoreTable) -> None:
         """Become the table `core`, but with the same limits."""
         if not isinstance(core, _core.EmbeddingTable):
             raise DTypeError(f"Expected an EmbeddingTable, but got a {core.schema.kind}")
@@ -249,4 +249,4 @@ class EmbeddingTable(Table, Trainable):
             raise DTypeError(f"Expected a table of {ours}, but got one of {theirs}")
         settings = self._core.settings
         core.update_settings({name: settings[name] for name in LIMITS})
-        self._adopt(core)
+        self._set_core(core)

@@ -15,7 +15,7 @@ from .._tables.schema import Schema, ValueSchema
 from .._util.arguments import Shape, shape_text, shown
 from .._util.guards import uses_numpy
 
-Pool: TypeAlias = Literal["sum", "mean"] | None
+Pooling: TypeAlias = Literal["sum", "mean"] | None
 
 _WEIGHT = Spec("Weight", "float32")
 
@@ -23,7 +23,7 @@ _WEIGHT = Spec("Weight", "float32")
 class Bags(NamedTuple):
     offsets: Integers
     batch: Shape
-    """The shape in which the bags stand."""
+    """The batch shape of the bags."""
     weights: Array | None
     is_mean: bool
     uncounted: Flags | None
@@ -55,7 +55,7 @@ def read(
     batch = shape[:-1] if offsets is None else (len(offsets) - 1,)
     if offsets is None:
         offsets = even_offsets(math.prod(batch), shape[-1])
-    nulls = keys.own_nulls(schema.key.elements)
+    nulls = keys.given_nulls(schema.key.elements)
     weights = None if weights is None else _read_weights(weights, shape, offsets, nulls)
     return keys, Bags(offsets, batch, weights, is_mean=pool == "mean", uncounted=nulls)
 

@@ -1,4 +1,4 @@
-"""Putting the next file of an `EmbeddingTable` in its place."""
+"""Writing the next full file or delta of an `EmbeddingTable`."""
 
 import os
 import threading
@@ -10,52 +10,52 @@ from .._util import atomic
 
 
 class _Publisher:
-    """The files of one table follow each other, so its threads take turns."""
+    """The files of one table form a chain, so only one thread publishes at a time."""
 
     def __init__(self) -> None:
         self.chain: str | None = None
-        self.must_begin_anew = False
-        self.reset_turn()
+        self.needs_full_file = False
+        self.reset_lock()
 
-    def reset_turn(self) -> None:
-        self.turn = threading.RLock()
+    def reset_lock(self) -> None:
+        self.lock = threading.RLock()
         self.is_busy = False
 
     def publish(self, core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
-        with self.turn:
+        with self.lock:
             if self.is_busy:
                 raise FailedPreconditionError(
                     "publish was called inside another publish of the table, as by a signal handler"
                 )
             try:
                 self.is_busy = True
-                return self._write(core, path, full=full or self.must_begin_anew)
+                return self._write(core, path, full=full or self.needs_full_file)
             finally:
                 self.is_busy = False
 
     def _write(self, core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
-        had_to_begin_anew, new_chain = self.must_begin_anew, os.urandom(16).hex()
+        needed_full_file, new_chain = self.needs_full_file, os.urandom(16).hex()
 
-        def note_unseen() -> None:
-            self.must_begin_anew = had_to_begin_anew
+        def on_discard() -> None:
+            self.needs_full_file = needed_full_file
 
         try:
-            with atomic.replacing(path, if_discarded=note_unseen) as temporary:
-                full = full or not self._has_room_for_a_delta(path)
-                place = core.write_published(temporary, new_chain, full=full)
+            with atomic.replacing(path, if_discarded=on_discard) as temporary:
+                full = full or not self._may_write_delta(path)
+                version = core.write_published(temporary, new_chain, full=full)
                 # After a failure from here on, servers may or may not get the file. Only a full
                 # one can follow in both cases.
-                self.must_begin_anew = True
+                self.needs_full_file = True
             core.commit_published()
         except BaseException:
             core.abort_published()
             raise
-        if place == 0:
+        if version == 0:
             self.chain = new_chain
-        self.must_begin_anew = False
-        return place
+        self.needs_full_file = False
+        return version
 
-    def _has_room_for_a_delta(self, path: str) -> bool:
+    def _may_write_delta(self, path: str) -> bool:
         """A delta may replace no whole table, and no delta that a server must apply before it."""
         try:
             return not os.path.getsize(path) or _core.chain_of_delta(path) not in (None, self.chain)
@@ -68,13 +68,13 @@ class _Publisher:
 _PUBLISHERS: "WeakKeyDictionary[object, _Publisher]" = WeakKeyDictionary()
 
 
-def _reset_turns() -> None:
+def _reset_locks() -> None:
     for publisher in _PUBLISHERS.values():
-        publisher.reset_turn()
+        publisher.reset_lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_turns)
+    os.register_at_fork(after_in_child=_reset_locks)
 
 
 def publish(core: _core.EmbeddingTable, path: str, *, full: bool) -> int:

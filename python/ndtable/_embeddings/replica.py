@@ -12,7 +12,7 @@ from .._tables.schema import ValueSchema
 from .._util import arguments
 from .._util.arguments import PathLike
 from . import pooling
-from .pooling import Pool
+from .pooling import Pooling
 
 
 @public
@@ -83,7 +83,9 @@ class Replica(Container, HasVectors):
         """The place in its chain of the last file taken: 0 for a full file."""
         return self._core.version
 
-    def lookup(self, keys: TensorLike, *, pool: Pool = None, weights: TensorLike = None) -> Array:
+    def lookup(
+        self, keys: TensorLike, *, pool: Pooling = None, weights: TensorLike = None
+    ) -> Array:
         """What `EmbeddingTable.lookup` gave when the table published, bit for bit."""
         if pool is None and weights is None:
             vectors = self._core.lookup(keys, None)

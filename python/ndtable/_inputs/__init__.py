@@ -28,7 +28,7 @@ def read(source: TensorLike, spec: Spec) -> Tensor:
     elif spec.dtype is None and dtypes.time_kind(tensor.dtype):
         tensor = cast(tensor, spec._replace(dtype=dtypes.nearest_time(tensor.numbers.dtype)))
     else:
-        tensor = missing.retyped_if_blank(tensor, spec)
+        tensor = missing.retype_if_valueless(tensor, spec)
     if spec.is_key and spec.shape:
         tuples.refuse_columns(source, tensor.shape, spec.shape)
     return tensor
@@ -81,4 +81,4 @@ def _simplify(spec: Spec, item: Any) -> tuple[Any, str | None]:
     if not is_time and tensor.dtype not in dtypes.NUMBERS | dtypes.STRINGS:
         return item, None
     limits.check_walk(tensor.shape)
-    return zones.listed(tensor), None if is_time else tensor.dtype
+    return zones.to_list(tensor), None if is_time else tensor.dtype

@@ -20,10 +20,10 @@ def read(array: Array) -> Tensor:
     if dtype not in dtypes.STRINGS:
         return Tensor(flat, dtype, array.shape, zones=zones.of_array(array)).with_nulls(mask)
     strings, absent = _core.read_string_array(flat)
-    misfit = None
+    out_of_range = None
     if absent is not None and flat.dtype.kind == "U":
-        misfit = if_any(absent if mask is None else absent & ~mask)
-    return Tensor(strings, dtype, array.shape, absent, misfit).with_nulls(mask)
+        out_of_range = if_any(absent if mask is None else absent & ~mask)
+    return Tensor(strings, dtype, array.shape, absent, out_of_range).with_nulls(mask)
 
 
 def read_rows(rows: Sequence[Any]) -> Tensor | None:
@@ -51,11 +51,11 @@ def contiguous(array: Array) -> Array:
     return flat.astype(flat.dtype.newbyteorder("="))
 
 
-def is_offered_by(source: Any) -> bool:
+def has_protocol(source: Any) -> bool:
     return hasattr(source, "__array__") or hasattr(source, "__array_interface__")
 
 
-def offered_by(source: Any) -> Array:
+def from_protocol(source: Any) -> Array:
     name = type(source).__name__
     if not hasattr(source, "__array__"):
         try:
@@ -69,7 +69,7 @@ def offered_by(source: Any) -> Array:
     return array
 
 
-def through_dlpack(source: Any) -> Array:
+def from_dlpack(source: Any) -> Array:
     try:
         return np.from_dlpack(source)
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -10,7 +10,7 @@ from .. import _core
 from .._arrays.tensor import Flags, Integers, Spec, Tensor
 from .._errors import DTypeError, InvalidArgumentError
 from .._util.arguments import Shape, shown
-from . import arrays, dictionaries, limits, missing, wide, zones
+from . import arrays, dictionaries, int128, limits, missing, zones
 
 
 def column_of(source: Any) -> _core.ArrowColumn | None:
@@ -19,7 +19,7 @@ def column_of(source: Any) -> _core.ArrowColumn | None:
         return source
     if not is_exporter(source):
         return None
-    if means_its_export(source):
+    if is_arrow_only(source):
         return require_column(source)
     try:
         return _core.ArrowColumn.of(source)
@@ -32,11 +32,11 @@ def is_exporter(source: Any) -> bool:
     return exports and not arrays.declares_several_axes(source)  # an image's export has lost them
 
 
-def means_its_export(source: Any) -> bool:
+def is_arrow_only(source: Any) -> bool:
     """Whether an exporter is never to be read as an array instead."""
-    # The arrays that pyarrow and polars make of their structs are not what those hold.
+    # pyarrow and polars lose data when they convert a struct to an array.
     is_arrow_itself = type(source).__module__.startswith(("pyarrow.", "polars."))
-    return is_arrow_itself or _is_table(source) or not arrays.is_offered_by(source)
+    return is_arrow_itself or _is_table(source) or not arrays.has_protocol(source)
 
 
 def require_column(source: Any) -> _core.ArrowColumn:
@@ -73,7 +73,7 @@ def _read_level(column: _core.ArrowColumn, spec: Spec) -> Tensor:
         case "dictionary":
             return read_codes(*column.dictionary(), column.nulls(), spec)
         case "int128" | "uint128":
-            return wide.read(column, spec)
+            return int128.read(column, spec)
         case "field":
             return _read_level(column.field(), spec).with_nulls(column.nulls())
         case "list":
@@ -137,7 +137,7 @@ def _read_lists(column: _core.ArrowColumn, spec: Spec) -> Tensor:
 
 def _shared_length(lengths: Integers, nulls: Flags | None, inner: Shape, spec: Spec) -> int:
     present = np.arange(len(lengths)) if nulls is None else np.flatnonzero(~nulls)
-    if len(present) == 0:  # no list shows it, so it is whatever is needed
+    if len(present) == 0:  # there is no list to measure, so take the length that is wanted
         wanted = spec.shape[: len(spec.shape) - len(inner)]
         return wanted[-1] if wanted else 0
     length = int(lengths[present[0]])

@@ -70,7 +70,7 @@ def _from_arrow_scalar(scalar: Any) -> Any:
         array = pyarrow.ExtensionArray.from_storage(scalar.type, pyarrow.repeat(scalar.value, 1))
     else:
         array = scalar.values if is_list else pyarrow.repeat(scalar, 1)
-    rows = zones.listed(arrow.read(arrow.require_column(array), Spec("Row")))
+    rows = zones.to_list(arrow.read(arrow.require_column(array), Spec("Row")))
     return rows if is_list else rows[0]
 
 

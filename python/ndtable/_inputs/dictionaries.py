@@ -1,4 +1,4 @@
-"""Columns of codes, of which only the entries in use are ever read."""
+"""Dictionary-encoded columns. Only the entries that are in use are read."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,7 @@ def read(
     entries = take(firsts).decoded()
     if len(firsts) == 0 and len(codes) > 0:
         return missing.nulls((len(codes), *entries.shape[1:]), spec)
-    if len(entries.shape) > 1 or entries.misfit is not None:
+    if len(entries.shape) > 1 or entries.out_of_range is not None:
         return entries.take(ranks.astype(np.int64), nulls)
     if entries.nulls is None or not entries.nulls.any():
         return replace(entries, shape=(len(codes),), nulls=nulls, codes=ranks)

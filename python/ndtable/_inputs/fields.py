@@ -105,7 +105,7 @@ def _may_export_structs(source: Any) -> bool:
         return bool(source.dtype.is_nested())
     if isinstance(source, PackedStrings | RaggedMarker | type):
         return False
-    return arrow.is_exporter(source) and arrow.means_its_export(source)
+    return arrow.is_exporter(source) and arrow.is_arrow_only(source)
 
 
 class _Splitter:
@@ -141,11 +141,11 @@ class _Splitter:
             return list(source.values())
         if is_instance(source, "pandas", "MultiIndex"):
             self._require_count(source.nlevels, "MultiIndex")
-            return [Level(source, rank) for rank in range(count)]
+            return [Level(source, number) for number in range(count)]
         if isinstance(source, Tensor) and len(source.shape) == 2 and source.shape[1] == count:
             # It is what a `Ragged` has made of tuples.
             flat, starts = source.reshaped((source.size,)), np.arange(source.shape[0]) * count
-            return [flat.take(starts + rank) for rank in range(count)]
+            return [flat.take(starts + number) for number in range(count)]
         return self._split_other(source)
 
     def _by_name(self, source: Any) -> Any:
@@ -170,8 +170,8 @@ class _Splitter:
             return self.split(held.to_list())
         if isinstance(held, list | Mapping):
             return self.split(held)
-        if precedence.is_collection(held) and not arrays.is_offered_by(held):
-            return self.split(precedence.listed(held))
+        if precedence.is_collection(held) and not arrays.has_protocol(held):
+            return self.split(precedence.to_list(held))
         got = "a column with no fields" if isinstance(held, _core.ArrowColumn | Tensor) else None
         raise DTypeError(
             f"{self.subject} at position {self.position} must be a record of {shown(self.names)}, "

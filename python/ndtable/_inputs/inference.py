@@ -12,7 +12,7 @@ from .._util.imported import is_instance
 from . import fields, records, rules, tuples
 
 
-class Inferred(NamedTuple):
+class InferredKeys(NamedTuple):
     keys: TensorLike
     """They have been read, as a stream can be only once."""
     dtype: DTypeLike
@@ -21,7 +21,7 @@ class Inferred(NamedTuple):
 
 
 @uses_numpy
-def inferred(source: TensorLike, key_ndim: int) -> Inferred:
+def infer_keys(source: TensorLike, key_ndim: int) -> InferredKeys:
     """Whatever names its fields holds records. Of other keys, the last `key_ndim` axes are one."""
     if isinstance(source, Mapping) and all(map(_is_number, source.values())):
         raise DTypeError(
@@ -38,14 +38,14 @@ def inferred(source: TensorLike, key_ndim: int) -> Inferred:
             raise InvalidArgumentError("key_ndim must be 0 for keys that are records")
         return _inferred_records(source)
     try:
-        keys = rules.inferred_keys(source)
+        keys = rules.keys_in_own_dtype(source)
     except DTypeError as error:
         if not _holds_tuples(source):
             raise
         raise DTypeError(f"{error}; for records, name the fields in a dict of columns") from None
     rank = len(keys.shape) - arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
     tuples.refuse_columns(source, keys.shape, keys.shape[rank:])
-    return Inferred(keys, keys.dtype, keys.shape[rank:], keys.shape[:rank])
+    return InferredKeys(keys, keys.dtype, keys.shape[rank:], keys.shape[:rank])
 
 
 def _names_of_tuples(source: TensorLike) -> tuple[str, ...]:
@@ -63,10 +63,11 @@ def _holds_tuples(source: TensorLike) -> bool:
     return isinstance(first, tuple) or is_instance(source, "pandas", "MultiIndex")
 
 
-def _inferred_records(columns: dict[str, TensorLike]) -> Inferred:
+def _inferred_records(columns: dict[str, TensorLike]) -> InferredKeys:
     tensors, key = {}, rules.key_spec(None)
     for name, column in columns.items():
-        with records.naming(field := key.field(name, None)):
-            tensors[name] = rules.inferred_keys(column, field.name)
+        with records.errors_naming(field := key.field(name, None)):
+            tensors[name] = rules.keys_in_own_dtype(column, field.name)
     batch = next((tensor.shape for tensor in tensors.values()), ())
-    return Inferred(tensors, {name: tensor.dtype for name, tensor in tensors.items()}, (), batch)
+    dtype = {name: tensor.dtype for name, tensor in tensors.items()}
+    return InferredKeys(tensors, dtype, (), batch)

@@ -18,11 +18,11 @@ class Level:
     """One of them, as a column."""
 
     index: Any
-    rank: int
+    number: int
 
     def read(self, spec: Spec, read: Reader) -> Tensor:
         """Its codes need not be in order of first use, so a table must not be given them."""
-        codes, level = self.index.codes[self.rank], self.index.levels[self.rank]
+        codes, level = self.index.codes[self.number], self.index.levels[self.number]
         nulls = codes < 0 if codes.min(initial=0) < 0 else None
         if 0 < len(level) <= len(codes) and level.dtype != object:  # no entry can be refused alone
             entries = read(level, spec).decoded()
@@ -45,7 +45,7 @@ def stacked(source: Any, spec: Spec, read: Reader) -> Tensor | None:
     if spec.dtype is None or spec.dtype in dtypes.FLOATS | dtypes.COMPLEX:  # NaN has no code
         return None
     one = spec._replace(shape=())
-    given = [Level(source, rank).read(one, read) for rank in range(source.nlevels)]
+    given = [Level(source, number).read(one, read) for number in range(source.nlevels)]
     columns = [cast(column, one) for column in given]
     dtype = min(column.dtype for column in given) if spec.dtype in dtypes.STRINGS else spec.dtype
     data = _core.stack_columns([column.to_typed() for column in columns])
@@ -56,6 +56,7 @@ def stacked(source: Any, spec: Spec, read: Reader) -> Tensor | None:
         none = np.zeros(len(source), bool)
         return if_any(np.stack([none if own is None else own for own in flags], axis=1).ravel())
 
-    nulls, misfit = joined([one.nulls for one in columns]), joined([one.misfit for one in columns])
+    nulls = joined([one.nulls for one in columns])
+    out_of_range = joined([one.out_of_range for one in columns])
     shape, own = (len(source), source.nlevels), zones.shared(columns, "The levels of a MultiIndex")
-    return Tensor(data, dtype, shape, nulls, misfit, from_lists=True, zones=own)
+    return Tensor(data, dtype, shape, nulls, out_of_range, from_lists=True, zones=own)

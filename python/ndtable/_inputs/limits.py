@@ -1,4 +1,4 @@
-"""The limit on inputs that claim more elements than they hold in memory."""
+"""Size limits, for inputs that have more elements than they hold in memory, such as broadcasts."""
 
 import math
 from collections.abc import Sized

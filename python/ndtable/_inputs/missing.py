@@ -1,4 +1,4 @@
-"""Columns with nothing in them, to which NumPy and pandas give a dtype that means nothing."""
+"""Empty and all-null columns, whose dtype in NumPy and pandas is arbitrary."""
 
 import math
 import sys
@@ -27,7 +27,7 @@ def nulls(shape: Shape, spec: Spec) -> Tensor:
     return Tensor(data, dtype, shape, np.ones(size, bool) if size else None, from_lists=True)
 
 
-def retyped_if_blank(tensor: Tensor, spec: Spec) -> Tensor:
+def retype_if_valueless(tensor: Tensor, spec: Spec) -> Tensor:
     """`tensor`, or nulls of the wanted dtype if it is floats only for lack of any value."""
     if tensor.dtype not in dtypes.FLOATS:
         return tensor

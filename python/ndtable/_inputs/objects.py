@@ -49,17 +49,17 @@ def read(source: Any, spec: Spec, simplify: Simplify) -> Tensor:
     return tensor.reshaped(source.shape + tensor.shape[1:])
 
 
-def _read_nested(source: Any, spec: Spec, simplify: Simplify, dtype_if_blank: str) -> Tensor:
+def _read_nested(source: Any, spec: Spec, simplify: Simplify, fallback_dtype: str) -> Tensor:
     if spec.dtype is not None:
         try:
             return _read_as(source, spec, spec.dtype, simplify)
         except DTypeError as error:
             raise DTypeError(f"{error}{_advice(source, spec, simplify, str(error))}") from None
-    dtype = _infer(source, spec, simplify) or dtype_if_blank
+    dtype = _infer(source, spec, simplify) or fallback_dtype
     tensor = _read_as(source, spec, dtype, simplify)
-    if dtype == "int64" and tensor.misfit is not None:
+    if dtype == "int64" and tensor.out_of_range is not None:
         unsigned = _read_as(source, spec, "uint64", simplify)
-        return tensor if unsigned.misfit is not None else unsigned
+        return tensor if unsigned.out_of_range is not None else unsigned
     return cast(tensor, spec._replace(dtype=dtype))
 
 
@@ -74,7 +74,7 @@ def _read_as(source: Any, spec: Spec, dtype: str, simplify: Simplify) -> Tensor:
 
 
 def _advice(source: Any, spec: Spec, simplify: Simplify, refusal: str) -> str:
-    """What to tell someone whose objects met this `refusal`."""
+    """Advice to add to the error message `refusal`."""
     with suppress(Error):
         for leaf in _core.leaf_types(source, lambda item: simplify(spec, item)[0]):
             is_refused = not isinstance(leaf, str) and leaf.__name__ in refusal
@@ -109,8 +109,8 @@ def _infer(source: Any, spec: Spec, simplify: Simplify) -> str | None:
     if not found or found & dtypes.STRINGS:
         return min(found & dtypes.STRINGS, default=None)  # bytes before text
     if times := sorted(found & dtypes.TIMES):  # the shortest unit, and whatever else is refused
-        kin = [time for time in times if dtypes.time_kind(time) == dtypes.time_kind(times[0])]
-        return min(kin, key=lambda time: dtypes.UNITS[::-1].index(np.datetime_data(time)[0]))
+        same_kind = [time for time in times if dtypes.time_kind(time) == dtypes.time_kind(times[0])]
+        return min(same_kind, key=lambda time: dtypes.UNITS[::-1].index(np.datetime_data(time)[0]))
     if "bfloat16" in found and len(found) > 1:  # which NumPy cannot always promote
         found = found - {"bfloat16"} | {"float32"}
     dtype = dtypes.name_of(np.result_type(*map(dtypes.to_numpy, found)))

@@ -1,4 +1,4 @@
-"""What an object is taken for, when it could be several things. docs/inputs.md has this order."""
+"""The order in which an object's protocols are tried. docs/inputs.md lists it."""
 
 import array
 from collections import UserString
@@ -16,8 +16,8 @@ from . import arrays, arrow, columns, frameworks, limits, ranges
 from .levels import Level
 
 _PYTHON = (str, bytes, int, float, complex, list, tuple, range, type(None))
-# A class is among these because it has its instances' protocols, but cannot answer them.
-_SETTLED = (*_PYTHON, np.ndarray, Tensor, type)
+# `type` is here because a class has the protocol methods of its instances, but they need one.
+_RESOLVED = (*_PYTHON, np.ndarray, Tensor, type)
 
 
 def resolve(source: Any, spec: Spec, read: Reader) -> Any:
@@ -25,7 +25,7 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
     to be refused by name."""
     # 1 and 2: Python's and NumPy's own types, and those of libraries that are known by name.
     source = unwrap(source)
-    if isinstance(source, _SETTLED):
+    if isinstance(source, _RESOLVED):
         return ranges.resolve(source, spec) if isinstance(source, range) else source
     if isinstance(source, PackedStrings):
         return source._tensor
@@ -39,35 +39,35 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
     if (exported := arrow.column_of(source)) is not None:
         return arrow.read(exported, spec)
     # 4: an array, with its mask.
-    if arrays.is_offered_by(source):
-        return unwrap(arrays.offered_by(source))
+    if arrays.has_protocol(source):
+        return unwrap(arrays.from_protocol(source))
     if isinstance(source, array.array):
         return np.asarray(source)
     if hasattr(source, "__dlpack__"):
-        return arrays.through_dlpack(source)
+        return arrays.from_dlpack(source)
     # 5: any other collection, as a list.
-    return listed(source) if is_collection(source) else source
+    return to_list(source) if is_collection(source) else source
 
 
 def is_collection(source: Any) -> bool:
     """Whether `source` means the list of its items, though it is no list itself."""
-    # A dict may mean its keys or its values. The items of a `UserString` are more of those.
-    if isinstance(source, (*_SETTLED, Mapping, UserString, TableMarker)):
+    # A dict may mean its keys or its values. A `UserString` iterates to more `UserString`s.
+    if isinstance(source, (*_RESOLVED, Mapping, UserString, TableMarker)):
         return False
     return isinstance(source, Sized) and isinstance(source, Iterable)
 
 
-def listed(collection: Any) -> list[Any]:
+def to_list(collection: Any) -> list[Any]:
     return list(islice(collection, limits.length_of(collection)))
 
 
 def unwrap(source: Any) -> Any:
-    """What a wrapper holds, where that is at hand: plain Python, an array or a column."""
+    """What a wrapper holds, if that needs no conversion: plain Python, an array or a column."""
     if isinstance(source, np.generic) and not isinstance(source, str | bytes):
         return np.asarray(source)
     if arrays.is_masked_element(source):
         return None
-    if isinstance(source, _SETTLED):
+    if isinstance(source, _RESOLVED):
         return source
     if isinstance(source, bytearray | memoryview):
         return bytes(source)

@@ -112,27 +112,27 @@ class Ragged(RaggedMarker):
     @uses_numpy
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         """A copy of the rows as Arrow's `large_list`."""
-        typed = self._each(lambda tensor: tensor.with_times_missing().to_typed())
+        typed = self._each(lambda tensor: tensor.with_nat_as_null().to_typed())
         if isinstance(typed, dict):
             return _core.to_arrow(list(typed.values()), list(typed), self._offsets)
         return _core.to_arrow([typed], None, self._offsets)
 
     def __getstate__(self) -> tuple[Any, ...]:
         values, nulls = self._each(_as_plain), self._each(lambda tensor: tensor.nulls)
-        told = self._each(lambda tensor: tensor.zones)
-        has_zones = any(told.values() if isinstance(told, dict) else [told])
-        return (values, nulls, self._offsets, *([told] if has_zones else []))
+        zoned = self._each(lambda tensor: tensor.zones)
+        has_zones = any(zoned.values() if isinstance(zoned, dict) else [zoned])
+        return (values, nulls, self._offsets, *([zoned] if has_zones else []))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if isinstance(state, tuple) and len(state) == 3:
             state = (*state, None)
-        values, nulls, offsets, told = pickles.parts(state, object, object, np.ndarray, object)
+        values, nulls, offsets, zoned = pickles.parts(state, object, object, np.ndarray, object)
         if isinstance(values, dict):
             values = {
-                name: _restored(values[name], nulls[name], told and told[name]) for name in values
+                key: _restored(values[key], nulls[key], zoned and zoned[key]) for key in values
             }
         else:
-            values = _restored(values, nulls, told)
+            values = _restored(values, nulls, zoned)
         Ragged.__init__(self, values, offsets)
 
     def __repr__(self) -> str:
@@ -155,8 +155,8 @@ def _as_plain(values: Tensor) -> Any:
     return PackedStrings._wrap(values) if values.dtype in dtypes.STRINGS else values.to_array()
 
 
-def _restored(plain: Any, nulls: Flags | None, told: Zones | None) -> Tensor:
-    return replace(read(plain, _VALUE), zones=told or ()).with_nulls(nulls)
+def _restored(plain: Any, nulls: Flags | None, zoned: Zones | None) -> Tensor:
+    return replace(read(plain, _VALUE), zones=zoned or ()).with_nulls(nulls)
 
 
 def _as_column(values: Tensor) -> Any:
@@ -207,7 +207,7 @@ def rows_of(source: TensorLike, spec: Spec) -> Rows:
     values = source.values
     if values.shape[0] == 0 and (0 in values.shape[1:] or spec.fields):  # nothing tells their type
         values = read([], spec) if spec.fields else missing.nulls((0, *spec.shape), spec)
-    elif values.nulls is not None and values.nulls.all() and values.misfit is None:
+    elif values.nulls is not None and values.nulls.all() and values.out_of_range is None:
         # They have no dtype of their own.
         values = values if spec.fields else missing.nulls(values.shape, spec)
     return Rows(values, source.offsets)
@@ -217,7 +217,7 @@ def _rows_of_records(source: TensorLike, spec: Spec) -> Rows:
     rows = {}
     columns = fields.columns_of(source, spec)
     for (name, dtype), column in zip(spec.fields or (), columns, strict=True):
-        with records.naming(field := spec.field(name, dtype)):
+        with records.errors_naming(field := spec.field(name, dtype)):
             rows[name] = rows_of(column, field)
     if any(row.offsets is None and len(row.values.shape) != 2 for row in rows.values()):
         # There are no lists of keys, though a field of nothing but nulls looks like empty ones.
@@ -252,7 +252,7 @@ def _cut_fields(columns: dict[str, Any], offsets: TensorLike) -> tuple[dict[str,
         raise InvalidArgumentError("A record must have at least one field")
     cuts, offsets = {}, None if offsets is None else read_offsets(offsets)
     for name, column in columns.items():
-        with records.naming(_VALUE.field(name, None)):
+        with records.errors_naming(_VALUE.field(name, None)):
             cuts[name] = _cut(column, offsets)
     shared = _shared_offsets({name: cut[1] for name, cut in cuts.items()})
     return {name: cut[0] for name, cut in cuts.items()}, shared

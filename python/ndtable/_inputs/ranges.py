@@ -1,4 +1,4 @@
-"""A `range`, which means what its list does and costs what its array does."""
+"""A `range`, which is read as its list would be, but without making that."""
 
 import numpy as np
 

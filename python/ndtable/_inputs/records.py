@@ -18,15 +18,15 @@ def read(source: TensorLike, spec: Spec, read: Reader) -> Tensor:
         return source
     columns, given = [], fields.columns_of(source, spec)
     for (name, dtype), column in zip(spec.fields or (), given, strict=True):
-        with naming(field := spec.field(name, dtype)):
+        with errors_naming(field := spec.field(name, dtype)):
             tensor = cast(read(column, field), field)
-        columns.append((field, tensor.with_times_missing() if spec.is_key else tensor))
+        columns.append((field, tensor.with_nat_as_null() if spec.is_key else tensor))
     return _encoded(columns, spec)
 
 
 @contextlib.contextmanager
-def naming(field: Spec) -> Iterator[None]:
-    """Make any refusal of a column say whose it is."""
+def errors_naming(field: Spec) -> Iterator[None]:
+    """Put the name of `field` in any error that is raised inside."""
     try:
         yield
     except InvalidArgumentError as error:
@@ -45,13 +45,15 @@ def _encoded(columns: list[tuple[Spec, Tensor]], spec: Spec) -> Records:
             )
     flat = _core.encode_records(spec, [tensor.to_typed() for tensor in tensors])
     keys = of_encoded(flat, spec, leading.shape)
-    nulls, misfit = _union(one.nulls for one in tensors), _union(one.misfit for one in tensors)
-    if misfit is not None and (own := _union(one.own_nulls(1) for one in tensors)) is not None:
-        misfit = if_any(misfit & ~own)  # a key with a null field is null, whatever its others
+    nulls = _union(one.nulls for one in tensors)
+    out_of_range = _union(one.out_of_range for one in tensors)
+    given = None if out_of_range is None else _union(one.given_nulls(1) for one in tensors)
+    if out_of_range is not None and given is not None:  # a key with any null field is null
+        out_of_range = if_any(out_of_range & ~given)
     zones = tuple(one.zones[0] if one.zones else None for one in tensors)
     zones = () if set(zones) == {None} else zones
     return Records(
-        keys.data, keys.dtype, keys.shape, nulls, misfit, zones=zones, columns=tuple(columns)
+        keys.data, keys.dtype, keys.shape, nulls, out_of_range, zones=zones, columns=tuple(columns)
     )
 
 

@@ -41,7 +41,7 @@ def read_rows(source: Any, spec: Spec) -> Rows:
         return Rows(read(source, spec), None)
     source = unwrap(source)
     if _is_plain_collection(source):
-        source = precedence.listed(source)
+        source = precedence.to_list(source)
     if isinstance(source, np.ndarray) and source.dtype.kind == "O" and source.ndim == 1:
         source = source.tolist()
     if isinstance(source, list | tuple):
@@ -100,15 +100,15 @@ def _as_row(item: Any) -> Any:
         or is_instance(row, "pyarrow", "Array")
         or is_instance(row, "polars", "Series")
     ):
-        return zones.listed(read(row, Spec("Row")))
+        return zones.to_list(read(row, Spec("Row")))
     if _is_plain_collection(row):
-        return precedence.listed(row)
+        return precedence.to_list(row)
     is_row = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
     return row if is_row else ""
 
 
 def _is_plain_collection(source: Any) -> bool:
-    is_typed = arrays.is_offered_by(source) or arrow.is_exporter(source)
+    is_typed = arrays.has_protocol(source) or arrow.is_exporter(source)
     return precedence.is_collection(source) and not is_typed and not isinstance(source, array.array)
 
 

@@ -19,12 +19,12 @@ def key_spec(dtype: str | None, shape: Shape = (), name: str = "Key") -> Spec:
 @uses_numpy
 def query_keys(source: TensorLike, spec: Spec) -> Tensor:
     """Keys to read or remove. Those that the table cannot hold count as null, and so miss."""
-    keys = cast(read(source, spec), spec).with_times_missing()
+    keys = cast(read(source, spec), spec).with_nat_as_null()
     if not spec.shape:
         return keys
     if keys.shape[-len(spec.shape) :] == spec.shape:
         return keys.decoded()
-    if not _is_blank(keys):
+    if not _is_empty_or_null(keys):
         raise InvalidArgumentError(
             f"Input key shape {shape_text(keys.shape)} must end with "
             f"the table's key shape {shape_text(spec.shape)}"
@@ -33,7 +33,7 @@ def query_keys(source: TensorLike, spec: Spec) -> Tensor:
 
 
 @uses_numpy
-def inferred_keys(source: TensorLike, name: str = "Key") -> Tensor:
+def keys_in_own_dtype(source: TensorLike, name: str = "Key") -> Tensor:
     """The keys of a table that is yet to be made, and is to have their dtype."""
     keys = read(source, key_spec(None, name=name))
     if keys.size == 0 and keys.dtype in dtypes.FLOATS:  # `[]` has no dtype
@@ -83,7 +83,7 @@ def integers(source: TensorLike, name: str) -> tuple[Integers, Shape]:
 
 
 @uses_numpy
-def inferred(source: TensorLike, spec: Spec) -> Tensor:
+def in_own_dtype(source: TensorLike, spec: Spec) -> Tensor:
     """A tensor in its own dtype, with no nulls and no codes."""
     tensor = whole(read(source, spec), spec)
     dtypes.supported(tensor.dtype)
@@ -94,8 +94,8 @@ def whole(tensor: Tensor, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
     """`tensor`, unless it has an element that does not fit its dtype, or a null."""
     for field, column in tensor.columns if isinstance(tensor, Records) else ():
         whole(column, field, allow_nulls=allow_nulls)
-    if tensor.misfit is not None:
-        element = int(tensor.misfit.argmax())
+    if tensor.out_of_range is not None:
+        element = int(tensor.out_of_range.argmax())
         fault = f"does not fit {tensor.dtype}"
         if tensor.dtype in dtypes.STRINGS:
             fault = "cannot be encoded as UTF-8: it holds a lone surrogate"
@@ -110,12 +110,12 @@ def whole(tensor: Tensor, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
 
 
 def check_storable(tensor: Tensor, spec: Spec) -> None:
-    """Refuse the strings that a table would, where no table is at hand."""
+    """Check strings as a table would, for a sharded table, which has none in this process."""
     if isinstance(tensor.data, _core.Strings):
         tensor.data.check_storable(spec)
 
 
-def _is_blank(tensor: Tensor) -> bool:
+def _is_empty_or_null(tensor: Tensor) -> bool:
     """Whether `tensor` is an empty list or all `None`, which says nothing of trailing axes."""
-    is_all_null = tensor.nulls is not None and tensor.misfit is None and bool(tensor.nulls.all())
-    return tensor.from_lists and (is_all_null or tensor.shape[-1:] == (0,))
+    is_all_null = tensor.nulls is not None and tensor.out_of_range is None and tensor.nulls.all()
+    return tensor.from_lists and (bool(is_all_null) or tensor.shape[-1:] == (0,))

@@ -1,4 +1,4 @@
-"""Keeping track of whether instants came with a zone, which NumPy's own types cannot tell."""
+"""Tracking whether datetimes came with a time zone, which NumPy's dtypes do not record."""
 
 import datetime
 from collections.abc import Iterable
@@ -45,7 +45,7 @@ def of_array(array: Array) -> Zones:
     return (isinstance(data, ZonedTimes),) if isinstance(data, NaiveTimes | ZonedTimes) else ()
 
 
-def listed(tensor: Tensor) -> Any:
+def to_list(tensor: Tensor) -> Any:
     """As `Tensor.tolist`, with instants that tell their zones when they are read again."""
     if not tensor.zones:
         return tensor.tolist()
@@ -65,7 +65,7 @@ def listed(tensor: Tensor) -> Any:
 
 def shared(tensors: Iterable[Tensor], subject: str) -> Zones:
     """The zones of `tensors` whose instants are to be compared, or to make one tensor."""
-    told = {tensor.with_times_missing().zones for tensor in tensors if tensor.zones} - {()}
-    if len(told) > 1:
+    found = {tensor.with_nat_as_null().zones for tensor in tensors if tensor.zones} - {()}
+    if len(found) > 1:
         raise DTypeError(f"{subject} mix zoned and naive times; give all a zone, or none")
-    return told.pop() if told else ()
+    return found.pop() if found else ()

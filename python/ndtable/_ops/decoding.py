@@ -94,7 +94,7 @@ def serialize_tensor(tensor: TensorLike) -> bytes:
     >>> serialize_tensor(True).hex()
     '080a1200220101'
     """
-    tensor = rules.inferred(tensor, Spec("Element"))
+    tensor = rules.in_own_dtype(tensor, Spec("Element"))
     return _core.serialize_tensor(tensor.dtype, tensor.to_argument())
 
 

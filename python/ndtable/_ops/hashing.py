@@ -53,13 +53,13 @@ def hash_cross(
     hash_key = arguments.integer("hash_key", hash_key, 0, 2**64 - 1) or _HASH_KEY
     if isinstance(columns, np.ndarray):
         limits.check_walk(columns.shape)
-    tensors = [_hashable(column, f"Column {rank}") for rank, column in enumerate(columns)]
+    tensors = [_hashable(column, f"Column {number}") for number, column in enumerate(columns)]
     if not tensors:
         raise InvalidArgumentError("hash_cross needs at least one column")
-    for rank, tensor in enumerate(tensors):
+    for number, tensor in enumerate(tensors):
         if tensor.shape != tensors[0].shape:
             raise InvalidArgumentError(
-                f"The columns must be of one shape, but column {rank} has "
+                f"The columns must be of one shape, but column {number} has "
                 f"{shape_text(tensor.shape)} and column 0 has {shape_text(tensors[0].shape)}"
             )
     typed = [tensor.to_typed() for tensor in tensors]

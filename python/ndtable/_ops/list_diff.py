@@ -37,7 +37,7 @@ def list_diff(
         raise DTypeError(f"out_idx must be int32 or int64, not {out_idx}")
     is_list = isinstance(x, list | tuple)
     spec = rules.key_spec(None, name="x")
-    x = _vector(rules.whole(rules.inferred(x, spec).with_times_missing(), spec), "x")
+    x = _vector(rules.whole(rules.in_own_dtype(x, spec).with_nat_as_null(), spec), "x")
     if x.size == 0 and x.dtype in dtypes.FLOATS:  # `[]` and `np.array([])` suit any dtype
         y = _inputs.read(y, rules.key_spec(None, name="y"))
         if is_list or not _suits_floats(y):
@@ -73,7 +73,7 @@ def _suits_floats(y: Tensor) -> bool:
 def _comparable(y: Tensor, spec: Spec) -> Tensor:
     """`y` in the dtype of `x`, with nulls for the elements that no element of `x` can equal."""
     if spec.dtype not in dtypes.FLOATS:
-        return cast(y, spec).with_times_missing()
+        return cast(y, spec).with_nat_as_null()
     if y.dtype not in dtypes.FLOATS:
         raise wrong_dtype(spec, y)
     y = y.decoded()

@@ -74,15 +74,15 @@ def string_join(
     ]
     shape = _shared_shape(tensors)
     between = _one_string(separator, "separator")
-    stand_in = b"" if null is None else _one_string(null, "null")
+    null_text = b"" if null is None else _one_string(null, "null")
     is_text = isinstance(separator, str) and all(tensor.dtype == "str" for tensor in tensors)
     if is_text:
         try:
-            stand_in.decode()
+            null_text.decode()
         except UnicodeDecodeError:
             raise InvalidArgumentError("null must be valid UTF-8 when joining text") from None
     arguments = [tensor.to_argument() for tensor in tensors]
-    strings = _core.string_join(arguments, math.prod(shape), between, stand_in)
+    strings = _core.string_join(arguments, math.prod(shape), between, null_text)
     joined = Tensor(strings, "str" if is_text else "bytes", shape)
     if packed:
         return PackedStrings._wrap(joined)

@@ -19,31 +19,32 @@ from .._util.arguments import PathLike
 from . import table_files
 from .keyed import Container
 from .schema import Schema, ValueSchema
-from .table_files import Origin
+from .table_files import MappedFile
 
 
 @public_in("ndtable", "_Table")
 class Table(Container):
     _KIND: ClassVar[str]
     """What files call the class."""
-    _OWN: ClassVar = {"_core", "_origin", "_table_schema"}
+    _OWN: ClassVar[set[str]] = {"_core", "_origin", "_table_schema"}
+    """The attributes that are not extras."""
     _core: _core.Table
-    _origin: Origin | None
+    _origin: MappedFile | None
 
-    def _adopt(self, core: Any, schema: Schema | None = None) -> None:
+    def _set_core(self, core: Any, schema: Schema | None = None) -> None:
         if schema is None:
             schema = (Schema if core.schema.kind == "Index" else ValueSchema)(core.schema)
         self._core, self._table_schema, self._origin = core, schema, None
 
     def _start(self, schema: Schema, capacity: int) -> None:
-        self._adopt(_core.empty_table(schema.core), schema)
+        self._set_core(_core.empty_table(schema.core), schema)
         if type(capacity) is not int or capacity:
             self.reserve(capacity)
 
     @classmethod
-    def _wrap(cls, core: Any, origin: Origin | None = None) -> Self:
+    def _wrap(cls, core: Any, origin: MappedFile | None = None) -> Self:
         table = cls.__new__(cls)
-        table._adopt(core)
+        table._set_core(core)
         if origin is not None:
             from multiprocessing.reduction import ForkingPickler  # too slow for every import
 
@@ -70,7 +71,7 @@ class Table(Container):
     def _require_own(cls, loaded: Loaded, path: str) -> None:
         found = loaded.table.schema.kind
         if found == cls._KIND and loaded.lookup_note is not None:
-            with table_files.naming_the_file(path):
+            with table_files.errors_naming_file(path):
                 found = table_files.lookup_class(loaded.lookup_note)
         if found != cls._KIND:
             raise DTypeError(f"The file's class is {found}, not {cls.__name__} ({path})")
@@ -163,7 +164,7 @@ class Table(Container):
         core = _core.from_bytes(file).table
         if core.schema.kind != self._KIND:
             raise DataLossError(f"The pickle is damaged: it holds no {type(self).__name__}")
-        self._adopt(core)
+        self._set_core(core)
         vars(self).update(extras)
 
     def __copy__(self) -> Self:
@@ -198,8 +199,8 @@ def _reduce_for_worker(table: Table) -> Any:
     return _map_again, (type(table), table._origin, table._extras())
 
 
-def _map_again(cls: type[Table], origin: Origin, extras: dict[str, Any]) -> Table:
-    def mapped(*, verify: bool) -> tuple[_core.Table, Origin | None]:
+def _map_again(cls: type[Table], origin: MappedFile, extras: dict[str, Any]) -> Table:
+    def mapped(*, verify: bool) -> tuple[_core.Table, MappedFile | None]:
         loaded, new_origin = table_files.read(origin.path, mmap=True, verify=verify)
         table_files.require_same_file(origin.path, origin.checksum, loaded.checksum)
         return loaded.table, new_origin

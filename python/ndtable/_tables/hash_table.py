@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, overload
 from .. import _core, _inputs
 from .._arrays import packed_strings
 from .._arrays.tensor import Array, DTypeLike, Flags, KeysOut, Spec, TensorLike
-from .._inputs.inference import inferred
+from .._inputs.inference import infer_keys
 from .._inputs.tuples import check_subscript
 from .._naming import public
 from .._util import arguments
@@ -66,7 +66,7 @@ class HashTable(Table, HasValues):
         <HashTable int64[3] -> str, 2 entries>
         """
         values = _inputs.read(values, Spec("Value"))
-        key = inferred(keys, key_ndim)
+        key = infer_keys(keys, key_ndim)
         table = cls(
             key.dtype,
             values.dtype,
@@ -198,7 +198,7 @@ class HashTable(Table, HasValues):
             keys, default = self._table_schema.lookup_arguments(keys, default, out)
             query, fill = self._table_schema.key_argument(keys), default and default.to_argument()
             result = self._core.lookup(query, fill, out, return_found, packed)
-        return packed_strings.wrapped(result) if packed else result
+        return packed_strings.wrap_strings(result) if packed else result
 
     @overload
     def export(
@@ -221,7 +221,7 @@ class HashTable(Table, HasValues):
         (array([5, 3]), array([50, 30]))
         """
         start, stop = _bound("start", start, 0), _bound("stop", stop, INT64_MAX)
-        return packed_strings.wrapped(self._core.export(start, stop, packed))
+        return packed_strings.wrap_strings(self._core.export(start, stop, packed))
 
 
 def _bound(name: str, value: int | None, default: int) -> int:

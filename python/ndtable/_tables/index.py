@@ -10,7 +10,7 @@ from .._arrays import packed_strings
 from .._arrays.tensor import DTypeLike, Flags, Integers, KeysOut, Spec, Tensor, TensorLike
 from .._errors import FailedPreconditionError, InvalidArgumentError
 from .._inputs import rules
-from .._inputs.inference import inferred
+from .._inputs.inference import infer_keys
 from .._naming import public
 from .._util import arguments, processes
 from .._util.arguments import Shape, ShapeLike, shape_text
@@ -36,7 +36,8 @@ class Index(Table):
     array([ 2, -1])
     """
 
-    _KIND, _OWN = "Index", Table._OWN | {"_owning_process"}
+    _KIND = "Index"
+    _OWN = Table._OWN | {"_owning_process"}
     _core: _core.Index
     _owning_process: bytes
     """The process that may number new keys."""
@@ -58,7 +59,7 @@ class Index(Table):
         >>> Index.from_keys(vocabulary.keys(), vocabulary.values()).add(["be", "or"])
         array([2, 1])
         """
-        key = inferred(keys, key_ndim)
+        key = infer_keys(keys, key_ndim)
         if len(key.batch) != 1:
             raise InvalidArgumentError(
                 f"from_keys takes a vector of keys, not a batch of {shape_text(key.batch)}; "
@@ -68,7 +69,7 @@ class Index(Table):
         schema = index._table_schema
         keys = schema.keys_to_store(key.keys).decoded()
         ids = None if ids is None else rules.values(ids, _ID, key.batch).numbers
-        index._adopt(_core.Index.from_keys(schema.core, schema.key_argument(keys), ids), schema)
+        index._set_core(_core.Index.from_keys(schema.core, schema.key_argument(keys), ids), schema)
         index._core.note_zones(keys.zones)
         return index
 
@@ -103,7 +104,8 @@ class Index(Table):
         if null_id is not None:
             null_id = arguments.integer("null_id", null_id)
         owner = self._owning_process
-        if owner != processes.identity and owner != processes.maker() and not self.read_only:
+        is_owner = owner == processes.identity or owner == processes.current_owner()
+        if not is_owner and not self.read_only:
             ids, new = self._add_known(keys, null_id)
             return (ids, new) if return_new else ids
         result = self._core.add(keys, return_new, null_id)
@@ -160,7 +162,7 @@ class Index(Table):
         keys = self._core.keys_at(ids, default, packed)
         if keys is NotImplemented:
             keys = self._core.keys_at(*_id_arguments(self._table_schema.key, ids, default), packed)
-        return packed_strings.wrapped(keys) if packed else keys
+        return packed_strings.wrap_strings(keys) if packed else keys
 
     def export(self, *, packed: bool = False) -> tuple[KeysOut, Integers]:
         """The keys, `[n] + key_shape`, and their ids, `[n]`, by rising id.
@@ -171,7 +173,7 @@ class Index(Table):
         (array([50, 10]), array([0, 2]))
         """
         keys, ids = self._core.export(packed)
-        return packed_strings.wrapped(keys), ids
+        return packed_strings.wrap_strings(keys), ids
 
     def _extras_to_pickle(self) -> dict[str, Any]:
         extras = self._extras()
@@ -184,9 +186,9 @@ class Index(Table):
         if isinstance(sender := state[1].get("_owning_process"), processes.Owner):
             self._owning_process = sender.on_arrival()
 
-    def _adopt(self, core: Any, schema: Schema | None = None) -> None:
-        super()._adopt(core, schema)
-        self._owning_process = processes.maker()
+    def _set_core(self, core: Any, schema: Schema | None = None) -> None:
+        super()._set_core(core, schema)
+        self._owning_process = processes.current_owner()
 
     @uses_numpy
     def _add_known(self, keys: TensorLike, null_id: int | None) -> tuple[Integers, Flags]:

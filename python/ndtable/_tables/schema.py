@@ -105,7 +105,7 @@ class ValueSchema(Schema):
     def lookup_arguments(
         self, keys: TensorLike, default: TensorLike, out: Any
     ) -> tuple[Tensor, Tensor | None]:
-        """The keys and the default of `lookup`, once `out` is found fit too."""
+        """The keys and the default of `lookup`, after checking `out`."""
         query = self.query(keys)
         batch, inputs = self.batch_of(query), [default, query.data]
         if self.key.fields is None:  # records have been copied
@@ -163,7 +163,7 @@ def _parse_key(dtype: DTypeLike, shape: ShapeLike) -> Spec:
 def _parse_field(key: Spec, name: object, dtype: DTypeLike) -> tuple[str, str]:
     if not isinstance(name, str):
         raise DTypeError(f"The name of a field must be a str, not {arguments.shown(name)}")
-    with records.naming(key.field(name, None)):
+    with records.errors_naming(key.field(name, None)):
         rules.strings(name, "Its name")
         return name, dtypes.parse(dtype)
 

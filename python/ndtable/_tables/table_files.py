@@ -15,7 +15,7 @@ from .._util.arguments import clipped
 _LOOKUP_CLASSES = {"DenseHashTable", "MutableHashTable", "StaticHashTable", "StaticVocabularyTable"}
 
 
-class Origin(NamedTuple):
+class MappedFile(NamedTuple):
     """The file that a table maps."""
 
     path: str
@@ -24,7 +24,7 @@ class Origin(NamedTuple):
     """Its device and inode, if its data was verified."""
 
 
-def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, Origin | None]:
+def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, MappedFile | None]:
     """The contents of a file and, if it is mapped, their origin."""
     verify = verifies(verify)
     with reading(path):
@@ -35,7 +35,7 @@ def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, Origin |
         return loaded, None
     if not loaded.is_in_place:
         warn_of_slow_mapping(path, "Saving the table again")
-    return loaded, Origin(os.path.realpath(path), loaded.checksum, verified_file)
+    return loaded, MappedFile(os.path.realpath(path), loaded.checksum, verified_file)
 
 
 def read_header(path: str) -> _core.Loaded:
@@ -80,12 +80,12 @@ def require_same_file(path: str, expected_checksum: str, checksum: str) -> None:
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[None]:
     atomic.require_regular_file(path)  # opening a pipe could block for ever
-    with naming_the_file(path):
+    with errors_naming_file(path):
         yield
 
 
 @contextlib.contextmanager
-def naming_the_file(path: str) -> Iterator[None]:
+def errors_naming_file(path: str) -> Iterator[None]:
     try:
         yield
     except DataLossError as error:

@@ -95,8 +95,8 @@ def _is_too_long(path: str) -> bool:
 
 
 def shown(value: object) -> str:
-    """A caller's object, as much of it as a message may repeat."""
-    return clipped(_Brief().repr(value))
+    """A short repr of a caller's object, for an error message."""
+    return clipped(_ShortRepr().repr(value))
 
 
 def clipped(text: str, length: int = _LONGEST_SHOWN) -> str:
@@ -104,7 +104,7 @@ def clipped(text: str, length: int = _LONGEST_SHOWN) -> str:
     return " ".join(text[:length].splitlines()) + ("..." if len(text) > length else "")
 
 
-class _Brief(reprlib.Repr):
+class _ShortRepr(reprlib.Repr):
     def __init__(self) -> None:
         super().__init__()
         self.maxlevel, self.maxstring, self.maxother = 3, _LONGEST_SHOWN, _LONGEST_SHOWN

@@ -38,18 +38,18 @@ def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Ite
     target = os.path.realpath(path)  # so that a symbolic link stays one
     folder, mode = os.path.dirname(target), 0o666 if access is None else 0o600
     temporary = os.path.join(folder, f".ndtable-{os.urandom(8).hex()}.tmp")
-    draft, unnamed = temporary, _open_unnamed(folder, mode)
+    writable_path, unnamed = temporary, _open_unnamed(folder, mode)
     try:
         if unnamed is None:
             descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             try:
-                yield draft
+                yield writable_path
                 _finish(descriptor, access)
             finally:
                 os.close(descriptor)  # Windows renames no open file
             os.replace(temporary, target)
         else:
-            yield (draft := f"{_DESCRIPTORS}/{unnamed}")
+            yield (writable_path := f"{_DESCRIPTORS}/{unnamed}")
             _finish(unnamed, access)
             # A link cannot replace a file, so only a new name is reached in one step.
             if not _attempt(lambda: _link(unnamed, target), {errno.EEXIST}):
@@ -60,7 +60,7 @@ def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Ite
             if unnamed is None or os.fstat(unnamed).st_nlink:
                 os.unlink(temporary)
             if_discarded()
-        if isinstance(error, OSError) and error.filename in (draft, temporary):
+        if isinstance(error, OSError) and error.filename in (writable_path, temporary):
             error.filename = path
             del error.filename2
         raise
@@ -113,7 +113,7 @@ def _link(descriptor: int, path: str) -> None:
 
 def _finish(descriptor: int, access: _Access | None) -> None:
     if access is not None:
-        _grant(descriptor, access)
+        _apply_access(descriptor, access)
     _sync(descriptor)
 
 
@@ -128,8 +128,8 @@ def _access_to(path: str) -> _Access | None:
         return None
 
 
-def _grant(descriptor: int, access: _Access) -> None:
-    """Open a private file to those whom `access` admits. A refused mode or owner admits fewer."""
+def _apply_access(descriptor: int, access: _Access) -> None:
+    """Give a private file the permissions of `access`, or narrower ones if those are refused."""
     if sys.platform == "win32":
         return
     if sys.platform == "linux":

@@ -1,4 +1,4 @@
-"""What goes round the functions that compute with NumPy."""
+"""The decorator for functions that compute with NumPy."""
 
 import functools
 import sys

@@ -7,7 +7,7 @@ import traceback
 from typing import NamedTuple
 
 identity = os.urandom(16)
-"""What this process has and no other, not even a forked child. A pid can come round again."""
+"""A random id of this process, which a forked child replaces. A pid would not do: it is reused."""
 
 has_inherited_ray = False
 """Whether this process was forked from one that was connected to Ray."""
@@ -23,18 +23,18 @@ _SENDERS = {
 
 
 class Owner(NamedTuple):
-    """The process that an object belongs to, as it tells another."""
+    """The process that owns an object, as it is sent to another process."""
 
     identity: bytes
     parents: tuple[int, ...]
-    """The pids of what started it. To those the object is a worker's result, and so their own."""
+    """The pids of its parents. They own what they receive from it, as that is a worker's result."""
 
     def on_arrival(self) -> bytes:
         return identity if os.getpid() in self.parents else self.identity
 
 
-def maker() -> bytes:
-    """The owner of what is made at this moment.
+def current_owner() -> bytes:
+    """The owner of an object that is created at this point.
 
     A spawned worker begins by running the program's imports again. What they make stands for the
     parent's objects, as in a forked child, so the worker owns it only until its work starts.

@@ -32,7 +32,7 @@ class Actors:
         places = [pinned_to(nodes[shard % len(nodes)], soft=False) for shard in range(count)]
         self.owner, self.count = owner, count
         self.identity = os.urandom(16)
-        """What the copies of a handle have in common."""
+        """An id that all the copies of a handle share."""
         self.handles = [actor.options(scheduling_strategy=place).remote() for place in places]
         self._connection: tuple[str, str] | None = _connection(ray)
         """None while the handles are still pickled."""
@@ -61,15 +61,17 @@ class Actors:
             raise closed_error()
         _refuse_fork(self.owner)
 
-    def run(self, verb: Callable[..., Any], calls: Calls) -> dict[int, Any]:
-        """Call `verb`, such as `HashTable.insert`, on the tables of some shards."""
-        return self.call("run", ((shard, (verb, *arguments)) for shard, arguments in calls))
+    def run(self, function: Callable[..., Any], calls: Calls) -> dict[int, Any]:
+        """Call `function`, such as `HashTable.insert`, on the tables of some shards."""
+        return self.call("run", ((shard, (function, *arguments)) for shard, arguments in calls))
 
     def run_all(
-        self, verb: Callable[..., Any], arguments: Callable[[int], tuple[Any, ...]] = lambda _: ()
+        self,
+        function: Callable[..., Any],
+        arguments: Callable[[int], tuple[Any, ...]] = lambda _: (),
     ) -> list[Any]:
         calls = ((shard, arguments(shard)) for shard in range(self.count))
-        return list(self.run(verb, calls).values())
+        return list(self.run(function, calls).values())
 
     def call(self, method: str, calls: Calls) -> dict[int, Any]:
         """Call a method of `Shard` on some at once. Each starts while the next call is prepared.
@@ -105,7 +107,7 @@ class Actors:
         """Free the shards' tables, and let go of the actors.
 
         Ray ends an actor when nothing refers to it. Until then it tells other copies of the handle
-        that the table is closed, where a killed one would pass for lost.
+        that the table is closed, whereas a killed one would be reported as lost.
         """
         if self.handles:
             _refuse_fork(self.owner)

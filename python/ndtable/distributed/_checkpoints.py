@@ -36,13 +36,13 @@ class ShardFile(NamedTuple):
         table_files.require_same_file(self.path, self.checksum, loaded.checksum)
         return table_of(loaded)
 
-    def blank(self) -> HashTable | EmbeddingTable:
+    def template(self) -> HashTable | EmbeddingTable:
         """The file's table without its entries, none of which are read."""
         header = table_files.read_header(self.path)
         table_files.require_same_file(self.path, self.checksum, header.checksum)
-        if not isinstance(blank := table_of(header), HashTable | EmbeddingTable):
+        if not isinstance(template := table_of(header), HashTable | EmbeddingTable):
             raise DataLossError(f"The file is not a shard of a table ({self.path})")
-        return blank
+        return template
 
     def insert_shard(self, table: Table, shard: int, count: int, budget: int) -> None:
         """Insert the entries that belong to `shard`, reading about `budget` bytes at a time."""
@@ -54,7 +54,7 @@ class ShardFile(NamedTuple):
 
 
 def digest(checksums: list[str]) -> str:
-    """What tells a checkpoint by its files' contents, wherever it is moved."""
+    """An id of a checkpoint that depends only on the contents of its files."""
     return hashlib.sha256("\n".join(checksums).encode()).hexdigest()
 
 
@@ -91,11 +91,11 @@ def save(folder: str, count: int, write: Callable[[list[str]], list[str]]) -> No
 def load(folder: str, read: Callable[[Table, list[ShardFile]], None]) -> None:
     """Give `read` an empty table like the saved one, and the files; again if a save takes those."""
     for attempt in range(1, _LOAD_ATTEMPTS + 1):
-        # A load that saves have overtaken makes them wait, or it might never finish.
+        # A retry blocks saves, or they could delete its files every time.
         with _holding_back_saves(folder) if attempt > 1 else contextlib.nullcontext():
             try:
                 files = _files_of(folder, _manifest.read(folder))
-                return read(_whole_blank(files), files)
+                return read(_joint_template(files), files)
             except OSError as error:
                 if error.errno not in _GONE or attempt == _LOAD_ATTEMPTS:
                     raise
@@ -124,7 +124,7 @@ def _fill(
 ) -> Manifest:
     try:
         manifest = Manifest(generation, write(_paths(folder, generation, count)))
-        _whole_blank(_files_of(folder, manifest))  # to see from here what the shards wrote
+        _joint_template(_files_of(folder, manifest))  # to see from here what the shards wrote
     except FileNotFoundError as error:
         raise FailedPreconditionError(
             f"{folder} must be on a file system that this process and every shard share"
@@ -132,22 +132,22 @@ def _fill(
     return manifest
 
 
-def _whole_blank(files: list[ShardFile]) -> Table:
+def _joint_template(files: list[ShardFile]) -> Table:
     """An empty table like the one that the files make up. This checks every header."""
-    blanks = [file.blank() for file in files]
-    for file, blank in zip(files, blanks, strict=True):
-        if _outline(blank) != _outline(blanks[0]):
+    templates = [file.template() for file in files]
+    for file, template in zip(files, templates, strict=True):
+        if _signature(template) != _signature(templates[0]):
             raise DataLossError(f"The file is a shard of another table ({file.path})")
-    trained = [blank for blank in blanks if isinstance(blank, EmbeddingTable)]
+    trained = [template for template in templates if isinstance(template, EmbeddingTable)]
     if not trained:
-        return blanks[0]
+        return templates[0]
     # A save can fall between the parts of an update, and then finds some shards a step ahead.
-    latest = max(trained, key=lambda blank: blank.step)
-    latest.max_rows = sum(blank.max_rows or 0 for blank in trained) or None
+    latest = max(trained, key=lambda template: template.step)
+    latest.max_rows = sum(template.max_rows or 0 for template in trained) or None
     return latest
 
 
-def _outline(table: HashTable | EmbeddingTable) -> object:
+def _signature(table: HashTable | EmbeddingTable) -> object:
     return type(table), table._table_schema.key, table._table_schema.value
 
 

@@ -10,7 +10,7 @@ from .. import _core
 from .._arrays.tensor import Array, DTypeLike, Tensor, TensorLike
 from .._embeddings import optimizers, pooling
 from .._embeddings.embedding_table import SHARDED_STATE, EmbeddingTable
-from .._embeddings.pooling import Bags, Pool
+from .._embeddings.pooling import Bags, Pooling
 from .._embeddings.settings import Settings, Trainable
 from .._errors import (
     DTypeError,
@@ -23,7 +23,7 @@ from .._tables.schema import ValueSchema
 from .._util.arguments import ShapeLike
 from .._util.guards import uses_numpy
 from ._handle import Handle
-from ._routing import DistinctRoutes, Part, share_of
+from ._routing import DistinctRoutes, Payload, quota_of
 
 
 @public_in("ndtable.distributed")
@@ -56,18 +56,18 @@ class ShardedEmbeddingTable(Handle, Trainable):
         ttl: int | None = None,
     ) -> None:
         settings = Settings(init_scale, seed, min_count, max_rows, ttl)
-        blank = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
-        self._start(blank, num_shards)
+        template = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
+        self._start(template, num_shards)
 
-    def _adopt(self, blank: EmbeddingTable, count: int) -> None:
-        if blank.max_rows is not None and blank.max_rows < count:
+    def _configure(self, template: EmbeddingTable, count: int) -> None:
+        if template.max_rows is not None and template.max_rows < count:
             raise InvalidArgumentError(
-                f"max_rows={blank.max_rows} cannot be divided among {count} shards"
+                f"max_rows={template.max_rows} cannot be divided among {count} shards"
             )
         self._table_schema = ValueSchema.of_entries(
-            blank.key_dtype, "float32", key_shape=blank.key_shape, value_shape=blank.dim
+            template.key_dtype, "float32", key_shape=template.key_shape, value_shape=template.dim
         )
-        self._settings = blank._get_settings()
+        self._settings = template._get_settings()
 
     def _get_settings(self) -> Settings:
         return self._settings
@@ -83,7 +83,7 @@ class ShardedEmbeddingTable(Handle, Trainable):
         self,
         keys: TensorLike,
         *,
-        pool: Pool = None,
+        pool: Pooling = None,
         weights: TensorLike = None,
         training: bool = False,
     ) -> Array:
@@ -103,7 +103,7 @@ class ShardedEmbeddingTable(Handle, Trainable):
         grads: TensorLike,
         optimizer: optimizers.Optimizer,
         *,
-        pool: Pool = None,
+        pool: Pooling = None,
         weights: TensorLike = None,
     ) -> None:
         """One step of training, as `EmbeddingTable.update`. It advances the clock of every shard.
@@ -114,14 +114,14 @@ class ShardedEmbeddingTable(Handle, Trainable):
             table.update(["oak", "elm"], grads, ndtable.optim.SGD(lr=0.1))
         """
         self._actors.check_open()
-        rule = optimizers.checked(optimizer)
+        checked = optimizers.checked(optimizer)
         keys, bags, grads = pooling.read_update(self._table_schema, keys, grads, pool, weights)
         routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=True)
-        if crowded := self._crowded(routes.sizes()):  # unless enough of those keys have to wait
-            calls = ((shard, (routes.keys(shard),)) for shard in crowded)
-            self._check_room(self._actors.run(_rows_to_update, calls))
+        if over_quota := self._over_quota(routes.sizes()):  # not all of the keys may be admitted
+            calls = ((shard, (routes.keys(shard),)) for shard in over_quota)
+            self._check_quotas(self._actors.run(_rows_to_update, calls))
         sums = routes.core.grouping(bags).sum(grads.to_argument())
-        if not rule.is_safe_for(sums):
+        if not checked.is_safe_for(sums):
             routes.core.check_gradients(grads.to_argument(), bags)
             self._check_steps(routes, sums, optimizer)
         self._note_zones(keys)
@@ -144,11 +144,11 @@ class ShardedEmbeddingTable(Handle, Trainable):
         routes = self._routes_to_store(keys)
         if self.max_rows is not None:
             distinct = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
-            self._check_room(dict(enumerate(distinct.sizes())))
+            self._check_quotas(dict(enumerate(distinct.sizes())))
         self._note_zones(keys)
         # All shards count every write, so that rows of different ones can be compared by age.
         self._actors.run_all(
-            EmbeddingTable.insert, lambda shard: (routes.keys(shard), routes.part(vectors, shard))
+            EmbeddingTable.insert, lambda shard: (routes.keys(shard), routes.select(vectors, shard))
         )
 
     def reset_optimizer_state(self) -> None:
@@ -188,23 +188,23 @@ class ShardedEmbeddingTable(Handle, Trainable):
             if position is not None:
                 routes.core.raise_overflow(span.start + position)
 
-    def _crowded(self, sizes: list[int]) -> list[int]:
+    def _over_quota(self, sizes: list[int]) -> list[int]:
         """The shards that get more keys than their share of `max_rows`."""
-        return [shard for shard, size in enumerate(sizes) if size > self._room_in(shard)]
+        return [shard for shard, size in enumerate(sizes) if size > self._quota(shard)]
 
-    def _check_room(self, needed: dict[int, int]) -> None:
+    def _check_quotas(self, needed: dict[int, int]) -> None:
         """Refuse here what one shard would, or the others would have applied their parts."""
         for shard, rows in needed.items():
-            if rows > (room := self._room_in(shard)):
+            if rows > (quota := self._quota(shard)):
                 raise ResourceExhaustedError(
                     f"One write needs {rows} rows in shard {shard} of {self.num_shards}, "
-                    f"whose share of max_rows={self.max_rows} is {room}"
+                    f"whose share of max_rows={self.max_rows} is {quota}"
                 )
 
-    def _room_in(self, shard: int) -> float:
+    def _quota(self, shard: int) -> float:
         if self.max_rows is None:
             return math.inf
-        return share_of(self.max_rows, shard, self.num_shards)
+        return quota_of(self.max_rows, shard, self.num_shards)
 
     # The rest is for `ndtable.torch`, whose `ModuleTable` says what each does.
 
@@ -220,7 +220,7 @@ class ShardedEmbeddingTable(Handle, Trainable):
         keys, _, sums = pooling.read_update(self._table_schema, keys, grads, None, None)
         routes = self._routes_to_store(keys)
         self._actors.run_all(
-            _check_part, lambda shard: (routes.keys(shard), routes.part(sums, shard), optimizer)
+            _check_update, lambda shard: (routes.keys(shard), routes.select(sums, shard), optimizer)
         )
 
     def _get_state(self) -> Array:
@@ -251,18 +251,18 @@ class ShardedEmbeddingTable(Handle, Trainable):
         return [digest.encode() for digest in shared]
 
 
-def _check_part(
-    table: EmbeddingTable, keys: Part, sums: Part, optimizer: optimizers.Optimizer
+def _check_update(
+    table: EmbeddingTable, keys: Payload, sums: Payload, optimizer: optimizers.Optimizer
 ) -> None:
     table._check_update(keys, np.array(sums), optimizer)  # Ray need not have aligned them
 
 
 def _find_overflow(
-    table: EmbeddingTable, keys: Part, sums: Array, optimizer: optimizers.Optimizer
+    table: EmbeddingTable, keys: Payload, sums: Array, optimizer: optimizers.Optimizer
 ) -> int | None:
-    query, rule = table._table_schema.query_argument(keys), optimizers.checked(optimizer)
-    return table._core.find_overflow(query, sums.copy(), rule)  # Ray need not have aligned them
+    query, checked = table._table_schema.query_argument(keys), optimizers.checked(optimizer)
+    return table._core.find_overflow(query, sums.copy(), checked)  # Ray need not have aligned them
 
 
-def _rows_to_update(table: EmbeddingTable, keys: Part) -> int:
+def _rows_to_update(table: EmbeddingTable, keys: Payload) -> int:
     return table._core.rows_to_update(table._table_schema.query_argument(keys))

@@ -35,13 +35,13 @@ class Handle(Container):
     _agreed_zones: frozenset[Zones] = frozenset()
     """Those that the shards are known to hold. They never forget any."""
 
-    def _start(self, blank: Table, num_shards: int) -> None:
-        """Start shards like `blank`, which is an empty local table."""
+    def _start(self, template: Table, num_shards: int) -> None:
+        """Start shards like `template`, which is an empty local table."""
         count = _shard_count(num_shards)
-        self._adopt(blank, count)
+        self._configure(template, count)
         self._actors = Actors(self._NAME, count)
         try:
-            self._fill(blank, [])
+            self._fill(template, [])
         except BaseException:
             self._actors.kill()
             raise
@@ -57,18 +57,18 @@ class Handle(Container):
         wanted = None if num_shards is None else _shard_count(num_shards)
         table, started, folder = cls.__new__(cls), dict[int, Actors](), _absolute(folder)
 
-        def read(blank: Table, files: list[ShardFile]) -> None:
-            if not isinstance(blank, cls._LOCAL):
+        def read(template: Table, files: list[ShardFile]) -> None:
+            if not isinstance(template, cls._LOCAL):
                 raise DTypeError(
                     f"The checkpoint is not of a {cls._NAME}: "
-                    f"each of its shards is of class {type(blank).__name__} ({folder})"
+                    f"each of its shards is of class {type(template).__name__} ({folder})"
                 )
             count = wanted or len(files)
-            table._adopt(blank, count)
+            table._configure(template, count)
             if count not in started:  # a second attempt need not wait for new processes
                 started[count] = Actors(cls._NAME, count)
             table._actors = started[count]
-            table._fill(blank, files)
+            table._fill(template, files)
 
         try:
             _checkpoints.load(folder, read)
@@ -78,14 +78,14 @@ class Handle(Container):
                 unused.kill()
         return table
 
-    def _adopt(self, blank: Any, count: int) -> None:
-        """Take the schema and the settings of `blank`, if they suit `count` shards."""
+    def _configure(self, template: Any, count: int) -> None:
+        """Take the schema and the settings of `template`, if they suit `count` shards."""
         raise NotImplementedError
 
-    def _fill(self, blank: Table, files: list[ShardFile]) -> None:
+    def _fill(self, template: Table, files: list[ShardFile]) -> None:
         count = self.num_shards
         self._actors.call(
-            "start", ((shard, (blank, files, shard, count)) for shard in range(count))
+            "start", ((shard, (template, files, shard, count)) for shard in range(count))
         )
 
     @property
@@ -107,8 +107,8 @@ class Handle(Container):
         routes = self._routes(keys)
         found = np.zeros(routes.batch, bool)
         for shard, hits in self._send(Table.contains, routes).items():
-            routes.put_back(found, shard, hits, None)
-        result: Flags = unboxed(found)
+            routes.scatter(found, shard, hits, None)
+        result: Flags = scalar_if_0d(found)
         return result
 
     @uses_numpy
@@ -180,7 +180,7 @@ class Handle(Container):
         if keys.zones and keys.zones not in self._agreed_zones:
             held = self._actors.run(_check_zones, [(0, (keys.zones,))])[0]
             if held and all(
-                told in (None, own) for told, own in zip(keys.zones, held, strict=True)
+                given in (None, own) for given, own in zip(keys.zones, held, strict=True)
             ):
                 self._agreed_zones |= {keys.zones}
 
@@ -198,13 +198,13 @@ class Handle(Container):
 
     def _send(
         self,
-        verb: Callable[..., Any],
+        function: Callable[..., Any],
         routes: Routes,
         rest: Callable[[int], tuple[Any, ...]] = lambda _: (),
     ) -> dict[int, Any]:
-        """Call `verb` on the shards that have keys, with those keys and the `rest`."""
+        """Call `function` on the shards that have keys, with those keys and the `rest`."""
         calls = ((shard, (routes.keys(shard), *rest(shard))) for shard in routes.positions)
-        return self._actors.run(verb, calls)
+        return self._actors.run(function, calls)
 
 
 def _check_zones(table: Table, zones: Zones) -> list[bool | None]:
@@ -215,7 +215,7 @@ def _note_zones(table: Table, zones: Zones) -> None:
     table._core.note_zones(zones)
 
 
-def unboxed(array: Array) -> Any:
+def scalar_if_0d(array: Array) -> Any:
     return array if array.ndim else array[()]
 
 

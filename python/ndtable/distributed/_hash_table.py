@@ -14,7 +14,7 @@ from .._tables.hash_table import HashTable
 from .._tables.keyed import HasValues
 from .._util.arguments import ShapeLike
 from .._util.guards import uses_numpy
-from ._handle import Handle, unboxed
+from ._handle import Handle, scalar_if_0d
 from ._routing import Routes
 
 
@@ -45,13 +45,13 @@ class ShardedTable(Handle, HasValues):
         value_shape: ShapeLike | None = None,
         default: TensorLike = None,
     ) -> None:
-        blank = HashTable(
+        template = HashTable(
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )
-        self._start(blank, num_shards)
+        self._start(template, num_shards)
 
-    def _adopt(self, blank: HashTable, count: int) -> None:
-        self._table_schema = blank._table_schema
+    def _configure(self, template: HashTable, count: int) -> None:
+        self._table_schema = template._table_schema
 
     @uses_numpy
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
@@ -147,20 +147,20 @@ class ShardedTable(Handle, HasValues):
         lookup = partial(HashTable.lookup, return_found=wants_found)
         for shard, answer in self._send(lookup, routes).items():
             part, hits = answer if wants_found else (answer, None)
-            routes.put_back(values, shard, part, None if default is None else hits)
+            routes.scatter(values, shard, part, None if default is None else hits)
             if hits is not None:
-                routes.put_back(found, shard, hits, None)
+                routes.scatter(found, shard, hits, None)
         if self.value_dtype.kind == "T":
             values = values.astype(self.value_dtype)
-        result = unboxed(values) if out is None else out
-        return (result, unboxed(found)) if return_found else result
+        result = scalar_if_0d(values) if out is None else out
+        return (result, scalar_if_0d(found)) if return_found else result
 
-    def _write(self, verb: Callable[..., None], keys: Any, values: Any, *rest: Any) -> None:
+    def _write(self, function: Callable[..., None], keys: Any, values: Any, *rest: Any) -> None:
         keys, values = self._table_schema.entries(keys, values, allow_scalar=True)
         routes = self._routes_to_store(keys)
         rules.check_storable(values, self._table_schema.value)
         self._note_zones(keys)
         if values.shape == routes.batch + self.value_shape:
-            self._send(verb, routes, lambda shard: (routes.part(values, shard), *rest))
+            self._send(function, routes, lambda shard: (routes.select(values, shard), *rest))
         else:
-            self._send(verb, routes, lambda _: (values.to_array(), *rest))
+            self._send(function, routes, lambda _: (values.to_array(), *rest))

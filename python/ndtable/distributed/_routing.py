@@ -15,7 +15,7 @@ from .._arrays.tensor import Array, Tensor, of_encoded
 from .._tables.schema import Schema
 from .._util.arguments import Shape
 
-Part: TypeAlias = Array | PackedStrings | Tensor
+Payload: TypeAlias = Array | PackedStrings | Tensor
 """Keys or values in a form that pickles with no Python object for each element."""
 
 _NO_ROWS = np.empty(0, np.int64)
@@ -33,16 +33,16 @@ class Routes:
         self.positions = {shard: rows for shard, rows in by_shard if rows.size}
         """For each shard that has any keys, their rising positions in the flattened batch."""
 
-    def keys(self, shard: int) -> Part:
-        return self.part(self._keys, shard)
+    def keys(self, shard: int) -> Payload:
+        return self.select(self._keys, shard)
 
-    def part(self, tensor: Tensor, shard: int) -> Part:
+    def select(self, tensor: Tensor, shard: int) -> Payload:
         """The items of `tensor`, which has one for each key, that go to `shard`."""
         shape = (self.size, *tensor.shape[len(self.batch) :])
         rows = self.positions.get(shard, _NO_ROWS)
         return _sendable(Tensor(tensor.data, tensor.dtype, shape).take(rows))
 
-    def put_back(self, result: Array, shard: int, answer: Array, found: Array | None) -> None:
+    def scatter(self, result: Array, shard: int, answer: Array, found: Array | None) -> None:
         """Write a shard's answer, or the `found` items of it, into the C-contiguous `result`."""
         if not answer.size:
             return
@@ -66,12 +66,12 @@ class DistinctRoutes:
     def sizes(self) -> list[int]:
         return [span.stop - span.start for span in self.spans]
 
-    def keys(self, shard: int) -> Part:
+    def keys(self, shard: int) -> Payload:
         span = self.spans[shard]
         return _sendable(self._keys.take(np.arange(span.start, span.stop)))
 
 
-def share_of(total: int, shard: int, count: int) -> int:
+def quota_of(total: int, shard: int, count: int) -> int:
     """The part of `total` that `shard` gets. The parts add up to it."""
     return total // count + (shard < total % count)
 
@@ -81,7 +81,7 @@ def overlapping(shard: int, count: int, other_count: int) -> range:
     return range(shard * other_count // count, ((shard + 1) * other_count - 1) // count + 1)
 
 
-def _sendable(part: Tensor) -> Part:
+def _sendable(part: Tensor) -> Payload:
     if part.dtype == RECORD:
         return part
     return part.to_array() if isinstance(part.data, np.ndarray) else PackedStrings._wrap(part)

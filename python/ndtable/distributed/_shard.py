@@ -7,7 +7,7 @@ from .._embeddings.embedding_table import EmbeddingTable
 from .._errors import FailedPreconditionError
 from .._tables.base import Table
 from ._checkpoints import ShardFile, digest, write_shard
-from ._routing import overlapping, share_of
+from ._routing import overlapping, quota_of
 
 _SLICE_BYTES = 16 << 20
 _READS = {
@@ -17,7 +17,7 @@ _READS = {
     "lookup",
     "export",
     "_rows_to_update",
-    "_check_part",
+    "_check_update",
     "_find_overflow",
     "_check_zones",
 }
@@ -39,33 +39,34 @@ class Shard:
     _written: str | None = None
     """The checksum of a file that does, and whose checkpoint may not be committed yet."""
 
-    def start(self, blank: Table, files: list[ShardFile], shard: int, count: int) -> None:
-        """Become `shard` of `count`, of a table like `blank` with the entries of any `files`."""
+    def start(self, template: Table, files: list[ShardFile], shard: int, count: int) -> None:
+        """Become `shard` of `count`, of a table like `template` with the entries of any `files`."""
         self._table = None  # in case this is a second attempt
         self._checkpoints = (digest([file.checksum for file in files]),) if files else ()
         # A save amid a write can find two kinds of state. With those, only some shards would
-        # refuse an update, so all take on the kind of `blank`.
-        if len(files) == count and _kind_of_state(files[shard].blank()) == _kind_of_state(blank):
+        # refuse an update, so all take on the kind of `template`.
+        kind = _kind_of_state(template)
+        if len(files) == count and _kind_of_state(files[shard].template()) == kind:
             self._table = files[shard].load()
             return
-        table = blank.copy()
+        table = template.copy()
         if isinstance(table, EmbeddingTable) and table.max_rows is not None:
-            table.max_rows = share_of(table.max_rows, shard, count)
+            table.max_rows = quota_of(table.max_rows, shard, count)
         for number in overlapping(shard, count, len(files)):
             files[number].insert_shard(table, shard, count, _SLICE_BYTES)
         self._table = table
 
-    def run(self, verb: Callable[..., Any], *arguments: Any) -> Any:
-        """Call `verb`, such as `HashTable.insert`, on the table."""
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `function`, such as `HashTable.insert`, on the table."""
         if self._table is None:
             raise closed_error()
-        if verb is write_shard:
+        if function is write_shard:
             self._written = write_shard(self._table, *arguments)
             return self._written
-        function = getattr(verb, "func", verb)
-        if getattr(function, "__name__", type(function).__name__) not in _READS:
+        inner = getattr(function, "func", function)
+        if getattr(inner, "__name__", type(inner).__name__) not in _READS:
             self._checkpoints, self._written = (), None
-        return verb(self._table, *arguments)
+        return function(self._table, *arguments)
 
     def committed(self, checksum: str, checkpoint: str) -> None:
         """Learn that the file with `checksum` is part of `checkpoint`."""

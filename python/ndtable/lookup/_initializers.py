@@ -15,7 +15,7 @@ from .._inputs import rules
 from .._util import arguments
 from .._util.arguments import PathLike, shown
 from .._util.guards import uses_numpy
-from ._policy import exact, public
+from ._policy import public, read_exact
 
 _RECIPE = 'see "Blank or repeated lines" in the manual, docs/recipes.md'
 
@@ -77,9 +77,10 @@ class KeyValueTensorInitializer(Initializer):
     ) -> None:
         key_dtype = None if key_dtype is None else dtypes.parse(key_dtype)
         value_dtype = None if value_dtype is None else dtypes.parse(value_dtype)
-        keys = exact(keys, rules.key_spec(key_dtype)) if key_dtype else rules.inferred_keys(keys)
+        spec = rules.key_spec(key_dtype)
+        keys = read_exact(keys, spec) if key_dtype else rules.keys_in_own_dtype(keys)
         self._keys = _snapshot(keys)
-        self._values = _snapshot(exact(values, Spec("Value", value_dtype)))
+        self._values = _snapshot(read_exact(values, Spec("Value", value_dtype)))
         self._key_dtype = key_dtype or self._keys.dtype
         self._value_dtype = value_dtype or self._values.dtype
 

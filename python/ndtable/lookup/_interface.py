@@ -16,7 +16,7 @@ from .._tables.schema import ValueSchema
 from .._util import pickles
 from .._util.arguments import PathLike, Shape
 from . import _composite
-from ._policy import exact, public
+from ._policy import public, read_exact
 
 
 @public
@@ -88,20 +88,20 @@ class LookupInterface(HasValues, abc.ABC):
         """The inverse of `_settings`."""
 
     def _read_keys(self, keys: TensorLike) -> Tensor:
-        return exact(keys, self._table_schema.key)
+        return read_exact(keys, self._table_schema.key)
 
     def _read_values(self, values: TensorLike) -> Tensor:
-        return exact(values, self._table_schema.value)
+        return read_exact(values, self._table_schema.value)
 
     def _find(self, keys: TensorLike, default: TensorLike) -> Array:
-        """A lookup whose default is one value or one value a key, but never a scalar to spread."""
+        """A lookup whose default is one value, or one per key. A scalar is not broadcast."""
         if _composite.is_composite(keys):
             default = _composite.values_of(default) if _composite.is_composite(default) else default
             return _composite.with_values(keys, self._find(_composite.values_of(keys), default))
         schema, keys = self._table_schema, self._read_keys(keys)
         if default is not None:
             keys, spec = schema.query(keys), schema.default_spec
-            default = exact(default, spec)
+            default = read_exact(default, spec)
             default = rules.values(default, spec, schema.batch_of(keys), also=(spec.shape,))
         return self._table.lookup(keys, default)
 
@@ -110,5 +110,5 @@ def new_table(
     key_dtype: DTypeLike, value_dtype: DTypeLike, default: TensorLike, key_shape: Shape = ()
 ) -> HashTable:
     key_dtype = dtypes.parse(key_dtype)  # which refuses a record
-    default = exact(default, Spec("Default value", dtypes.parse(value_dtype)))
+    default = read_exact(default, Spec("Default value", dtypes.parse(value_dtype)))
     return HashTable(key_dtype, value_dtype, key_shape=key_shape, default=default)

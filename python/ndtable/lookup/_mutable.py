@@ -14,7 +14,7 @@ from .._tables.index import Index
 from .._util import arguments
 from .._util.arguments import shape_text
 from ._interface import LookupInterface, new_table
-from ._policy import exact, fill_agreeing, public
+from ._policy import import_consistent, public, read_exact
 
 
 @public_in("ndtable.lookup", "_Writable")
@@ -115,7 +115,7 @@ class DenseHashTable(_Writable):
         experimental_is_anonymous: bool = False,
     ) -> None:
         spec = rules.key_spec(dtypes.parse(key_dtype))
-        empty_key, deleted_key = exact(empty_key, spec), exact(deleted_key, spec)
+        empty_key, deleted_key = read_exact(empty_key, spec), read_exact(deleted_key, spec)
         if empty_key.shape != deleted_key.shape:
             raise InvalidArgumentError(
                 "Empty and deleted keys must have same shape, got shapes: "
@@ -156,12 +156,13 @@ class DenseHashTable(_Writable):
         >>> table.size()
         np.int64(1)
         """
-        table, schema = self._table, self._table_schema
-        keys = exact(keys, schema.key)
+        schema = self._table_schema
+        keys = read_exact(keys, schema.key)
         rows = keys.shape[0] if keys.shape else 1
         keys, values = _matrix(keys, schema.key, rows), _matrix(values, schema.value, rows)
         live = np.flatnonzero(~self._reserved.contains(keys))
-        fill_agreeing(table, keys.take(live), values.take(live), lambda entry: f"row {live[entry]}")
+        keys, values = keys.take(live), values.take(live)
+        import_consistent(self._table, keys, values, lambda entry: f"row {live[entry]}")
 
     def _reserve_keys(self, empty_key: TensorLike, deleted_key: TensorLike) -> None:
         self._reserved = Index(self.key_dtype, key_shape=self.key_shape)
@@ -200,4 +201,4 @@ class DenseHashTable(_Writable):
 def _matrix(source: TensorLike, spec: Spec, rows: int) -> Tensor:
     """`rows` keys or values, from a matrix that has a row for each."""
     flattened = spec._replace(shape=(spec.elements,))
-    return rules.values(exact(source, spec), flattened, (rows,)).reshaped((rows, *spec.shape))
+    return rules.values(read_exact(source, spec), flattened, (rows,)).reshaped((rows, *spec.shape))

@@ -19,7 +19,7 @@ from .._util.guards import uses_numpy
 public = public_in("ndtable.lookup")
 
 
-def exact(source: TensorLike, spec: Spec) -> Tensor:
+def read_exact(source: TensorLike, spec: Spec) -> Tensor:
     """`source`, which if it is an array must be of the dtype of `spec`, as in TensorFlow."""
     tensor = _inputs.read(source, spec)
     if spec.dtype not in (None, tensor.dtype) and not {spec.dtype, tensor.dtype} <= dtypes.STRINGS:
@@ -28,7 +28,7 @@ def exact(source: TensorLike, spec: Spec) -> Tensor:
 
 
 @uses_numpy
-def fill_agreeing(
+def import_consistent(
     table: HashTable, keys: Tensor, values: Tensor, locate: Callable[[int], str], advice: str = ""
 ) -> None:
     """Replace the contents of `table`, unless a key has two values. Of equal ones the first stays.

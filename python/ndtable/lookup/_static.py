@@ -15,7 +15,7 @@ from .._util.guards import uses_numpy
 from . import _composite
 from ._initializers import Initializer
 from ._interface import LookupInterface, new_table
-from ._policy import exact, fill_agreeing, public
+from ._policy import import_consistent, public, read_exact
 
 
 @public
@@ -121,7 +121,7 @@ class StaticVocabularyTable(LookupInterface):
         """
         if _composite.is_composite(keys):
             return _composite.with_values(keys, self.lookup(_composite.values_of(keys)))
-        tensor = self._table_schema.query(exact(keys, rules.key_spec(self._lookup_dtype)))
+        tensor = self._table_schema.query(read_exact(keys, rules.key_spec(self._lookup_dtype)))
         flat = tensor.reshaped((tensor.size,))
         ids, found = self._table.lookup(flat, return_found=True)
         if len(misses := np.flatnonzero(~found)):
@@ -167,7 +167,7 @@ def _checked(initializer: object) -> Initializer:
 
 def _filled(initializer: Initializer, default: TensorLike) -> HashTable:
     table = new_table(initializer._key_dtype, initializer._value_dtype, default)
-    fill_agreeing(table, *initializer._entries())
+    import_consistent(table, *initializer._entries())
     return table
 
 

@@ -26,7 +26,7 @@ def read(column: _core.ArrowColumn, spec: Spec) -> Tensor:
         tensor = Tensor(low, "uint64", shape, nulls, if_any(~fits_unsigned))
     else:
         tensor = Tensor(signed, "int64", shape, nulls, if_any(~fits_signed))
-    if is_inferred and tensor.misfit is not None:
-        position = tensor.misfit.argmax()
+    if is_inferred and tensor.out_of_range is not None:
+        position = tensor.out_of_range.argmax()
         raise InvalidArgumentError(f"{spec.name} at position {position} does not fit int64")
-    return tensor.with_nulls(tensor.misfit)
+    return tensor.with_nulls(tensor.out_of_range)
