@@ -17,7 +17,7 @@ from .levels import Level
 
 _PYTHON = (str, bytes, int, float, complex, list, tuple, range, type(None))
 # `type` is here because a class has the protocol methods of its instances, but they need one.
-_RESOLVED = (*_PYTHON, np.ndarray, Tensor, type)
+_RESOLVED: tuple[type, ...] = (*_PYTHON, np.ndarray, Tensor, type)
 
 
 def resolve(source: Any, spec: Spec, read: Reader) -> Any:

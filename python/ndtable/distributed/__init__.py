@@ -9,8 +9,8 @@ Each shard is a Ray actor that holds a local table:
 
 try:
     import ray as _ray  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "ray":
+except ModuleNotFoundError as _error:
+    if _error.name != "ray":
         raise
     raise ModuleNotFoundError(
         "ndtable.distributed needs Ray, the extra ndtable[ray]. Install it with: pip install ray",

@@ -1,6 +1,6 @@
 """Code that initializes all parameters may pass a table's rows by, until they are used."""
 
-from enum import Enum, auto
+from enum import Enum
 
 import torch
 
@@ -18,10 +18,10 @@ _TRUNCATION = names("lt gt __lt__ __gt__")  # `trunc_normal_` tests what it has 
 
 
 class Phase(Enum):
-    NEW = auto()
-    FILLED = auto()
+    NEW = 1
+    FILLED = 2
     """A fill has been passed over, and so is any change that follows it."""
-    USED = auto()
+    USED = 3
 
 
 def check_initialization(

@@ -23,7 +23,7 @@ from ._table_module import TableModule
 if TYPE_CHECKING:
     from ..distributed import ShardedEmbeddingTable
 
-    AnyTable = EmbeddingTable | ShardedEmbeddingTable
+    _AnyTable = EmbeddingTable | ShardedEmbeddingTable
 
 public = public_in("ndtable.torch")
 
@@ -55,7 +55,7 @@ class Embedding(TableModule):
         super().__init__(table)
 
     @classmethod
-    def from_table(cls, table: "AnyTable") -> Self:
+    def from_table(cls, table: "_AnyTable") -> Self:
         """A module over `table`. Those that share one share its gradient, as tied weights do."""
         module = cls.__new__(cls)
         TableModule.__init__(module, table)
@@ -97,7 +97,7 @@ class EmbeddingBag(TableModule):
     @classmethod
     def from_table(
         cls,
-        table: "AnyTable",
+        table: "_AnyTable",
         *,
         mode: Literal["sum", "mean"] = "mean",
         include_last_offset: bool = False,
@@ -108,7 +108,7 @@ class EmbeddingBag(TableModule):
         return module
 
     def _start(
-        self, table: "AnyTable", mode: Literal["sum", "mean"], include_last_offset: bool
+        self, table: "_AnyTable", mode: Literal["sum", "mean"], include_last_offset: bool
     ) -> None:
         if not isinstance(mode, str) or mode not in ("sum", "mean"):
             raise InvalidArgumentError(f"mode must be 'sum' or 'mean', not {shown(mode)}")
