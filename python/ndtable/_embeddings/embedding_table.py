@@ -216,11 +216,18 @@ class EmbeddingTable(Table, Trainable):
     def _identity(self) -> int:
         return id(self)
 
+    def _update(
+        self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
+    ) -> None:
+        checked = optimizers.checked(optimizer)
+        if self._core.update(keys, None, grads, checked, bound) is NotImplemented:
+            self._core.update(self._table_schema.query_argument(keys), None, grads, checked, bound)
+
     def _check_update(
-        self, keys: TensorLike, grads: Array, optimizer: optimizers.Optimizer
+        self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
     ) -> None:
         core, checked = self._core, optimizers.checked(optimizer)
-        if core.update_cannot_fail(grads, checked):
+        if core.update_cannot_fail(len(grads), bound, checked):
             return
         query = self._table_schema.query_argument(keys)
         is_full = self.max_rows is not None and core.rows_to_update(query) > self.max_rows

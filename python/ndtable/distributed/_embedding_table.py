@@ -120,8 +120,8 @@ class ShardedEmbeddingTable(Handle, Trainable):
         if over_quota := self._over_quota(routes.sizes()):  # not all of the keys may be admitted
             calls = ((shard, (routes.keys(shard),)) for shard in over_quota)
             self._check_quotas(self._actors.run(_rows_to_update, calls))
-        sums = routes.core.grouping(bags).sum(grads.to_argument())
-        if not checked.is_safe_for(sums):
+        sums, bound = routes.core.grouping(bags).sum(grads.to_argument())
+        if not checked.is_safe_for(bound):
             routes.core.check_gradients(grads.to_argument(), bags)
             self._check_steps(routes, sums, optimizer)
         self._note_zones(keys)
@@ -214,13 +214,19 @@ class ShardedEmbeddingTable(Handle, Trainable):
     def _identity(self) -> bytes:
         return self._actors.identity
 
+    def _update(
+        self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
+    ) -> None:
+        self.update(keys, grads, optimizer)
+
     def _check_update(
-        self, keys: TensorLike, grads: Array, optimizer: optimizers.Optimizer
+        self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
     ) -> None:
         keys, _, sums = pooling.read_update(self._table_schema, keys, grads, None, None)
         routes = self._routes_to_store(keys)
         self._actors.run_all(
-            _check_update, lambda shard: (routes.keys(shard), routes.select(sums, shard), optimizer)
+            _check_update,
+            lambda shard: (routes.keys(shard), routes.select(sums, shard), bound, optimizer),
         )
 
     def _get_state(self) -> Array:
@@ -252,9 +258,13 @@ class ShardedEmbeddingTable(Handle, Trainable):
 
 
 def _check_update(
-    table: EmbeddingTable, keys: Payload, sums: Payload, optimizer: optimizers.Optimizer
+    table: EmbeddingTable,
+    keys: Payload,
+    sums: Payload,
+    bound: float,
+    optimizer: optimizers.Optimizer,
 ) -> None:
-    table._check_update(keys, np.array(sums), optimizer)  # Ray need not have aligned them
+    table._check_update(keys, np.array(sums), bound, optimizer)  # Ray need not have aligned them
 
 
 def _find_overflow(

@@ -57,10 +57,10 @@ class _Backward:
         """Which of the distinct keys read zeros in place of their initial vectors."""
 
     def add_to_gradient(self, grads: torch.Tensor) -> None:
-        sums, schema = self.grouping.sum(to_floats(grads)), self.rows.table._table_schema
+        (sums, bound), schema = self.grouping.sum(to_floats(grads)), self.rows.table._table_schema
         read_zeros = self.missing is not None and bool(sums[self.missing].any())
         keys = Keys(_shaped(self.grouping.keys, schema.key), len(sums), schema, read_zeros)
-        self.rows.gradient.add(keys, torch.from_numpy(sums).to(self.like), grads)
+        self.rows.gradient.add(keys, torch.from_numpy(sums).to(self.like), bound, grads)
 
 
 class _Lookup(torch.autograd.Function):

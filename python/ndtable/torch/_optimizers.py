@@ -30,11 +30,12 @@ class _Update(NamedTuple):
     table: ModuleTable
     keys: Keys
     grads: Array
+    bound: float
     rule: optim.Optimizer
 
     def run(self, method: Callable[..., None]) -> None:
         try:
-            method(self.keys.values, self.grads, self.rule)
+            method(self.keys.values, self.grads, self.bound, self.rule)
         except Error as error:
             error.add_note(f"The table is {self.table!r}")
             raise
@@ -83,7 +84,7 @@ class TableOptimizer(torch.optim.Optimizer):
         for update in updates[1:]:
             update.run(update.table._check_update)
         for update in updates:
-            update.run(update.table.update)
+            update.run(update.table._update)
         return loss
 
     def _updates(self) -> list[_Update]:
@@ -104,7 +105,9 @@ class TableOptimizer(torch.optim.Optimizer):
                         "A module and its copy both have a gradient for one sharded table. "
                         "Make both with from_table, so that they share one, or freeze the copy"
                     )
-                updates[table._identity] = _Update(table, keys, to_floats(grads), rule)
+                updates[table._identity] = _Update(
+                    table, keys, to_floats(grads), rows.gradient.bound(), rule
+                )
         # A shard may be lost at any moment, which no check foresees.
         return sorted(updates.values(), key=lambda update: update.table._is_local)
 

@@ -44,8 +44,6 @@ class ModuleTable(Protocol):
 
     def export(self) -> tuple[KeysOut, Array]: ...
 
-    def update(self, keys: TensorLike, grads: TensorLike, optimizer: Optimizer) -> None: ...
-
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
         """`lookup`, of arguments that have been read."""
 
@@ -54,8 +52,13 @@ class ModuleTable(Protocol):
     ) -> tuple[Array, Grouping]:
         """As `_read`, with what it takes to sum the gradients of equal keys later."""
 
-    def _check_update(self, keys: TensorLike, grads: Array, optimizer: Optimizer) -> None:
-        """Raise what `update` would for these distinct keys, and change nothing."""
+    def _update(self, keys: TensorLike, grads: Array, bound: float, optimizer: Optimizer) -> None:
+        """`update`, of distinct keys whose gradients are within ±`bound`."""
+
+    def _check_update(
+        self, keys: TensorLike, grads: Array, bound: float, optimizer: Optimizer
+    ) -> None:
+        """Raise what `_update` would, and change nothing."""
 
     def _get_state(self) -> Array:
         """The bytes that stand for the table in a `state_dict`."""

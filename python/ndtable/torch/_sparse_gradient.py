@@ -148,12 +148,15 @@ class GradientSum:
         """The sum that `get` last gave, which torch may since have scaled or zeroed."""
         self._terms: list[tuple[Keys, torch.Tensor]] = []
         self._term_rows = 0
+        self._bound: float | None = None
+        """That of a lookup's own float32 sums, while nothing else has touched them."""
         self._upstream: list[torch.Tensor] = []
 
-    def add(self, keys: Keys, rows: torch.Tensor, upstream: torch.Tensor) -> None:
+    def add(self, keys: Keys, rows: torch.Tensor, bound: float, upstream: torch.Tensor) -> None:
         """Add the `rows` of `keys`, which were summed from the gradient `upstream`."""
         with self._lock:
             self._take_back()
+            self._bound = bound if not self._terms and rows.dtype == torch.float32 else None
             self._terms.append((keys, rows))
             self._term_rows += keys.count
             if upstream.requires_grad and torch.is_grad_enabled():
@@ -167,6 +170,15 @@ class GradientSum:
             if self._terms:
                 return self._coalesce()
             return self._as_term()
+
+    def bound(self) -> float:
+        """The largest absolute value in the gradient, or NaN if there is one."""
+        if self._bound is not None:
+            return self._bound
+        if (pending := self.pending()) is None or not pending[0].count:
+            return 0
+        least, most = pending[1].aminmax()
+        return most.maximum(-least).float().item()
 
     def count_growth(self) -> int:
         """How many of these calls have found more keys, since the gradient was last cleared."""
@@ -185,7 +197,7 @@ class GradientSum:
                     if self._upstream:
                         rows = _FirstOrderOnly.apply(rows, *self._upstream)
                     self._grad = Gradient.of(rows, keys)
-                self._terms, self._term_rows = [], 0
+                self._terms, self._term_rows, self._bound = [], 0, None
             return self._grad
 
     def set(self, grad: torch.Tensor | None, schema: ValueSchema) -> None:
@@ -213,6 +225,7 @@ class GradientSum:
         """Take the dtype and the device of `like`."""
         with self._lock:
             self._take_back()
+            self._bound = None
             if like.is_meta:
                 self._clear()
             self._terms = [(keys, rows.to(like)) for keys, rows in self._terms]

@@ -1,8 +1,11 @@
 //! Grouping a batch by key and summing its gradients, for callers that update later.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use ndtable_tensors::{Buffer, DType, Out, OwnedItems, Result, Spec, cut};
 
 use super::Bags;
+use super::finite::magnitude;
 use super::floats::prefetch;
 use super::gradients::{GradientSink, GradientTerms};
 use crate::batch::compress::positions_where;
@@ -61,10 +64,13 @@ impl Grouping {
         self.terms.count()
     }
 
-    /// Fills `out` with the gradient of each distinct key, given that of the lookup's result.
-    pub fn sum(&self, given: &[u8], dim: usize, out: &mut [impl Out<u8>]) -> Result<()> {
-        let sums = Sums { out, width: dim * size_of::<f32>() };
-        self.terms.summation(dim).map(|summation| summation.run(given, sums))
+    /// Fills `out` with the gradient of each distinct key, given that of the lookup's result. Returns
+    /// their [`magnitude`], which costs little while they are in the cache.
+    pub fn sum(&self, given: &[u8], dim: usize, out: &mut [impl Out<u8>]) -> Result<f32> {
+        let largest = AtomicU32::new(0);
+        let sums = Sums { out, width: dim * size_of::<f32>(), largest: &largest };
+        self.terms.summation(dim)?.run(given, sums);
+        Ok(f32::from_bits(largest.into_inner()))
     }
 }
 
@@ -78,12 +84,13 @@ pub(crate) fn sums_by_row(
     let mut sums = Buffer::scratch(row_count.saturating_mul(dim))?;
     terms.renumber();
     let out: &mut [u8] = bytemuck::cast_slice_mut(&mut sums);
-    Grouping { terms, key_count: row_count }.sum(given, dim, out).map(|()| sums)
+    Grouping { terms, key_count: row_count }.sum(given, dim, out).map(|_| sums)
 }
 
 struct Sums<'a, O> {
     out: &'a mut [O],
     width: usize,
+    largest: &'a AtomicU32,
 }
 
 impl<O: Out<u8>> GradientSink for Sums<'_, O> {
@@ -98,6 +105,10 @@ impl<O: Out<u8>> GradientSink for Sums<'_, O> {
 
     #[inline(always)]
     fn accept(&mut self, row: usize, sum: &[f32]) {
+        let bits = magnitude(bytemuck::cast_slice(sum)).to_bits();
+        if bits > self.largest.load(Relaxed) {
+            self.largest.fetch_max(bits, Relaxed);
+        }
         let sum = bytemuck::cast_slice(sum);
         Out::set_all(&mut self.out[row * self.width..][..sum.len()], sum);
     }

@@ -3,7 +3,7 @@
 use ndtable_tensors::{Result, bail, cut};
 use serde::{Deserialize, Serialize};
 
-use super::finite::{magnitude, magnitude_of_all};
+use super::finite::magnitude;
 use super::floats::{Float, prefetch};
 use super::gradients::GradientSink;
 use super::settings::check_setting;
@@ -113,9 +113,9 @@ impl Optimizer {
         Some(limit as f32)
     }
 
-    /// Whether the `sums` of gradients keep any finite rows finite.
-    pub fn is_safe_for(&self, sums: &[u8]) -> bool {
-        self.safe_gradient().is_some_and(|limit| magnitude_of_all(sums, 1) <= limit)
+    /// Whether summed gradients up to `bound` keep any finite rows finite.
+    pub fn is_safe_for(&self, bound: f32) -> bool {
+        self.safe_gradient().is_some_and(|limit| bound <= limit)
     }
 
     /// Whether a step overflows. `row` is a scratch copy of a vector followed by its state.

@@ -24,12 +24,14 @@ const SWEEPS_PER_TTL: u64 = 8;
 
 impl Training {
     /// One step of training. `given` has a gradient for each key or, with `bags`, for each bag.
+    ///
+    /// A caller that knows a `bound` on the summed gradient of any key saves a pass over them.
     pub fn update(
         &mut self,
         engine: &mut Engine,
         keys: Keys,
         bags: Option<&Bags>,
-        given: &[u8],
+        (given, bound): (&[u8], Option<f32>),
         optimizer: &Optimizer,
     ) -> Result<()> {
         optimizer.check()?;
@@ -37,7 +39,10 @@ impl Training {
         let schema = engine.store().schema().clone();
         keys.check_storable(&schema[ColumnId::KEY])?;
         let (dim, old_len) = (schema.dim(), engine.store().len());
-        let bound = check_gradients(given, dim, keys.len, bags, |at| keys.nulls.at(at))?;
+        let bound = match bound.filter(|bound| bound.is_finite()) {
+            Some(bound) => bound.into(),
+            None => check_gradients(given, dim, keys.len, bags, |at| keys.nulls.at(at))?,
+        };
         let (rows, plan) = self.rows_after_admission(engine, keys)?;
         let terms = GradientTerms::new(&rows, bags)?;
         let written = terms.rows()?;

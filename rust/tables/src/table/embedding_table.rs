@@ -82,6 +82,17 @@ impl EmbeddingTable {
         gradients: &[u8],
         optimizer: &Optimizer,
     ) -> Result<()> {
+        self.update_within(keys, bags, (gradients, None), optimizer)
+    }
+
+    /// As [`Self::update`], for gradients with a bound on their sums, if one is known.
+    pub fn update_within(
+        &mut self,
+        keys: Keys,
+        bags: Option<&Bags>,
+        gradients: (&[u8], Option<f32>),
+        optimizer: &Optimizer,
+    ) -> Result<()> {
         self.training.update(self.core.engine_mut()?, keys, bags, gradients, optimizer)
     }
 
@@ -90,12 +101,11 @@ impl EmbeddingTable {
         self.training.rows_to_update(self.core.engine_for(keys.len), keys)
     }
 
-    /// Whether an update by these summed gradients succeeds for any keys, unless memory runs out.
-    pub fn update_cannot_fail(&self, sums: &[u8], optimizer: &Optimizer) -> bool {
-        let rows = sums.len() / self.schema()[ColumnId::VALUE].spec.width();
+    /// Whether any update of so many `rows`, by sums up to `bound`, succeeds if there is memory.
+    pub fn update_cannot_fail(&self, rows: usize, bound: f32, optimizer: &Optimizer) -> bool {
         !self.is_read_only()
             && self.training.allows_update(rows, optimizer)
-            && optimizer.is_safe_for(sums)
+            && optimizer.is_safe_for(bound)
     }
 
     /// See [`Training::find_overflow`].

@@ -22,7 +22,7 @@ use crate::errors::{Failure, Result};
 use crate::input::argument::{Argument, Broadcast, KeyArgument, fast_path};
 use crate::results::{self, Packing};
 use crate::runtime::interpreter::guard_thread_exit;
-use crate::runtime::locks::{Cost, compute};
+use crate::runtime::locks::Cost;
 
 #[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, weakref, module = "ndtable._core")]
 pub struct PyEmbeddingTable(Arc<Handle<EmbeddingTable>>);
@@ -102,6 +102,7 @@ impl PyEmbeddingTable {
         Ok((vectors, grouping))
     }
 
+    #[pyo3(signature = (keys, bags, gradients, optimizer, bound=None))]
     fn update<'py>(
         &self,
         py: Python<'py>,
@@ -109,6 +110,7 @@ impl PyEmbeddingTable {
         bags: Option<PyBags<'py>>,
         gradients: &Object<'py>,
         optimizer: &PyOptimizer,
+        bound: Option<f32>,
     ) -> Result<Object<'py>> {
         fast_path(keys, || {
             let gradients = Argument::read(gradients, DType::Float32)?;
@@ -118,7 +120,7 @@ impl PyEmbeddingTable {
             let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
             let gradients = gradients.elements().numbers();
             self.write(py, keys, gradients.len(), |table| {
-                table.update(keys, bags.as_ref(), gradients, &optimizer.0)
+                table.update_within(keys, bags.as_ref(), (gradients, bound), &optimizer.0)
             })
         })
     }
@@ -130,10 +132,8 @@ impl PyEmbeddingTable {
     }
 
     /// See [`EmbeddingTable::update_cannot_fail`].
-    fn update_cannot_fail(&self, py: Python, sums: Array, optimizer: &PyOptimizer) -> Result<bool> {
-        let sums = arrays::elements::<u8>(&sums, DType::Float32)?;
-        let cost = Cost::of(0, sums.len());
-        Ok(self.0.read(py, cost, |table| table.update_cannot_fail(sums, &optimizer.0)))
+    fn update_cannot_fail(&self, py: Python, rows: usize, bound: f32, rule: &PyOptimizer) -> bool {
+        self.0.read(py, Cost::Small, |table| table.update_cannot_fail(rows, bound, &rule.0))
     }
 
     /// See [`EmbeddingTable::find_overflow`].
@@ -256,9 +256,8 @@ impl PyOptimizer {
     }
 
     /// See [`Optimizer::is_safe_for`].
-    fn is_safe_for(&self, py: Python, sums: Array) -> Result<bool> {
-        let sums = arrays::elements(&sums, DType::Float32)?;
-        Ok(compute(py, Cost::of(0, size_of_val(sums)), || self.0.is_safe_for(sums)))
+    fn is_safe_for(&self, bound: f32) -> bool {
+        self.0.is_safe_for(bound)
     }
 }
 

@@ -80,8 +80,8 @@ impl PyGrouping {
 
 #[pymethods]
 impl PyGrouping {
-    /// The gradient of each distinct key, given that of the lookup's result.
-    fn sum<'py>(&self, py: Python<'py>, gradients: &Object<'py>) -> Result<Object<'py>> {
+    /// The gradient of each distinct key, given that of the lookup's result, and their bound.
+    fn sum<'py>(&self, py: Python<'py>, gradients: &Object<'py>) -> Result<(Object<'py>, f32)> {
         let Self { grouping, vector, batch, .. } = self;
         let mut sums = Output::new(py, DType::Float32, &vector.batched(&[grouping.key_count()]))?;
         let gradients = Argument::read(gradients, DType::Float32)?;
@@ -89,8 +89,8 @@ impl PyGrouping {
         let (given, out, terms) =
             (gradients.elements().numbers(), sums.elements(), grouping.term_count());
         let cost = Cost::of(terms, terms.saturating_mul(vector.width()));
-        compute(py, cost, || grouping.sum(given, vector.count(), out))?;
-        sums.finish()
+        let bound = compute(py, cost, || grouping.sum(given, vector.count(), out))?;
+        Ok((sums.finish()?, bound))
     }
 }
 
