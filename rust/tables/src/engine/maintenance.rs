@@ -57,11 +57,11 @@ impl RemovalStats {
 
 impl Engine {
     #[inline]
-    pub fn is_untidy(&self) -> bool {
+    pub fn needs_maintenance(&self) -> bool {
         self.should_shrink() || self.should_rehash() || self.store.has_garbage()
     }
 
-    pub fn tidy(&mut self) {
+    pub fn maintain(&mut self) {
         self.store.collect_garbage();
         if self.should_shrink() {
             self.shrink();

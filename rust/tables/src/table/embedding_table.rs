@@ -160,13 +160,13 @@ impl Table for EmbeddingTable {
         Ok(())
     }
 
-    fn is_untidy(&self) -> bool {
-        self.core.engine().is_untidy() || self.training.admission.0.is_untidy()
+    fn needs_maintenance(&self) -> bool {
+        self.core.engine().needs_maintenance() || self.training.admission.0.needs_maintenance()
     }
 
-    fn tidy(&mut self) {
+    fn maintain(&mut self) {
         let engines = self.core.engine_mut().into_iter().chain([&mut self.training.admission.0]);
-        engines.for_each(Engine::tidy);
+        engines.for_each(Engine::maintain);
     }
 
     #[cfg(any(test, feature = "testing"))]

@@ -103,13 +103,13 @@ pub trait Table: HasCore + Send + Sync {
     }
 
     /// Whether [`Self::maintain`] is due. Check it after each write.
-    fn is_untidy(&self) -> bool {
-        self.core().engine().is_untidy()
+    fn needs_maintenance(&self) -> bool {
+        self.core().engine().needs_maintenance()
     }
 
     /// Compacts, shrinks or rehashes the table, in linear time.
-    fn tidy(&mut self) {
-        self.core_mut().engine_mut().into_iter().for_each(Engine::tidy);
+    fn maintain(&mut self) {
+        self.core_mut().engine_mut().into_iter().for_each(Engine::maintain);
     }
 
     /// A writable copy. That of a mapped table is built from the file's data, once verified.

@@ -142,8 +142,8 @@ impl Replica {
         self.stale.insert_with_room(replaced);
         self.version = delta.version.clone();
         self.overlay.zones.note(delta.zones.told());
-        if self.overlay.is_untidy() {
-            self.overlay.tidy();
+        if self.overlay.needs_maintenance() {
+            self.overlay.maintain();
         }
         Ok(())
     }

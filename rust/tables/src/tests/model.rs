@@ -151,8 +151,8 @@ impl Pair {
                 self.notes.clear();
             }
         }
-        if self.table.is_untidy() {
-            self.table.tidy();
+        if self.table.needs_maintenance() {
+            self.table.maintain();
         }
         Ok(())
     }

@@ -97,7 +97,7 @@ fn a_write_changes_no_row_count_or_step_whichever_allocation_is_refused() {
                     }
                     refusals += 1;
                 }
-                thresholds.apply(|| table.tidy());
+                thresholds.apply(|| table.maintain());
                 apply(&mut undisturbed, write, usize::MAX).unwrap();
                 assert!(whole_state(&table) == whole_state(&undisturbed));
             }

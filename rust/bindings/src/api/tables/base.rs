@@ -94,10 +94,11 @@ impl<T: Table + ?Sized> Handle<T> {
         cost: impl FnOnce(&T) -> Cost,
         work: impl FnOnce(&mut T) -> ndtable_tensors::Result<R> + Send,
     ) -> Result<R> {
-        let (result, is_untidy) =
-            self.write(py, cost, |table| work(table).map(|result| (result, table.is_untidy())))?;
-        if is_untidy {
-            self.write(py, cost_of_all, T::tidy);
+        let (result, needs_maintenance) = self.write(py, cost, |table| {
+            work(table).map(|result| (result, table.needs_maintenance()))
+        })?;
+        if needs_maintenance {
+            self.write(py, cost_of_all, T::maintain);
         }
         Ok(result)
     }
