@@ -36,7 +36,7 @@ class Table(Container):
             schema = (Schema if core.schema.kind == "Index" else ValueSchema)(core.schema)
         self._core, self._table_schema, self._origin = core, schema, None
 
-    def _start(self, schema: Schema, capacity: int) -> None:
+    def _init_empty(self, schema: Schema, capacity: int) -> None:
         self._set_core(_core.empty_table(schema.core), schema)
         if type(capacity) is not int or capacity:
             self.reserve(capacity)

@@ -46,11 +46,11 @@ class HashTable(Table, HasValues):
     ) -> None:
         is_named = type(key_dtype) is type(value_dtype) is str and type(key_shape) is tuple
         if is_named and not key_shape and value_shape is default is None:
-            return self._start(of_names(key_dtype, value_dtype), capacity)
+            return self._init_empty(of_names(key_dtype, value_dtype), capacity)
         schema = ValueSchema.of_entries(
             key_dtype, value_dtype, key_shape=key_shape, value_shape=value_shape, default=default
         )
-        self._start(schema, capacity)
+        self._init_empty(schema, capacity)
 
     @classmethod
     def from_arrays(

@@ -47,7 +47,7 @@ class Index(Table):
     ) -> None:
         is_named = type(key_dtype) is str and type(key_shape) is tuple and not key_shape
         schema = of_names(key_dtype) if is_named else Schema.of_keys(key_dtype, key_shape)
-        self._start(schema, capacity)
+        self._init_empty(schema, capacity)
 
     @classmethod
     def from_keys(cls, keys: TensorLike, ids: TensorLike = None, *, key_ndim: int = 0) -> Self:
