@@ -327,3 +327,12 @@ except ModuleNotFoundError as error:
     print(error)
 """
     assert "ndtable[torch]" in run_python(code)
+
+
+def test_a_step_calls_the_update_of_a_subclass():
+    class Halving(nt.EmbeddingTable):
+        def update(self, keys, grads, optimizer):
+            super().update(keys, grads / 2, optimizer)
+
+    train(module := ntt.Embedding.from_table(Halving("int64", 1, init_scale=0)), [7])
+    assert module(7).item() == -0.5

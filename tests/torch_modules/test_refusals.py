@@ -189,3 +189,22 @@ def test_a_table_in_no_optimizer(dtype):
     train(dense.zero_grad)  # which is now one long accumulation
     sparse.step()
     assert len(model[0].table) == 120
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda module: (module(KEYS) * torch.nan).sum().backward(),
+        lambda module: next(module.parameters()).grad.data[1].fill_(-torch.inf),
+        lambda module: module.half(),
+        lambda module: (module.zero_grad(), (module(KEYS) * torch.inf).sum().backward()),
+    ],
+    ids=["a second pass", "through grad", "a narrower dtype", "one pass"],
+)
+def test_a_gradient_that_is_not_finite(spoil):
+    module = ntt.Embedding("int64", 2)
+    (module(KEYS) * 1e6).sum().backward()
+    spoil(module)
+    with pytest.raises(nt.InvalidArgumentError, match="not finite"):
+        ntt.SGD(module, 1).step()
+    assert len(module.table) == 0

@@ -14,14 +14,14 @@ from .._util import arguments
 from .._util.arguments import PathLike, ShapeLike
 from . import optimizers, pooling, publishing
 from .pooling import Bags, Pooling
-from .settings import LIMITS, Settings, Trainable
+from .settings import MUTABLE_SETTINGS, HasSettings, Settings
 
 SHARDED_STATE = b"ndtable sharded checkpoint "
 """How a sharded table's entry in a `state_dict` begins, where a local one's is its file."""
 
 
 @public
-class EmbeddingTable(Table, Trainable):
+class EmbeddingTable(Table, HasSettings):
     """A float32 vector for each key, trained a batch at a time. Only writes add and forget keys.
 
     A new row starts from its key's initial vector, which is uniform within ±`init_scale` and
@@ -208,7 +208,7 @@ class EmbeddingTable(Table, Trainable):
             self._core.note_zones(keys.zones)
         return read
 
-    # The rest is for `ndtable.torch`, whose `ModuleTable` says what each does.
+    # The rest is for `ndtable.torch`, whose `TableProtocol` says what each does.
 
     _is_local = True
 
@@ -219,6 +219,8 @@ class EmbeddingTable(Table, Trainable):
     def _update(
         self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
     ) -> None:
+        if type(self).update is not EmbeddingTable.update:  # a subclass sees every update
+            return self.update(keys, grads, optimizer)
         checked = optimizers.checked(optimizer)
         if self._core.update(keys, None, grads, checked, bound) is NotImplemented:
             self._core.update(self._table_schema.query_argument(keys), None, grads, checked, bound)
@@ -255,5 +257,5 @@ class EmbeddingTable(Table, Trainable):
         if (theirs.key, theirs.value) != (ours.key, ours.value):
             raise DTypeError(f"Expected a table of {ours}, but got one of {theirs}")
         settings = self._core.settings
-        core.update_settings({name: settings[name] for name in LIMITS})
+        core.update_settings({name: settings[name] for name in MUTABLE_SETTINGS})
         self._set_core(core)

@@ -8,13 +8,13 @@ from .._naming import public_in
 from .._tables.keyed import HasVectors
 from .._util.arguments import integer, real
 
-LIMITS = ("min_count", "max_rows", "ttl")
+MUTABLE_SETTINGS = ("min_count", "max_rows", "ttl")
 """The settings that may change, and that a table keeps when it loads another's rows."""
 
 
 @public_in("ndtable", "_Settings")
 class Settings(NamedTuple):
-    """Pickles hold the fields in order, so a new one goes last, with a default."""
+    """Rust's `Settings`. No field has a default, so a constructor that forgets one fails."""
 
     init_scale: float
     seed: int
@@ -33,8 +33,8 @@ class Settings(NamedTuple):
         )
 
 
-@public_in("ndtable", "_Trainable")
-class Trainable(HasVectors):
+@public_in("ndtable", "_HasSettings")
+class HasSettings(HasVectors):
     """What local and sharded embedding tables share: their settings, as attributes."""
 
     @property

@@ -11,7 +11,7 @@ from .._arrays.tensor import Array, DTypeLike, Tensor, TensorLike
 from .._embeddings import optimizers, pooling
 from .._embeddings.embedding_table import SHARDED_STATE, EmbeddingTable
 from .._embeddings.pooling import Bags, Pooling
-from .._embeddings.settings import Settings, Trainable
+from .._embeddings.settings import HasSettings, Settings
 from .._errors import (
     DTypeError,
     FailedPreconditionError,
@@ -27,7 +27,7 @@ from ._routing import DistinctRoutes, Payload, quota_of
 
 
 @public_in("ndtable.distributed")
-class ShardedEmbeddingTable(Handle, Trainable):
+class ShardedEmbeddingTable(Handle, HasSettings):
     """An `EmbeddingTable` spread over `num_shards` Ray actors, on a Ray that is already running.
 
     The other arguments are those of `EmbeddingTable`, and `max_rows` is divided among the shards.
@@ -206,7 +206,7 @@ class ShardedEmbeddingTable(Handle, Trainable):
             return math.inf
         return quota_of(self.max_rows, shard, self.num_shards)
 
-    # The rest is for `ndtable.torch`, whose `ModuleTable` says what each does.
+    # The rest is for `ndtable.torch`, whose `TableProtocol` says what each does.
 
     _is_local = False
 

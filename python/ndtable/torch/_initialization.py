@@ -6,7 +6,7 @@ import torch
 
 from .._errors import FailedPreconditionError
 from ._dispatch import is_in_place, names, no_arithmetic
-from ._protocol import ModuleTable
+from ._protocol import TableProtocol
 from ._state import is_placeholder
 
 _RANDOM_FILLS = names(
@@ -25,7 +25,7 @@ class Phase(Enum):
 
 
 def check_initialization(
-    name: str, phase: Phase, table: ModuleTable, operands: list[torch.Tensor], *, is_target: bool
+    name: str, phase: Phase, table: TableProtocol, operands: list[torch.Tensor], *, is_target: bool
 ) -> None:
     """Refuse an operation on a table's parameter and other `operands`, unless it initializes."""
     if any(map(is_placeholder, operands)):

@@ -12,7 +12,7 @@ from .._inputs import rules
 from ._dispatch import eager
 from ._initialization import Phase
 from ._parameter import TableParameter, TableRows
-from ._sparse_gradient import Keys
+from ._sparse_gradient import GradientKeys
 
 _MOST_UNCLAIMED_PASSES = 16
 """The backward passes that may add keys to a gradient before its optimizer is made."""
@@ -59,7 +59,7 @@ class _Backward:
     def add_to_gradient(self, grads: torch.Tensor) -> None:
         (sums, bound), schema = self.grouping.sum(to_floats(grads)), self.rows.table._table_schema
         read_zeros = self.missing is not None and bool(sums[self.missing].any())
-        keys = Keys(_shaped(self.grouping.keys, schema.key), len(sums), schema, read_zeros)
+        keys = GradientKeys(_shaped(self.grouping.keys, schema.key), len(sums), schema, read_zeros)
         self.rows.gradient.add(keys, torch.from_numpy(sums).to(self.like), bound, grads)
 
 

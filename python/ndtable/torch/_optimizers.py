@@ -15,20 +15,20 @@ from ._dispatch import eager
 from ._lookup import to_floats
 from ._modules import public
 from ._parameter import TableParameter
-from ._protocol import ModuleTable
-from ._sparse_gradient import Keys
+from ._protocol import TableProtocol
+from ._sparse_gradient import GradientKeys
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
 
 _UNSUPPORTED_OPTIONS = ("weight_decay", "momentum", "lr_decay", "amsgrad", "maximize")
-_SETTINGS = {field.name for rule in (optim.Adagrad, optim.Adam) for field in fields(rule)}
+_SETTINGS = {field.name for kind in optim.Optimizer.__subclasses__() for field in fields(kind)}  # type: ignore[arg-type]
 _ROUNDING = 1e-9
 """How far below zero a schedule may end that was meant to end at zero."""
 
 
 class _Update(NamedTuple):
-    table: ModuleTable
-    keys: Keys
+    table: TableProtocol
+    keys: GradientKeys
     grads: Array
     bound: float
     rule: optim.Optimizer
@@ -90,11 +90,11 @@ class TableOptimizer(torch.optim.Optimizer):
     def _updates(self) -> list[_Update]:
         updates = {}
         for group in self.param_groups:
-            rule = self._rule_of(group)
+            rule = self._optimizer_of(group)
             for rows in {parameter._rows: None for parameter in group["params"]}:
                 if (pending := rows.gradient.pending()) is None:
                     continue
-                table, (keys, grads) = rows.table, pending
+                table, (keys, grads, bound) = rows.table, pending
                 if keys.read_zeros:
                     raise FailedPreconditionError(
                         f"A key without a row in {table!r} was looked up in eval mode. It read "
@@ -106,12 +106,12 @@ class TableOptimizer(torch.optim.Optimizer):
                         "Make both with from_table, so that they share one, or freeze the copy"
                     )
                 updates[table._identity] = _Update(
-                    table, keys, to_floats(grads), rows.gradient.bound(), rule
+                    table, keys, to_floats(grads), _max_abs(grads) if bound is None else bound, rule
                 )
         # A shard may be lost at any moment, which no check foresees.
         return sorted(updates.values(), key=lambda update: update.table._is_local)
 
-    def _rule_of(self, group: dict[str, Any]) -> optim.Optimizer:
+    def _optimizer_of(self, group: dict[str, Any]) -> optim.Optimizer:
         for option in filter(group.get, _UNSUPPORTED_OPTIONS):
             raise InvalidArgumentError(f"The optimizers of tables have no {option}")
         settings = {name: group.get(name, own) for name, own in vars(self._rule).items()}
@@ -192,6 +192,14 @@ def dense_parameters(model: Model) -> list[torch.nn.Parameter]:
     []
     """
     return [one for one in _modules_of(model).parameters() if not isinstance(one, TableParameter)]
+
+
+def _max_abs(grads: torch.Tensor) -> float:
+    """NaN, if there is one."""
+    if not grads.numel():
+        return 0
+    least, most = grads.aminmax()
+    return most.maximum(-least).float().item()
 
 
 def _modules_of(model: Model) -> torch.nn.ModuleList:

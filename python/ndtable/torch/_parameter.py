@@ -27,7 +27,7 @@ from ._dispatch import (
     tensors_in,
 )
 from ._initialization import Phase, check_initialization
-from ._protocol import ModuleTable
+from ._protocol import TableProtocol
 from ._sparse_gradient import GradientSum
 from ._state import Sharing, version_of
 
@@ -56,7 +56,7 @@ _BY_TABLE: "WeakValueDictionary[int, TableParameter]" = WeakValueDictionary()
 class TableRows:
     """What a table's parameter shares with its detached views."""
 
-    def __init__(self, table: ModuleTable) -> None:
+    def __init__(self, table: TableProtocol) -> None:
         self.table = table
         self.gradient = GradientSum()
         self.optimizers: WeakSet[torch.optim.Optimizer] = WeakSet()
@@ -116,12 +116,12 @@ class TableParameter(torch.nn.Parameter):
         return parameter
 
     @classmethod
-    def create(cls, table: ModuleTable, like: torch.Tensor, requires_grad: bool) -> Self:
+    def create(cls, table: TableProtocol, like: torch.Tensor, requires_grad: bool) -> Self:
         parameter = _BY_TABLE[id(table)] = cls._make(TableRows(table), like, requires_grad)
         return parameter
 
     @classmethod
-    def of(cls, table: ModuleTable) -> "TableParameter":
+    def of(cls, table: TableProtocol) -> "TableParameter":
         """The parameter that the modules over `table`, or over another handle of it, share."""
         parameter = _find(table)
         if parameter is not None and (not parameter.requires_grad or parameter.grad is not None):
@@ -277,7 +277,7 @@ def _end_backward(parameter: TableParameter) -> None:
 
 @public_in("ndtable.torch", "_restore_parameter")
 def _restore_parameter(
-    table: ModuleTable, like: torch.Tensor, requires_grad: bool, facts: dict[str, bool]
+    table: TableProtocol, like: torch.Tensor, requires_grad: bool, facts: dict[str, bool]
 ) -> TableParameter:
     if id(table) in _BY_TABLE:  # a deep copy was told to leave the table as it is
         return TableParameter.of(table)
@@ -300,7 +300,7 @@ def _send(parameter: TableParameter) -> Any:
 ForkingPickler.register(TableParameter, _send)
 
 
-def _find(table: ModuleTable) -> TableParameter | None:
+def _find(table: TableProtocol) -> TableParameter | None:
     if (own := _BY_TABLE.get(id(table))) is not None or table._is_local:
         return own
     originals = (one for one in list(_BY_TABLE.values()) if not one._rows.is_copy)

@@ -11,7 +11,7 @@ from .._tables.schema import ValueSchema
 
 
 @runtime_checkable
-class ModuleTable(Protocol):
+class TableProtocol(Protocol):
     """`EmbeddingTable` and `ShardedEmbeddingTable` are such tables."""
 
     _table_schema: ValueSchema

@@ -20,7 +20,7 @@ _COALESCE_RATIO = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Keys:
+class GradientKeys:
     """The distinct keys that the rows of a gradient belong to."""
 
     values: TensorLike
@@ -32,7 +32,7 @@ class Keys:
     def new_index(self) -> Index:
         return Index(self.schema.key_dtype, key_shape=self.schema.key.shape)
 
-    def equals(self, other: "Keys") -> bool:
+    def equals(self, other: "GradientKeys") -> bool:
         if self is other or (self.count, self.schema.key) != (other.count, other.schema.key):
             return self is other
         index = self.new_index()
@@ -46,14 +46,14 @@ class Gradient(torch.Tensor):
     A result of the same shape keeps the keys.
     """
 
-    _keys: Keys
+    _keys: GradientKeys
     _was_zeroed = False
     """Whether `zero_grad` has been by. A gradient that merely comes to zero still has its keys."""
     _origin: "Gradient | None" = None
     """The gradient that this one is a detached view of."""
 
     @classmethod
-    def of(cls, rows: torch.Tensor, keys: Keys, was_zeroed: bool = False) -> "Gradient":
+    def of(cls, rows: torch.Tensor, keys: GradientKeys, was_zeroed: bool = False) -> "Gradient":
         gradient: Gradient = call_plain(torch.Tensor.as_subclass, rows, cls)
         gradient._keys, gradient._was_zeroed = keys, was_zeroed
         return gradient
@@ -146,13 +146,15 @@ class GradientSum:
     def _clear(self) -> None:
         self._grad: Gradient | None = None
         """The sum that `get` last gave, which torch may since have scaled or zeroed."""
-        self._terms: list[tuple[Keys, torch.Tensor]] = []
+        self._terms: list[tuple[GradientKeys, torch.Tensor]] = []
         self._term_rows = 0
         self._bound: float | None = None
         """That of a lookup's own float32 sums, while nothing else has touched them."""
         self._upstream: list[torch.Tensor] = []
 
-    def add(self, keys: Keys, rows: torch.Tensor, bound: float, upstream: torch.Tensor) -> None:
+    def add(
+        self, keys: GradientKeys, rows: torch.Tensor, bound: float, upstream: torch.Tensor
+    ) -> None:
         """Add the `rows` of `keys`, which were summed from the gradient `upstream`."""
         with self._lock:
             self._take_back()
@@ -164,21 +166,11 @@ class GradientSum:
             if self._term_rows > (1 + _COALESCE_RATIO) * self._terms[0][0].count:
                 self._coalesce()
 
-    def pending(self) -> tuple[Keys, torch.Tensor] | None:
-        """The keys and their rows, unless `zero_grad` has been by."""
+    def pending(self) -> tuple[GradientKeys, torch.Tensor, float | None] | None:
+        """The keys, their rows and any known bound on those, unless `zero_grad` has been by."""
         with self._lock:
-            if self._terms:
-                return self._coalesce()
-            return self._as_term()
-
-    def bound(self) -> float:
-        """The largest absolute value in the gradient, or NaN if there is one."""
-        if self._bound is not None:
-            return self._bound
-        if (pending := self.pending()) is None or not pending[0].count:
-            return 0
-        least, most = pending[1].aminmax()
-        return most.maximum(-least).float().item()
+            term = self._coalesce() if self._terms else self._as_term()
+            return term and (*term, self._bound)
 
     def count_growth(self) -> int:
         """How many of these calls have found more keys, since the gradient was last cleared."""
@@ -230,7 +222,7 @@ class GradientSum:
                 self._clear()
             self._terms = [(keys, rows.to(like)) for keys, rows in self._terms]
 
-    def _as_term(self) -> tuple[Keys, torch.Tensor] | None:
+    def _as_term(self) -> tuple[GradientKeys, torch.Tensor] | None:
         if (grad := self._grad) is None or (grad._was_zeroed and not grad.plain().any()):
             return None
         return grad._keys, grad.plain()[: grad._keys.count]
@@ -243,7 +235,7 @@ class GradientSum:
         if term is not None:
             self._terms, self._term_rows, self._upstream = [term], term[0].count, upstream
 
-    def _coalesce(self) -> tuple[Keys, torch.Tensor]:
+    def _coalesce(self) -> tuple[GradientKeys, torch.Tensor]:
         if len(self._terms) > 1:
             first, like = self._terms[0]
             index = first.new_index()
@@ -253,6 +245,6 @@ class GradientSum:
             for positions, (_, rows) in zip(ids, self._terms, strict=True):
                 total.index_add_(0, positions.to(total.device), rows)
             read_zeros = any(keys.read_zeros for keys, _ in self._terms)
-            keys = Keys(index.export()[0], len(index), first.schema, read_zeros)
+            keys = GradientKeys(index.export()[0], len(index), first.schema, read_zeros)
             self._terms, self._term_rows = [(keys, total)], keys.count
         return self._terms[0]

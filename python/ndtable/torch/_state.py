@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ._dispatch import call_plain, is_in_place, name_of, names, no_arithmetic, tensors_in
-from ._protocol import ModuleTable
+from ._protocol import TableProtocol
 
 _AVERAGES = names("add __add__ __radd__ lerp stack")
 
@@ -100,7 +100,7 @@ class Sharing:
         self._loaded: int | None = None
         self._waiting: list[str] = []
 
-    def saved_in(self, destination: Any, table: ModuleTable) -> torch.Tensor | None:
+    def saved_in(self, destination: Any, table: TableProtocol) -> torch.Tensor | None:
         """The table's bytes, if `destination` has them already."""
         if self._saved is None:
             return None
@@ -110,7 +110,7 @@ class Sharing:
         self.is_shared = True
         return resolved(tensor)
 
-    def note_saved(self, destination: Any, key: str, table: ModuleTable) -> None:
+    def note_saved(self, destination: Any, key: str, table: TableProtocol) -> None:
         self._saved = key, weakref.ref(destination[key]), version_of(table)
 
     def needs_loading(self, key: str, state: torch.Tensor, missing_keys: list[str]) -> bool:
@@ -132,6 +132,6 @@ class Sharing:
         return is_new
 
 
-def version_of(table: ModuleTable) -> tuple[int, int]:
+def version_of(table: TableProtocol) -> tuple[int, int]:
     """What training changes."""
     return table.step, len(table)

@@ -11,7 +11,7 @@ from .._errors import DTypeError, FailedPreconditionError
 from .._naming import public_in
 from ._initialization import Phase
 from ._parameter import TableParameter, _restore_parameter
-from ._protocol import ModuleTable
+from ._protocol import TableProtocol
 from ._state import TableBytes, placeholder_for, reference_to, resolved
 
 _PARAMETER, _EXTRA_STATE = "_table_rows", "_extra_state"
@@ -24,8 +24,8 @@ _SAVED_ALREADY: ContextVar[torch.Tensor | None] = ContextVar("saved_already", de
 class TableModule(torch.nn.Module):
     _version = 2
 
-    def __init__(self, table: ModuleTable) -> None:
-        if not isinstance(table, ModuleTable):
+    def __init__(self, table: TableProtocol) -> None:
+        if not isinstance(table, TableProtocol):
             raise DTypeError(
                 f"table must be an EmbeddingTable, local or sharded, not {type(table).__name__}"
             )
