@@ -1,6 +1,6 @@
 //! The machine's limit for a lookup: one prefetched random read a key.
 //!
-//! `random_reads BYTES KEYS` prints the median seconds for so many reads over so many bytes.
+//! `random_reads BYTES KEYS` prints the median seconds for so many reads over this many bytes.
 
 use std::time::Instant;
 

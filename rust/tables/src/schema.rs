@@ -39,7 +39,7 @@ impl Kind {
     }
 }
 
-/// The place of a column in its schema.
+/// The index of a column in its schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ColumnId(usize);
 

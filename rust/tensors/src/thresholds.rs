@@ -8,7 +8,7 @@ pub struct Thresholds {
     /// The least work that pays for waking a thread, in items and in bytes.
     pub task_items: usize,
     pub task_bytes: usize,
-    /// So many bytes of rows and long keys are taken to be cached, and probed without prefetching.
+    /// This many bytes of rows and long keys count as cached, and probed without prefetching.
     pub cached_bytes: usize,
     /// A write of fewer keys is not worth a direct cache.
     pub direct_cache_keys: usize,

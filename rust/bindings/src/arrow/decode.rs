@@ -8,7 +8,7 @@ use super::flat::Flat;
 use super::strings::string_at;
 use super::types::{ArrowLayout, VIEW_BYTES};
 
-/// So few rows are decoded in less time than it takes to set up their codes.
+/// Up to this many rows, decoding is faster than setting up codes.
 const FEW_ROWS: usize = 2048;
 /// With more rows than this for each entry, a table is asked for each entry in use only once.
 const MAX_ROWS_PER_ENTRY: usize = 2;
@@ -20,7 +20,7 @@ const RUN: usize = 64;
 /// The elements of a flat column, and a flag for each if any is null.
 pub type DecodedColumn = (Flat, Buffer<u8>);
 
-/// Whether it may pay to decode `rows` codes for so many `entries`.
+/// Whether it may pay to decode `rows` codes for this many `entries`.
 pub fn is_worth_decoding(rows: usize, entries: usize) -> bool {
     rows <= FEW_ROWS || rows / MAX_ROWS_PER_ENTRY <= entries
 }

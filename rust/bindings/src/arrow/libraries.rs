@@ -20,7 +20,7 @@ use crate::runtime::interpreter::guard_thread_exit;
 /// `pyproject.toml` has this too, for the tests.
 const OLDEST_POLARS: [u32; 3] = [1, 43, 2];
 
-/// Polars decodes so many rows in about the time that it takes to give their codes.
+/// Polars decodes this many rows in about the time that it takes to give their codes.
 pub const MAX_POLARS_ROWS_TO_DECODE: usize = 1 << 14;
 
 /// The widest code of polars, and its bit of validity.

@@ -12,7 +12,7 @@ use crate::runtime::interpreter::guard_thread_exit;
 /// What the Python layer calls the dtype of a record.
 pub const RECORD: &str = "record";
 
-/// A [`Spec`], with what reading Python objects for it needs beside.
+/// A [`Spec`], with the extra fields that reading Python objects needs.
 #[derive(FromPyObject)]
 pub struct PySpec {
     /// What messages call an item.

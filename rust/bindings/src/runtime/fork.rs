@@ -20,7 +20,7 @@ static LONG_CALLS: AtomicUsize = AtomicUsize::new(0);
 /// Not zero while a fork is about to happen. The forking thread keeps changing it while it waits.
 static HEARTBEAT: AtomicUsize = AtomicUsize::new(0);
 const TICK: Duration = Duration::from_millis(1);
-/// After so many ticks with no beat, the forking thread may be waiting for one that gives way.
+/// After this many ticks with no beat, the forking thread may be waiting for one that gives way.
 const PATIENCE: usize = 100;
 
 #[inline]

@@ -29,7 +29,7 @@ pub struct YieldCounter {
 }
 
 impl YieldCounter {
-    /// Visiting an object takes about as long as copying so many bytes.
+    /// Visiting an object takes about as long as copying this many bytes.
     const OBJECT_BYTES: usize = 256;
     const WORK_PER_YIELD: usize = 1 << 20;
 

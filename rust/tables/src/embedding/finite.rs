@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Error, Result, bail, cut, error, prefetch_onward, threads};
+use ndtable_tensors::{Error, Result, bail, cut, error, prefetch_ahead, threads};
 
 use super::Bags;
 use super::floats::{Float, floats};
@@ -27,7 +27,7 @@ pub fn magnitude_of_all(items: &[u8], dim: usize) -> f32 {
             || {
                 let mut largest = 0;
                 for part in numbers[span].chunks(FLOATS_IN_A_PART) {
-                    prefetch_onward(part);
+                    prefetch_ahead(part);
                     largest = largest.max(magnitude(part).to_bits());
                 }
                 largest

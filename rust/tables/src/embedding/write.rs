@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, Elements, Error, Result, bail, prefetch_onward, threads};
+use ndtable_tensors::{Buffer, Elements, Error, Result, bail, prefetch_ahead, threads};
 
 use super::admission::AdmissionPlan;
 use super::eviction::{self, LastUpdate};
@@ -81,7 +81,7 @@ impl Training {
             self.progress.optimizer = optimizer.kind();
         }
         let [vectors, states] =
-            engine.apart_mut([ColumnId::VALUE, schema.id_of(STATE)]).map(floats_mut);
+            engine.separate_mut([ColumnId::VALUE, schema.id_of(STATE)]).map(floats_mut);
         summation.run(given, RowUpdater::new(optimizer, limit, dim, vectors, states));
         self.finish_write(engine, &written, old_len, now);
         Ok(())
@@ -132,7 +132,7 @@ impl Training {
         let placement = engine.write(keys, &[])?;
         engine.numbers_mut(ColumnId::VALUE).scatter(placement.rows(), |cell, position| {
             let vector = &floats(vectors)[position * dim..][..dim];
-            prefetch_onward(vector);
+            prefetch_ahead(vector);
             // Another thread may have changed it since it was checked.
             for (number, given) in
                 floats_mut(cell).iter_mut().zip(vector.iter().map(|given| given.get()))
@@ -217,7 +217,7 @@ impl Training {
     /// Gives the last rows, which hold `keys`, their initial vectors.
     fn initialize(&self, engine: &mut Engine, keys: Keys) {
         let schema = engine.store().schema().clone();
-        let (dim, [vectors]) = (schema.dim(), engine.apart_mut([ColumnId::VALUE]));
+        let (dim, [vectors]) = (schema.dim(), engine.separate_mut([ColumnId::VALUE]));
         let vectors = floats_mut(vectors);
         let first = vectors.len() - keys.len * dim;
         let tasks = threads::tasks(keys.len, &mut vectors[first..], dim);

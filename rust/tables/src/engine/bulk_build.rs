@@ -42,7 +42,7 @@ impl Engine {
         let (gaps, duplicates) = match gaps {
             Ok(found) => found,
             Err(error) => {
-                self.store.squeeze_out(old_len..old_len + left, new);
+                self.store.remove_appended(old_len..old_len + left, new);
                 buckets.clear();
                 self.replace_buckets(buckets);
                 return Err(error);
@@ -50,7 +50,7 @@ impl Engine {
         };
 
         if !duplicates.is_empty() {
-            self.store.squeeze_out(gaps.rows(), new);
+            self.store.remove_appended(gaps.rows(), new);
             buckets.renumber(|row| gaps.prefetch(row), |row| gaps.closed(row));
         }
         self.buckets = buckets;

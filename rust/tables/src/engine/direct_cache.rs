@@ -46,7 +46,7 @@ impl DirectCache {
     #[inline]
     pub fn pays_in_lookup(Engine { store, .. }: &Engine, keys: usize) -> bool {
         let keys_per_row =
-            || KEYS_PER_ROW_IN_A_LOOKUP + KEYS_PER_ROW_PER_HELPER * threads::helpers(keys);
+            || KEYS_PER_ROW_IN_A_LOOKUP + KEYS_PER_ROW_PER_HELPER * threads::helper_count(keys);
         keys >= 2 * Thresholds::current().direct_cache_keys
             && Self::fits(store, MAX_ROWS_IN_A_LOOKUP.min(keys / keys_per_row()))
     }

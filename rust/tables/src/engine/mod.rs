@@ -81,9 +81,9 @@ impl Engine {
         self.store.numbers_mut(column)
     }
 
-    /// See [`RowStore::apart_mut`].
-    pub fn apart_mut<const N: usize>(&mut self, columns: [ColumnId; N]) -> [&mut [u8]; N] {
-        self.store.apart_mut(columns)
+    /// See [`RowStore::separate_mut`].
+    pub fn separate_mut<const N: usize>(&mut self, columns: [ColumnId; N]) -> [&mut [u8]; N] {
+        self.store.separate_mut(columns)
     }
 
     /// See [`RowStore::replace_column`].

@@ -23,7 +23,7 @@ impl Engine {
     }
 
     fn link_all<const CHECK: bool>(&self, buckets: &mut Buckets) -> Result<Buffer<Duplicate>> {
-        let regions = threads::scanners(self.store.len(), 0);
+        let regions = threads::scan_threads(self.store.len(), 0);
         let are_equal = |a, b| CHECK && self.have_equal_keys(a as usize, b as usize);
         let fill = |region: &mut Region| with_form!(self.key_spec(), form => self.link_own::<_, CHECK>(form, region, are_equal));
         buckets.fill_regions(regions, fill)

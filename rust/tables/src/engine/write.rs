@@ -111,7 +111,7 @@ impl Engine {
             let (hash, slot) = self.slot_of_row(form, row);
             self.buckets.unlink(hash, slot);
         });
-        self.store.take_back(&mut new);
+        self.store.roll_back(&mut new);
         self.store.rewind(mark);
         if self.buckets.count() != bucket_count {
             let _ = self.rehash(bucket_count); // if refused, the larger number serves as well

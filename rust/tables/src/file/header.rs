@@ -237,7 +237,7 @@ impl Header {
     }
 
     /// The name of each tensor of `half`, and where it lies.
-    pub fn places(&self, half: Half) -> impl Iterator<Item = (&String, Range<usize>)> {
+    pub fn ranges(&self, half: Half) -> impl Iterator<Item = (&String, Range<usize>)> {
         self.tensors_of(half).map(|(name, tensor)| (name, self.range_of(tensor)))
     }
 

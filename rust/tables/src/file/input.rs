@@ -42,12 +42,13 @@ impl Input<'_> {
         Ok(())
     }
 
-    /// The checksum of the tensor at `place`. Bytes in memory are not copied, and threads share them.
-    pub(super) fn checksum(self, place: Range<usize>) -> Result<u64> {
+    /// The checksum of the tensor in `range`. Bytes in memory are not copied, and threads share
+    /// them.
+    pub(super) fn checksum(self, range: Range<usize>) -> Result<u64> {
         if let Self::Memory(bytes) = self {
-            return checksum::of(&bytes[place]);
+            return checksum::of(&bytes[range]);
         }
-        let mut tensor = TensorStream::new(self, String::new(), place);
+        let mut tensor = TensorStream::new(self, String::new(), range);
         while tensor.unread() > 0 {
             tensor.advance(tensor.unread().min(Thresholds::current().read_bytes))?;
         }
@@ -82,7 +83,7 @@ impl<'a> TensorStream<'a> {
         self.unread.len()
     }
 
-    /// Reads the next `len` bytes, of which there must be so many.
+    /// Reads the next `len` bytes, of which there must be enough.
     pub fn advance(&mut self, len: usize) -> Result<()> {
         assert!(len <= self.unread(), "a tensor is not read past its end");
         self.block.grow(len.saturating_sub(self.block.len()))?;

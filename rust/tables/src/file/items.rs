@@ -89,7 +89,7 @@ impl<'a> ItemStream<'a> {
         Ok(len)
     }
 
-    /// Reads the next `len` items, of which there must be so many.
+    /// Reads the next `len` items, of which there must be enough.
     pub fn read(&mut self, len: usize) -> Result<ItemBlock<'_>> {
         match self {
             Self::Numbers { tensor, width } => {

@@ -12,7 +12,7 @@ use crate::schema::ColumnSchema;
 use crate::store::{MappedColumn, RowStore, Spill, StringCell};
 
 impl Reader<'_> {
-    /// An engine over `file` where it lies, made in constant time, if its index is of use.
+    /// An engine that reads `file` in place, made in constant time, if its index is usable.
     pub fn in_place(&self, file: &MappedFile) -> Result<Option<Engine>> {
         let header = &self.header;
         if !self.has_known_index() {

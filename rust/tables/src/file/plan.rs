@@ -227,7 +227,7 @@ impl<'a> FilePlan<'a> {
         self.parts.push(PlannedTensor { name, tensor, write: Box::new(write) });
     }
 
-    /// Gives each tensor its place, and returns the size of the file.
+    /// Gives each tensor its offset, and returns the size of the file.
     fn lay_out(&mut self) -> Result<usize> {
         // In this order each tensor starts as well aligned as its size is, with no padding.
         self.parts.sort_by_key(|part| Reverse(part.tensor.size.trailing_zeros().min(6)));

@@ -143,8 +143,8 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn read_live(&self, schema: &Schema) -> Result<Option<Buffer<u8>>> {
-        let Some(place) = self.live(schema)? else { return Ok(None) };
-        let mut live = TensorStream::new(self.input, names::LIVE.to_owned(), place);
+        let Some(range) = self.live(schema)? else { return Ok(None) };
+        let mut live = TensorStream::new(self.input, names::LIVE.to_owned(), range);
         live.advance(live.unread())?;
         self.check(&live)?;
         Ok(Some(live.into_block()))
@@ -153,8 +153,8 @@ impl<'a> Reader<'a> {
     /// The `len` items of `spec` that the file holds under `name`.
     pub(super) fn items(&self, name: &str, spec: &Spec, len: usize) -> Result<ItemStream<'a>> {
         let open = |name: String, dtype, size| {
-            let place = self.header.locate(&name, dtype, size)?;
-            Ok::<_, Error>(TensorStream::new(self.input, name, place))
+            let range = self.header.locate(&name, dtype, size)?;
+            Ok::<_, Error>(TensorStream::new(self.input, name, range))
         };
         if let Some(record) = spec.record() {
             let fields = record.fields().iter().enumerate().map(|(rank, field)| {
@@ -205,8 +205,8 @@ impl<'a> Reader<'a> {
         for &half in halves {
             self.header.check_half(half)?;
             let is_unread = |name: &String| !self.verified.borrow().contains(name);
-            for (name, place) in self.header.places(half).filter(|(name, _)| is_unread(name)) {
-                self.header.check_tensor(name, self.input.checksum(place)?)?;
+            for (name, range) in self.header.ranges(half).filter(|(name, _)| is_unread(name)) {
+                self.header.check_tensor(name, self.input.checksum(range)?)?;
             }
         }
         Ok(())

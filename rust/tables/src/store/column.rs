@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use ndtable_tensors::{
     Buffer, Elements, Out, OwnedElements, OwnedItems, Result, Spec, Str, Thresholds,
 };
-use ndtable_tensors::{LINE, cut, is_worth_prefetching, lines, prefetch, prefetch_onward, threads};
+use ndtable_tensors::{LINE, cut, is_worth_prefetching, lines, prefetch, prefetch_ahead, threads};
 
 use super::Spill;
 use crate::batch::compress::positions_where;
@@ -211,7 +211,7 @@ impl<'a> Column<'a> {
             // A miss copies the first row for now, so that this loop need not branch.
             let or_first = |row: Row| select_unpredictable(row < len, row, 0) as usize;
             let fetch = |&row: &Row| self.layout.prefetch(self.bytes, or_first(row), width);
-            let fetches_onward = FETCH && is_worth_prefetching(batch_len, width);
+            let prefetches_ahead = FETCH && is_worth_prefetching(batch_len, width);
             if FETCH {
                 rows.iter().take(ROWS_AHEAD).for_each(fetch);
             }
@@ -220,8 +220,8 @@ impl<'a> Column<'a> {
                 if FETCH {
                     rows.get(at + ROWS_AHEAD).map(fetch);
                 }
-                if fetches_onward {
-                    prefetch_onward(out); // a store waits for its line too
+                if prefetches_ahead {
+                    prefetch_ahead(out); // a store waits for its line too
                 }
                 let start = self.layout.start(or_first(row));
                 Out::set_all(out, &self.bytes[start..start + width]);
@@ -305,7 +305,7 @@ impl<'a> ColumnMut<'a> {
         if self.layout.width <= LINE && self.bytes.len() <= Thresholds::current().cached_bytes {
             return self.update_cached(rows, update);
         }
-        let threads = threads::scanners(rows.len(), self.layout.width);
+        let threads = threads::scan_threads(rows.len(), self.layout.width);
         let step = self.rows.len().div_ceil(threads).max(1);
         threads::for_each(self.split(self.rows.clone(), step), |mut part| {
             part.update_own(rows, &update)

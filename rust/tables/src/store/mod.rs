@@ -183,7 +183,7 @@ impl RowStore {
     }
 
     /// All the cells of some separate numeric columns.
-    pub fn apart_mut<const N: usize>(&mut self, ids: [ColumnId; N]) -> [&mut [u8]; N] {
+    pub fn separate_mut<const N: usize>(&mut self, ids: [ColumnId; N]) -> [&mut [u8]; N] {
         let columns = self.columns.get_disjoint_mut(ids.map(ColumnId::position));
         columns.expect("the columns differ").map(|column| match &mut column.location {
             Location::Separate(cells) => &mut cells[..],

@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use ndtable_tensors::{Buffer, Result, prefetch_in_bulk};
+use ndtable_tensors::{Buffer, Result, prefetch_l2};
 
 use crate::batch::compress::set_bits;
 use crate::{MISSING, Row};
@@ -40,7 +40,7 @@ impl RowSet {
     pub fn mask_rows(&self, rows: &mut [Row], first_row: Row, meanwhile: impl FnOnce(&[Row])) {
         let own = |row: Row| row.saturating_sub(first_row) as usize;
         for word in rows.iter().filter_map(|&row| self.word_of(own(row))) {
-            prefetch_in_bulk(self.words.as_ptr().wrapping_add(word));
+            prefetch_l2(self.words.as_ptr().wrapping_add(word));
         }
         meanwhile(rows);
         for row in rows {

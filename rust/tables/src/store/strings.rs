@@ -84,7 +84,7 @@ pub struct SpillMark {
 }
 
 impl Spill {
-    /// An area in a mapped file, for so many `rows`. Their mean length stands in for the longest.
+    /// An area in a mapped file, for this many `rows`. Their mean length is used as the longest.
     pub fn mapped(bytes: Buffer<u8>, rows: usize) -> Self {
         Self { longest: bytes.len() / rows.max(1), bytes, garbage: 0, is_mapped: true }
     }
@@ -161,7 +161,7 @@ impl Spill {
         }
     }
 
-    /// Whether the gaps outweigh the work of closing them, in a column of so many `rows`.
+    /// Whether the gaps outweigh the work of closing them, in a column of this many `rows`.
     #[inline]
     pub fn is_wasteful(&self, rows: usize) -> bool {
         self.garbage > (self.bytes.len() - self.garbage).max(rows * size_of::<u64>())

@@ -149,7 +149,7 @@ impl RowStore {
     }
 
     /// Drops some rising `rows` of those that [`Self::append_keys`] added, and closes the gaps.
-    pub fn squeeze_out(&mut self, rows: impl Iterator<Item = usize>, new: &mut NewRows) {
+    pub fn remove_appended(&mut self, rows: impl Iterator<Item = usize>, new: &mut NewRows) {
         let (stride, mut rows, mut dropped) = (self.stride, rows.peekable(), 0);
         while let Some(row) = rows.next() {
             let end = rows.peek().copied().unwrap_or(self.row_count);
@@ -198,7 +198,7 @@ impl RowStore {
     }
 
     /// Undoes the adding of the `new` rows, which needs no memory.
-    pub fn take_back(&mut self, new: &mut NewRows) {
+    pub fn roll_back(&mut self, new: &mut NewRows) {
         new.reused.iter().for_each(|&row| self.make_hole(row as usize));
         self.buffers().for_each(|(bytes, stride)| bytes.truncate(new.appended.start * stride));
         self.row_count = new.appended.start;

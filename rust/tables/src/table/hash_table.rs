@@ -81,7 +81,7 @@ impl HashTable {
         let mut replacement = Engine::new(engine.store().schema().clone());
         replacement.write(keys, &[(ColumnId::VALUE, Operand::PerKey(values))])?;
         replacement.zones.note(keys.zones);
-        replacement.zones.note(engine.zones.told()); // an export tells nothing
+        replacement.zones.note(engine.zones.told()); // an export has no zones
         *engine = replacement;
         Ok(())
     }

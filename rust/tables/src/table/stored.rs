@@ -50,7 +50,7 @@ pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
     })
 }
 
-/// The table in `file`, read-only: in place if its index is of use.
+/// The table in `file`, read-only: in place if its index is usable.
 pub fn map(file: MappedFile, verify: Verify) -> Result<Loaded> {
     with_mapped(file, verify, |reader, core, is_in_place| {
         let training = reader.training(core.engine().store().schema())?;

@@ -22,7 +22,7 @@ pub(super) struct Subtotals<T: Number> {
 impl<T: Number> Subtotals<T> {
     /// Sums `values` by their `rows`, unless that would not pay or there is no memory for it.
     pub fn of(rows: &[Row], values: Operand, row_count: usize) -> Option<Self> {
-        let step = rows.len().div_ceil(threads::scanners(rows.len(), size_of::<T>()));
+        let step = rows.len().div_ceil(threads::scan_threads(rows.len(), size_of::<T>()));
         let part_len = row_count.next_multiple_of(LINE / size_of::<T>());
         let is_cached = part_len * size_of::<T>() <= Thresholds::current().cached_bytes;
         if row_count == 0 || !is_cached || step < row_count * KEYS_FOR_A_SUBTOTAL {

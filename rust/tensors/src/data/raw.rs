@@ -7,7 +7,7 @@ use crate::{Buffer, DType, Result, Strings, bail, threads};
 pub struct RawFormat {
     pub dtype: DType,
     pub little_endian: bool,
-    /// Records are cut or zero-padded to so many bytes. Without it they must be of one length.
+    /// Records are cut or zero-padded to this many bytes. Without it they must be of one length.
     pub fixed_length: Option<usize>,
 }
 

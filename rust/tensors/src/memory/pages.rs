@@ -18,9 +18,9 @@ mod system {
     pub const GROW_IN_PLACE: bool = true;
     /// A multiple of the size of a page on every machine.
     const WHOLE_PAGES: usize = 64 << 10;
-    /// Offering pages back interrupts the other threads. Up to about this size, that would add a
-    /// tenth or more to the time of filling them.
-    const MAX_UNOFFERED_BYTES: usize = 5 * HUGE_PAGE;
+    /// `MADV_FREE` interrupts the other threads. Up to about this size, that would add a tenth or
+    /// more to the time of filling them.
+    const MAX_UNMARKED_BYTES: usize = 5 * HUGE_PAGE;
 
     pub fn allocate(bytes: usize) -> io::Result<MmapMut> {
         let map = MmapMut::map_anon(bytes)?;
@@ -46,13 +46,13 @@ mod system {
     /// Lets the system take the huge pages of a large mapping whenever it is short of memory, and
     /// tells whether the mapping may be kept. Small pages stay, as each would slow the next write.
     pub fn free_lazily(map: &mut MmapMut) -> bool {
-        if map.len() <= MAX_UNOFFERED_BYTES {
+        if map.len() <= MAX_UNMARKED_BYTES {
             return true;
         }
         let start = map.as_ptr().align_offset(HUGE_PAGE);
         let len = map.len().saturating_sub(start) / HUGE_PAGE * HUGE_PAGE;
         // SAFETY: the range lies within the mapping, which is borrowed for writing, and a page that
-        // is written again is no longer offered.
+        // is written again is no longer free.
         unsafe { map.unchecked_advise_range(UncheckedAdvice::Free, start, len) }.is_ok()
     }
 

@@ -15,18 +15,18 @@ pub fn prefetch<T>(address: *const T) {
 
 /// As [`prefetch`], but only as far as the second cache, which can await more lines at once.
 #[inline(always)]
-pub fn prefetch_in_bulk<T>(address: *const T) {
+pub fn prefetch_l2<T>(address: *const T) {
     hint::<false>(address.cast());
 }
 
 /// Starts loading what a loop will reach a page after `part`, which need not exist. The CPU
 /// foresees a run only as far as the end of a page, and hardly at all among scattered reads.
 #[inline(always)]
-pub fn prefetch_onward<T>(part: &[T]) {
-    lines(part.as_ptr().wrapping_byte_add(PAGE), part.len()).for_each(prefetch_in_bulk);
+pub fn prefetch_ahead<T>(part: &[T]) {
+    lines(part.as_ptr().wrapping_byte_add(PAGE), part.len()).for_each(prefetch_l2);
 }
 
-/// Whether copying among `count` items of `width` bytes gains from [`prefetch_onward`] of each.
+/// Whether copying among `count` items of `width` bytes gains from [`prefetch_ahead`] of each.
 /// A short run is likely in the cache, and in items of a page or more the CPU does as well itself.
 #[inline(always)]
 pub fn is_worth_prefetching(count: usize, width: usize) -> bool {

@@ -23,7 +23,7 @@ pub fn parts<T>(
     })
 }
 
-/// Takes the first `len` elements off `slice`, which must have so many.
+/// Takes the first `len` elements off `slice`, which must have enough.
 #[inline]
 pub fn front<'a, T>(slice: &mut &'a mut [T], len: usize) -> &'a mut [T] {
     let (front, rest) = std::mem::take(slice).split_at_mut(len);

@@ -99,7 +99,7 @@ mod tests {
             pool.run(1, &|| _ = runs.fetch_add(1, Relaxed));
             all_done.wait();
         });
-        pool.0.install(|| ()); // by now the helper has seen the withdrawn offer
+        pool.0.install(|| ()); // by now the helper has seen the finished job
         assert_eq!(runs.into_inner(), 1);
     }
 

@@ -109,13 +109,13 @@ pub fn task_len(len: usize, width: usize) -> usize {
 
 /// How many threads would join the caller on the tasks of `len` narrow items.
 #[inline]
-pub fn helpers(len: usize) -> usize {
+pub fn helper_count(len: usize) -> usize {
     len.div_ceil(task_len(len, 1)).clamp(1, count()) - 1
 }
 
 /// How many threads to use where each costs a pass of its own, as in scanning all `len` items to
 /// find its part.
-pub fn scanners(len: usize, width: usize) -> usize {
+pub fn scan_threads(len: usize, width: usize) -> usize {
     (len / grain(width)).clamp(1, count().min(8))
 }
 
