@@ -298,3 +298,30 @@ def test_the_weight_of_a_null_key_may_be_null():
     assert sums.tolist() == [[2], [30]]
     with pytest.raises(nt.InvalidArgumentError, match="position 0 is null"):
         table.lookup([[1, None], [2]], pool="sum", weights=[[None, None], [3.0]])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("seed", "cannot be changed"), ("init_scale", "cannot be changed"), ("tll", "no setting")],
+)
+def test_the_core_refuses_changes_to_fixed_and_unknown_settings(table, name, message):
+    before = table._core.settings
+    with pytest.raises(nt.InvalidArgumentError, match=message):
+        table._core.update_settings({"max_rows": 7, name: 5})
+    assert table._core.settings == before
+
+
+def test_the_core_refuses_an_unknown_setting_of_a_new_table(table):
+    with pytest.raises(nt.InvalidArgumentError, match="no setting tll"):
+        type(table._core)(table._table_schema.key, 2, {**table._core.settings, "tll": 5})
+
+
+@pytest.mark.parametrize("optimizer", [SGD, nt.optim.Adagrad(1, rowwise=True), nt.optim.Adam(1)])
+def test_an_optimizer_holds_only_its_fields_and_its_copies_train_alike(table, optimizer):
+    assert vars(optimizer) == dataclasses.asdict(optimizer)
+    assert b"_checked" not in pickle.dumps(optimizer)
+    expected = table.copy()
+    for same in [copy.copy(optimizer), pickle.loads(pickle.dumps(optimizer))]:
+        table.update([1], [[1, 2]], same)
+        expected.update([1], [[1, 2]], optimizer)
+    assert table.lookup([1]).tolist() == expected.lookup([1]).tolist() != [[1, 10]]

@@ -1,7 +1,7 @@
 """The classes of `ndtable.optim`."""
 
-import abc
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from .. import _core
 from .._errors import DTypeError
@@ -11,9 +11,24 @@ from .._util import arguments
 public = public_in("ndtable.optim")
 
 
-class Optimizer(abc.ABC):
-    @abc.abstractmethod
-    def _checked(self) -> _core.Optimizer: ...
+class Optimizer:
+    """A subclass's fields are those of the variant `_variant` of `Optimizer` in Rust."""
+
+    __slots__ = ("_checked",)  # which keeps it out of `vars` and of pickles
+    _checked: _core.Optimizer
+    _variant: ClassVar[str]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._check()
+
+    def _check(self, *reals: str) -> None:
+        """Make the fields `reals` plain floats, so that equal settings compare and pickle alike."""
+        vars(self).update({name: arguments.real(name, vars(self)[name]) for name in reals})
+        object.__setattr__(self, "_checked", _core.Optimizer({self._variant: vars(self)}))
 
 
 @public
@@ -25,14 +40,11 @@ class SGD(Optimizer):
     SGD(lr=0.1)
     """
 
+    _variant = "Sgd"
     lr: float
 
     def __post_init__(self) -> None:
-        _keep_reals(self, "lr")
-        self._checked()
-
-    def _checked(self) -> _core.Optimizer:
-        return _core.Optimizer.sgd(self.lr)
+        self._check("lr")
 
 
 @public
@@ -46,20 +58,15 @@ class Adagrad(Optimizer):
     1e-10
     """
 
+    _variant = "Adagrad"
     lr: float
     eps: float = 1e-10
     initial_accumulator_value: float = 0.0
     rowwise: bool = False
 
     def __post_init__(self) -> None:
-        _keep_reals(self, "lr", "eps", "initial_accumulator_value")
         vars(self).update(rowwise=bool(self.rowwise))
-        self._checked()
-
-    def _checked(self) -> _core.Optimizer:
-        return _core.Optimizer.adagrad(
-            self.lr, eps=self.eps, initial_sum=self.initial_accumulator_value, rowwise=self.rowwise
-        )
+        self._check("lr", "eps", "initial_accumulator_value")
 
 
 @public
@@ -73,19 +80,16 @@ class Adam(Optimizer):
     (0.9, 0.999)
     """
 
+    _variant = "Adam"
     lr: float
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
 
     def __post_init__(self) -> None:
-        _keep_reals(self, "lr", "eps")
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise DTypeError("betas must be a pair of numbers")
         vars(self).update(betas=tuple(arguments.real("Each of betas", beta) for beta in self.betas))
-        self._checked()
-
-    def _checked(self) -> _core.Optimizer:
-        return _core.Optimizer.adam(self.lr, self.betas, self.eps)
+        self._check("lr", "eps")
 
 
 def checked(optimizer: object) -> _core.Optimizer:
@@ -94,9 +98,4 @@ def checked(optimizer: object) -> _core.Optimizer:
         raise DTypeError(
             f"optimizer must come from ndtable.optim, but is a {kind.__module__}.{kind.__name__}"
         )
-    return optimizer._checked()
-
-
-def _keep_reals(optimizer: Optimizer, *names: str) -> None:
-    """Make these fields plain floats, so that equal settings compare and pickle alike."""
-    vars(optimizer).update({name: arguments.real(name, vars(optimizer)[name]) for name in names})
+    return optimizer._checked

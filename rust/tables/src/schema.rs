@@ -105,15 +105,12 @@ impl Schema {
         Self::new(Kind::HashTable, key)?.with_column(ColumnSchema::VALUE, value, default)
     }
 
-    pub(crate) fn embedding_table(key: Spec, vector: Spec, zeros: OwnedElements) -> Result<Self> {
-        Self::new(Kind::EmbeddingTable, key)?.with_column(ColumnSchema::VALUE, vector, zeros)
-    }
-
     pub fn index(key: Spec) -> Result<Self> {
         Self::new(Kind::Index, key)
     }
 
-    fn new(kind: Kind, key: Spec) -> Result<Self> {
+    /// Only the key. The values must come next, unless it is an `Index`.
+    pub(crate) fn new(kind: Kind, key: Spec) -> Result<Self> {
         let dtype = key.dtype();
         if !dtype.is_key_dtype() {
             bail!(DType, "Keys must be integers, strings or times, not {dtype}");

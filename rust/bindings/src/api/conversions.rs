@@ -43,8 +43,8 @@ pub fn read_string_array<'py>(
     py: Python<'py>,
     array: Array<'py>,
 ) -> Result<(PyStrings, Option<Array<'py>>)> {
-    let read = string_arrays::read(&array)?;
-    Ok((PyStrings::packed(read.strings), results::flags(py, read.absent)?))
+    let (strings, absent) = string_arrays::read(&array)?;
+    Ok((PyStrings::packed(strings), results::flags(py, absent)?))
 }
 
 /// See [`dictionary::first_uses`].

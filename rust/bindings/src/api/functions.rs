@@ -67,7 +67,7 @@ pub fn string_join(
     let inputs: Vec<_> = arguments
         .iter()
         .map(|argument| join::JoinInput {
-            strings: argument.strings(),
+            strings: argument.elements().strings(),
             nulls: argument.nulls(),
             is_scalar: argument.shape().is_empty(),
         })

@@ -5,7 +5,7 @@ use ndtable_tensors::ops::time::Zoned;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
 
-use super::{ArrowColumn, Fields, Flat, Lengths, import, import_fields, libraries};
+use super::{ArrowColumn, Fields, Flat, Lengths, import_fields, libraries, receive, whole_column};
 use crate::data::arrays::{self, Array};
 use crate::data::strings::PyStrings;
 use crate::errors::Result;
@@ -22,7 +22,7 @@ impl PyArrowColumn {
     /// What `exporter` holds, or `None` if that is a table.
     #[staticmethod]
     fn of(exporter: &Object) -> Result<Option<Self>> {
-        Ok(import(exporter)?.map(Self))
+        Ok(whole_column(receive(exporter)?)?.map(Self))
     }
 
     /// The name and the column of each field of `exporter` that is among `names`, or else of all.
@@ -58,7 +58,7 @@ impl PyArrowColumn {
 
     #[getter]
     fn zoned(&self) -> Zoned {
-        self.0.zoned()
+        self.0.level().zoned
     }
 
     fn nulls<'py>(&self, py: Python<'py>) -> Result<Option<Array<'py>>> {
@@ -67,7 +67,7 @@ impl PyArrowColumn {
 
     /// If each list is a tensor, the JSON that gives its shape.
     fn tensor_json<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
-        self.0.tensor_json().map(|json| results::bytes(py, json)).transpose()
+        self.0.level().tensor.as_ref().map(|json| results::bytes(py, json)).transpose()
     }
 
     /// The elements of a flat column.
@@ -130,8 +130,7 @@ impl PyArrowColumn {
 fn to_python(py: Python<'_>, flat: Flat, dtype: DType) -> Result<Object<'_>> {
     Ok(match flat {
         Flat::Shared(numbers) => results::shared(py, numbers, dtype)?.into_any(),
-        Flat::Copied(numbers) => results::vector(py, numbers, dtype)?.into_any(),
+        Flat::Copied(elements) => results::flat(py, elements, dtype)?,
         Flat::Strings(strings) => Bound::new(py, PyStrings::foreign(strings))?.into_any(),
-        Flat::Decoded(strings) => Bound::new(py, PyStrings::packed(strings))?.into_any(),
     })
 }

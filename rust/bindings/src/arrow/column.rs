@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow_buffer::bit_chunk_iterator::BitChunks;
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Error, Result, bail};
 
 use super::ffi::{Bits, Chunks, Node};
@@ -75,15 +74,6 @@ impl ArrowColumn {
         }
     }
 
-    /// See [`TypeLevel::tensor`].
-    pub fn tensor_json(&self) -> Option<&[u8]> {
-        self.level().tensor.as_deref()
-    }
-
-    pub fn zoned(&self) -> Zoned {
-        self.level().zoned
-    }
-
     /// A flag for each row, or none at all if no row is null.
     pub fn nulls(&self) -> Result<Buffer<u8>> {
         if self.spans().all(|(_, node)| node.validity.is_none()) {
@@ -141,7 +131,7 @@ impl ArrowColumn {
     }
 
     #[inline]
-    fn level(&self) -> &TypeLevel {
+    pub(super) fn level(&self) -> &TypeLevel {
         &self.chunks.column_type().levels()[self.depth]
     }
 

@@ -1,6 +1,6 @@
 //! Decoding a dictionary column, where too few of its rows repeat for codes to save work.
 
-use ndtable_tensors::{Buffer, Nulls, PackedStrings, Result, prefetch};
+use ndtable_tensors::{Buffer, Nulls, OwnedElements, PackedStrings, Result, prefetch};
 
 use super::column::ArrowColumn;
 use super::ffi::Node;
@@ -44,7 +44,7 @@ impl ArrowColumn {
             ArrowLayout::FixedStrings(width) => self.strings_at(codes, nulls, width, &mut flags)?,
             _ => None,
         };
-        Ok(flat.map(|flat| (flat, flags)))
+        Ok(flat.map(|flat| (Flat::Copied(flat), flags)))
     }
 
     fn numbers_at(
@@ -53,7 +53,7 @@ impl ArrowColumn {
         nulls: Nulls,
         size: usize,
         flags: &mut Buffer<u8>,
-    ) -> Result<Option<Flat>> {
+    ) -> Result<Option<OwnedElements>> {
         let mut numbers = Buffer::<u8>::zeroed(codes.len() * size)?;
         let mut rest = numbers.chunks_exact_mut(size);
         let is_whole = self.for_each_run(codes, nulls, size, flags, |run| {
@@ -64,7 +64,7 @@ impl ArrowColumn {
             }
             Ok(true)
         })?;
-        Ok(is_whole.then_some(Flat::Copied(numbers)))
+        Ok(is_whole.then_some(OwnedElements::Numbers(numbers)))
     }
 
     /// Each string has `width` bytes among the values of its chunk.
@@ -74,7 +74,7 @@ impl ArrowColumn {
         nulls: Nulls,
         width: usize,
         flags: &mut Buffer<u8>,
-    ) -> Result<Option<Flat>> {
+    ) -> Result<Option<OwnedElements>> {
         let mut packed = PackedStrings::with_capacity(codes.len(), 16 * codes.len())?;
         let (layout, mut room) = (self.layout(), MAX_MEAN_BYTES * codes.len().max(RUN));
         let is_whole = self.for_each_run(codes, nulls, width, flags, |run| {
@@ -90,7 +90,7 @@ impl ArrowColumn {
             }
             strings[..run.len()].iter().try_for_each(|string| packed.push(string)).map(|()| true)
         })?;
-        Ok(is_whole.then_some(Flat::Decoded(packed)))
+        Ok(is_whole.then_some(OwnedElements::Strings(packed)))
     }
 
     /// Gives `visit` the chunk and the row of each entry that is not null, and flags the others.

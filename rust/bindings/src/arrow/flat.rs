@@ -1,7 +1,7 @@
 //! The elements of a column that has no lists and no dictionary.
 
 use ndtable_tensors::ops::integers::widen;
-use ndtable_tensors::{Buffer, DType, Elements, PackedStrings, Result, error};
+use ndtable_tensors::{Buffer, DType, Elements, OwnedElements, Result, error};
 use pyo3::Python;
 
 use super::column::ArrowColumn;
@@ -11,20 +11,17 @@ use crate::runtime::locks::{Cost, compute};
 
 pub enum Flat {
     Shared(SharedNumbers),
-    /// Bools, dates, and numbers that are scattered or unaligned.
-    Copied(Buffer<u8>),
     Strings(ArrowStrings),
-    /// The strings that the codes of a dictionary column stand for.
-    Decoded(PackedStrings),
+    /// Bools, dates, numbers that are scattered or unaligned, and what a dictionary's codes mean.
+    Copied(OwnedElements),
 }
 
 impl Flat {
     pub fn elements(&self) -> Elements<'_> {
         match self {
             Self::Shared(numbers) => Elements::Numbers(numbers.as_ref()),
-            Self::Copied(numbers) => Elements::Numbers(numbers),
+            Self::Copied(elements) => elements.view(),
             Self::Strings(strings) => Elements::Strings(strings),
-            Self::Decoded(strings) => Elements::Strings(strings),
         }
     }
 }
@@ -51,25 +48,26 @@ impl ArrowColumn {
         let (dtype, cost) = (self.flat_dtype()?, Cost::of(self.len(), 0));
         let size = dtype.size();
         let is_aligned = |numbers: &[u8]| numbers.as_ptr().addr().is_multiple_of(size);
-        Ok(match self.layout() {
-            ArrowLayout::Bits => Flat::Copied(self.flags(true, |node| Some(node.bits))?),
+        let copy = match self.layout() {
+            ArrowLayout::Bits => self.flags(true, |node| Some(node.bits))?,
             ArrowLayout::Bool8 => {
                 let mut bools = self.joined(size)?;
                 bools.iter_mut().for_each(|bool| *bool = (*bool).min(1));
-                Flat::Copied(bools)
+                bools
             }
-            ArrowLayout::Days => Flat::Copied(compute(py, cost, || self.widened_days())?),
+            ArrowLayout::Days => compute(py, cost, || self.widened_days())?,
             ArrowLayout::Numbers(_)
                 if self.spans().len() == 1 && self.numbers(size).all(is_aligned) =>
             {
-                Flat::Shared(SharedNumbers { column: self, size })
+                return Ok(Flat::Shared(SharedNumbers { column: self, size }));
             }
-            ArrowLayout::Numbers(_) => Flat::Copied(compute(py, cost, || self.joined(size))?),
+            ArrowLayout::Numbers(_) => compute(py, cost, || self.joined(size))?,
             _ => {
                 let byte_len = compute(py, cost, || self.checked_byte_len())?;
-                Flat::Strings(ArrowStrings { column: self, byte_len })
+                return Ok(Flat::Strings(ArrowStrings { column: self, byte_len }));
             }
-        })
+        };
+        Ok(Flat::Copied(OwnedElements::Numbers(copy)))
     }
 
     /// The bytes of integers of 128 bits.

@@ -20,7 +20,7 @@ use ndtable_tensors::{Buffer, DType, Error, error, excerpt};
 use pyo3::prelude::*;
 
 use self::column::ArrowColumn;
-use self::ffi::{Export, Protocol};
+use self::ffi::{Incoming, Protocol};
 use self::flat::Flat;
 use self::libraries::Library;
 use self::nested::Lengths;
@@ -28,11 +28,6 @@ use self::types::{ArrowLayout, Type, TypeLevel};
 use crate::Object;
 use crate::errors::Result;
 use crate::runtime::locks::{Cost, compute};
-
-/// What any `exporter` of an array or a stream holds, or `None` if that is a table.
-fn import(exporter: &Object) -> Result<Option<ArrowColumn>> {
-    whole_column(export(exporter)?)
-}
 
 /// A column, taken apart if it holds structs.
 enum Fields {
@@ -42,14 +37,14 @@ enum Fields {
 
 /// Those fields of `exporter` whose names are `wanted`. The others may be of any type.
 fn import_fields(exporter: &Object, wanted: impl Fn(&str) -> bool) -> Result<Fields> {
-    let export = export(exporter)?;
-    let schema = export.schema()?;
+    let incoming = receive(exporter)?;
+    let schema = incoming.schema()?;
     let chosen = types::field_names(schema).map(|names| {
         let names = names.map(|name| String::from_utf8_lossy(name).into_owned()).enumerate();
         names.filter(|(_, name)| wanted(name)).collect::<Vec<_>>()
     });
     let Some(chosen) = chosen else {
-        return Ok(Fields::Lacking(whole_column(export)?.expect("it is no struct")));
+        return Ok(Fields::Lacking(whole_column(incoming)?.expect("it is no struct")));
     };
     let types = chosen.iter().map(|(rank, name)| {
         Type::of_field(schema, *rank).map_err(|error| match error {
@@ -58,7 +53,7 @@ fn import_fields(exporter: &Object, wanted: impl Fn(&str) -> bool) -> Result<Fie
         })
     });
     let types = types.collect::<ndtable_tensors::Result<Vec<_>>>()?;
-    let named = chosen.into_iter().zip(export.chunks(types)?);
+    let named = chosen.into_iter().zip(incoming.chunks(types)?);
     let named = named.map(|((_, name), chunks)| Ok((name, ArrowColumn::of(chunks?)?)));
     named.collect::<Result<_>>().map(Fields::Named)
 }
@@ -87,8 +82,8 @@ pub fn import_if_flat(
     if !is_plain && !library.exports_quickly(object, dtype) {
         return Ok(None);
     }
-    let Ok(export) = Export::of(object, library.protocol) else { return Ok(None) };
-    let Ok(Some(column_type)) = Type::of(export.schema()?) else { return Ok(None) };
+    let Ok(incoming) = Incoming::of(object, library.protocol) else { return Ok(None) };
+    let Ok(Some(column_type)) = Type::of(incoming.schema()?) else { return Ok(None) };
     let (&TypeLevel { layout, zoned, .. }, has_codes) = match column_type.levels() {
         [TypeLevel { layout: ArrowLayout::Dictionary(_), .. }, entries] => (entries, true),
         levels => (&levels[0], false),
@@ -97,7 +92,7 @@ pub fn import_if_flat(
     let is_cast = |own: DType| own.integer_range().is_some() && dtype.integer_range().is_some();
     let own = layout.dtype().filter(|&own| library.means(layout) && (is_same(own) || is_cast(own)));
     let Some(own) = own else { return Ok(None) };
-    let column = column_of(export, column_type)?;
+    let column = column_of(incoming, column_type)?;
     let len = column.len();
     let read = if !is_same(own) && len > most_cast {
         None
@@ -110,22 +105,23 @@ pub fn import_if_flat(
     Ok(read.map(|(flat, nulls)| FlatColumn { flat, dtype: own, len, nulls, zoned }))
 }
 
-fn export<'py>(exporter: &Object<'py>) -> Result<Export<'py>> {
+fn receive<'py>(exporter: &Object<'py>) -> Result<Incoming<'py>> {
     libraries::check_version(exporter)?;
     let protocol = match Library::of(exporter) {
         Some(library) => library.protocol,
         None if exporter.hasattr("__arrow_c_array__")? => Protocol::Array,
         None => Protocol::Stream,
     };
-    Export::of(exporter, protocol)
+    Incoming::of(exporter, protocol)
 }
 
-fn whole_column(export: Export) -> Result<Option<ArrowColumn>> {
-    Type::of(export.schema()?)?.map(|column_type| column_of(export, column_type)).transpose()
+/// What has been exported, or `None` if that is a table.
+fn whole_column(incoming: Incoming) -> Result<Option<ArrowColumn>> {
+    Type::of(incoming.schema()?)?.map(|column_type| column_of(incoming, column_type)).transpose()
 }
 
-fn column_of(export: Export, column_type: Type) -> Result<ArrowColumn> {
-    Ok(ArrowColumn::of(export.chunks([column_type])?.next().expect("there is one type")?)?)
+fn column_of(incoming: Incoming, column_type: Type) -> Result<ArrowColumn> {
+    Ok(ArrowColumn::of(incoming.chunks([column_type])?.next().expect("there is one type")?)?)
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {

@@ -9,38 +9,15 @@ use super::malformed;
 
 pub const VIEW_BYTES: usize = 16;
 
-/// The format of each dtype that Arrow lays out as NumPy does. A zone may follow a timestamp's.
-const NUMBER_FORMATS: [(DType, &str); 19] = [
-    (DType::Int8, "c"),
-    (DType::Int16, "s"),
-    (DType::Int32, "i"),
-    (DType::Int64, "l"),
-    (DType::UInt8, "C"),
-    (DType::UInt16, "S"),
-    (DType::UInt32, "I"),
-    (DType::UInt64, "L"),
-    (DType::Float16, "e"),
-    (DType::Float32, "f"),
-    (DType::Float64, "g"),
-    (DType::DatetimeS, "tss:"),
-    (DType::DatetimeMs, "tsm:"),
-    (DType::DatetimeUs, "tsu:"),
-    (DType::DatetimeNs, "tsn:"),
-    (DType::TimedeltaS, "tDs"),
-    (DType::TimedeltaMs, "tDm"),
-    (DType::TimedeltaUs, "tDu"),
-    (DType::TimedeltaNs, "tDn"),
-];
-
 /// The format in which elements of `dtype` are exported.
 pub fn format_of(dtype: DType, is_zoned: bool) -> Result<String> {
-    Ok(match (dtype, NUMBER_FORMATS.iter().find(|number| number.0 == dtype)) {
+    Ok(match (dtype, dtype.arrow_format()) {
         (DType::Bool, _) => "b".into(),
         (DType::Text, _) => "U".into(),
         (DType::Bytes, _) => "Z".into(),
         (DType::DatetimeD, _) => "tdD".into(),
-        (_, Some((_, format))) if is_zoned && dtype.is_datetime() => format!("{format}UTC"),
-        (_, Some(&(_, format))) => format.into(),
+        (_, Some(format)) if is_zoned && dtype.is_datetime() => format!("{format}UTC"),
+        (_, Some(format)) => format.into(),
         (_, None) => bail!(DType, "Arrow has no type for {dtype}"),
     })
 }
@@ -108,7 +85,10 @@ impl ArrowLayout {
             _ => {
                 // A timestamp counts from the epoch in UTC, whatever zone follows its unit.
                 let code = if format.starts_with(b"ts") { format.get(..4)? } else { format };
-                Self::Numbers(NUMBER_FORMATS.iter().find(|number| number.1.as_bytes() == code)?.0)
+                Self::Numbers(
+                    DType::all()
+                        .find(|dtype| dtype.arrow_format().map(str::as_bytes) == Some(code))?,
+                )
             }
         })
     }

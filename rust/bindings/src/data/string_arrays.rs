@@ -8,12 +8,6 @@ use crate::data::string_dtype;
 use crate::errors::Result;
 use crate::runtime::locks::{Cost, compute};
 
-pub struct ReadStrings {
-    pub strings: PackedStrings,
-    /// A flag for each that is null or, in a `U` array, has code points that UTF-8 cannot encode.
-    pub absent: Buffer<u8>,
-}
-
 /// Whether `array` holds strings that [`read`] can take as they lie.
 pub fn is_flat(array: &Array) -> bool {
     let dtype = array.dtype();
@@ -21,9 +15,10 @@ pub fn is_flat(array: &Array) -> bool {
     is_plain && array.is_c_contiguous() && array.is_aligned()
 }
 
-pub fn read(array: &Array) -> Result<ReadStrings> {
+/// The strings, and a flag for each that is null or has code points that UTF-8 cannot encode.
+pub fn read(array: &Array) -> Result<(PackedStrings, Buffer<u8>)> {
     let (py, len) = (array.py(), array.len());
-    let (strings, absent) = match (array.dtype().kind(), arrays::bytes(array)) {
+    Ok(match (array.dtype().kind(), arrays::bytes(array)) {
         (b'S', Some(bytes)) => {
             compute(py, Cost::of(len, bytes.len()), || unpad(bytes, len, write_bytes))?
         }
@@ -31,8 +26,7 @@ pub fn read(array: &Array) -> Result<ReadStrings> {
             compute(py, Cost::of(len, bytes.len()), || unpad(bytes, len, write_code_points))?
         }
         _ => string_dtype::read(array)?,
-    };
-    Ok(ReadStrings { strings, absent })
+    })
 }
 
 /// Whether a string could be written.

@@ -10,7 +10,7 @@ use ndtable_tables::{Keys, Operand};
 use ndtable_tensors::data::columns::InputColumn;
 use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::ops::{integers, time};
-use ndtable_tensors::{DType, Elements, Items, Nulls, OwnedElements, Spec, Strings, element_count};
+use ndtable_tensors::{DType, Elements, Items, Nulls, OwnedElements, Spec, element_count};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -173,8 +173,8 @@ impl<'a> Argument<'a> {
             if dtype.is_string() && string_arrays::is_flat(array) {
                 let read =
                     (array.len() <= MAX_VISITED_ELEMENTS).then(|| string_arrays::read(array));
-                let whole = read.transpose()?.filter(|read| !read.absent.contains(&1));
-                let strings = whole.map(|read| OwnedElements::Strings(read.strings));
+                let whole = read.transpose()?.filter(|(_, absent)| !absent.contains(&1));
+                let strings = whole.map(|(strings, _)| OwnedElements::Strings(strings));
                 return Ok(strings.map(|strings| Self::owned(strings, array.shape().into())));
             }
         }
@@ -224,10 +224,6 @@ impl<'a> Argument<'a> {
             }
             Storage::Arrow(column) => column.flat.elements(),
         }
-    }
-
-    pub fn strings(&self) -> &dyn Strings {
-        self.elements().strings()
     }
 
     #[inline]

@@ -94,9 +94,10 @@ impl<'py, T> Output<'py, T> {
         unsafe { &mut *self.elements }
     }
 
+    /// The array once it is filled, or a scalar if it has no axes.
     #[inline]
-    pub(super) fn into_array(self) -> Array<'py> {
-        self.array
+    pub fn finish(self) -> Result<Object<'py>> {
+        super::or_scalar(self.array)
     }
 }
 

@@ -140,10 +140,7 @@ pub fn or_scalar(array: Array<'_>) -> Result<Object<'_>> {
 /// Whether a call should also return a bool for each key. It is evaluated before any other argument
 /// is read, since `__bool__` can run code that changes them.
 #[derive(Clone, Copy)]
-pub enum ReturnFlags {
-    Wanted,
-    Unwanted,
-}
+pub struct ReturnFlags(bool);
 
 impl FromPyObject<'_, '_> for ReturnFlags {
     type Error = PyErr;
@@ -151,7 +148,7 @@ impl FromPyObject<'_, '_> for ReturnFlags {
     #[inline]
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
         guard_thread_exit(object.py());
-        Ok(if object.is_truthy()? { Self::Wanted } else { Self::Unwanted })
+        object.is_truthy().map(Self)
     }
 }
 
@@ -160,18 +157,14 @@ impl FromPyObject<'_, '_> for Packing {
 
     #[inline]
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        Ok(if matches!(object.extract()?, ReturnFlags::Wanted) {
-            Self::Packed
-        } else {
-            Self::Array
-        })
+        Ok(if object.extract::<ReturnFlags>()?.0 { Self::Packed } else { Self::Array })
     }
 }
 
 impl ReturnFlags {
     #[inline]
     pub fn output<'py>(self, py: Python<'py>, batch: &[usize]) -> Result<Option<Output<'py, u8>>> {
-        matches!(self, Self::Wanted).then(|| Output::new(py, DType::Bool, batch)).transpose()
+        self.0.then(|| Output::new(py, DType::Bool, batch)).transpose()
     }
 }
 
@@ -181,12 +174,4 @@ pub fn with_flags<'py>(result: Object<'py>, flags: Option<Output<'py, u8>>) -> R
     let Some(flags) = flags else { return Ok(result) };
     let py = result.py();
     Ok((result, flags.finish()?).into_pyobject(py)?.into_any())
-}
-
-impl<'py, T> Output<'py, T> {
-    /// The array once it is filled, or a scalar if it has no axes.
-    #[inline]
-    pub fn finish(self) -> Result<Object<'py>> {
-        or_scalar(self.into_array())
-    }
 }

@@ -20,7 +20,7 @@ pub struct Keys<'a> {
 }
 
 /// The keys that a batch has to probe for: all of them, or each dictionary entry once.
-pub(crate) struct Probes<'a> {
+pub(crate) struct ProbeKeys<'a> {
     pub keys: Encoded<'a>,
     pub nulls: Nulls<'a>,
 }
@@ -32,12 +32,12 @@ impl<'a> Keys<'a> {
     }
 
     #[inline]
-    pub(crate) fn probes(&self, spec: &Spec) -> Result<Probes<'a>> {
+    pub(crate) fn probes(&self, spec: &Spec) -> Result<ProbeKeys<'a>> {
         let (len, nulls) = match self.codes {
             None => (self.len, self.nulls),
             Some(_) => (self.elements.count(spec.dtype()) / spec.count(), Nulls::NONE),
         };
-        Ok(Probes { keys: Encoded::new(spec, Items { len, elements: self.elements })?, nulls })
+        Ok(ProbeKeys { keys: Encoded::new(spec, Items { len, elements: self.elements })?, nulls })
     }
 
     /// Copies of the keys at `positions`, none of which is null.

@@ -32,13 +32,9 @@ impl AdmissionCounts {
         Ok(Self(Engine::new(with_timestamp(Schema::hash_table(key.clone(), count, zero)?)?.into())))
     }
 
-    pub fn try_clone(&self) -> Result<Self> {
-        self.0.try_clone().map(Self)
-    }
-
     /// Plans admission for the `keys` whose row is `MISSING`. It changes only `rows`, in which the
     /// admitted keys are numbered from `next_row` on.
-    pub(super) fn plan(
+    pub(crate) fn plan(
         &self,
         keys: &Keys,
         rows: &mut [Row],
@@ -55,26 +51,26 @@ impl AdmissionCounts {
         let (mut admitted, mut deferred) = (Buffer::default(), Buffer::default());
         let (mut count_rows, mut counts) = (Buffer::default(), Buffer::default());
         let mut assigned = self.0.rows_of(distinct)?;
-        for (rank, row) in assigned.iter_mut().enumerate() {
+        for (index, row) in assigned.iter_mut().enumerate() {
             let count = self.count_in(*row).saturating_add(1);
             if count >= min_count.get() {
-                admitted.push(rank)?;
+                admitted.push(index)?;
                 count_rows.push(std::mem::replace(row, next_row))?;
                 next_row = next_row.saturating_add(1);
             } else {
-                deferred.push(rank)?;
+                deferred.push(index)?;
                 counts.push(count)?;
                 *row = MISSING;
             }
         }
-        missing.assign(rows, |rank| assigned[rank]);
+        missing.assign(rows, |index| assigned[index]);
         let (admitted, deferred) =
             (distinct.take(spec, &admitted)?, distinct.take(spec, &deferred)?);
         Ok(Some(AdmissionPlan { admitted, count_rows, deferred, counts }))
     }
 
     /// Stores the counts of the deferred keys and drops those of the admitted, if `admit` succeeds.
-    pub(super) fn commit(
+    pub(crate) fn commit(
         &mut self,
         plan: &mut AdmissionPlan,
         now: LastUpdate,
@@ -83,10 +79,10 @@ impl AdmissionCounts {
         let old_len = self.0.store().len();
         let placement = self.0.write(Keys::plain(plan.deferred.view()), &[])?;
         admit(Keys::plain(plan.admitted.view())).inspect_err(|_| self.0.truncate(old_len))?;
-        self.0.numbers_mut(ColumnId::VALUE).scatter(placement.rows(), |cell, position| {
+        self.0.numbers_mut(ColumnId::VALUE).scatter(&placement.rows, |cell, position| {
             cell.copy_from_slice(&plan.counts[position].to_le_bytes());
         });
-        now.put(&mut self.0, placement.rows());
+        now.put(&mut self.0, &placement.rows);
         self.0.remove_rows(&mut plan.count_rows);
         Ok(())
     }

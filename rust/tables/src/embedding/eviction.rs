@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::schema::ColumnId;
 use crate::store::RowStore;
 
-/// An overfull table evicts one part in this many of its bound, which amortizes the scan.
+/// An overfull table evicts one part in this many of `max_rows`, which amortizes the scan.
 const EVICTION_RATIO: usize = 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -50,15 +50,15 @@ pub fn expire(engine: &mut Engine, now: LastUpdate, ttl: u64) {
     });
 }
 
-/// Removes the rows written longest ago, if there are more than `bound`. Those written `now` go
+/// Removes the rows written longest ago, if there are more than `max_rows`. Those written `now` go
 /// only if they alone are too many. Of rows written together, the later ones go first.
-pub fn evict(engine: &mut Engine, now: LastUpdate, bound: usize) {
+pub fn evict(engine: &mut Engine, now: LastUpdate, max_rows: usize) {
     let (store, len) = (engine.store(), engine.store().len());
-    if len <= bound {
+    if len <= max_rows {
         return;
     }
     let earlier = LastUpdate::all(store).filter(|time| time.write < now.write).count();
-    let count = (len - (bound - bound / EVICTION_RATIO)).min(earlier).max(len - bound);
+    let count = (len - (max_rows - max_rows / EVICTION_RATIO)).min(earlier).max(len - max_rows);
     let (last_write, mut ties) = threshold(store, count, now.write);
     let column = column_in(engine.store());
     engine.remove_where(|store, row| {

@@ -69,13 +69,13 @@ pub fn check_vectors(vectors: &[u8], dim: usize) -> Result<()> {
 /// Refuses the gradients and weights of `key_count` keys unless they are finite, or only for null
 /// keys. Otherwise it gives a bound on the summed gradient of any key.
 pub fn check_gradients(
-    given: &[u8],
+    gradients: &[u8],
     dim: usize,
     key_count: usize,
     bags: Option<&Bags>,
     is_null: impl Fn(usize) -> bool,
 ) -> Result<f64> {
-    let gradient = check("Gradient", given, dim, |at| {
+    let gradient = check("Gradient", gradients, dim, |at| {
         !bags.map_or(at..at + 1, |bags| bags.positions(at)).all(&is_null)
     })?;
     let weight = match bags.and_then(Bags::weights) {

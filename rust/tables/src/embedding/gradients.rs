@@ -19,7 +19,7 @@ const TERMS_AHEAD: usize = 12;
 #[repr(C)]
 struct GradientTerm {
     row: Row,
-    /// An index into the scaled gradients or, if there are none, into the caller's gradients.
+    /// An index into the multiples or, if there are none, into the caller's gradients.
     scaled: u32,
 }
 
@@ -33,15 +33,15 @@ struct ScaledGradient {
 
 impl GradientTerm {
     #[inline(always)]
-    fn scaled(self, gradients: &[ScaledGradient]) -> ScaledGradient {
+    fn scaled(self, multiples: &[ScaledGradient]) -> ScaledGradient {
         let whole = ScaledGradient { gradient: self.scaled, scale: 1.0 };
-        gradients.get(self.scaled as usize).copied().unwrap_or(whole)
+        multiples.get(self.scaled as usize).copied().unwrap_or(whole)
     }
 }
 
 pub struct GradientTerms {
     terms: Buffer<GradientTerm>,
-    gradients: Buffer<ScaledGradient>,
+    multiples: Buffer<ScaledGradient>,
 }
 
 /// Receives the summed gradients of a range of rows, numbered from the start of the range.
@@ -57,7 +57,7 @@ pub trait GradientSink: Send {
 /// Terms with their scratch memory already allocated, so that summing cannot fail.
 pub struct Summation<'a> {
     terms: &'a [GradientTerm],
-    gradients: &'a [ScaledGradient],
+    multiples: &'a [ScaledGradient],
     dim: usize,
     task_len: usize,
     /// A scratch vector for each task.
@@ -70,7 +70,7 @@ impl GradientTerms {
         if rows.len().max(bags.map_or(0, Bags::count)) > MAX_ENTRIES {
             bail!(ResourceExhausted, "An update passes the limit of {MAX_ENTRIES} keys or bags");
         }
-        let (mut terms, mut gradients) = (Buffer::zeroed(rows.len())?, Buffer::default());
+        let (mut terms, mut multiples) = (Buffer::zeroed(rows.len())?, Buffer::default());
         let (room, mut len) = (&mut terms[..], 0);
         let mut add = |position: usize, scaled: usize| {
             room[len] = GradientTerm { row: rows[position], scaled: scaled as u32 };
@@ -79,26 +79,26 @@ impl GradientTerms {
         match bags {
             None => (0..rows.len()).for_each(|position| add(position, position)),
             Some(bags) if bags.weights().is_some() => {
-                gradients = Buffer::zeroed(rows.len())?;
+                multiples = Buffer::zeroed(rows.len())?;
                 for bag in 0..bags.count() {
                     for position in bags.positions(bag) {
-                        gradients[position] =
+                        multiples[position] =
                             ScaledGradient { gradient: bag as u32, scale: bags.weight(position) };
                         add(position, position);
                     }
                 }
             }
             Some(bags) => {
-                gradients = Buffer::zeroed(bags.count())?;
+                multiples = Buffer::zeroed(bags.count())?;
                 for bag in 0..bags.count() {
-                    gradients[bag] =
+                    multiples[bag] =
                         ScaledGradient { gradient: bag as u32, scale: 1.0 / bags.divisor(bag) };
                     bags.positions(bag).for_each(|position| add(position, bag));
                 }
             }
         }
         terms.truncate(len);
-        Ok(Self { terms: sorted_by_row(terms)?, gradients })
+        Ok(Self { terms: sorted_by_row(terms)?, multiples })
     }
 
     pub fn count(&self) -> usize {
@@ -130,14 +130,14 @@ impl GradientTerms {
     pub fn summation(&self, dim: usize) -> Result<Summation<'_>> {
         let task_len = threads::task_len(self.terms.len(), dim * size_of::<f32>());
         let sums = Buffer::zeroed(self.terms.len().div_ceil(task_len) * padded(dim))?;
-        Ok(Summation { terms: &self.terms, gradients: &self.gradients, dim, task_len, sums })
+        Ok(Summation { terms: &self.terms, multiples: &self.multiples, dim, task_len, sums })
     }
 }
 
 impl Summation<'_> {
-    /// Hands `sink` the sum of the `given` gradients for each row that has any.
-    pub fn run(self, given: &[u8], mut sink: impl GradientSink) {
-        let Self { mut terms, gradients, dim, task_len, mut sums } = self;
+    /// Hands `sink` the sum of the `gradients` for each row that has any.
+    pub fn run(self, gradients: &[u8], mut sink: impl GradientSink) {
+        let Self { mut terms, multiples, dim, task_len, mut sums } = self;
         let mut first = 0;
         let tasks = sums.chunks_exact_mut(padded(dim)).map(|sum| {
             // A task takes its part of the terms, extended to the end of the last row.
@@ -152,7 +152,7 @@ impl Summation<'_> {
         threads::for_each(tasks, |task| {
             vectorized(
                 #[inline(always)]
-                || with_dim!(dim => task.run(floats(given), gradients, dim)),
+                || with_dim!(dim => task.run(floats(gradients), multiples, dim)),
             )
         });
     }
@@ -168,18 +168,18 @@ struct Task<'a, S> {
 
 impl<S: GradientSink> Task<'_, S> {
     #[inline(always)]
-    fn run(self, given: &[Float], gradients: &[ScaledGradient], dim: usize) {
+    fn run(self, gradients: &[Float], multiples: &[ScaledGradient], dim: usize) {
         let Self { terms, first, mut sink, sum } = self;
         let sum = &mut sum[..dim];
-        let gradient = |scaled: ScaledGradient| &given[scaled.gradient as usize * dim..][..dim];
+        let gradient = |scaled: ScaledGradient| &gradients[scaled.gradient as usize * dim..][..dim];
         for (at, term) in terms.iter().enumerate() {
             if let Some([before, later]) = terms.get(at + TERMS_AHEAD - 1..=at + TERMS_AHEAD) {
-                prefetch(gradient(later.scaled(gradients)));
+                prefetch(gradient(later.scaled(multiples)));
                 if later.row != before.row {
                     sink.prefetch(later.row as usize - first);
                 }
             }
-            let scaled = term.scaled(gradients);
+            let scaled = term.scaled(multiples);
             add_scaled(sum, scaled.scale, gradient(scaled).iter().map(|grad| grad.get()));
             if terms.get(at + 1).is_none_or(|next| next.row != term.row) {
                 sink.accept(term.row as usize - first, sum);

@@ -34,7 +34,7 @@ impl Grouping {
         keys.check_storable(&store.schema()[ColumnId::KEY])?;
         let missing = MissingKeys::among(store.schema().key(), &keys, &rows)?;
         check_entries(store.len() + missing.keys.len)?;
-        missing.assign(&mut rows, |rank| (store.len() + rank) as Row);
+        missing.assign(&mut rows, |index| (store.len() + index) as Row);
         let mut terms = GradientTerms::new(&rows, bags)?;
         let rows = terms.rows()?;
         terms.renumber();
@@ -66,10 +66,10 @@ impl Grouping {
 
     /// Fills `out` with the gradient of each distinct key, given that of the lookup's result. Returns
     /// their [`magnitude`], which costs little while they are in the cache.
-    pub fn sum(&self, given: &[u8], dim: usize, out: &mut [impl Out<u8>]) -> Result<f32> {
+    pub fn sum(&self, gradients: &[u8], dim: usize, out: &mut [impl Out<u8>]) -> Result<f32> {
         let largest = AtomicU32::new(0);
         let sums = Sums { out, width: dim * size_of::<f32>(), largest: &largest };
-        self.terms.summation(dim)?.run(given, sums);
+        self.terms.summation(dim)?.run(gradients, sums);
         Ok(f32::from_bits(largest.into_inner()))
     }
 }
@@ -78,13 +78,13 @@ impl Grouping {
 pub(crate) fn sums_by_row(
     mut terms: GradientTerms,
     row_count: usize,
-    given: &[u8],
+    gradients: &[u8],
     dim: usize,
 ) -> Result<Buffer<f32>> {
     let mut sums = Buffer::scratch(row_count.saturating_mul(dim))?;
     terms.renumber();
     let out: &mut [u8] = bytemuck::cast_slice_mut(&mut sums);
-    Grouping { terms, key_count: row_count }.sum(given, dim, out).map(|_| sums)
+    Grouping { terms, key_count: row_count }.sum(gradients, dim, out).map(|_| sums)
 }
 
 struct Sums<'a, O> {
@@ -120,7 +120,7 @@ pub struct MissingKeys {
     pub keys: OwnedItems,
     positions: Buffer<usize>,
     /// For each position, the index of its key in `keys`.
-    ranks: Buffer<Row>,
+    inverse: Buffer<Row>,
 }
 
 impl MissingKeys {
@@ -128,17 +128,17 @@ impl MissingKeys {
         let missing = positions_where(rows, |row| row == MISSING);
         let positions = Buffer::collect(missing.filter(|&position| !keys.nulls.at(position)))?;
         let taken = keys.take(spec, &positions)?;
-        let (keys, ranks) = match positions.len() {
+        let (keys, inverse) = match positions.len() {
             0 => (taken, Buffer::default()),
             _ => distinct(spec, Keys::plain(taken.view()))?,
         };
-        Ok(Self { keys, positions, ranks })
+        Ok(Self { keys, positions, inverse })
     }
 
-    /// Sets the row at each of their positions to `row_of` the key's rank.
+    /// Sets the row at each of their positions to `row_of` the key's index.
     pub fn assign(&self, rows: &mut [Row], row_of: impl Fn(usize) -> Row) {
-        for (&position, &rank) in self.positions.iter().zip(self.ranks.iter()) {
-            rows[position] = row_of(rank as usize);
+        for (&position, &index) in self.positions.iter().zip(self.inverse.iter()) {
+            rows[position] = row_of(index as usize);
         }
     }
 }
@@ -148,6 +148,6 @@ pub fn distinct(spec: &Spec, keys: Keys) -> Result<(OwnedItems, Buffer<Row>)> {
     // As bytes, since text that is not UTF-8 is for the table to refuse.
     let dtype = if spec.dtype().is_string() { DType::Bytes } else { spec.dtype() };
     let mut seen = Engine::new(Schema::index(Spec::new(dtype, spec.shape().to_vec())?)?.into());
-    let ranks = seen.write(keys, &[])?.into_rows();
-    Ok((seen.store().column(ColumnId::KEY).take(seen.store().len(), |row| row)?, ranks))
+    let inverse = seen.write(keys, &[])?.rows;
+    Ok((seen.store().column(ColumnId::KEY).take(seen.store().len(), |row| row)?, inverse))
 }

@@ -1,18 +1,17 @@
 //! Training an `EmbeddingTable`: pooling, optimizers, admission and eviction.
 
-mod admission;
+pub mod admission;
 mod bags;
-mod eviction;
+pub mod eviction;
 pub mod finite;
 pub mod floats;
-mod gradients;
+pub mod gradients;
 pub mod grouping;
-mod initial;
-mod optimizers;
+pub mod initial;
+pub mod optimizers;
 pub mod pooling;
 mod read;
 mod settings;
-mod write;
 
 pub use admission::AdmissionCounts;
 pub use bags::{Bags, Pooling, check_offsets};
@@ -24,21 +23,21 @@ pub use settings::{Settings, TrainingProgress};
 
 use ndtable_tensors::{Buffer, DType, OwnedElements, Result, Spec};
 
-use crate::schema::Schema;
+use crate::schema::{ColumnSchema, Kind, Schema};
 
 /// The name of the column that holds each row's [`eviction::LastUpdate`]. Candidates have it too.
 const LAST_UPDATE: &str = "stamp";
 /// The name of the column that holds each row's optimizer state.
-const STATE: &str = "state";
+pub const STATE: &str = "state";
 
 /// The state of an `EmbeddingTable` other than its rows.
-pub struct Training {
+pub struct TrainingState {
     pub settings: Settings,
     pub progress: TrainingProgress,
     pub admission: AdmissionCounts,
 }
 
-impl Training {
+impl TrainingState {
     pub fn new(key: &Spec, settings: Settings) -> Result<Self> {
         settings.check()?;
         Ok(Self {
@@ -49,7 +48,7 @@ impl Training {
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self { admission: self.admission.try_clone()?, ..*self })
+        Ok(Self { admission: AdmissionCounts(self.admission.0.try_clone()?), ..*self })
     }
 
     /// Prepares to import the rows of a table with the progress `other`. Returns which columns to
@@ -66,10 +65,11 @@ impl Training {
     }
 }
 
-fn schema_of(key: &Spec, dim: usize, state_len: usize) -> Result<Schema> {
+pub fn schema_of(key: &Spec, dim: usize, state_len: usize) -> Result<Schema> {
     let (vector, zeros) = zeroed_column(DType::Float32, &[dim])?;
     let (state, fresh) = zeroed_column(DType::Float32, &[state_len])?;
-    with_timestamp(Schema::embedding_table(key.clone(), vector, zeros)?)?
+    let schema = Schema::new(Kind::EmbeddingTable, key.clone())?;
+    with_timestamp(schema.with_column(ColumnSchema::VALUE, vector, zeros)?)?
         .with_column(STATE, state, fresh)
 }
 

@@ -15,10 +15,11 @@ const MAX_SQUARED: f64 = (1u64 << 48) as f64;
 /// Adam takes no gradient whose square overflows, so its means stay below this.
 const MAX_MEAN: f64 = (1u128 << 65) as f64;
 
-#[derive(Clone, Copy, Debug)]
+/// The bindings go through serde, so the fields are named as in `ndtable.optim`.
+#[derive(Clone, Copy, Debug, Deserialize)]
 pub enum Optimizer {
     Sgd { lr: f64 },
-    Adagrad { lr: f64, eps: f64, initial_sum: f64, rowwise: bool },
+    Adagrad { lr: f64, eps: f64, initial_accumulator_value: f64, rowwise: bool },
     Adam { lr: f64, betas: [f64; 2], eps: f64 },
 }
 
@@ -74,9 +75,9 @@ impl Optimizer {
         check_setting("lr", lr)?;
         match *self {
             Self::Sgd { .. } => Ok(()),
-            Self::Adagrad { eps, initial_sum, .. } => {
+            Self::Adagrad { eps, initial_accumulator_value, .. } => {
                 check_setting("eps", eps)?;
-                check_setting("initial_accumulator_value", initial_sum)
+                check_setting("initial_accumulator_value", initial_accumulator_value)
             }
             Self::Adam { betas, eps, .. } => {
                 if let Some(beta) = betas.iter().find(|beta| !(0.0..1.0).contains(*beta)) {
@@ -87,7 +88,7 @@ impl Optimizer {
         }
     }
 
-    pub(super) fn kind(&self) -> OptimizerKind {
+    pub(crate) fn kind(&self) -> OptimizerKind {
         match self {
             Self::Sgd { .. } => OptimizerKind::Sgd,
             Self::Adagrad { rowwise: false, .. } => OptimizerKind::Adagrad,
@@ -97,7 +98,7 @@ impl Optimizer {
     }
 
     /// The largest gradient that keeps every finite row finite, if the settings guarantee one.
-    pub(super) fn safe_gradient(&self) -> Option<f32> {
+    pub(crate) fn safe_gradient(&self) -> Option<f32> {
         // The smallest divisor of a step.
         let least = |eps: f64| Some(f64::from(eps as f32)).filter(|&eps| eps > 0.0);
         let limit = match *self {
@@ -113,13 +114,13 @@ impl Optimizer {
         Some(limit as f32)
     }
 
-    /// Whether summed gradients up to `bound` keep any finite rows finite.
-    pub fn is_safe_for(&self, bound: f32) -> bool {
-        self.safe_gradient().is_some_and(|limit| bound <= limit)
+    /// Whether summed gradients up to `max_abs` keep any finite rows finite.
+    pub fn is_safe_for(&self, max_abs: f32) -> bool {
+        self.safe_gradient().is_some_and(|limit| max_abs <= limit)
     }
 
     /// Whether a step overflows. `row` is a scratch copy of a vector followed by its state.
-    pub(super) fn overflows(&self, row: &mut [Float], gradient: &[f32]) -> bool {
+    pub(crate) fn overflows(&self, row: &mut [Float], gradient: &[f32]) -> bool {
         let (was_finite, size) =
             (magnitude(row).is_finite(), magnitude(bytemuck::cast_slice(gradient)));
         let (vector, state) = row.split_at_mut(gradient.len());
@@ -132,8 +133,8 @@ impl Optimizer {
     fn step(&self, vector: &mut [Float], state: &mut [Float], gradient: &[f32]) {
         match *self {
             Self::Sgd { lr } => descend(vector, lr as f32, gradient),
-            Self::Adagrad { lr, eps, initial_sum, rowwise } => {
-                let (lr, eps, initial) = (lr as f32, eps as f32, initial_sum as f32);
+            Self::Adagrad { lr, eps, initial_accumulator_value, rowwise } => {
+                let (lr, eps, initial) = (lr as f32, eps as f32, initial_accumulator_value as f32);
                 // A sum never falls below its start, so one of zero has yet to be started.
                 let add = |sum: &mut Float, square: f32| {
                     sum.set(if sum.get() == 0.0 { initial } else { sum.get() } + square);
@@ -154,27 +155,15 @@ impl Optimizer {
 }
 
 /// Applies the optimizer to a range of rows as their gradients arrive.
-pub(super) struct RowUpdater<'a> {
-    optimizer: Optimizer,
+pub(crate) struct RowUpdater<'a> {
+    pub optimizer: Optimizer,
     /// The validated bound on gradients. A larger one was changed by another thread, and is
     /// skipped.
-    limit: f32,
-    dim: usize,
-    state_len: usize,
-    vectors: &'a mut [Float],
-    states: &'a mut [Float],
-}
-
-impl<'a> RowUpdater<'a> {
-    pub fn new(
-        &optimizer: &Optimizer,
-        limit: f32,
-        dim: usize,
-        vectors: &'a mut [Float],
-        states: &'a mut [Float],
-    ) -> Self {
-        Self { optimizer, limit, dim, state_len: optimizer.kind().state_len(dim), vectors, states }
-    }
+    pub limit: f32,
+    pub dim: usize,
+    pub state_len: usize,
+    pub vectors: &'a mut [Float],
+    pub states: &'a mut [Float],
 }
 
 impl GradientSink for RowUpdater<'_> {

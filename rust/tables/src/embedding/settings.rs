@@ -3,13 +3,14 @@
 
 use std::num::NonZeroU32;
 
-use ndtable_tensors::{Result, bail};
+use ndtable_tensors::{Result, bail, error};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use super::optimizers::OptimizerKind;
 
-/// Files and the bindings both go through serde, so a new setting is declared only here. It needs
-/// a `#[serde(default)]` for older files.
+/// Files and the bindings both go through serde, so in Rust a new setting is declared only here.
+/// It needs a `#[serde(default)]` for older files.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub init_scale: f64,
@@ -26,16 +27,31 @@ pub struct Settings {
 pub struct TrainingProgress {
     /// `step` counts updates, and `writes` counts updates and inserts.
     pub step: u64,
-    pub(super) writes: u64,
+    pub(crate) writes: u64,
     /// The optimizer whose state the rows hold.
     pub(crate) optimizer: OptimizerKind,
     /// The `ttl` of the last sweep for expired rows.
-    pub(super) swept_ttl: Option<u64>,
+    pub(crate) swept_ttl: Option<u64>,
 }
 
 impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
         check_setting("init_scale", self.init_scale)
+    }
+
+    /// These settings with other values for some fields. Those that decide initial vectors stay.
+    pub(crate) fn with(&self, changes: Map<String, Value>) -> Result<Self> {
+        let mut fields = json!(self);
+        for (name, value) in changes {
+            match (&name[..], fields.get_mut(&name)) {
+                (_, None) => bail!(InvalidArgument, "There is no setting {name}"),
+                ("seed" | "init_scale", _) => bail!(InvalidArgument, "{name} cannot be changed"),
+                (_, Some(field)) => *field = value,
+            }
+        }
+        let settings =
+            Self::deserialize(fields).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
+        settings.check().map(|()| settings)
     }
 }
 

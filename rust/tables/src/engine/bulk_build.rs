@@ -9,11 +9,11 @@ use super::Engine;
 use super::buckets::Duplicate;
 use super::write::Placement;
 use crate::batch::compress::set_bits;
-use crate::batch::keys::Probes;
+use crate::batch::keys::ProbeKeys;
 use crate::{MAX_ENTRIES, Row};
 
 /// The bytes of the keys, if a bulk build supports them.
-pub fn keys_for<'a>(probes: &'a Probes) -> Option<&'a [u8]> {
+pub fn keys_for<'a>(probes: &'a ProbeKeys) -> Option<&'a [u8]> {
     let Elements::Numbers(keys) = probes.keys.elements() else { return None };
     (!probes.nulls.may_hold_any() && probes.keys.len() <= MAX_ENTRIES).then_some(keys)
 }

@@ -97,9 +97,9 @@ impl DirectCache {
     pub fn get<F: KeyForm>(&self, engine: &Engine, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
         let (slots, stored) = (&self.slots[..], engine.store.keys());
         for (row, &key) in rows.iter_mut().zip(keys) {
-            let candidate = slots[slot_of(form.cheap_hash(key, &engine.hasher), slots.len())];
-            let is_hit = form.matches(key, stored, candidate as usize);
-            *row = select_unpredictable(is_hit, candidate, MISSING);
+            let cached = slots[slot_of(form.cheap_hash(key, &engine.hasher), slots.len())];
+            let is_hit = form.matches(key, stored, cached as usize);
+            *row = select_unpredictable(is_hit, cached, MISSING);
         }
     }
 

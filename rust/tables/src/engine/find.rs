@@ -10,7 +10,7 @@ use super::direct_cache::DirectCache;
 use super::forms::{Chunk, KeyForm, with_form};
 use super::probe::Kernel;
 use crate::batch::compress::positions_where;
-use crate::batch::keys::{Keys, Probes};
+use crate::batch::keys::{Keys, ProbeKeys};
 use crate::{CHUNK, MISSING, Row};
 
 /// A prepared lookup of one batch. Any thread can ask it for the rows of any range of keys.
@@ -18,7 +18,7 @@ pub struct Finder<'a> {
     engine: &'a Engine,
     kernel: Kernel<'static>,
     cache: Option<Box<DirectCache>>,
-    probes: Probes<'a>,
+    probes: ProbeKeys<'a>,
     /// The codes of a dictionary column, and the row of each entry.
     dictionary: Option<(&'a [u32], Box<Buffer<Row>>)>,
 }
@@ -99,7 +99,7 @@ pub(super) fn decode(codes: &[u32], entry_rows: &[Row], rows: &mut [Row]) {
 }
 
 #[inline]
-fn mask_nulls(probes: &Probes, positions: impl Iterator<Item = usize>, rows: &mut [Row]) {
+fn mask_nulls(probes: &ProbeKeys, positions: impl Iterator<Item = usize>, rows: &mut [Row]) {
     if probes.nulls.may_hold_any() {
         for (row, position) in rows.iter_mut().zip(positions) {
             *row = select_unpredictable(probes.nulls.at(position), MISSING, *row);
@@ -140,7 +140,13 @@ impl Engine {
     }
 
     /// Fills `rows` for the keys from position `first` on, on all threads.
-    pub(super) fn find_all(&self, kernel: Kernel, probes: &Probes, first: usize, rows: &mut [Row]) {
+    pub(super) fn find_all(
+        &self,
+        kernel: Kernel,
+        probes: &ProbeKeys,
+        first: usize,
+        rows: &mut [Row],
+    ) {
         threads::for_each(threads::tasks(rows.len(), rows, 1), |(span, rows)| {
             for (chunk, rows) in
                 cut::spans(first + span.start..first + span.end, CHUNK).zip(rows.chunks_mut(CHUNK))
@@ -150,7 +156,13 @@ impl Engine {
         });
     }
 
-    fn find_chunk(&self, kernel: Kernel, probes: &Probes, chunk: Range<usize>, rows: &mut [Row]) {
+    fn find_chunk(
+        &self,
+        kernel: Kernel,
+        probes: &ProbeKeys,
+        chunk: Range<usize>,
+        rows: &mut [Row],
+    ) {
         if self.store.len() == 0 {
             return rows.fill(MISSING);
         }

@@ -9,30 +9,20 @@ use std::ops::Range;
 use ndtable_tensors::{Buffer, Result, cut};
 
 use super::Engine;
-use super::forms::{Chunk, KeyForm, with_form};
+use super::forms::{Chunk, KeyForm};
 use super::pipeline::Pipeline;
 use crate::batch::compress::positions_where;
-use crate::batch::keys::Probes;
+use crate::batch::keys::ProbeKeys;
 use crate::store::NewRows;
 use crate::{CHUNK, MISSING, Row};
 
 impl Engine {
     /// Finds or inserts the keys from position `first` on whose `rows` are `MISSING`.
-    pub(super) fn insert_missing(
-        &mut self,
-        probes: &Probes,
-        first: usize,
-        rows: &mut [Row],
-        new: &mut NewRows,
-    ) -> Result<()> {
-        with_form!(self.key_spec(), form => self.insert_missing_as(form, probes, first, rows, new))
-    }
-
     #[inline(never)]
-    fn insert_missing_as<F: KeyForm>(
+    pub(super) fn insert_missing<F: KeyForm>(
         &mut self,
         form: F,
-        probes: &Probes,
+        probes: &ProbeKeys,
         first: usize,
         rows: &mut [Row],
         new: &mut NewRows,
@@ -69,7 +59,7 @@ impl Engine {
     pub(super) fn insert_all<F: KeyForm>(
         &mut self,
         form: F,
-        probes: &Probes,
+        probes: &ProbeKeys,
         first: usize,
         rows: &mut [Row],
         new: &mut NewRows,
@@ -101,7 +91,10 @@ impl Engine {
         let (keys, fits_cpu_cache) = (black_box(keys), self.fits_cpu_cache());
         for step in if fits_cpu_cache { 0..1 } else { Pipeline::steps(keys.len()) } {
             let Range { start: mut at, end } = match fits_cpu_cache {
-                true => pipeline.hash_all(self, form, keys),
+                true => {
+                    pipeline.fetch_buckets(self, form, keys, 0..keys.len());
+                    0..keys.len()
+                }
                 false => pipeline.advance(self, form, keys, step),
             };
             while at < end {

@@ -25,14 +25,14 @@ enum Stage {
 /// The results of the stages for each key of a chunk.
 pub struct Pipeline {
     pub hashes: [u64; CHUNK],
-    /// See [`super::Buckets::first_candidate`].
-    pub candidates: [Row; CHUNK],
+    /// See [`super::Buckets::first_tag_match`].
+    pub tag_matches: [Row; CHUNK],
 }
 
 impl Pipeline {
     #[inline]
     pub fn new() -> Self {
-        Self { hashes: [0; CHUNK], candidates: [MISSING; CHUNK] }
+        Self { hashes: [0; CHUNK], tag_matches: [MISSING; CHUNK] }
     }
 
     /// The steps that take `len` keys through every stage.
@@ -63,20 +63,9 @@ impl Pipeline {
         group_at(Stage::Ready)
     }
 
-    /// Hashes all the keys at once, for a table that already fits in the CPU cache.
+    /// Hashes the keys of `group`. A table that fits in the CPU cache needs no other stage.
     #[inline(always)]
-    pub fn hash_all<F: KeyForm>(
-        &mut self,
-        engine: &Engine,
-        form: F,
-        keys: &[F::Key<'_>],
-    ) -> Range<usize> {
-        self.fetch_buckets(engine, form, keys, 0..keys.len());
-        0..keys.len()
-    }
-
-    #[inline(always)]
-    fn fetch_buckets<F: KeyForm>(
+    pub fn fetch_buckets<F: KeyForm>(
         &mut self,
         engine: &Engine,
         form: F,
@@ -91,13 +80,13 @@ impl Pipeline {
 
     #[inline(always)]
     fn fetch_rows(&mut self, Engine { buckets, store, .. }: &Engine, group: Range<usize>) {
-        let candidates = &mut self.candidates[group.clone()];
-        for (candidate, &hash) in candidates.iter_mut().zip(&self.hashes[group]) {
-            *candidate = buckets.first_candidate(hash);
-            store.prefetch(store.or_first(*candidate));
+        let tag_matches = &mut self.tag_matches[group.clone()];
+        for (tag_match, &hash) in tag_matches.iter_mut().zip(&self.hashes[group]) {
+            *tag_match = buckets.first_tag_match(hash);
+            store.prefetch(store.or_first(*tag_match));
         }
         if store.can_straddle() {
-            candidates.iter().for_each(|&candidate| store.prefetch_end(store.or_first(candidate)));
+            tag_matches.iter().for_each(|&tag_match| store.prefetch_end(store.or_first(tag_match)));
         }
     }
 
@@ -105,8 +94,8 @@ impl Pipeline {
     fn fetch_long_strings(&self, Engine { store, .. }: &Engine, group: Range<usize>) {
         let (stored, spill) = (store.keys(), store.keys().spill());
         if !spill.is_empty() {
-            for &candidate in &self.candidates[group] {
-                spill.prefetch(StringCell::read(stored.onward(store.or_first(candidate))));
+            for &tag_match in &self.tag_matches[group] {
+                spill.prefetch(StringCell::read(stored.onward(store.or_first(tag_match))));
             }
         }
     }

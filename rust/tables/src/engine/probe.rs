@@ -81,7 +81,7 @@ impl Engine {
         }
     }
 
-    /// The first candidate resolves most keys without a branch. The few with a tag collision or an
+    /// The first tag match resolves most keys without a branch. The few with a tag collision or an
     /// overflow are prefetched together and probed in a second pass.
     #[inline(never)]
     fn find_pipelined<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
@@ -89,11 +89,11 @@ impl Engine {
         let stored = self.store.keys();
         for step in Pipeline::steps(keys.len()) {
             let ready = pipeline.advance(self, form, keys, step);
-            let candidates = keys[ready.clone()].iter().zip(&pipeline.candidates[ready.clone()]);
-            for (row, (&key, &candidate)) in rows[ready].iter_mut().zip(candidates) {
-                let checked = self.store.or_first(candidate);
-                let is_hit = form.matches(key, stored, checked) & (checked == candidate as usize);
-                *row = select_unpredictable(is_hit, candidate, candidate.max(UNRESOLVED));
+            let tag_matches = keys[ready.clone()].iter().zip(&pipeline.tag_matches[ready.clone()]);
+            for (row, (&key, &tag_match)) in rows[ready].iter_mut().zip(tag_matches) {
+                let checked = self.store.or_first(tag_match);
+                let is_hit = form.matches(key, stored, checked) & (checked == tag_match as usize);
+                *row = select_unpredictable(is_hit, tag_match, tag_match.max(UNRESOLVED));
             }
         }
 
@@ -102,14 +102,14 @@ impl Engine {
         let pending =
             || pending.iter().map(|&at| (usize::from(at), pipeline.hashes[usize::from(at)]));
         pending().for_each(|(_, hash)| self.buckets.prefetch(hash, 1));
-        pending().for_each(|(_, hash)| self.prefetch_candidates(hash));
+        pending().for_each(|(_, hash)| self.prefetch_tag_matches(hash));
         for (at, hash) in pending() {
             rows[at] = self.probe(form, keys[at], hash).map_or(MISSING, |(_, row)| row);
         }
     }
 
     #[inline]
-    fn prefetch_candidates(&self, hash: u64) {
+    fn prefetch_tag_matches(&self, hash: u64) {
         self.buckets.probe(hash, |row| {
             self.store.prefetch(row as usize);
             false

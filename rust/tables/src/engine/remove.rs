@@ -7,7 +7,7 @@ use super::Engine;
 use super::buckets::Slot;
 use super::forms::{Chunk, KeyForm, with_form};
 use super::pipeline::Pipeline;
-use crate::batch::keys::{Keys, Probes};
+use crate::batch::keys::{Keys, ProbeKeys};
 use crate::store::RowStore;
 use crate::{CHUNK, MISSING, Row};
 
@@ -67,7 +67,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn remove_each<F: KeyForm>(&mut self, form: F, probes: &Probes) {
+    fn remove_each<F: KeyForm>(&mut self, form: F, probes: &ProbeKeys) {
         let mut pipeline = Pipeline::new();
         let mut scratch = Chunk::new();
         for chunk in cut::spans(0..probes.keys.len(), CHUNK) {

@@ -8,7 +8,7 @@ use ndtable_tensors::{Result, Thresholds};
 
 use super::Engine;
 use super::forms::{Chunk, KeyForm, with_form};
-use crate::batch::keys::Probes;
+use crate::batch::keys::ProbeKeys;
 use crate::store::NewRows;
 use crate::{CHUNK, MISSING, Row, SPARE_ROW};
 
@@ -21,7 +21,7 @@ const SAME_AS_PREVIOUS: Row = SPARE_ROW;
 impl Engine {
     /// Whether most keys of `block` seem to equal the one before.
     #[inline]
-    pub(super) fn has_runs(&self, probes: &Probes, block: Range<usize>) -> bool {
+    pub(super) fn has_runs(&self, probes: &ProbeKeys, block: Range<usize>) -> bool {
         if block.len() < Thresholds::current().first_block_keys {
             return false;
         }
@@ -37,7 +37,7 @@ impl Engine {
     pub(super) fn insert_runs<F: KeyForm>(
         &mut self,
         form: F,
-        probes: &Probes,
+        probes: &ProbeKeys,
         first: usize,
         rows: &mut [Row],
         new: &mut NewRows,
@@ -60,7 +60,7 @@ impl Engine {
                 );
             }
         }
-        self.insert_missing(probes, first, rows, new)?;
+        self.insert_missing(form, probes, first, rows, new)?;
         rows.iter_mut().fold(MISSING, |before, row| {
             *row = select_unpredictable(*row == SAME_AS_PREVIOUS, before, *row);
             *row

@@ -12,7 +12,7 @@ use super::forms::with_form;
 use super::probe::Kernel;
 use super::write::Placement;
 use super::{Engine, bulk_build, hyperloglog};
-use crate::batch::keys::Probes;
+use crate::batch::keys::ProbeKeys;
 
 enum Strategy<'a> {
     /// Appends all the remaining keys, whose bytes these are, and fills the buckets in parallel.
@@ -40,7 +40,11 @@ struct Progress {
 
 impl Engine {
     /// Fills `placement` with a row for every key.
-    pub(super) fn assign_rows(&mut self, probes: &Probes, placement: &mut Placement) -> Result<()> {
+    pub(super) fn assign_rows(
+        &mut self,
+        probes: &ProbeKeys,
+        placement: &mut Placement,
+    ) -> Result<()> {
         let (len, was_empty) = (probes.keys.len(), self.store.row_count() == 0);
         let mut progress = Progress { was_empty, done: 0, last_block: None };
         let mut cache = DirectCache::default();
@@ -65,11 +69,11 @@ impl Engine {
                 Strategy::CacheFirst => {
                     cache.fill(self, len)?;
                     self.find_all(Kernel::DirectCacheOnly(&cache), probes, at, rows);
-                    self.insert_missing(probes, at, rows, new)
+                    with_form!(self.key_spec(), form => self.insert_missing(form, probes, at, rows, new))
                 }
                 Strategy::LookupFirst => {
                     self.find_all(self.kernel(), probes, at, rows);
-                    self.insert_missing(probes, at, rows, new)
+                    with_form!(self.key_spec(), form => self.insert_missing(form, probes, at, rows, new))
                 }
             }?;
             let last_block = Some((block.len(), self.store.len() - old_len));
@@ -82,7 +86,7 @@ impl Engine {
     #[inline]
     fn choose_strategy<'a>(
         &self,
-        probes: &'a Probes,
+        probes: &'a ProbeKeys,
         block: Range<usize>,
         Progress { was_empty, last_block, .. }: Progress,
         distinct: Option<usize>,
@@ -118,7 +122,7 @@ impl Engine {
     /// The number of distinct keys in a large batch, so that the table grows only once or is built
     /// in bulk. A write asks at most once: before its first block in a table that is not small.
     #[inline]
-    fn estimate_distinct(&self, probes: &Probes, progress: Progress) -> Option<usize> {
+    fn estimate_distinct(&self, probes: &ProbeKeys, progress: Progress) -> Option<usize> {
         let Thresholds { small_entries, counted_keys, .. } = Thresholds::current();
         let (size, remaining) = (self.store.len(), probes.keys.len() - progress.done);
         let is_first = size >= small_entries

@@ -20,20 +20,12 @@ use crate::{Operand, Row};
 
 /// The rows that a write assigned to its keys.
 pub struct Placement {
-    pub(super) rows: Buffer<Row>,
+    /// The row of each key, or `MISSING` for a null.
+    pub rows: Buffer<Row>,
     pub(super) new: NewRows,
 }
 
 impl Placement {
-    /// The row of each key, or `MISSING` for a null.
-    pub fn rows(&self) -> &[Row] {
-        &self.rows
-    }
-
-    pub fn into_rows(self) -> Buffer<Row> {
-        self.rows
-    }
-
     /// The position where each new key first occurs, and its row.
     pub fn first_occurrences(&self) -> impl Iterator<Item = (usize, usize)> {
         let mut rows = self.rows.iter();
@@ -81,7 +73,7 @@ impl Engine {
         }
 
         if let Some((codes, mut rows)) = keys.codes.zip(decoded) {
-            find::decode(codes, placement.rows(), &mut rows);
+            find::decode(codes, &placement.rows, &mut rows);
             placement.rows = rows;
         }
         contents.iter().for_each(|(id, content)| self.commit(*id, content, &placement));
@@ -93,14 +85,14 @@ impl Engine {
 
     #[inline]
     fn commit(&mut self, column: ColumnId, content: &Content, placement: &Placement) {
-        let (elements, appended) = (content.elements(), placement.new.appended());
+        let (elements, appended) = (content.elements(), placement.new.appended.clone());
         match content {
             Content::Default(_) => self.store.set_new(column, &placement.new, elements),
             Content::Given(items) if items.len() == appended.len() => {
                 self.store.set_run(column, appended, elements);
             }
-            Content::Given(_) => self.store.set_each(column, placement.rows(), elements),
-            Content::Shared(_) => self.store.set_all(column, placement.rows(), elements),
+            Content::Given(_) => self.store.set_each(column, &placement.rows, elements),
+            Content::Shared(_) => self.store.set_all(column, &placement.rows, elements),
         }
     }
 

@@ -10,18 +10,21 @@ use ndtable_tensors::{Result, Spec, bail, excerpt};
 pub struct Zones(Vec<Zoned>);
 
 impl Zones {
-    /// `None` unless `told` matches the fields of `key`, and is set only for datetimes.
-    pub fn of(key: &Spec, told: Vec<Zoned>) -> Option<Self> {
+    /// `None` unless `flags` matches the fields of `key`, and is set only for datetimes.
+    pub fn of(key: &Spec, flags: Vec<Zoned>) -> Option<Self> {
         let dtypes = match key.record() {
             Some(record) => record.fields().iter().map(|field| field.dtype).collect(),
             None => vec![key.dtype()],
         };
-        let fits = told.len() == dtypes.len()
-            && told.iter().zip(dtypes).all(|(zoned, dtype)| zoned.is_none() || dtype.is_datetime());
-        fits.then_some(Self(told))
+        let fits = flags.len() == dtypes.len()
+            && flags
+                .iter()
+                .zip(dtypes)
+                .all(|(zoned, dtype)| zoned.is_none() || dtype.is_datetime());
+        fits.then_some(Self(flags))
     }
 
-    pub fn told(&self) -> &[Zoned] {
+    pub fn flags(&self) -> &[Zoned] {
         &self.0
     }
 

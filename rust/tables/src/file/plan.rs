@@ -9,7 +9,7 @@ use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 use super::header::{Header, TensorInfo};
 use super::pieces::Pieces;
 use super::sink::ChecksumWriter;
-use super::{INDEX_TAG, names, safetensors_dtype};
+use super::{INDEX_TAG, names};
 use crate::Row;
 use crate::engine::{Bucket, Buckets, Engine};
 use crate::schema::ColumnSchema;
@@ -42,7 +42,7 @@ impl TensorType {
         if dtype == DType::Complex128 {
             shape.push(2); // safetensors has no such dtype
         }
-        Self { dtype: safetensors_dtype(dtype), shape, size }
+        Self { dtype: dtype.safetensors_name(), shape, size }
     }
 
     fn of_items(spec: &Spec, batch: &[usize]) -> Self {
@@ -67,19 +67,19 @@ impl<'a> FilePlan<'a> {
 
     /// No checksum covers these, so a release that does not know them still reads the file.
     pub fn set_zones(&mut self, engine: &Engine) {
-        if let told @ [_, ..] = engine.zones.told() {
-            self.set(names::ZONED, serde_json::json!(told));
+        if let flags @ [_, ..] = engine.zones.flags() {
+            self.set(names::ZONED, serde_json::json!(flags));
         }
     }
 
     /// The spec of a column, and its items in the `chosen` rows, or else in all.
     pub fn add_column(&mut self, name: &str, column: Column<'a>, chosen: Option<&'a [Row]>) {
-        self.header.set_spec(name, column.spec());
+        self.header.set_spec(name, column.spec);
         self.add_items(names::items(name), column, chosen);
     }
 
     pub fn add_items(&mut self, name: String, column: Column<'a>, chosen: Option<&'a [Row]>) {
-        let (spec, len) = (column.spec(), chosen.map_or(column.row_count(), <[Row]>::len));
+        let (spec, len) = (column.spec, chosen.map_or(column.row_count, <[Row]>::len));
         let row_at = move |at: usize| chosen.map_or(at, |rows| rows[at] as usize);
         if let Some(record) = spec.record() {
             return self.add_records(&name, record, len, move |at| column.item(row_at(at)));
@@ -189,7 +189,7 @@ impl<'a> FilePlan<'a> {
             if column.spec.dtype().is_string() {
                 self.add_cells(column, cells);
             } else if column.spec.record().is_some() {
-                let (len, name) = (cells.row_count(), names::cells(&column.name));
+                let (len, name) = (cells.row_count, names::cells(&column.name));
                 let tensor = TensorType::of_items(&column.spec, &[len]);
                 self.add(name, tensor, move |sink| write_numbers(cells, len, |row| row, sink));
             }
@@ -199,9 +199,9 @@ impl<'a> FilePlan<'a> {
     /// The cells of a string column and, unless its data can serve as that, their spill area.
     fn add_cells(&mut self, schema: &ColumnSchema, column: Column<'a>) {
         let is_framed = names::is_framed(&schema.spec);
-        let strings = move || (0..column.row_count()).map(move |row| column.string(row));
+        let strings = move || (0..column.row_count).map(move |row| column.string(row));
         let takes_room = move |string: &Str| !is_framed || StringCell::spills(string.len());
-        let tensor = TensorType::of_bytes(&[column.row_count(), StringCell::WIDTH]);
+        let tensor = TensorType::of_bytes(&[column.row_count, StringCell::WIDTH]);
         self.add(names::cells(&schema.name), tensor, move |sink| {
             let mut start = 0;
             strings().try_for_each(|string| {
@@ -276,7 +276,7 @@ fn write_numbers(
     sink: &mut ChecksumWriter,
 ) -> Result<()> {
     const RUN_BYTES: usize = 1 << 16;
-    let width = column.spec().width();
+    let width = column.spec.width();
     let step = RUN_BYTES.div_ceil(width);
     let mut run = Buffer::zeroed(step.min(len) * width)?;
     cut::spans(0..len, step).try_for_each(|span| {

@@ -10,7 +10,7 @@ use ndtable_tensors::{Buffer, Error, OwnedElements, OwnedItems, Result, Spec, Th
 use super::header::{Half, Header};
 use super::input::{Input, TensorStream};
 use super::items::ItemStream;
-use super::{INDEX_TAG, damaged, names, safetensors_dtype};
+use super::{INDEX_TAG, damaged, names};
 use crate::MAX_ENTRIES;
 use crate::engine::{Engine, Zones};
 use crate::schema::{ColumnSchema, Kind, Schema};
@@ -95,19 +95,9 @@ impl<'a> Reader<'a> {
         let kind = Kind::named(self.header.text("class")?)
             .filter(|kind| kind.leaves_holes() || self.entries == self.row_count)
             .ok_or_else(|| damaged("its counts are impossible"))?;
-        let mut schema = match kind {
-            Kind::Index => Schema::index(key),
-            Kind::HashTable => {
-                let (value, default) = self.spec_and_default(ColumnSchema::VALUE)?;
-                Schema::hash_table(key, value, default)
-            }
-            Kind::EmbeddingTable => {
-                let (vector, zeros) = self.spec_and_default(ColumnSchema::VALUE)?;
-                Schema::embedding_table(key, vector, zeros)
-            }
-        }
-        .map_err(as_data_loss)?;
-        for name in self.header.columns() {
+        let mut schema = Schema::new(kind, key).map_err(as_data_loss)?;
+        let values = (kind != Kind::Index).then_some(ColumnSchema::VALUE);
+        for name in values.into_iter().chain(self.header.columns()) {
             if schema.column_named(name).is_none() {
                 let (spec, default) = self.spec_and_default(name)?;
                 schema = schema.with_column(name, spec, default).map_err(as_data_loss)?;
@@ -139,7 +129,7 @@ impl<'a> Reader<'a> {
 
     /// Where the numeric tensor `name` lies, which holds `len` items of `spec`.
     pub(super) fn numbers(&self, name: &str, spec: &Spec, len: usize) -> Result<Range<usize>> {
-        self.header.locate(name, safetensors_dtype(spec.dtype()), Some(len * spec.width()))
+        self.header.locate(name, spec.dtype().safetensors_name(), Some(len * spec.width()))
     }
 
     pub(super) fn read_live(&self, schema: &Schema) -> Result<Option<Buffer<u8>>> {

@@ -4,15 +4,15 @@ use ndtable_tensors::{Items, OwnedElements, Result};
 
 use super::damaged;
 use super::reader::{Reader, Section};
-use crate::embedding::Training;
+use crate::embedding::TrainingState;
 use crate::engine::Engine;
 use crate::schema::ColumnId;
-use crate::sharding::Shard;
+use crate::sharding::ShardId;
 use crate::{Keys, Operand};
 
 #[derive(Clone, Copy)]
 pub struct ShardFilter {
-    pub shard: Shard,
+    pub shard: ShardId,
     /// About how many bytes of each column are read at a time.
     pub budget: usize,
 }
@@ -24,7 +24,7 @@ impl Reader<'_> {
         &self,
         filter: ShardFilter,
         engine: &mut Engine,
-        training: Option<&mut Training>,
+        training: Option<&mut TrainingState>,
     ) -> Result<()> {
         let rows = self.own_section()?;
         let Some((saved, training)) = self.training(&rows.schema)?.zip(training) else {

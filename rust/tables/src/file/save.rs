@@ -8,13 +8,13 @@ use super::header::Header;
 use super::names;
 use super::plan::FilePlan;
 use super::training::TrainingMetadata;
-use crate::embedding::Training;
+use crate::embedding::TrainingState;
 use crate::engine::Engine;
 
 /// Writes the data and the index of `engine`.
 pub fn save(
     engine: &Engine,
-    training: Option<&Training>,
+    training: Option<&TrainingState>,
     lookup_note: Option<&str>,
     out: &mut (impl Write + Seek),
 ) -> Result<()> {
@@ -27,7 +27,7 @@ pub fn save(
 }
 
 /// A file that holds only the data.
-pub fn plan_data<'a>(engine: &'a Engine, training: Option<&'a Training>) -> FilePlan<'a> {
+pub fn plan_data<'a>(engine: &'a Engine, training: Option<&'a TrainingState>) -> FilePlan<'a> {
     let (store, schema) = (engine.store(), engine.store().schema());
     let mut plan = FilePlan::new(Header::new(schema.kind()), store.len(), store.row_count());
     plan.set_zones(engine);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::reader::{Reader, Section, as_data_loss};
 use super::{damaged, names, too_new};
 use crate::MAX_ENTRIES;
-use crate::embedding::{AdmissionCounts, Settings, Training, TrainingProgress};
+use crate::embedding::{AdmissionCounts, Settings, TrainingProgress, TrainingState};
 use crate::schema::{Kind, Schema};
 
 /// The JSON of the metadata key `training`.
@@ -22,22 +22,24 @@ pub(super) struct TrainingMetadata {
 }
 
 impl TrainingMetadata {
-    pub fn of(training: &Training) -> Self {
-        let Training { settings, progress, ref admission } = *training;
+    pub fn of(training: &TrainingState) -> Self {
+        let TrainingState { settings, progress, ref admission } = *training;
         Self { settings, progress, candidates: admission.0.store().len() }
     }
 }
 
 impl Reader<'_> {
     /// The training state of a table of `schema`, if it has any, without the admission counts.
-    pub fn training(&self, schema: &Schema) -> Result<Option<Training>> {
+    pub fn training(&self, schema: &Schema) -> Result<Option<TrainingState>> {
         let Some(vectors) = schema.value().filter(|_| schema.kind() == Kind::EmbeddingTable) else {
             return Ok(None);
         };
         let TrainingMetadata { settings, progress, .. } =
             self.header.extensible_json(names::TRAINING)?;
-        let training =
-            Training { progress, ..Training::new(schema.key(), settings).map_err(as_data_loss)? };
+        let training = TrainingState {
+            progress,
+            ..TrainingState::new(schema.key(), settings).map_err(as_data_loss)?
+        };
         let dim = vectors.spec.count();
         if dim == 0 {
             return Err(damaged("its vectors are empty"));
@@ -53,16 +55,16 @@ impl Reader<'_> {
     }
 
     /// As [`Self::training`], with the admission counts.
-    pub fn whole_training(&self, schema: &Schema) -> Result<Option<Training>> {
+    pub fn whole_training(&self, schema: &Schema) -> Result<Option<TrainingState>> {
         let Some(training) = self.training(schema)? else { return Ok(None) };
         let admission = self.read_section(self.admission_section(&training)?, None)?;
-        Ok(Some(Training {
+        Ok(Some(TrainingState {
             admission: AdmissionCounts(super::load::linked(admission)?),
             ..training
         }))
     }
 
-    pub(super) fn admission_section(&self, training: &Training) -> Result<Section> {
+    pub(super) fn admission_section(&self, training: &TrainingState) -> Result<Section> {
         let row_count =
             self.header.extensible_json::<TrainingMetadata>(names::TRAINING)?.candidates;
         if row_count > MAX_ENTRIES {

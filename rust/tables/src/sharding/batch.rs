@@ -40,13 +40,13 @@ impl ShardedBatch {
         let (distinct, mut inverse) = distinct(spec, keys)?;
         let distinct = Keys::plain(distinct.view());
         let Split { positions, ends } = split(spec, distinct, count)?;
-        let ranks: &[usize] = bytemuck::cast_slice(&positions);
+        let by_shard: &[usize] = bytemuck::cast_slice(&positions);
         let mut index_of = Buffer::zeroed(distinct.len)?;
-        ranks.iter().zip(0..).for_each(|(&rank, index)| index_of[rank] = index);
+        by_shard.iter().zip(0..).for_each(|(&at, index)| index_of[at] = index);
         for index in inverse.iter_mut() {
             *index = index_of.get(*index as usize).copied().unwrap_or(MISSING);
         }
-        let keys = distinct.take(spec, ranks)?;
+        let keys = distinct.take(spec, by_shard)?;
         Ok((Self { inverse, distinct_count: keys.len }, ShardKeys { keys, ends }))
     }
 
@@ -55,9 +55,9 @@ impl ShardedBatch {
         self.inverse.len()
     }
 
-    /// Refuses the `given` gradients of `dim` floats, and any weights, as a local table would.
-    pub fn check_gradients(&self, given: &[u8], dim: usize, bags: Option<&Bags>) -> Result<()> {
-        check_gradients(given, dim, self.inverse.len(), bags, |at| self.inverse[at] == MISSING)
+    /// Refuses the `gradients` of `dim` floats, and any weights, as a local table would.
+    pub fn check_gradients(&self, gradients: &[u8], dim: usize, bags: Option<&Bags>) -> Result<()> {
+        check_gradients(gradients, dim, self.inverse.len(), bags, |at| self.inverse[at] == MISSING)
             .map(drop)
     }
 

@@ -25,12 +25,12 @@ pub struct Split {
 
 /// One of `count` shards.
 #[derive(Clone, Copy)]
-pub struct Shard {
+pub struct ShardId {
     pub number: u32,
     pub count: NonZeroU32,
 }
 
-impl Shard {
+impl ShardId {
     /// The positions of those `keys` that belong to this shard.
     pub(crate) fn positions_in(self, spec: &Spec, keys: Items) -> Result<Buffer<usize>> {
         let shards = shards_of(spec, keys, self.count)?;

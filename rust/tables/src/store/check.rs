@@ -13,7 +13,7 @@ impl RowStore {
     pub fn has_valid_keys(&self, mut rows: impl Iterator<Item = usize>) -> bool {
         let (keys, dtype) = (self.column(ColumnId::KEY), self.schema.key().dtype());
         let is_checked = |field: &Field| field.dtype.is_time() || field.dtype == DType::Text;
-        match keys.spec().record() {
+        match keys.spec.record() {
             Some(record) if record.fields().iter().any(is_checked) => rows.all(|row| {
                 let mut parts = record.fields().iter().zip(record.parts(keys.item(row)));
                 parts.all(|(field, part)| match part {

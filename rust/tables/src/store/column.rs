@@ -70,24 +70,14 @@ impl Layout {
 
 #[derive(Clone, Copy)]
 pub struct Column<'a> {
-    pub(super) spec: &'a Spec,
-    pub(super) row_count: usize,
+    pub spec: &'a Spec,
+    pub row_count: usize,
     pub(super) layout: Layout,
     pub(super) bytes: &'a [u8],
     pub(super) spill: &'a Spill,
 }
 
 impl<'a> Column<'a> {
-    #[inline]
-    pub fn spec(&self) -> &'a Spec {
-        self.spec
-    }
-
-    #[inline]
-    pub fn row_count(&self) -> usize {
-        self.row_count
-    }
-
     #[inline]
     pub fn cell(&self, row: usize) -> &'a [u8] {
         &self.bytes[self.layout.start(row)..][..self.layout.width]

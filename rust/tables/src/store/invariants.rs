@@ -11,7 +11,7 @@ impl RowStore {
         self.holes.check_invariants(self.row_count);
 
         for ((id, schema), stored) in self.schema.columns().zip(&self.columns) {
-            if let Some(cells) = stored.separate() {
+            if let Some(cells) = stored.separate.as_ref() {
                 assert_eq!(cells.len(), self.row_count * stored.layout.stride);
             }
             let column = self.column(id);

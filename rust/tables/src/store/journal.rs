@@ -105,7 +105,7 @@ impl Changes {
         }
         for marks in [&mut self.written, &mut self.added] {
             marks.remove(row);
-            if marks.remove(keys.row_count() - 1) {
+            if marks.remove(keys.row_count - 1) {
                 marks.insert(iter::once(row))?;
             }
         }

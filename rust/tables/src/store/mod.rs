@@ -53,15 +53,10 @@ pub struct RowStore {
 }
 
 struct ColumnStore {
-    location: Location,
+    /// The cells, unless they lie in [`RowStore::keyed`], where they cost no further cache miss.
+    separate: Option<Buffer<u8>>,
     layout: Layout,
     spill: Spill,
-}
-
-enum Location {
-    /// In [`RowStore::keyed`], where it costs no further cache miss.
-    Inline,
-    Separate(Buffer<u8>),
 }
 
 /// The bytes that one item of `spec` takes in a row.
@@ -75,15 +70,15 @@ impl RowStore {
         let (mut columns, mut stride) = (Vec::with_capacity(schema.columns().len()), 0);
         for (id, column) in schema.columns() {
             let (width, offset) = (cell_width(&column.spec), stride);
-            let (location, layout) = if offset + width <= room && !schema.is_separate(id) {
+            let (separate, layout) = if offset + width <= room && !schema.is_separate(id) {
                 stride += width;
-                (Location::Inline, Layout { offset, stride: 0, width })
+                (None, Layout { offset, stride: 0, width })
             } else {
-                (Location::Separate(Buffer::default()), Layout::packed(width))
+                (Some(Buffer::default()), Layout::packed(width))
             };
-            columns.push(ColumnStore { location, layout, spill: Spill::default() });
+            columns.push(ColumnStore { separate, layout, spill: Spill::default() });
         }
-        for column in columns.iter_mut().filter(|column| column.separate().is_none()) {
+        for column in columns.iter_mut().filter(|column| column.separate.is_none()) {
             column.layout.stride = stride;
         }
         let (keyed, holes, journal) = Default::default();
@@ -171,7 +166,7 @@ impl RowStore {
     #[inline]
     pub fn column(&self, id: ColumnId) -> Column<'_> {
         let column = &self.columns[id.position()];
-        let bytes = column.separate().unwrap_or(&self.keyed);
+        let bytes = column.separate.as_ref().unwrap_or(&self.keyed);
         let (spec, row_count) = (&self.schema[id].spec, self.row_count);
         Column { spec, row_count, layout: column.layout, bytes, spill: &column.spill }
     }
@@ -185,10 +180,8 @@ impl RowStore {
     /// All the cells of some separate numeric columns.
     pub fn separate_mut<const N: usize>(&mut self, ids: [ColumnId; N]) -> [&mut [u8]; N] {
         let columns = self.columns.get_disjoint_mut(ids.map(ColumnId::position));
-        columns.expect("the columns differ").map(|column| match &mut column.location {
-            Location::Separate(cells) => &mut cells[..],
-            Location::Inline => panic!("the column lies beside the key"),
-        })
+        let columns = columns.expect("the columns differ");
+        columns.map(|column| column.separate.as_deref_mut().expect("the column is separate"))
     }
 
     /// Switches to `schema`, which differs only in the separate column `id`, whose `cells` are
@@ -197,17 +190,17 @@ impl RowStore {
         let layout = Layout::packed(cell_width(&schema[id].spec));
         assert!(self.schema.is_separate(id) && cells.len() == self.row_count * layout.stride);
         self.columns[id.position()] =
-            ColumnStore { location: Location::Separate(cells), layout, spill: Spill::default() };
+            ColumnStore { separate: Some(cells), layout, spill: Spill::default() };
         self.schema = schema;
     }
 
     /// Each buffer that holds cells, and the bytes that a row takes in it.
     #[inline]
     fn buffers(&mut self) -> impl Iterator<Item = (&mut Buffer<u8>, usize)> {
-        let separate = self.columns.iter_mut().filter_map(|column| match &mut column.location {
-            Location::Inline => None,
-            Location::Separate(cells) => Some((cells, column.layout.stride)),
-        });
+        let separate = self
+            .columns
+            .iter_mut()
+            .filter_map(|column| Some((column.separate.as_mut()?, column.layout.stride)));
         std::iter::once((&mut self.keyed, self.stride)).chain(separate)
     }
 }
@@ -271,20 +264,12 @@ impl RowStore {
 
 impl ColumnStore {
     fn try_clone(&self) -> Result<Self> {
-        let location = match &self.location {
-            Location::Inline => Location::Inline,
-            Location::Separate(cells) => Location::Separate(Buffer::copy_of(cells)?),
-        };
-        Ok(Self { location, layout: self.layout, spill: self.spill.try_clone()? })
+        let separate = self.separate.as_deref().map(Buffer::copy_of).transpose()?;
+        Ok(Self { separate, layout: self.layout, spill: self.spill.try_clone()? })
     }
 
     fn nbytes(&self) -> usize {
-        self.separate().map_or(0, Buffer::nbytes) + self.spill.nbytes()
-    }
-
-    #[inline]
-    fn separate(&self) -> Option<&Buffer<u8>> {
-        if let Location::Separate(cells) = &self.location { Some(cells) } else { None }
+        self.separate.as_ref().map_or(0, Buffer::nbytes) + self.spill.nbytes()
     }
 
     /// The cells of the first `rows` rows, and their spill area.
@@ -294,10 +279,7 @@ impl ColumnStore {
         keyed: &'a mut [u8],
         rows: usize,
     ) -> (ColumnMut<'a>, &'a mut Spill) {
-        let bytes = match &mut self.location {
-            Location::Inline => keyed,
-            Location::Separate(cells) => &mut cells[..],
-        };
+        let bytes = self.separate.as_deref_mut().unwrap_or(keyed);
         (ColumnMut::new(rows, self.layout, bytes), &mut self.spill)
     }
 }

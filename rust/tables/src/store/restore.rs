@@ -7,7 +7,7 @@ use ndtable_tensors::{Buffer, Elements, Error, Items, Result, bail};
 
 use super::column::Layout;
 use super::holes::Holes;
-use super::{ColumnStore, Journal, Location, RowStore, Spill, bit, cell_width};
+use super::{ColumnStore, Journal, RowStore, Spill, bit, cell_width};
 use crate::Row;
 use crate::batch::encoded::Encoded;
 use crate::schema::{ColumnId, Schema};
@@ -95,9 +95,8 @@ impl RowStore {
         let stride = cell_width(schema.key());
         let columns = schema.columns().zip(columns).map(|((id, column), mapped)| {
             let MappedColumn { cells, spill } = mapped;
-            let location =
-                if id == ColumnId::KEY { Location::Inline } else { Location::Separate(cells) };
-            ColumnStore { location, layout: Layout::packed(cell_width(&column.spec)), spill }
+            let separate = (id != ColumnId::KEY).then_some(cells);
+            ColumnStore { separate, layout: Layout::packed(cell_width(&column.spec)), spill }
         });
         let (columns, holes) = (columns.collect(), live.map_or_else(Holes::default, Holes::mapped));
         let (row_count, journal) = (keyed.len() / stride, Journal::default());

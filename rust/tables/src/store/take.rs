@@ -22,8 +22,8 @@ impl Column<'_> {
         default: Option<Operand>,
     ) -> Result<PackedStrings> {
         let chosen = Chosen { column: *self, row_at, default };
-        let mut strings = build_strings(len, self.spec().count(), &chosen)?;
-        match self.spec().dtype() {
+        let mut strings = build_strings(len, self.spec.count(), &chosen)?;
+        match self.spec.dtype() {
             DType::Text if self.spill.is_mapped() => strings.check_stored_text()?,
             DType::Text => strings.mark_utf8(),
             _ => {}
@@ -41,9 +41,9 @@ struct Chosen<'a, F> {
 impl<F: Fn(usize) -> usize + Sync> StringSource for Chosen<'_, F> {
     fn write_to(&self, span: Range<usize>, writer: &mut impl StringWriter) {
         let Self { column, row_at, default } = self;
-        let (count, spill) = (column.spec().count(), column.spill);
+        let (count, spill) = (column.spec.count(), column.spill);
         let ahead =
-            |at: usize| Some(row_at(at.min(span.end - 1))).filter(|&row| row < column.row_count());
+            |at: usize| Some(row_at(at.min(span.end - 1))).filter(|&row| row < column.row_count);
         for at in span.clone() {
             ahead(at + CELLS_AHEAD).inspect(|&row| column.prefetch(row));
             if !spill.is_empty() {
@@ -51,7 +51,7 @@ impl<F: Fn(usize) -> usize + Sync> StringSource for Chosen<'_, F> {
                     .inspect(|&row| spill.prefetch(StringCell::read(column.cell(row))));
             }
             match (row_at(at), default) {
-                (row, Some(default)) if row >= column.row_count() => {
+                (row, Some(default)) if row >= column.row_count => {
                     let (strings, first) =
                         (default.elements().strings(), at * default.stride(count));
                     (first..first + count).for_each(|part| writer.write_string(strings.get(part)));

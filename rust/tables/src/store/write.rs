@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use ndtable_tensors::{Buffer, Elements, Result, Str};
 
 use super::strings::SpillMark;
-use super::{ColumnStore, Location, RowStore, StringCell, with_width};
+use super::{ColumnStore, RowStore, StringCell, with_width};
 use crate::batch::encoded::Encoded;
 use crate::schema::{ColumnId, MAX_COLUMNS};
 use crate::{MISSING, Row};
@@ -19,16 +19,12 @@ pub struct NewRows {
     /// The holes that it filled, in order.
     reused: Buffer<Row>,
     /// The rows that it added after those.
-    pub(super) appended: Range<usize>,
+    pub appended: Range<usize>,
 }
 
 impl NewRows {
     pub fn iter(&self) -> impl Iterator<Item = usize> {
         self.reused.iter().map(|&row| row as usize).chain(self.appended.clone())
-    }
-
-    pub fn appended(&self) -> Range<usize> {
-        self.appended.clone()
     }
 
     pub fn len(&self) -> usize {
@@ -70,7 +66,7 @@ impl RowStore {
     #[inline]
     pub fn mark(&self) -> Mark {
         let mark = |column: &ColumnStore| ColumnMark {
-            separate_capacity: column.separate().map_or(0, Buffer::capacity),
+            separate_capacity: column.separate.as_ref().map_or(0, Buffer::capacity),
             spill: column.spill.mark(),
         };
         Mark {
@@ -83,7 +79,7 @@ impl RowStore {
     pub fn rewind(&mut self, mark: Mark) {
         self.keyed.shrink_to(mark.keyed_capacity);
         for (column, mark) in self.columns.iter_mut().zip(mark.columns) {
-            if let Location::Separate(cells) = &mut column.location {
+            if let Some(cells) = &mut column.separate {
                 cells.shrink_to(mark.separate_capacity);
             }
             column.spill.rewind(mark.spill);
@@ -171,8 +167,8 @@ impl RowStore {
         new: &NewRows,
         keys: usize,
     ) -> Result<()> {
-        let ColumnStore { location, layout, .. } = &mut self.columns[column.position()];
-        if let Location::Separate(cells) = location {
+        let ColumnStore { separate, layout, .. } = &mut self.columns[column.position()];
+        if let Some(cells) = separate {
             cells.grow(self.row_count * layout.stride - cells.len())?;
         }
         let copies = match content {
@@ -267,7 +263,7 @@ impl RowStore {
                     .for_each(|&row| cells.cell(row as usize).copy_from_slice(numbers));
                 // Appended rows are zeros already.
                 if numbers.iter().any(|&byte| byte != 0) {
-                    cells.fill(new.appended(), numbers, 0);
+                    cells.fill(new.appended.clone(), numbers, 0);
                 }
             }
             Elements::Strings(strings) => {

@@ -4,24 +4,25 @@ use std::ops::Range;
 
 use ndtable_tensors::{Elements, Out, OwnedItems, Result, cut, threads};
 
-use super::core::{Core, HasCore};
+use super::storage::{HasStorage, TableStorage};
 use super::{Op, Table, arithmetic, mark_found};
+use crate::embedding::TrainingState;
 use crate::engine::Engine;
 use crate::schema::ColumnId;
 use crate::store::Column;
 use crate::{Keys, Operand};
 
-pub struct HashTable(pub(super) Core);
+pub struct HashTable(pub(super) TableStorage);
 
 impl Table for HashTable {}
 
-impl HasCore for HashTable {
-    fn core(&self) -> &Core {
+impl HasStorage for HashTable {
+    fn storage(&self) -> &TableStorage {
         &self.0
     }
 
-    fn core_mut(&mut self) -> &mut Core {
-        &mut self.0
+    fn parts_mut(&mut self) -> (&mut TableStorage, Option<&mut TrainingState>) {
+        (&mut self.0, None)
     }
 }
 
@@ -37,7 +38,7 @@ impl HashTable {
     ) -> Result<()> {
         let (finder, column) =
             (self.0.engine_for(keys.len).finder(keys)?, self.column(ColumnId::VALUE));
-        let (default, width) = (default.unwrap_or_else(|| self.default()), column.spec().width());
+        let (default, width) = (default.unwrap_or_else(|| self.default()), column.spec.width());
         let (defaults, stride) = (default.elements().numbers(), default.stride(width));
         let tasks = threads::tasks(keys.len, out, width).map(|(span, out)| {
             (found.as_mut().map(|found| cut::front(found, span.len())), span, out)
@@ -81,14 +82,14 @@ impl HashTable {
         let mut replacement = Engine::new(engine.store().schema().clone());
         replacement.write(keys, &[(ColumnId::VALUE, Operand::PerKey(values))])?;
         replacement.zones.note(keys.zones);
-        replacement.zones.note(engine.zones.told()); // an export has no zones
+        replacement.zones.note(engine.zones.flags()); // an export has no zones
         *engine = replacement;
         Ok(())
     }
 
     /// Folds each value into that of its key, as if in batch order.
     pub fn accumulate(&mut self, keys: Keys, values: Operand, op: Op) -> Result<()> {
-        let fold = arithmetic::fold_for(op, self.column(ColumnId::VALUE).spec().dtype())?;
+        let fold = arithmetic::fold_for(op, self.column(ColumnId::VALUE).spec.dtype())?;
         let engine = self.0.engine_mut()?;
         let placement = engine.write(keys, &[])?;
         let mut column = engine.numbers_mut(ColumnId::VALUE);
@@ -99,7 +100,7 @@ impl HashTable {
                 column.cell(row).copy_from_slice(values.number_at(position, width));
             }
         }
-        fold(op, &mut column, placement.rows(), values);
+        fold(op, &mut column, &placement.rows, values);
         Ok(())
     }
 

@@ -6,23 +6,24 @@ use std::sync::Arc;
 use ndtable_tensors::{Buffer, Items, Out, OwnedItems, Result, bail, cut, threads};
 
 use super::Table;
-use super::core::{Core, HasCore};
+use super::storage::{HasStorage, TableStorage};
+use crate::embedding::TrainingState;
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
 use crate::store::RowStore;
 use crate::{Keys, MAX_ENTRIES, MISSING, Operand, Row};
 
-pub struct Index(pub(super) Core);
+pub struct Index(pub(super) TableStorage);
 
 impl Table for Index {}
 
-impl HasCore for Index {
-    fn core(&self) -> &Core {
+impl HasStorage for Index {
+    fn storage(&self) -> &TableStorage {
         &self.0
     }
 
-    fn core_mut(&mut self) -> &mut Core {
-        &mut self.0
+    fn parts_mut(&mut self) -> (&mut TableStorage, Option<&mut TrainingState>) {
+        (&mut self.0, None)
     }
 }
 
@@ -32,28 +33,28 @@ impl Index {
         if let Some(ids) = ids {
             let store = RowStore::with_keys_in(schema.clone(), keys, &rows_for(ids)?)?;
             if let Some(engine) = Engine::over(store)? {
-                return Ok(Self(Core::writable(engine)));
+                return Ok(Self(TableStorage::writable(engine)));
             }
         }
         // With ids, this only finds the key that is repeated.
         let mut engine = Engine::new(schema);
         let placement = engine.write(Keys::plain(keys), &[])?;
         if engine.store().len() < keys.len {
-            let mut rows = placement.rows().iter().enumerate();
+            let mut rows = placement.rows.iter().enumerate();
             let (second, first) = rows.find(|&(at, &row)| row as usize != at).expect("one repeats");
             bail!(InvalidArgument, "The keys at positions {first} and {second} are equal");
         }
         if ids.is_some() {
             bail!(InvalidArgument, "The input changed while it was read");
         }
-        Ok(Self(Core::writable(engine)))
+        Ok(Self(TableStorage::writable(engine)))
     }
 
     pub fn id_bound(&self) -> usize {
         self.0.engine().store().row_count()
     }
 
-    /// Fills `ids`, adding unseen keys, and marks in `new` where each of those first occurs.
+    /// Fills `ids`, adding missing keys, and marks in `new` where each of those first occurs.
     pub fn add(
         &mut self,
         keys: Keys,
@@ -62,7 +63,7 @@ impl Index {
         new: Option<&mut [impl Out<u8>]>,
     ) -> Result<()> {
         let placement = self.0.engine_mut()?.write(keys, &[])?;
-        let rows = placement.rows();
+        let rows = &placement.rows;
         threads::for_each(threads::tasks(keys.len, ids, 1), |(span, ids)| {
             ids.iter_mut().zip(&rows[span]).for_each(|(id, &row)| id.set(id_or(null_id, row)));
         });

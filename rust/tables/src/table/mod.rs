@@ -1,16 +1,17 @@
-//! The tables. Each is a type of its own over one private [`Core`].
+//! The tables. Each is a type of its own over one private [`TableStorage`].
 //!
 //! Every call takes tensors of the table's own dtypes and shapes, and outputs of the right size.
 //! A write is applied whole or, if it fails, not at all.
 
 mod arithmetic;
-mod core;
 mod embedding_table;
+mod embedding_writes;
 mod hash_table;
 mod index;
 pub mod list_diff;
 pub mod published;
 mod replica;
+mod storage;
 pub mod stored;
 mod subtotals;
 
@@ -27,21 +28,21 @@ use std::sync::Arc;
 use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Out, Result};
 
-use self::core::{Core, HasCore};
-use crate::embedding::Training;
+use self::storage::{HasStorage, TableStorage};
+use crate::embedding::TrainingState;
 use crate::engine::Engine;
 use crate::file::{Input, Verify};
 use crate::schema::{Kind, Schema};
 use crate::{Keys, MISSING, Row};
 
 /// The calls of every table.
-pub trait Table: HasCore + Send + Sync {
+pub trait Table: HasStorage + Send + Sync {
     fn schema(&self) -> &Arc<Schema> {
-        self.core().engine().store().schema()
+        self.storage().engine().store().schema()
     }
 
     fn len(&self) -> usize {
-        self.core().engine().store().len()
+        self.storage().engine().store().len()
     }
 
     fn is_empty(&self) -> bool {
@@ -50,81 +51,81 @@ pub trait Table: HasCore + Send + Sync {
 
     /// The number of entries that fit before the next rehash.
     fn capacity(&self) -> usize {
-        self.core().engine().capacity()
+        self.storage().engine().capacity()
     }
 
     fn nbytes(&self) -> usize {
-        self.core().engine().nbytes()
+        self.storage().engine().nbytes()
     }
 
     /// An upper estimate of the cost of reading or writing one row, in bytes copied.
     fn row_cost(&self) -> usize {
-        self.core().row_cost()
+        self.storage().row_cost()
     }
 
     fn is_read_only(&self) -> bool {
-        self.core().file().is_some()
+        self.storage().file().is_some()
     }
 
     /// Whether the datetime keys written so far had a time zone.
     fn zones(&self) -> &[Zoned] {
-        self.core().engine().zones.told()
+        self.storage().engine().zones.flags()
     }
 
     /// Refuses zoned keys for a naive table, and the reverse. Call it before each use of keys.
     #[inline]
     fn check_zones(&self, given: &[Zoned]) -> Result<()> {
-        self.core().engine().zones.check(self.schema().key(), given)
+        self.storage().engine().zones.check(self.schema().key(), given)
     }
 
     /// Records whether keys had a time zone, once they have been written.
     #[inline]
     fn note_zones(&mut self, given: &[Zoned]) -> Result<()> {
-        self.core_mut().engine_mut().map(|engine| engine.zones.note(given))
+        self.parts_mut().0.engine_mut().map(|engine| engine.zones.note(given))
     }
 
     fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
-        let finder = self.core().engine_for(keys.len).finder(keys)?;
+        let finder = self.storage().engine_for(keys.len).finder(keys)?;
         finder.map_into(found, |row| u8::from(row != MISSING));
         Ok(())
     }
 
     /// Removes the keys that are present, and returns their number.
     fn remove(&mut self, keys: Keys) -> Result<usize> {
-        self.core_mut().engine_mut()?.remove(keys)
+        self.parts_mut().0.engine_mut()?.remove(keys)
     }
 
     fn reserve(&mut self, entries: usize) -> Result<()> {
-        self.core_mut().engine_mut()?.reserve(entries)
+        self.parts_mut().0.engine_mut()?.reserve(entries)
     }
 
     fn clear(&mut self) -> Result<()> {
-        self.core_mut().engine_mut().map(Engine::clear)
+        self.parts_mut().0.engine_mut().map(Engine::clear)
     }
 
     /// Whether [`Self::maintain`] is due. Check it after each write.
     fn needs_maintenance(&self) -> bool {
-        self.core().engine().needs_maintenance()
+        self.storage().engine().needs_maintenance()
     }
 
     /// Compacts, shrinks or rehashes the table, in linear time.
     fn maintain(&mut self) {
-        self.core_mut().engine_mut().into_iter().for_each(Engine::maintain);
+        self.parts_mut().0.engine_mut().into_iter().for_each(Engine::maintain);
     }
 
     /// A writable copy. That of a mapped table is built from the file's data, once verified.
     fn try_clone(&self) -> Result<AnyTable> {
-        if let Some(file) = self.core().file() {
+        if let Some(file) = self.storage().file() {
             file.advise_bulk();
             return Ok(stored::load(Input::Memory(file), Verify::Data)?.table);
         }
-        let core = Core::writable(self.core().engine().try_clone()?);
-        Ok(AnyTable::over(core, self.training().map(Training::try_clone).transpose()?))
+        let storage = TableStorage::writable(self.storage().engine().try_clone()?);
+        Ok(AnyTable::over(storage, self.training().map(TrainingState::try_clone).transpose()?))
     }
 
     #[cfg(any(test, feature = "testing"))]
     fn check_invariants(&self) {
-        self.core().engine().check_invariants();
+        self.storage().engine().check_invariants();
     }
 }
 
@@ -143,16 +144,16 @@ pub enum AnyTable {
 impl AnyTable {
     /// An empty `HashTable` or `Index`.
     pub fn empty(schema: Arc<Schema>) -> Self {
-        Self::over(Core::writable(Engine::new(schema)), None)
+        Self::over(TableStorage::writable(Engine::new(schema)), None)
     }
 
-    fn over(core: Core, training: Option<Training>) -> Self {
-        match core.engine().store().schema().kind() {
-            Kind::HashTable => Self::HashTable(HashTable(core)),
-            Kind::Index => Self::Index(Index(core)),
+    fn over(storage: TableStorage, training: Option<TrainingState>) -> Self {
+        match storage.engine().store().schema().kind() {
+            Kind::HashTable => Self::HashTable(HashTable(storage)),
+            Kind::Index => Self::Index(Index(storage)),
             Kind::EmbeddingTable => {
                 let training = training.expect("an EmbeddingTable comes with its training").into();
-                Self::EmbeddingTable(EmbeddingTable { core, training })
+                Self::EmbeddingTable(EmbeddingTable { storage, training })
             }
         }
     }

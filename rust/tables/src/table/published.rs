@@ -5,7 +5,7 @@ use std::io::{Seek, Write};
 
 use ndtable_tensors::{MappedFile, Result};
 
-use super::core::HasCore;
+use super::storage::HasStorage;
 use super::{EmbeddingTable, Replica, stored};
 use crate::file::{self, Input, Reader, Verify};
 use crate::store::Changes;
@@ -34,7 +34,7 @@ pub fn write(
     new_chain: &str,
     out: &mut (impl Write + Seek),
 ) -> Result<u64> {
-    let engine = table.core().engine();
+    let engine = table.storage().engine();
     let journal = engine.store().journal();
     let delta = match (&journal.change_sets().committed, kind) {
         (Some(changes), FileKind::Changes) => Some(file::save_delta(engine, changes, out)?),
@@ -49,13 +49,13 @@ pub fn write(
 
 /// Records that the last file written has reached its destination.
 pub fn commit(table: &EmbeddingTable) {
-    let change_sets = &mut *table.core().engine().store().journal().change_sets_mut();
+    let change_sets = &mut *table.storage().engine().store().journal().change_sets_mut();
     change_sets.committed = change_sets.pending.take();
 }
 
 /// Records that it has not, so the next file must include its changes.
 pub fn abort(table: &EmbeddingTable) {
-    table.core().engine().store().journal().change_sets_mut().pending = None;
+    table.storage().engine().store().journal().change_sets_mut().pending = None;
 }
 
 /// The chain that `file` belongs to, if it is a delta. Only its header is read.
@@ -71,7 +71,7 @@ pub fn read(file: &File, verify: Verify) -> Result<PublishedFile> {
             Reader::with(input, Verify::Everything, Reader::delta)?.into(),
         ));
     }
-    stored::with_mapped(MappedFile::new(file)?, verify, |reader, core, is_in_place| {
-        Ok(PublishedFile::Full(Replica::over(core, reader.full_version()?)?.into(), is_in_place))
+    stored::with_mapped(MappedFile::new(file)?, verify, |reader, storage, is_in_place| {
+        Ok(PublishedFile::Full(Replica::over(storage, reader.full_version()?)?.into(), is_in_place))
     })
 }

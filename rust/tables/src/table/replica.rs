@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ndtable_tensors::{Buffer, DType, Out, OwnedElements, Result, bail, cut, threads};
 
-use super::core::Core;
+use super::storage::TableStorage;
 use crate::embedding::{Bags, Vectors};
 use crate::engine::{Engine, Finder, check_entries};
 use crate::file::Delta;
@@ -18,7 +18,7 @@ use crate::store::row_set::RowSet;
 use crate::{CHUNK, Keys, MISSING, Operand, Row};
 
 pub struct Replica {
-    base: Core,
+    base: TableStorage,
     /// The rows of the base that deltas have removed or written anew.
     stale: RowSet,
     /// The rows that deltas have written.
@@ -42,7 +42,7 @@ struct Search<'a> {
 }
 
 impl Replica {
-    pub(super) fn over(base: Core, version: Version) -> Result<Self> {
+    pub(super) fn over(base: TableStorage, version: Version) -> Result<Self> {
         let schema = base.engine().store().schema();
         let Some(value) = schema.value().filter(|value| {
             value.spec.dtype() == DType::Float32
@@ -76,16 +76,16 @@ impl Replica {
 
     pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, out: &mut [impl Out<u8>]) -> Result<()> {
         let search = self.search(keys)?;
-        let (vectors, width) = (&search.vectors, search.vectors.first.spec().width());
+        let (vectors, width) = (&search.vectors, search.vectors.first.spec.width());
         if bags.is_some() {
-            return vectors.read(keys, &search.find_all(keys.len)?, bags, out);
+            return vectors.read(&search.find_all(keys.len)?, bags, out);
         }
         threads::for_each(threads::tasks(keys.len, out, width), |(span, out)| {
             let mut rows = [MISSING; CHUNK];
             for (chunk, out) in cut::spans(span, CHUNK).zip(out.chunks_mut(CHUNK * width)) {
                 let rows = &mut rows[..chunk.len()];
-                search.find(chunk.clone(), rows, |rows| vectors.copy_first(rows, keys.len, out));
-                vectors.copy_rest(&keys, chunk.start, rows, out);
+                search.find(chunk.clone(), rows, |rows| vectors.copy_first(rows, out));
+                vectors.copy_rest(chunk.start, rows, out);
             }
         });
         Ok(())
@@ -110,7 +110,12 @@ impl Replica {
             is_overlay_first,
             first: first.finder(keys)?,
             second: (self.version.number > 0).then(|| second.finder(keys)).transpose()?,
-            vectors: Vectors { first: values(first), more: Some(values(second)), initial: None },
+            vectors: Vectors {
+                keys,
+                first: values(first),
+                second: Some(values(second)),
+                initial: None,
+            },
         })
     }
 
@@ -141,7 +146,7 @@ impl Replica {
         self.overlay.remove_rows(&mut removed);
         self.stale.insert_with_room(replaced);
         self.version = delta.version.clone();
-        self.overlay.zones.note(delta.zones.told());
+        self.overlay.zones.note(delta.zones.flags());
         if self.overlay.needs_maintenance() {
             self.overlay.maintain();
         }
@@ -185,7 +190,7 @@ impl Search<'_> {
     fn find(&self, chunk: Range<usize>, rows: &mut [Row], meanwhile: impl FnOnce(&[Row])) {
         self.first.find(chunk.clone(), rows);
         let Some(second) = &self.second else { return meanwhile(rows) };
-        let (stale, boundary) = (&self.replica.stale, self.vectors.first.row_count() as Row);
+        let (stale, boundary) = (&self.replica.stale, self.vectors.first.row_count as Row);
         let overlay_rows = if self.is_overlay_first {
             second.fill_missing(chunk, rows, boundary);
             stale.mask_rows(rows, boundary, meanwhile);

@@ -4,9 +4,9 @@ use std::io::{Seek, Write};
 
 use ndtable_tensors::{Buffer, MappedFile, Result};
 
-use super::core::Core;
+use super::storage::TableStorage;
 use super::{AnyTable, Table};
-use crate::embedding::Training;
+use crate::embedding::TrainingState;
 use crate::engine::Engine;
 use crate::file::{self, Reader};
 pub use crate::file::{Input, ShardFilter, Verify};
@@ -46,15 +46,15 @@ pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
     Reader::with(file, verify, |reader| {
         let engine = reader.rebuild()?;
         let training = reader.whole_training(engine.store().schema())?;
-        loaded(reader, AnyTable::over(Core::writable(engine), training))
+        loaded(reader, AnyTable::over(TableStorage::writable(engine), training))
     })
 }
 
 /// The table in `file`, read-only: in place if its index is usable.
 pub fn map(file: MappedFile, verify: Verify) -> Result<Loaded> {
-    with_mapped(file, verify, |reader, core, is_in_place| {
-        let training = reader.training(core.engine().store().schema())?;
-        Ok(Loaded { is_in_place, ..loaded(reader, AnyTable::over(core, training))? })
+    with_mapped(file, verify, |reader, storage, is_in_place| {
+        let training = reader.training(storage.engine().store().schema())?;
+        Ok(Loaded { is_in_place, ..loaded(reader, AnyTable::over(storage, training))? })
     })
 }
 
@@ -62,17 +62,17 @@ pub fn map(file: MappedFile, verify: Verify) -> Result<Loaded> {
 pub(super) fn with_mapped<T>(
     file: MappedFile,
     verify: Verify,
-    finish: impl FnOnce(&Reader, Core, bool) -> Result<T>,
+    finish: impl FnOnce(&Reader, TableStorage, bool) -> Result<T>,
 ) -> Result<T> {
     if verify != Verify::Header {
         file.advise_bulk();
     }
     Reader::with(Input::Memory(&file), verify, |reader| {
         if let Some(engine) = reader.in_place(&file)? {
-            return finish(reader, Core::read_only(engine, file.clone()), true);
+            return finish(reader, TableStorage::read_only(engine, file.clone()), true);
         }
         file.advise_bulk();
-        finish(reader, Core::read_only(reader.rebuild()?, file.clone()), false)
+        finish(reader, TableStorage::read_only(reader.rebuild()?, file.clone()), false)
     })
 }
 
@@ -82,7 +82,7 @@ pub fn load_empty(file: Input) -> Result<Loaded> {
         let schema = reader.schema()?;
         let training = reader.training(&schema)?;
         let engine = reader.with_zones(Engine::new(schema.into()))?;
-        loaded(reader, AnyTable::over(Core::writable(engine), training))
+        loaded(reader, AnyTable::over(TableStorage::writable(engine), training))
     })
 }
 
@@ -94,8 +94,8 @@ pub fn insert_shard(
     filter: ShardFilter,
 ) -> Result<String> {
     Reader::with(file, Verify::Everything, |reader| {
-        let (core, training) = table.parts_mut();
-        reader.copy_shard(filter, core.engine_mut()?, training)?;
+        let (storage, training) = table.parts_mut();
+        reader.copy_shard(filter, storage.engine_mut()?, training)?;
         Ok(reader.checksum()?.to_owned())
     })
 }
@@ -112,10 +112,10 @@ fn loaded(reader: &Reader, table: AnyTable) -> Result<Loaded> {
 /// Gives `write` all that a file of `table` holds.
 pub(super) fn with_contents<T>(
     table: &(impl Table + ?Sized),
-    write: impl FnOnce(&Engine, Option<&Training>) -> Result<T>,
+    write: impl FnOnce(&Engine, Option<&TrainingState>) -> Result<T>,
 ) -> Result<T> {
-    let engine = table.core().engine_for_all();
-    let Some(file) = table.core().file() else { return write(engine, table.training()) };
+    let engine = table.storage().engine_for_all();
+    let Some(file) = table.storage().file() else { return write(engine, table.training()) };
     let training = Reader::with(Input::Memory(file), Verify::Everything, |reader| {
         reader.check_count(engine.store().live_rows().count())?;
         reader.whole_training(engine.store().schema())

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::faults::refuse_each_allocation;
 use super::model::{Call, Pair};
 use super::samples::{key_specs, value_specs};
-use crate::sharding::Shard;
+use crate::sharding::ShardId;
 use crate::stored::ShardFilter;
 use crate::stored::{self, Input};
 use crate::{AnyTable, Table};
@@ -79,7 +79,7 @@ fn a_second_column_survives_resharding() {
         let file = stored::to_bytes(&*pair.table).unwrap();
         if let (AnyTable::HashTable(table), AnyTable::HashTable(into)) = (&pair.table, &mut joined)
         {
-            for shard in (0..count.get()).map(|number| Shard { number, count }) {
+            for shard in (0..count.get()).map(|number| ShardId { number, count }) {
                 let before = into.len();
                 stored::insert_shard(
                     into,

@@ -100,7 +100,8 @@ impl Pair {
             (Call::Note(entries), table) => {
                 let (column, table) = (table.schema().column_named(NOTE), &mut **table);
                 table
-                    .core_mut()
+                    .parts_mut()
+                    .0
                     .engine_mut()?
                     .write(keys, &[(column.unwrap(), Operand::PerKey(values()))])?;
                 self.notes.extend(entries.iter().copied());
@@ -227,7 +228,7 @@ impl Pair {
     }
 
     fn check_notes(&self, table: &dyn Table) {
-        let (schema, engine) = (self.table.schema(), table.core().engine());
+        let (schema, engine) = (self.table.schema(), table.storage().engine());
         let Some(column) = schema.column_named(NOTE) else { return };
         let note_of = |key| self.notes.get(key).copied().unwrap_or(DEFAULT_NOTE);
         let (keys, notes): (Vec<u16>, Vec<_>) =

@@ -13,7 +13,7 @@ pub const DIM: usize = 5;
 const ADAM: Optimizer = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8 };
 /// With no `eps`, each of its steps is tried out first.
 const ADAGRAD: Optimizer =
-    Optimizer::Adagrad { lr: 0.1, eps: 0.0, initial_sum: 0.1, rowwise: true };
+    Optimizer::Adagrad { lr: 0.1, eps: 0.0, initial_accumulator_value: 0.1, rowwise: true };
 
 pub enum Write {
     Update(Range<u16>, Optimizer),
@@ -64,10 +64,10 @@ pub fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()
     let floats: &[u8] = bytemuck::cast_slice(&floats);
     let offsets: Vec<i64> = (0..=keys.len as i64).step_by(4).collect();
     faults::with_failing_allocation(nth, || match write {
-        Write::Update(_, optimizer) => table.update(keys, None, floats, optimizer),
+        Write::Update(_, optimizer) => table.update(keys, None, floats, None, optimizer),
         Write::Pooled(_, optimizer) => {
             let bags = Bags::new(&offsets, keys.len, Pooling::Mean(Nulls::NONE))?;
-            table.update(keys, Some(&bags), &floats[..floats.len() / 4], optimizer)
+            table.update(keys, Some(&bags), &floats[..floats.len() / 4], None, optimizer)
         }
         Write::Insert(_) => table.insert(keys, ndtable_tensors::Elements::Numbers(floats)),
         Write::Remove(_) => table.remove(keys).map(drop),
@@ -119,16 +119,16 @@ fn summing_first_and_updating_later_is_one_update() {
                 let keys = Keys::plain(Items { len: numbers.len(), elements: keys.view() });
                 let bags =
                     Bags::new(&[0, 0, 1, 250, 600], keys.len, Pooling::Mean(Nulls::NONE)).unwrap();
-                let given: Vec<f32> = (0..4 * DIM).map(|number| number as f32 - 5.0).collect();
-                let given = bytemuck::cast_slice(&given);
-                direct.update(keys, Some(&bags), given, &ADAM).unwrap();
+                let gradients: Vec<f32> = (0..4 * DIM).map(|number| number as f32 - 5.0).collect();
+                let gradients = bytemuck::cast_slice(&gradients);
+                direct.update(keys, Some(&bags), gradients, None, &ADAM).unwrap();
                 thresholds.apply(|| {
                     let vectors = &mut [0u8; 4 * DIM * size_of::<f32>()];
                     let (grouping, distinct) =
                         table.lookup_grouped(keys, Some(&bags), OnMissing::Zeros, vectors).unwrap();
                     let mut sums = vec![0u8; distinct.len * DIM * size_of::<f32>()];
-                    grouping.sum(given, DIM, &mut sums).unwrap();
-                    table.update(Keys::plain(distinct.view()), None, &sums, &ADAM).unwrap();
+                    grouping.sum(gradients, DIM, &mut sums).unwrap();
+                    table.update(Keys::plain(distinct.view()), None, &sums, None, &ADAM).unwrap();
                 });
                 assert!(whole_state(&table) == whole_state(&direct));
             }

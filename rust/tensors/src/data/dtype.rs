@@ -6,50 +6,50 @@ use std::str::FromStr;
 
 use crate::{Error, error};
 
-/// Declares each dtype with its name and the bytes of one element.
+/// Declares each dtype with its name, its size in bytes, and its safetensors and Arrow codes.
 macro_rules! dtypes {
-    ($($dtype:ident: $name:literal, $size:literal;)+) => {
+    ($($dtype:ident: $($fact:literal),+;)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum DType { $($dtype),+ }
 
-        const DTYPES: [(DType, &str, usize); [$($size),+].len()] = [$(($dtype, $name, $size)),+];
+        const DTYPES: &[(DType, &str, usize, &str, &str)] = &[$(($dtype, $($fact),+)),+];
     };
 }
 
 use DType::*;
 
 dtypes! {
-    Bool: "bool", 1;
-    Int8: "int8", 1;
-    Int16: "int16", 2;
-    Int32: "int32", 4;
-    Int64: "int64", 8;
-    UInt8: "uint8", 1;
-    UInt16: "uint16", 2;
-    UInt32: "uint32", 4;
-    UInt64: "uint64", 8;
-    Float16: "float16", 2;
-    BFloat16: "bfloat16", 2;
-    Float32: "float32", 4;
-    Float64: "float64", 8;
-    Complex64: "complex64", 8;
-    Complex128: "complex128", 16;
-    Text: "str", 8;
-    Bytes: "bytes", 8;
-    DatetimeD: "datetime64[D]", 8;
-    DatetimeH: "datetime64[h]", 8;
-    DatetimeM: "datetime64[m]", 8;
-    DatetimeS: "datetime64[s]", 8;
-    DatetimeMs: "datetime64[ms]", 8;
-    DatetimeUs: "datetime64[us]", 8;
-    DatetimeNs: "datetime64[ns]", 8;
-    TimedeltaD: "timedelta64[D]", 8;
-    TimedeltaH: "timedelta64[h]", 8;
-    TimedeltaM: "timedelta64[m]", 8;
-    TimedeltaS: "timedelta64[s]", 8;
-    TimedeltaMs: "timedelta64[ms]", 8;
-    TimedeltaUs: "timedelta64[us]", 8;
-    TimedeltaNs: "timedelta64[ns]", 8;
+    Bool: "bool", 1, "BOOL", "";
+    Int8: "int8", 1, "I8", "c";
+    Int16: "int16", 2, "I16", "s";
+    Int32: "int32", 4, "I32", "i";
+    Int64: "int64", 8, "I64", "l";
+    UInt8: "uint8", 1, "U8", "C";
+    UInt16: "uint16", 2, "U16", "S";
+    UInt32: "uint32", 4, "U32", "I";
+    UInt64: "uint64", 8, "U64", "L";
+    Float16: "float16", 2, "F16", "e";
+    BFloat16: "bfloat16", 2, "BF16", "";
+    Float32: "float32", 4, "F32", "f";
+    Float64: "float64", 8, "F64", "g";
+    Complex64: "complex64", 8, "C64", "";
+    Complex128: "complex128", 16, "F64", "";
+    Text: "str", 8, "U8", "";
+    Bytes: "bytes", 8, "U8", "";
+    DatetimeD: "datetime64[D]", 8, "I64", "";
+    DatetimeH: "datetime64[h]", 8, "I64", "";
+    DatetimeM: "datetime64[m]", 8, "I64", "";
+    DatetimeS: "datetime64[s]", 8, "I64", "tss:";
+    DatetimeMs: "datetime64[ms]", 8, "I64", "tsm:";
+    DatetimeUs: "datetime64[us]", 8, "I64", "tsu:";
+    DatetimeNs: "datetime64[ns]", 8, "I64", "tsn:";
+    TimedeltaD: "timedelta64[D]", 8, "I64", "";
+    TimedeltaH: "timedelta64[h]", 8, "I64", "";
+    TimedeltaM: "timedelta64[m]", 8, "I64", "";
+    TimedeltaS: "timedelta64[s]", 8, "I64", "tDs";
+    TimedeltaMs: "timedelta64[ms]", 8, "I64", "tDm";
+    TimedeltaUs: "timedelta64[us]", 8, "I64", "tDu";
+    TimedeltaNs: "timedelta64[ns]", 8, "I64", "tDn";
 }
 
 impl DType {
@@ -69,6 +69,17 @@ impl DType {
         DTYPES[self as usize].2
     }
 
+    /// The safetensors dtype of the elements, or of their parts.
+    pub fn safetensors_name(self) -> &'static str {
+        DTYPES[self as usize].3
+    }
+
+    /// The Arrow format, if Arrow lays these out as NumPy does. A zone may follow a timestamp's.
+    #[inline]
+    pub fn arrow_format(self) -> Option<&'static str> {
+        Some(DTYPES[self as usize].4).filter(|format| !format.is_empty())
+    }
+
     /// The bytes that a change of byte order reverses: half of a complex number.
     pub fn part_size(self) -> usize {
         if matches!(self, Complex64 | Complex128) { self.size() / 2 } else { self.size() }
@@ -85,14 +96,18 @@ impl DType {
 
     #[inline]
     pub fn is_time(self) -> bool {
-        self >= DatetimeD
+        self.nanoseconds().is_some()
     }
 
     pub fn is_datetime(self) -> bool {
-        (DatetimeD..=DatetimeNs).contains(&self)
+        matches!(
+            self,
+            DatetimeD | DatetimeH | DatetimeM | DatetimeS | DatetimeMs | DatetimeUs | DatetimeNs
+        )
     }
 
-    /// The length of a time's unit.
+    /// The length of a time's unit. A dtype is a time if it has one.
+    #[inline]
     pub fn nanoseconds(self) -> Option<i128> {
         const SECOND: i128 = 1_000_000_000;
         Some(match self {

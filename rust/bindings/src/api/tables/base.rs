@@ -5,11 +5,12 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ndtable_tables::sharding::Shard;
+use ndtable_tables::sharding::ShardId;
 use ndtable_tables::stored::{self, Input, ShardFilter};
 use ndtable_tables::{Keys, Schema, Table};
 use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{DType, Spec};
+use pyo3::PyClass;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
 
@@ -22,20 +23,20 @@ use crate::results::{self, Output};
 use crate::runtime::locks::{Cost, GilSafeLock};
 
 /// A table behind its lock, and its schema, which needs none.
-pub struct Handle<T: ?Sized> {
+pub struct LockedTable<T: ?Sized> {
     pub schema: Arc<Schema>,
-    table: GilSafeLock<T>,
+    lock: GilSafeLock<T>,
 }
 
-impl<T: ?Sized> std::ops::Deref for Handle<T> {
+impl<T: ?Sized> std::ops::Deref for LockedTable<T> {
     type Target = GilSafeLock<T>;
 
     fn deref(&self) -> &GilSafeLock<T> {
-        &self.table
+        &self.lock
     }
 }
 
-impl<T: Table + ?Sized> Handle<T> {
+impl<T: Table + ?Sized> LockedTable<T> {
     #[inline]
     pub fn key(&self) -> &Spec {
         self.schema.key()
@@ -120,17 +121,21 @@ pub fn cost_of_all(table: &(impl Table + ?Sized)) -> Cost {
 
 #[pyclass(name = "Table", frozen, subclass, module = "ndtable._core")]
 pub struct PyTable {
-    pub(super) handle: Arc<Handle<dyn Table>>,
+    pub(super) table: Arc<LockedTable<dyn Table>>,
     #[pyo3(get)]
     read_only: bool,
 }
 
 impl PyTable {
-    /// The base of a subclass, and the handle through which that sees the table's own type.
-    pub fn over<T: Table + 'static>(table: T) -> (PyClassInitializer<Self>, Arc<Handle<T>>) {
+    /// An object of the `subclass` that sees `table` as its own type.
+    pub fn over<T: Table + 'static, S: PyClass<BaseType = Self>>(
+        table: T,
+        subclass: fn(Arc<LockedTable<T>>) -> S,
+    ) -> PyClassInitializer<S> {
         let (schema, read_only) = (table.schema().clone(), table.is_read_only());
-        let handle = Arc::new(Handle { schema, table: GilSafeLock::new(table) });
-        (Self { handle: handle.clone(), read_only }.into(), handle)
+        let table = Arc::new(LockedTable { schema, lock: GilSafeLock::new(table) });
+        PyClassInitializer::from(Self { table: table.clone(), read_only })
+            .add_subclass(subclass(table))
     }
 }
 
@@ -138,33 +143,33 @@ impl PyTable {
 impl PyTable {
     #[getter]
     fn schema(&self) -> PySchema {
-        PySchema(self.handle.schema.clone())
+        PySchema(self.table.schema.clone())
     }
 
     fn __len__(&self, py: Python) -> usize {
-        self.handle.read(py, Cost::Small, |table| table.len())
+        self.table.read(py, Cost::Small, |table| table.len())
     }
 
     #[getter]
     fn nbytes(&self, py: Python) -> usize {
-        self.handle.read(py, Cost::Small, |table| table.nbytes())
+        self.table.read(py, Cost::Small, |table| table.nbytes())
     }
 
     fn contains<'py>(&self, py: Python<'py>, keys: &Object<'py>) -> Result<Object<'py>> {
         fast_path(keys, || {
-            let argument = KeyArgument::read(keys, self.handle.key())?;
+            let argument = KeyArgument::read(keys, self.table.key())?;
             let mut found = Output::new(py, DType::Bool, argument.batch())?;
             let (keys, flags) = (argument.keys(), found.elements());
-            self.handle.read_rows(py, keys, 0, |table| table.contains(keys, flags))?;
+            self.table.read_rows(py, keys, 0, |table| table.contains(keys, flags))?;
             found.finish()
         })
     }
 
     fn remove<'py>(&self, py: Python<'py>, keys: &Object<'py>) -> Result<Object<'py>> {
         fast_path(keys, || {
-            let argument = KeyArgument::read(keys, self.handle.key())?;
+            let argument = KeyArgument::read(keys, self.table.key())?;
             let keys = argument.keys();
-            let count = self.handle.change(
+            let count = self.table.change(
                 py,
                 |table| cost_of(table, keys, 0),
                 |table| table.check_zones(keys.zones).and_then(|()| table.remove(keys)),
@@ -175,28 +180,28 @@ impl PyTable {
 
     /// Checks `given` against the table's time zones, and returns those.
     fn check_zones(&self, py: Python, given: Vec<Zoned>) -> Result<Vec<Zoned>> {
-        Ok(self.handle.read(py, Cost::Small, |table| {
+        Ok(self.table.read(py, Cost::Small, |table| {
             table.check_zones(&given).map(|()| table.zones().to_vec())
         })?)
     }
 
     /// Records the time zones of keys that will be written without them.
     fn note_zones(&self, py: Python, given: Vec<Zoned>) -> Result<()> {
-        self.handle.write_keys(py, &given, |_| Cost::Small, |_| Ok(()))
+        self.table.write_keys(py, &given, |_| Cost::Small, |_| Ok(()))
     }
 
     fn reserve(&self, py: Python, entries: usize) -> Result<()> {
         let cost = |table: &(dyn Table + 'static)| Cost::of(entries, 0).max(cost_of_all(table));
-        Ok(self.handle.write(py, cost, |table| table.reserve(entries))?)
+        Ok(self.table.write(py, cost, |table| table.reserve(entries))?)
     }
 
     fn clear(&self, py: Python) -> Result<()> {
-        Ok(self.handle.write(py, cost_of_all, |table| table.clear())?)
+        Ok(self.table.write(py, cost_of_all, |table| table.clear())?)
     }
 
     /// Writes the table into the empty file at `path`.
     fn save(&self, py: Python, path: PathBuf, lookup_note: Option<&str>) -> Result<()> {
-        let saved = self.handle.read(py, Cost::Large, |table| {
+        let saved = self.table.read(py, Cost::Large, |table| {
             stored::save(table, lookup_note, &mut File::options().write(true).open(&path)?)
         });
         saved.map_err(|error| Failure::at(&path, error))
@@ -212,21 +217,21 @@ impl PyTable {
         shard_count: NonZeroU32,
         budget: usize,
     ) -> Result<String> {
-        let filter = ShardFilter { shard: Shard { number: shard, count: shard_count }, budget };
+        let filter = ShardFilter { shard: ShardId { number: shard, count: shard_count }, budget };
         let insert = |table: &mut (dyn Table + 'static)| {
             stored::insert_shard(table, Input::File(&File::open(&path)?), filter)
         };
-        self.handle.write(py, |_| Cost::Large, insert).map_err(|error| Failure::at(&path, error))
+        self.table.write(py, |_| Cost::Large, insert).map_err(|error| Failure::at(&path, error))
     }
 
     /// A `bytes` cannot be made under the table's lock, so the file waits for it in pieces.
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
-        let pieces = self.handle.read(py, Cost::Large, stored::to_pieces)?;
+        let pieces = self.table.read(py, Cost::Large, stored::to_pieces)?;
         Ok(results::joined_bytes(py, pieces)?)
     }
 
     /// As `to_bytes`, but in a writable vector.
     fn to_array<'py>(&self, py: Python<'py>) -> Result<Array<'py>> {
-        results::vector(py, self.handle.read(py, Cost::Large, stored::to_bytes)?, DType::UInt8)
+        results::vector(py, self.table.read(py, Cost::Large, stored::to_bytes)?, DType::UInt8)
     }
 }

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndtable_tables::published::{self, FileKind};
-use ndtable_tables::{EmbeddingTable, Keys, OnMissing, Optimizer, Settings};
-use ndtable_tensors::{DType, Spec};
+use ndtable_tables::{EmbeddingTable, Keys, OnMissing, Optimizer};
+use ndtable_tensors::{DType, Spec, bail};
 use numpy::PyUntypedArrayMethods;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pythonize::{depythonize, pythonize};
+use serde::de::DeserializeOwned;
 
-use super::base::{Handle, PyTable, cost_of, cost_of_all};
+use super::base::{LockedTable, PyTable, cost_of, cost_of_all};
 use super::pooling::{PyBags, PyGrouping, batch_of, look_up};
 use super::schema::value_of;
 use crate::Object;
@@ -25,13 +26,21 @@ use crate::runtime::interpreter::guard_thread_exit;
 use crate::runtime::locks::Cost;
 
 #[pyclass(name = "EmbeddingTable", extends = PyTable, frozen, weakref, module = "ndtable._core")]
-pub struct PyEmbeddingTable(Arc<Handle<EmbeddingTable>>);
+pub struct PyEmbeddingTable(pub(super) Arc<LockedTable<EmbeddingTable>>);
 
 #[pymethods]
 impl PyEmbeddingTable {
     #[new]
     fn new(key: PySpec, dim: usize, settings: &Bound<PyDict>) -> Result<PyClassInitializer<Self>> {
-        Ok(Self::over(EmbeddingTable::new(&key.checked()?, dim, settings_from(settings)?)?))
+        let (key, fields, settings) = (key.checked()?, settings, deserialized(settings)?);
+        // Serde must skip unknown fields, which the files of later releases may have.
+        let known = pythonize(fields.py(), &settings).map_err(PyErr::from)?;
+        for name in fields.keys() {
+            if !known.contains(&name)? {
+                bail!(InvalidArgument, "There is no setting {name}");
+            }
+        }
+        Ok(PyTable::over(EmbeddingTable::new(&key, dim, settings)?, Self))
     }
 
     #[getter]
@@ -44,27 +53,16 @@ impl PyEmbeddingTable {
         self.0.read(py, Cost::Small, EmbeddingTable::optimizer_kind)
     }
 
-    /// The fields of [`Settings`].
+    /// The fields of [`ndtable_tables::Settings`].
     #[getter]
     fn settings<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         guard_thread_exit(py);
         Ok(pythonize(py, &self.0.read(py, Cost::Small, EmbeddingTable::settings))?)
     }
 
-    /// Changes some settings. It retries if another thread has changed any meanwhile.
     fn update_settings(&self, py: Python, changes: &Bound<PyDict>) -> Result<()> {
-        loop {
-            let fields = self.settings(py)?;
-            let old = settings_from(&fields)?;
-            changes.iter().try_for_each(|(name, value)| fields.set_item(name, value))?;
-            let new = settings_from(&fields)?;
-            let swap = |table: &mut EmbeddingTable| {
-                (table.settings() == old).then(|| table.set_settings(new))
-            };
-            if let Some(outcome) = self.0.write(py, |_| Cost::Small, swap) {
-                return Ok(outcome?);
-            }
-        }
+        let changes = deserialized(changes)?;
+        Ok(self.0.write(py, |_| Cost::Small, |table| table.update_settings(changes))?)
     }
 
     fn lookup<'py>(
@@ -72,11 +70,13 @@ impl PyEmbeddingTable {
         py: Python<'py>,
         keys: &Object<'py>,
         bags: Option<PyBags<'py>>,
-        #[pyo3(from_py_with = unseen_if_training)] unseen: OnMissing,
+        #[pyo3(from_py_with = initial_if_training)] on_missing: OnMissing,
     ) -> Result<Object<'py>> {
         fast_path(keys, || {
             look_up(&self.0.schema, keys, bags, |keys, bags, out| {
-                self.0.read_rows(py, keys, out.len(), |table| table.lookup(keys, bags, unseen, out))
+                self.0.read_rows(py, keys, out.len(), |table| {
+                    table.lookup(keys, bags, on_missing, out)
+                })
             })
         })
     }
@@ -86,12 +86,12 @@ impl PyEmbeddingTable {
         py: Python<'py>,
         keys: &Object<'py>,
         bags: Option<PyBags<'py>>,
-        #[pyo3(from_py_with = unseen_if_training)] unseen: OnMissing,
+        #[pyo3(from_py_with = initial_if_training)] on_missing: OnMissing,
     ) -> Result<(Object<'py>, PyGrouping)> {
         let mut grouped = None;
         let vectors = look_up(&self.0.schema, keys, bags, |keys, bags, out| {
             let bytes = out.len();
-            let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags, unseen, out);
+            let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags, on_missing, out);
             self.0.read_rows(py, keys, bytes, lookup).map(|result| grouped = Some(result))
         })?;
         let (grouping, distinct) = grouped.expect("the lookup has run");
@@ -102,7 +102,7 @@ impl PyEmbeddingTable {
         Ok((vectors, grouping))
     }
 
-    #[pyo3(signature = (keys, bags, gradients, optimizer, bound=None))]
+    #[pyo3(signature = (keys, bags, gradients, optimizer, max_abs=None))]
     fn update<'py>(
         &self,
         py: Python<'py>,
@@ -110,7 +110,7 @@ impl PyEmbeddingTable {
         bags: Option<PyBags<'py>>,
         gradients: &Object<'py>,
         optimizer: &PyOptimizer,
-        bound: Option<f32>,
+        max_abs: Option<f32>,
     ) -> Result<Object<'py>> {
         fast_path(keys, || {
             let gradients = Argument::read(gradients, DType::Float32)?;
@@ -120,7 +120,7 @@ impl PyEmbeddingTable {
             let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
             let gradients = gradients.elements().numbers();
             self.write(py, keys, gradients.len(), |table| {
-                table.update_within(keys, bags.as_ref(), (gradients, bound), &optimizer.0)
+                table.update(keys, bags.as_ref(), gradients, max_abs, &optimizer.0)
             })
         })
     }
@@ -132,8 +132,14 @@ impl PyEmbeddingTable {
     }
 
     /// See [`EmbeddingTable::update_cannot_fail`].
-    fn update_cannot_fail(&self, py: Python, rows: usize, bound: f32, rule: &PyOptimizer) -> bool {
-        self.0.read(py, Cost::Small, |table| table.update_cannot_fail(rows, bound, &rule.0))
+    fn update_cannot_fail(
+        &self,
+        py: Python,
+        rows: usize,
+        max_abs: f32,
+        optimizer: &PyOptimizer,
+    ) -> bool {
+        self.0.read(py, Cost::Small, |table| table.update_cannot_fail(rows, max_abs, &optimizer.0))
     }
 
     /// See [`EmbeddingTable::find_overflow`].
@@ -202,11 +208,6 @@ impl PyEmbeddingTable {
 }
 
 impl PyEmbeddingTable {
-    pub fn over(table: EmbeddingTable) -> PyClassInitializer<Self> {
-        let (base, handle) = PyTable::over(table);
-        base.add_subclass(Self(handle))
-    }
-
     fn vector(&self) -> &Spec {
         &value_of(&self.0.schema).spec
     }
@@ -224,12 +225,12 @@ impl PyEmbeddingTable {
     }
 }
 
-fn settings_from(fields: &Object) -> PyResult<Settings> {
+fn deserialized<T: DeserializeOwned>(fields: &Object) -> PyResult<T> {
     guard_thread_exit(fields.py());
     Ok(depythonize(fields)?)
 }
 
-fn unseen_if_training(is_training: &Object) -> PyResult<OnMissing> {
+fn initial_if_training(is_training: &Object) -> PyResult<OnMissing> {
     Ok(if is_training.extract()? { OnMissing::InitialVector } else { OnMissing::Zeros })
 }
 
@@ -239,31 +240,16 @@ pub struct PyOptimizer(Optimizer);
 
 #[pymethods]
 impl PyOptimizer {
-    #[staticmethod]
-    fn sgd(lr: f64) -> Result<Self> {
-        Self::checked(Optimizer::Sgd { lr })
-    }
-
-    #[staticmethod]
-    #[pyo3(signature = (lr, *, eps, initial_sum, rowwise))]
-    fn adagrad(lr: f64, eps: f64, initial_sum: f64, rowwise: bool) -> Result<Self> {
-        Self::checked(Optimizer::Adagrad { lr, eps, initial_sum, rowwise })
-    }
-
-    #[staticmethod]
-    fn adam(lr: f64, betas: [f64; 2], eps: f64) -> Result<Self> {
-        Self::checked(Optimizer::Adam { lr, betas, eps })
+    /// `tagged` maps the name of one variant of [`Optimizer`] to its fields.
+    #[new]
+    fn new(tagged: &Bound<PyDict>) -> Result<Self> {
+        let optimizer: Optimizer = deserialized(tagged)?;
+        optimizer.check()?;
+        Ok(Self(optimizer))
     }
 
     /// See [`Optimizer::is_safe_for`].
-    fn is_safe_for(&self, bound: f32) -> bool {
-        self.0.is_safe_for(bound)
-    }
-}
-
-impl PyOptimizer {
-    fn checked(optimizer: Optimizer) -> Result<Self> {
-        optimizer.check()?;
-        Ok(Self(optimizer))
+    fn is_safe_for(&self, max_abs: f32) -> bool {
+        self.0.is_safe_for(max_abs)
     }
 }

@@ -1,13 +1,12 @@
 //! The calls of a `HashTable`.
 
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use ndtable_tables::{HashTable, Keys, Operand, Table};
 use ndtable_tensors::Spec;
 use pyo3::prelude::*;
 
-use super::base::{Handle, PyTable, cost_of, cost_of_all, cost_of_rows};
+use super::base::{LockedTable, PyTable, cost_of, cost_of_all, cost_of_rows};
 use super::schema::{checked_op, value_of};
 use crate::errors::{Failure, Result};
 use crate::input::argument::{Argument, Broadcast, KeyArgument, ValueArgument, fast_path};
@@ -15,7 +14,7 @@ use crate::results::{self, Output, Packing, ReturnFlags, with_flags};
 use crate::{Object, Shape};
 
 #[pyclass(name = "HashTable", extends = PyTable, frozen, module = "ndtable._core")]
-pub struct PyHashTable(Arc<Handle<HashTable>>);
+pub struct PyHashTable(pub(super) Arc<LockedTable<HashTable>>);
 
 #[pymethods]
 impl PyHashTable {
@@ -29,24 +28,36 @@ impl PyHashTable {
     ) -> Result<Object<'py>> {
         let py = keys.py();
         fast_path(keys, || {
-            let default =
-                default.map(|default| Argument::read(default, self.value().dtype())).transpose()?;
-            let keys = KeyArgument::read(keys, self.0.key())?;
-            let fit = |default| self.values(py, default, &keys, Broadcast::ScalarOrValue);
+            let (spec, dtype) = (self.value(), self.value().dtype());
+            let default = default.map(|default| Argument::read(default, dtype)).transpose()?;
+            let argument = KeyArgument::read(keys, self.0.key())?;
+            let (keys, batch) = (argument.keys(), argument.batch());
+            let fit = |one| Argument::into_values(one, py, spec, batch, Broadcast::ScalarOrValue);
             let default = default.map(fit).transpose()?;
-            let mut found = return_found.output(py, keys.batch())?;
-            let lookup = Lookup {
-                py,
-                keys: keys.keys(),
-                batch: keys.batch(),
-                default: default.as_ref().map(ValueArgument::operand),
-                found: found.as_mut().map(Output::elements),
+            let default = default.as_ref().map(ValueArgument::operand);
+            let mut flags = return_found.output(py, batch)?;
+            let found = flags.as_mut().map(Output::elements);
+
+            if dtype.is_string() && out.is_none() {
+                let own_default = Operand::Shared(value_of(&self.0.schema).default());
+                let default_bytes = bytes_for(keys, default.unwrap_or(own_default));
+                let lookup = |table: &HashTable| table.lookup_strings(keys, default, found);
+                let strings = self.0.read_rows(py, keys, default_bytes, lookup)?.elements;
+                return with_flags(results::shaped(py, strings, spec, batch, packing)?, flags);
+            }
+            let shape: Shape = batch.iter().chain(spec.shape()).copied().collect();
+            let mut values = match out {
+                Some(out) => {
+                    let inputs = [Some(keys.elements), default.map(Operand::elements)];
+                    Output::borrow(out, dtype, &shape, inputs.into_iter().flatten())
+                        .ok_or_else(Failure::declined)?
+                }
+                None => Output::new(py, dtype, &shape)?,
             };
-            let values = match out {
-                None if self.value().dtype().is_string() => self.lookup_strings(lookup, packing)?,
-                _ => self.lookup_numbers(lookup, out)?,
-            };
-            with_flags(values, found)
+            let bytes = values.elements();
+            let lookup = |table: &HashTable| table.lookup_numbers(keys, default, bytes, found);
+            self.0.read_rows(py, keys, 0, lookup)?;
+            with_flags(out.map_or_else(|| values.finish(), |out| Ok(out.clone()))?, flags)
         })
     }
 
@@ -100,57 +111,10 @@ impl PyHashTable {
     }
 }
 
-/// The arguments of a lookup, once they are read.
-struct Lookup<'a, 'py> {
-    py: Python<'py>,
-    keys: Keys<'a>,
-    batch: &'a [usize],
-    default: Option<Operand<'a>>,
-    found: Option<&'a mut [MaybeUninit<u8>]>,
-}
-
 impl PyHashTable {
-    pub fn over(table: HashTable) -> PyClassInitializer<Self> {
-        let (base, handle) = PyTable::over(table);
-        base.add_subclass(Self(handle))
-    }
-
     #[inline]
     fn value(&self) -> &Spec {
         &value_of(&self.0.schema).spec
-    }
-
-    #[inline]
-    fn lookup_numbers<'py>(
-        &self,
-        Lookup { py, keys, batch, default, found }: Lookup<'_, 'py>,
-        out: Option<&Object<'py>>,
-    ) -> Result<Object<'py>> {
-        let dtype = self.value().dtype();
-        let shape: Shape = batch.iter().chain(self.value().shape()).copied().collect();
-        let mut values = match out {
-            Some(out) => {
-                let inputs = [Some(keys.elements), default.map(Operand::elements)];
-                Output::borrow(out, dtype, &shape, inputs.into_iter().flatten())
-                    .ok_or_else(Failure::declined)?
-            }
-            None => Output::new(py, dtype, &shape)?,
-        };
-        let bytes = values.elements();
-        self.0.read_rows(py, keys, 0, |table| table.lookup_numbers(keys, default, bytes, found))?;
-        out.map_or_else(|| values.finish(), |out| Ok(out.clone()))
-    }
-
-    fn lookup_strings<'py>(
-        &self,
-        Lookup { py, keys, batch, default, found }: Lookup<'_, 'py>,
-        packing: Packing,
-    ) -> Result<Object<'py>> {
-        let own_default = Operand::Shared(value_of(&self.0.schema).default());
-        let default_bytes = bytes_for(keys, default.unwrap_or(own_default));
-        let lookup = |table: &HashTable| table.lookup_strings(keys, default, found);
-        let strings = self.0.read_rows(py, keys, default_bytes, lookup)?;
-        results::shaped(py, strings.elements, self.value(), batch, packing)
     }
 
     /// Reads the keys and their values, and passes them to `write`.
@@ -164,24 +128,13 @@ impl PyHashTable {
     ) -> Result<Object<'py>> {
         let py = keys.py();
         fast_path(keys, || {
+            // Values are read before their keys, as they are the likelier to be declined.
             let values = Argument::read(values, self.value().dtype())?;
             let keys = KeyArgument::read_without_nulls(keys, self.0.key())?;
-            let values = self.values(py, values, &keys, broadcast)?;
+            let values = values.into_values(py, self.value(), keys.batch(), broadcast)?;
             write(py, keys.keys(), values.operand())?;
             Ok(py.None().into_bound(py))
         })
-    }
-
-    /// Values are read before their keys, as they are the likelier to be declined.
-    #[inline]
-    fn values<'a>(
-        &self,
-        py: Python,
-        values: Argument<'a>,
-        keys: &KeyArgument,
-        broadcast: Broadcast,
-    ) -> Result<ValueArgument<'a>> {
-        values.into_values(py, self.value(), keys.batch(), broadcast)
     }
 }
 

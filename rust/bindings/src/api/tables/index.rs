@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
 use super::PySchema;
-use super::base::{Handle, PyTable, cost_of_rows};
+use super::base::{LockedTable, PyTable, cost_of_rows};
 use crate::Object;
 use crate::data::arrays::{self, Array};
 use crate::errors::Result;
@@ -17,14 +17,7 @@ use crate::results::{self, Output, Packing, ReturnFlags, with_flags};
 use crate::runtime::locks::{Cost, compute};
 
 #[pyclass(name = "Index", extends = PyTable, frozen, module = "ndtable._core")]
-pub struct PyIndex(Arc<Handle<Index>>);
-
-impl PyIndex {
-    pub fn over(index: Index) -> PyClassInitializer<Self> {
-        let (base, handle) = PyTable::over(index);
-        base.add_subclass(Self(handle))
-    }
-}
+pub struct PyIndex(pub(super) Arc<LockedTable<Index>>);
 
 #[pymethods]
 impl PyIndex {
@@ -39,7 +32,7 @@ impl PyIndex {
         let ids = ids.as_ref().map(|ids| arrays::elements(ids, DType::Int64)).transpose()?;
         let keys = keys.items();
         let index = compute(py, Cost::Large, || Index::from_keys(schema.0.clone(), keys, ids))?;
-        Ok(Bound::new(py, Self::over(index))?)
+        Ok(Bound::new(py, PyTable::over(index, Self))?)
     }
 
     #[getter]

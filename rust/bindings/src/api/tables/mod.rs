@@ -32,11 +32,11 @@ use crate::runtime::locks::{Cost, compute};
 /// `table` as an object of the class for its kind.
 pub fn wrap(py: Python<'_>, table: AnyTable) -> Result<Object<'_>> {
     Ok(match table {
-        AnyTable::HashTable(table) => Bound::new(py, PyHashTable::over(table))?.into_any(),
+        AnyTable::HashTable(table) => Bound::new(py, PyTable::over(table, PyHashTable))?.into_any(),
         AnyTable::EmbeddingTable(table) => {
-            Bound::new(py, PyEmbeddingTable::over(table))?.into_any()
+            Bound::new(py, PyTable::over(table, PyEmbeddingTable))?.into_any()
         }
-        AnyTable::Index(table) => Bound::new(py, PyIndex::over(table))?.into_any(),
+        AnyTable::Index(table) => Bound::new(py, PyTable::over(table, PyIndex))?.into_any(),
     })
 }
 
@@ -46,8 +46,8 @@ pub fn empty_table<'py>(py: Python<'py>, schema: &PySchema) -> Result<Object<'py
 }
 
 #[pyfunction]
-pub fn copy_table<'py>(py: Python<'py>, table: &PyTable) -> Result<Object<'py>> {
-    wrap(py, table.handle.read(py, Cost::Large, |table| table.try_clone())?)
+pub fn copy_table<'py>(py: Python<'py>, base: &PyTable) -> Result<Object<'py>> {
+    wrap(py, base.table.read(py, Cost::Large, |table| table.try_clone())?)
 }
 
 /// Runs `read` on the file at `path`, without the GIL.

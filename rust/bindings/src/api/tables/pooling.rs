@@ -80,17 +80,17 @@ impl PyGrouping {
 
 #[pymethods]
 impl PyGrouping {
-    /// The gradient of each distinct key, given that of the lookup's result, and their bound.
+    /// The gradient of each distinct key, given that of the lookup's result, and their `max_abs`.
     fn sum<'py>(&self, py: Python<'py>, gradients: &Object<'py>) -> Result<(Object<'py>, f32)> {
         let Self { grouping, vector, batch, .. } = self;
         let mut sums = Output::new(py, DType::Float32, &vector.batched(&[grouping.key_count()]))?;
         let gradients = Argument::read(gradients, DType::Float32)?;
         let gradients = gradients.into_values(py, vector, batch, Broadcast::Nothing)?;
-        let (given, out, terms) =
+        let (gradients, out, terms) =
             (gradients.elements().numbers(), sums.elements(), grouping.term_count());
         let cost = Cost::of(terms, terms.saturating_mul(vector.width()));
-        let bound = compute(py, cost, || grouping.sum(given, vector.count(), out))?;
-        Ok((sums.finish()?, bound))
+        let max_abs = compute(py, cost, || grouping.sum(gradients, vector.count(), out))?;
+        Ok((sums.finish()?, max_abs))
     }
 }
 

@@ -53,9 +53,9 @@ impl PyShardedBatch {
         let gradients = Argument::read(gradients, DType::Float32)?;
         let (batch, bags) = self.batch_and_bags(bags.as_ref())?;
         let gradients = gradients.into_values(py, &self.vector, batch, Broadcast::Nothing)?;
-        let given = gradients.elements().numbers();
-        let check = || self.sharded.check_gradients(given, self.vector.count(), bags.as_ref());
-        Ok(compute(py, Cost::of(self.sharded.key_count(), given.len()), check)?)
+        let gradients = gradients.elements().numbers();
+        let check = || self.sharded.check_gradients(gradients, self.vector.count(), bags.as_ref());
+        Ok(compute(py, Cost::of(self.sharded.key_count(), gradients.len()), check)?)
     }
 
     /// Raises [`ShardedBatch::overflow`].

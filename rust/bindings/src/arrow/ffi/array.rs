@@ -3,9 +3,8 @@
 //! The producer vouches that its buffers are as long as its lengths imply. All else is checked:
 //! here, or before the offsets and codes in those buffers are followed.
 
-use std::any::Any;
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicPtr};
 use std::{ptr, slice};
 
 use ndtable_tensors::{Buffer, DType, Error, PackedStrings, Result, error};
@@ -41,9 +40,6 @@ pub enum Values {
 }
 
 impl ArrowArray {
-    // SAFETY: each field may be zero.
-    pub const RELEASED: Self = unsafe { std::mem::zeroed() };
-
     pub fn exported(
         len: usize,
         null_count: usize,
@@ -51,29 +47,23 @@ impl ArrowArray {
         values: Values,
         children: Vec<Self>,
     ) -> Self {
-        let mut buffers = vec![validity.as_ref().map_or(ptr::null(), |bits| bits.as_ptr())];
+        // An `AtomicPtr` has the layout of a raw pointer, and is `Send`.
+        let address = |start: *const u8| AtomicPtr::new(start.cast_mut());
+        let mut buffers =
+            vec![address(validity.as_ref().map_or(ptr::null(), |bits| bits.as_ptr()))];
         match &values {
             Values::None => {}
-            Values::Numbers(bytes) => buffers.push(bytes.as_ptr()),
-            Values::Strings(strings) => {
-                buffers.extend([strings.offsets().as_ptr().cast(), strings.bytes().as_ptr()])
-            }
+            Values::Numbers(bytes) => buffers.push(address(bytes.as_ptr())),
+            Values::Strings(strings) => buffers
+                .extend([strings.offsets().as_ptr().cast(), strings.bytes().as_ptr()].map(address)),
         }
         let mut array = Self::RELEASED;
         (array.length, array.null_count) = (len as i64, null_count as i64);
         (array.n_buffers, array.n_children) = (buffers.len() as i64, children.len() as i64);
-        array.buffers = buffers.as_ptr();
-        array.release = Some(Self::release_exported);
+        array.buffers = buffers.as_ptr().cast();
+        array.release = Some(Self::release_leaked);
         (array.children, array.private_data) = super::leak(children, (buffers, validity, values));
         array
-    }
-
-    unsafe extern "C" fn release_exported(this: *mut Self) {
-        // SAFETY: a consumer releases a struct once, and its `private_data` came from `leak`.
-        unsafe {
-            drop(Box::from_raw((*this).private_data.cast::<Box<dyn Any>>()));
-            (*this).release = None;
-        }
     }
 
     pub fn is_released(&self) -> bool {
@@ -150,14 +140,7 @@ impl ArrowArray {
     }
 }
 
-impl Drop for ArrowArray {
-    fn drop(&mut self) {
-        if let Some(release) = self.release {
-            // SAFETY: it is live, and this is its only owner.
-            unsafe { release(self) }
-        }
-    }
-}
+super::releasable!(ArrowArray);
 
 /// The `len` elements that follow the first `skipped` of a buffer, unless it cannot have them.
 ///

@@ -32,12 +32,12 @@ pub enum Protocol {
 }
 
 /// What an object has exported, of which only the schema has been read yet.
-pub enum Export<'py> {
+pub enum Incoming<'py> {
     Capsules { schema: Object<'py>, array: Object<'py> },
     Stream { schema: ArrowSchema, stream: Stream<'py> },
 }
 
-impl<'py> Export<'py> {
+impl<'py> Incoming<'py> {
     pub fn of(exporter: &Object<'py>, protocol: Protocol) -> Result<Self> {
         Ok(match protocol {
             Protocol::Stream => {
@@ -85,11 +85,44 @@ fn contents<T>(capsule: &Object, name: &CStr) -> PyResult<*mut T> {
 }
 
 /// The `children` and the `private_data` of an exported struct. The latter owns the children and
-/// the `memory` that the struct points to, and is a leaked `Box<Box<dyn Any>>`.
-fn leak<T: 'static>(mut children: Vec<T>, memory: impl Any) -> (*const *const T, *mut c_void) {
+/// the `memory` that the struct points to, and is a leaked `Box<Box<dyn Any>>`. Any thread may
+/// release it.
+fn leak<T: Send + 'static>(
+    mut children: Vec<T>,
+    memory: impl Any + Send,
+) -> (*const *const T, *mut c_void) {
     let pointers: Vec<_> =
         children.iter_mut().map(|child| (&raw mut *child).cast_const()).collect();
     let start = pointers.as_ptr();
     let owner: Box<dyn Any> = Box::new((children, pointers, memory));
     (start, Box::into_raw(Box::new(owner)).cast())
 }
+
+/// Gives a struct its released state, its release on drop, and the callback that undoes [`leak`].
+macro_rules! releasable {
+    ($name:ident) => {
+        impl $name {
+            // SAFETY: each field may be zero.
+            pub(super) const RELEASED: Self = unsafe { std::mem::zeroed() };
+
+            #[allow(dead_code, reason = "no stream is exported")]
+            unsafe extern "C" fn release_leaked(this: *mut Self) {
+                // SAFETY: a consumer releases a struct once, and `leak` made its `private_data`.
+                unsafe {
+                    drop(Box::from_raw((*this).private_data.cast::<Box<dyn std::any::Any>>()));
+                    (*this).release = None;
+                }
+            }
+        }
+
+        impl Drop for $name {
+            fn drop(&mut self) {
+                if let Some(release) = self.release {
+                    // SAFETY: it is live, and this is its only owner.
+                    unsafe { release(self) }
+                }
+            }
+        }
+    };
+}
+use releasable;

@@ -1,6 +1,5 @@
 //! `ArrowSchema`: one level of a type.
 
-use std::any::Any;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::{ptr, slice};
 
@@ -22,9 +21,6 @@ pub struct ArrowSchema {
 unsafe impl Send for ArrowSchema {}
 
 impl ArrowSchema {
-    // SAFETY: each field may be zero.
-    pub(super) const RELEASED: Self = unsafe { std::mem::zeroed() };
-
     /// A type or, with a `name`, a nullable field.
     pub fn exported(format: CString, name: Option<CString>, children: Vec<Self>) -> Self {
         const NULLABLE: i64 = 2;
@@ -34,16 +30,8 @@ impl ArrowSchema {
             (schema.name, schema.flags) = (name.as_ptr(), NULLABLE);
         }
         (schema.children, schema.private_data) = super::leak(children, (format, name));
-        schema.release = Some(Self::release_exported);
+        schema.release = Some(Self::release_leaked);
         schema
-    }
-
-    unsafe extern "C" fn release_exported(this: *mut Self) {
-        // SAFETY: a consumer releases a struct once, and its `private_data` came from `leak`.
-        unsafe {
-            drop(Box::from_raw((*this).private_data.cast::<Box<dyn Any>>()));
-            (*this).release = None;
-        }
     }
 
     /// The code of the type, unless the schema has been released.
@@ -92,11 +80,4 @@ impl ArrowSchema {
     }
 }
 
-impl Drop for ArrowSchema {
-    fn drop(&mut self) {
-        if let Some(release) = self.release {
-            // SAFETY: it is live, and this is its only owner.
-            unsafe { release(self) }
-        }
-    }
-}
+super::releasable!(ArrowSchema);

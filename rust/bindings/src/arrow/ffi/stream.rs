@@ -25,24 +25,12 @@ struct ArrowArrayStream {
     get_next: Option<Getter<ArrowArray>>,
     get_last_error: Option<unsafe extern "C" fn(*mut ArrowArrayStream) -> *const c_char>,
     release: Option<unsafe extern "C" fn(*mut ArrowArrayStream)>,
-    _private_data: *mut c_void,
+    private_data: *mut c_void,
 }
 
 type Getter<T> = unsafe extern "C" fn(*mut ArrowArrayStream, *mut T) -> c_int;
 
-impl ArrowArrayStream {
-    // SAFETY: each field may be zero.
-    const RELEASED: Self = unsafe { std::mem::zeroed() };
-}
-
-impl Drop for ArrowArrayStream {
-    fn drop(&mut self) {
-        if let Some(release) = self.release {
-            // SAFETY: it is live, and this is its only owner.
-            unsafe { release(self) }
-        }
-    }
-}
+super::releasable!(ArrowArrayStream);
 
 /// A stream that has not been released.
 pub struct Stream<'py> {

@@ -27,7 +27,7 @@ pub struct Built {
 
 pub struct Builder<'a> {
     spec: &'a PySpec,
-    built: Built,
+    pub built: Built,
     /// The integers that the dtype holds: none, unless it is an integer dtype.
     range: Range<i128>,
     len: usize,
@@ -56,10 +56,6 @@ impl<'a> Builder<'a> {
         let (absent, misfits) = Default::default();
         let built = Built { elements, dtype, shape, absent, misfits, zoned: None };
         Ok(Self { spec, built, range: dtype.integer_range().unwrap_or_default(), len: 0, total })
-    }
-
-    pub fn finish(self) -> Built {
-        self.built
     }
 
     fn number(&mut self, leaf: Leaf) -> Result<()> {

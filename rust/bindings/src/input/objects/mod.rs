@@ -52,7 +52,7 @@ fn build<'py>(
 ) -> Result<Built> {
     let mut builder = Builder::new(spec, shape.clone())?;
     walker.walk(object, &shape, &mut builder)?;
-    Ok(builder.finish())
+    Ok(builder.built)
 }
 
 /// The types of the leaves of `object` that are not null, in order of first appearance. For a

@@ -167,7 +167,7 @@ impl Buckets {
     /// The most likely row for `hash`, chosen without a branch. It is `MISSING` only if the key is
     /// certainly absent. There must be at least one bucket.
     #[inline]
-    pub fn first_candidate(&self, hash: u64) -> Row {
+    pub fn first_tag_match(&self, hash: u64) -> Row {
         let bucket = &self.all()[home(hash, self.count())];
         let slots = bucket.slots_with(tag(hash));
         let row = bucket.row((slots | 1 << (SLOTS - 1)).trailing_zeros() as usize);

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Elements, Error, Result, bail, prefetch_ahead, threads};
 
-use super::admission::AdmissionPlan;
-use super::eviction::{self, LastUpdate};
-use super::finite::{check_gradients, check_vectors, magnitude, overflow};
-use super::floats::{Float, floats, floats_mut};
-use super::gradients::GradientTerms;
-use super::grouping::{distinct, sums_by_row};
-use super::optimizers::{OptimizerKind, RowUpdater};
-use super::{Bags, Optimizer, STATE, Settings, Training, initial, schema_of};
+use super::{EmbeddingTable, Table};
+use crate::embedding::admission::AdmissionPlan;
+use crate::embedding::eviction::{self, LastUpdate};
+use crate::embedding::finite::{check_gradients, check_vectors, magnitude, overflow};
+use crate::embedding::floats::{Float, floats, floats_mut};
+use crate::embedding::gradients::GradientTerms;
+use crate::embedding::grouping::{distinct, sums_by_row};
+use crate::embedding::optimizers::{OptimizerKind, RowUpdater};
+use crate::embedding::{Bags, Optimizer, STATE, Settings, TrainingState, initial, schema_of};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
@@ -22,40 +23,43 @@ const CANDIDATES_PER_ROW: usize = 2;
 /// The number of sweeps for expired rows in each `ttl`.
 const SWEEPS_PER_TTL: u64 = 8;
 
-impl Training {
-    /// One step of training. `given` has a gradient for each key or, with `bags`, for each bag.
+impl EmbeddingTable {
+    /// One step of training. `gradients` has one for each key or, with `bags`, for each bag.
     ///
-    /// A caller that knows a `bound` on the summed gradient of any key saves a pass over them.
+    /// A caller that knows `max_abs`, a bound on any summed gradient, saves a pass over them.
     pub fn update(
         &mut self,
-        engine: &mut Engine,
         keys: Keys,
         bags: Option<&Bags>,
-        (given, bound): (&[u8], Option<f32>),
+        gradients: &[u8],
+        max_abs: Option<f32>,
         optimizer: &Optimizer,
     ) -> Result<()> {
+        let (engine, training) = (self.storage.engine_mut()?, &mut self.training);
         optimizer.check()?;
-        self.progress.optimizer.check_next(optimizer.kind())?;
+        training.progress.optimizer.check_next(optimizer.kind())?;
         let schema = engine.store().schema().clone();
         keys.check_storable(&schema[ColumnId::KEY])?;
         let (dim, old_len) = (schema.dim(), engine.store().len());
-        let bound = match bound.filter(|bound| bound.is_finite()) {
-            Some(bound) => bound.into(),
-            None => check_gradients(given, dim, keys.len, bags, |at| keys.nulls.at(at))?,
+        let max_abs = match max_abs.filter(|max_abs| max_abs.is_finite()) {
+            Some(max_abs) => max_abs.into(),
+            None => check_gradients(gradients, dim, keys.len, bags, |at| keys.nulls.at(at))?,
         };
-        let (rows, plan) = self.rows_after_admission(engine, keys)?;
+        let (rows, plan) = training.rows_after_admission(engine, keys)?;
         let terms = GradientTerms::new(&rows, bags)?;
         let written = terms.rows()?;
-        self.check_fits(written.len())?;
+        training.check_fits(written.len())?;
 
         // Only rare gradients or settings could overflow, and those steps are tried out first.
         let sums;
-        let (terms, given, limit) = match optimizer.safe_gradient() {
-            Some(limit) if bound <= limit.into() => (terms, given, limit),
+        let (terms, gradients, limit) = match optimizer.safe_gradient() {
+            Some(limit) if max_abs <= limit.into() => (terms, gradients, limit),
             _ => {
-                sums = sums_by_row(terms, written.len(), given, dim)?;
+                sums = sums_by_row(terms, written.len(), gradients, dim)?;
                 let steps = written.iter().copied().zip(sums.chunks_exact(dim));
-                if let Some(at) = self.first_overflow(engine, plan.as_ref(), steps, optimizer)? {
+                if let Some(at) =
+                    training.first_overflow(engine, plan.as_ref(), steps, optimizer)?
+                {
                     return Err(overflow(
                         rows.iter().take_while(|&&row| row != written[at]).count(),
                     ));
@@ -65,72 +69,81 @@ impl Training {
         };
         let summation = terms.summation(dim)?;
         let len = old_len + plan.as_ref().map_or(0, |plan| plan.admitted.len);
-        let is_first =
-            self.progress.optimizer == OptimizerKind::Sgd && optimizer.kind() != OptimizerKind::Sgd;
+        let is_first = training.progress.optimizer == OptimizerKind::Sgd
+            && optimizer.kind() != OptimizerKind::Sgd;
         let fresh_state =
             is_first.then(|| fresh_state(&schema, optimizer.kind(), len)).transpose()?;
 
-        let now = self.next_write(1);
+        let now = training.next_write(1);
         if let Some(mut plan) = plan {
-            self.admission
+            training
+                .admission
                 .commit(&mut plan, now, |admitted| engine.write(admitted, &[]).map(drop))?;
-            self.initialize(engine, Keys::plain(plan.admitted.view()));
+            training.initialize(engine, Keys::plain(plan.admitted.view()));
         }
         if let Some((schema, cells)) = fresh_state {
             engine.replace_column(schema.id_of(STATE), schema, cells);
-            self.progress.optimizer = optimizer.kind();
+            training.progress.optimizer = optimizer.kind();
         }
         let [vectors, states] =
             engine.separate_mut([ColumnId::VALUE, schema.id_of(STATE)]).map(floats_mut);
-        summation.run(given, RowUpdater::new(optimizer, limit, dim, vectors, states));
-        self.finish_write(engine, &written, old_len, now);
+        let (optimizer, state_len) = (*optimizer, optimizer.kind().state_len(dim));
+        summation.run(gradients, RowUpdater { optimizer, limit, dim, state_len, vectors, states });
+        training.finish_write(engine, &written, old_len, now);
         Ok(())
     }
 
-    /// Whether `max_rows` and the stored optimizer state allow an update of `rows` rows.
-    pub fn allows_update(&self, rows: usize, optimizer: &Optimizer) -> bool {
-        self.check_fits(rows).and(self.progress.optimizer.check_next(optimizer.kind())).is_ok()
+    /// Whether, given memory, any update of this many `rows` by sums up to `max_abs` succeeds.
+    pub fn update_cannot_fail(&self, rows: usize, max_abs: f32, optimizer: &Optimizer) -> bool {
+        let training = &self.training;
+        !self.is_read_only()
+            && training.check_fits(rows).is_ok()
+            && training.progress.optimizer.check_next(optimizer.kind()).is_ok()
+            && optimizer.is_safe_for(max_abs)
     }
 
     /// How many rows an update of `keys` would write.
-    pub fn rows_to_update(&self, engine: &Engine, keys: Keys) -> Result<usize> {
-        Ok(GradientTerms::new(&self.rows_after_admission(engine, keys)?.0, None)?.rows()?.len())
+    pub fn rows_to_update(&self, keys: Keys) -> Result<usize> {
+        let (engine, training) = (self.storage.engine_for(keys.len), &self.training);
+        Ok(GradientTerms::new(&training.rows_after_admission(engine, keys)?.0, None)?.rows()?.len())
     }
 
     /// The position of the first of the distinct `keys` whose step would overflow, given their
     /// summed gradients. A sharded update checks this before any shard writes.
     pub fn find_overflow(
         &self,
-        engine: &Engine,
         keys: Keys,
         sums: &[f32],
         optimizer: &Optimizer,
     ) -> Result<Option<usize>> {
-        self.progress.optimizer.check_next(optimizer.kind())?;
-        let (rows, plan) = self.rows_after_admission(engine, keys)?;
+        let (engine, training) = (self.storage.engine_for(keys.len), &self.training);
+        training.progress.optimizer.check_next(optimizer.kind())?;
+        let (rows, plan) = training.rows_after_admission(engine, keys)?;
         let dim = engine.store().schema().dim();
         let steps = rows.iter().copied().zip(sums.chunks_exact(dim));
-        self.first_overflow(engine, plan.as_ref(), steps, optimizer)
+        training.first_overflow(engine, plan.as_ref(), steps, optimizer)
     }
 
     /// Drops the state of every row, so that any optimizer may come next.
-    pub fn reset_optimizer_state(&mut self, engine: &mut Engine) -> Result<()> {
+    pub fn reset_optimizer_state(&mut self) -> Result<()> {
+        let (engine, training) = (self.storage.engine_mut()?, &mut self.training);
         let (schema, cells) = fresh_state(engine.store().schema(), OptimizerKind::Sgd, 0)?;
         engine.replace_column(schema.id_of(STATE), schema, cells);
-        self.progress.optimizer = OptimizerKind::Sgd;
+        training.progress.optimizer = OptimizerKind::Sgd;
         Ok(())
     }
 
     /// Sets rows, with fresh state and no admission.
-    pub fn insert(&mut self, engine: &mut Engine, keys: Keys, vectors: Elements) -> Result<()> {
+    pub fn insert(&mut self, keys: Keys, vectors: Elements) -> Result<()> {
+        let (engine, training) = (self.storage.engine_mut()?, &mut self.training);
         let (vectors, dim) = (vectors.numbers(), engine.store().schema().dim());
         check_vectors(vectors, dim)?;
-        if self.check_fits(keys.len).is_err() {
-            self.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
+        if training.check_fits(keys.len).is_err() {
+            training.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
         }
-        let (old_len, mut count_rows) = (engine.store().len(), self.admission.0.rows_of(keys)?);
+        let (old_len, mut count_rows) = (engine.store().len(), training.admission.0.rows_of(keys)?);
         let placement = engine.write(keys, &[])?;
-        engine.numbers_mut(ColumnId::VALUE).scatter(placement.rows(), |cell, position| {
+        engine.numbers_mut(ColumnId::VALUE).scatter(&placement.rows, |cell, position| {
             let vector = &floats(vectors)[position * dim..][..dim];
             prefetch_ahead(vector);
             // Another thread may have changed it since it was checked.
@@ -141,18 +154,15 @@ impl Training {
             }
         });
         let state = engine.store().schema().id_of(STATE);
-        engine.numbers_mut(state).scatter(placement.rows(), |state, _| state.fill(0));
-        self.admission.0.remove_rows(&mut count_rows);
-        self.finish_write(engine, placement.rows(), old_len, self.next_write(0));
+        engine.numbers_mut(state).scatter(&placement.rows, |state, _| state.fill(0));
+        training.admission.0.remove_rows(&mut count_rows);
+        let now = training.next_write(0);
+        training.finish_write(engine, &placement.rows, old_len, now);
         Ok(())
     }
+}
 
-    /// Removes rows and admission counts, and returns the number of rows removed.
-    pub fn remove(&mut self, engine: &mut Engine, keys: Keys) -> Result<usize> {
-        let mut admission = self.admission.0.rows_of(keys)?;
-        engine.remove(keys).inspect(|_| self.admission.0.remove_rows(&mut admission))
-    }
-
+impl TrainingState {
     fn check_fits(&self, rows: usize) -> Result<()> {
         match self.settings.max_rows {
             Some(max_rows) if rows > max_rows => {
@@ -193,7 +203,7 @@ impl Training {
         let (store, key) = (engine.store(), engine.store().schema().key());
         let (vectors, states) =
             (store.column(ColumnId::VALUE), store.column(store.schema().id_of(STATE)));
-        let dim = vectors.spec().count();
+        let dim = vectors.spec.count();
         let admitted = plan.map(|plan| Keys::plain(plan.admitted.view()));
         let mut copy = Buffer::<Float>::zeroed(dim + optimizer.kind().state_len(dim))?;
         Ok(steps.position(|(row, gradient)| {

@@ -4,31 +4,27 @@ use std::ops::Range;
 
 use ndtable_tensors::{MappedFile, OwnedItems, Result, bail};
 
-use crate::embedding::Training;
+use crate::embedding::TrainingState;
 use crate::engine::Engine;
 use crate::schema::ColumnId;
 
-pub struct Core {
+pub struct TableStorage {
     engine: Engine,
     file: Option<MappedFile>,
 }
 
 /// No other crate can name this, so none can make a table or reach into one.
-pub trait HasCore {
-    fn core(&self) -> &Core;
+pub trait HasStorage {
+    fn storage(&self) -> &TableStorage;
 
-    fn core_mut(&mut self) -> &mut Core;
-
-    fn training(&self) -> Option<&Training> {
+    fn training(&self) -> Option<&TrainingState> {
         None
     }
 
-    fn parts_mut(&mut self) -> (&mut Core, Option<&mut Training>) {
-        (self.core_mut(), None)
-    }
+    fn parts_mut(&mut self) -> (&mut TableStorage, Option<&mut TrainingState>);
 }
 
-impl Core {
+impl TableStorage {
     pub(crate) fn writable(engine: Engine) -> Self {
         Self { engine, file: None }
     }
