@@ -63,6 +63,14 @@ class _Backward:
         self.rows.gradient.add(keys, torch.from_numpy(sums).to(self.like), bound, grads)
 
 
+@eager
+def _backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+    if ctx.parameter.requires_grad:
+        ctx.kept.add_to_gradient(grads)
+        ctx.kept.rows.is_in_backward = True
+    return ctx.kept.like, None, None  # `DistributedDataParallel` waits for a gradient
+
+
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -71,13 +79,7 @@ class _Lookup(torch.autograd.Function):
         ctx.parameter, ctx.kept = parameter, kept
         return torch.from_numpy(vectors).to(kept.like)
 
-    @staticmethod
-    @eager
-    def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        if ctx.parameter.requires_grad:
-            ctx.kept.add_to_gradient(grads)
-            ctx.kept.rows.is_in_backward = True
-        return ctx.kept.like, None, None  # `DistributedDataParallel` waits for a gradient
+    backward: Any = staticmethod(_backward)
 
 
 def _shaped(flat: Array | _core.Strings, key: Spec) -> Array | Tensor:
