@@ -243,6 +243,17 @@ def test_a_distributed_checkpoint_loads_into_a_fresh_model(save, tmp_path):
     assert stored_models.vectors(loaded[0]) == stored_models.vectors(saved[0])
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_load_in_place_must_be_completed(tmp_path):
+    dcp.save(tied(2, rows=10).state_dict(), checkpoint_id=tmp_path)
+    dcp.load(state := (loaded := tied(2)).state_dict(), checkpoint_id=tmp_path)
+    for use in (lambda: loaded[1]([1]), loaded.state_dict):
+        with pytest.raises(nt.FailedPreconditionError, match="load_state_dict"):
+            use()
+    loaded.load_state_dict(state)
+    assert loaded[1].eval()([1]).all()
+
+
 @pytest.mark.parametrize("folder", sorted(STORED.glob("torch_v*")), ids=lambda path: path.name)
 @pytest.mark.parametrize("is_pickled", [True, False])
 def test_what_a_release_stored_resumes_bit_for_bit(folder, is_pickled):

@@ -25,6 +25,7 @@ def look_up(
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise FailedPreconditionError("A trace would keep the vectors of these keys as constants")
     rows, like, requires_grad = parameter._rows, parameter._like, parameter.requires_grad
+    rows.sharing.check_loaded()
     table, rows.phase = rows.table, Phase.USED
     if not (requires_grad and torch.is_grad_enabled()):
         return torch.from_numpy(table._read(keys, bags, is_training and requires_grad)).to(like)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .._errors import FailedPreconditionError
 from ._dispatch import call_plain, is_in_place, name_of, names, no_arithmetic, tensors_in
 from ._protocol import TableProtocol
 
@@ -71,6 +72,14 @@ class Placeholder(_SavedPlain):
     A loop that averages or copies one model's entries into another's would pass the table by.
     """
 
+    _sharing: "Sharing | None" = None
+
+    def __create_chunk_list__(self) -> list[Any]:
+        """`torch.distributed.checkpoint` is loading in place, which cannot reach the table."""
+        if self._sharing is not None:
+            self._sharing.is_half_loaded = True
+        return []
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (name := name_of(func)) in _AVERAGES or is_in_place(name):
@@ -80,8 +89,10 @@ class Placeholder(_SavedPlain):
         return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
 
 
-def placeholder_for(like: torch.Tensor) -> Placeholder:
-    return like.new_empty_strided(like.shape, (0, 0)).as_subclass(Placeholder)
+def placeholder_for(like: torch.Tensor, sharing: "Sharing") -> Placeholder:
+    placeholder = like.new_empty_strided(like.shape, (0, 0)).as_subclass(Placeholder)
+    placeholder._sharing = sharing
+    return placeholder
 
 
 def is_placeholder(tensor: torch.Tensor) -> bool:
@@ -93,12 +104,19 @@ class Sharing:
     """Lets the modules over one table save it once in a `state_dict`, and load it once."""
 
     def __init__(self) -> None:
-        self.is_shared = False
+        self.is_shared = self.is_half_loaded = False
         self._saved: tuple[str, weakref.ref[torch.Tensor], tuple[int, int]] | None = None
         self._missing: list[str] | None = None
         """The missing keys of the latest `load_state_dict`, which tell that call from others."""
         self._loaded: int | None = None
         self._waiting: list[str] = []
+
+    def check_loaded(self) -> None:
+        if self.is_half_loaded:
+            raise FailedPreconditionError(
+                "torch.distributed.checkpoint has loaded a table into a dict, and not yet into its "
+                "module. Give that dict to load_state_dict or set_state_dict"
+            )
 
     def saved_in(self, destination: Any, table: TableProtocol) -> torch.Tensor | None:
         """The table's bytes, if `destination` has them already."""

@@ -79,6 +79,7 @@ class TableModule(torch.nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         parameter = self._parameter()
         sharing = parameter._rows.sharing
+        sharing.check_loaded()
         token = _SAVED_ALREADY.set(saved := sharing.saved_in(destination, self._table))
         try:
             super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -87,7 +88,7 @@ class TableModule(torch.nn.Module):
         if saved is None:
             sharing.note_saved(destination, prefix + _EXTRA_STATE, self._table)
         if not keep_vars:
-            destination[prefix + _PARAMETER] = placeholder_for(parameter._like)
+            destination[prefix + _PARAMETER] = placeholder_for(parameter._like, sharing)
 
     def _load_from_state_dict(
         self,
@@ -113,7 +114,7 @@ class TableModule(torch.nn.Module):
         if isinstance(saved := state.get(key), torch.Tensor):
             if not rows.sharing.needs_loading(key, saved, missing_keys):
                 state[key] = torch.empty(0, dtype=torch.uint8)
-            rows.phase = Phase.USED
+            rows.phase, rows.sharing.is_half_loaded = Phase.USED, False
             if local_metadata.get("assign_to_params_buffers"):
                 like = parameter._like if entry is None else entry
                 device = saved.device if like.is_meta else like.device
