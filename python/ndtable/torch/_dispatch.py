@@ -1,5 +1,6 @@
-"""What the tensor subclasses share in their `__torch_function__`."""
+"""What the tensor subclasses share."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -42,6 +43,20 @@ def no_arithmetic(name: str) -> FailedPreconditionError:
 def call_plain(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `func` as if its tensors were of no subclass, as torch does for a `Parameter`."""
     return torch.nn.Parameter.__torch_function__(func, (), args, kwargs)  # type: ignore[no-untyped-call]
+
+
+class PickledAsPlain(torch.Tensor):
+    """It is pickled as a plain tensor, which the default `torch.load` reads."""
+
+    def plain(self) -> torch.Tensor:
+        plain: torch.Tensor = call_plain(torch.Tensor.detach, self)
+        return plain
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return copy.deepcopy(self.plain(), memo).as_subclass(type(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
 def names(text: str) -> frozenset[str]:

@@ -11,7 +11,16 @@ from .._arrays.tensor import TensorLike
 from .._errors import FailedPreconditionError
 from .._tables.index import Index
 from .._tables.schema import ValueSchema
-from ._dispatch import call_plain, eager, name_of, names, no_arithmetic, tensors_in, untraced
+from ._dispatch import (
+    PickledAsPlain,
+    call_plain,
+    eager,
+    name_of,
+    names,
+    no_arithmetic,
+    tensors_in,
+    untraced,
+)
 
 _OTHER_ROWS = names("_base T mT t transpose mm matmul __matmul__")
 """These may give a matrix of the same shape whose rows are not those of the keys."""
@@ -40,7 +49,7 @@ class GradientKeys:
 
 
 @untraced
-class Gradient(torch.Tensor):
+class Gradient(PickledAsPlain):
     """What `.grad` gives: the rows, which know their keys so that no others are mixed with them.
 
     A result of the same shape keeps the keys.
@@ -58,10 +67,6 @@ class Gradient(torch.Tensor):
         gradient._keys, gradient._was_zeroed = keys, was_zeroed
         return gradient
 
-    def plain(self) -> torch.Tensor:
-        rows: torch.Tensor = call_plain(torch.Tensor.detach, self)
-        return rows
-
     @eager
     def zero_(self) -> "Gradient":
         self.plain().zero_()
@@ -73,9 +78,6 @@ class Gradient(torch.Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Gradient":
         return Gradient.of(self.plain().clone(), self._keys, self._was_zeroed)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     @classmethod
     @eager

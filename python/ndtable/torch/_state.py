@@ -7,27 +7,21 @@ from typing import Any
 import torch
 
 from .._errors import FailedPreconditionError
-from ._dispatch import call_plain, is_in_place, name_of, names, no_arithmetic, tensors_in
+from ._dispatch import (
+    PickledAsPlain,
+    call_plain,
+    is_in_place,
+    name_of,
+    names,
+    no_arithmetic,
+    tensors_in,
+)
 from ._protocol import TableProtocol
 
 _AVERAGES = names("add __add__ __radd__ lerp stack")
 
 
-class _SavedPlain(torch.Tensor):
-    """It is pickled as a plain tensor, which the default `torch.load` reads."""
-
-    def plain(self) -> torch.Tensor:
-        plain: torch.Tensor = call_plain(torch.Tensor.detach, self)
-        return plain
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        return copy.deepcopy(self.plain(), memo).as_subclass(type(self))
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
-
-
-class TableBytes(_SavedPlain):
+class TableBytes(PickledAsPlain):
     """The extra state of a module: the bytes of its table's file."""
 
     def __create_write_items__(self, name: str, _: object) -> list[Any]:
@@ -38,7 +32,7 @@ class TableBytes(_SavedPlain):
         return [WriteItem(MetadataIndex(name), WriteItemType.BYTE_IO)]
 
 
-class Reference(_SavedPlain):
+class Reference(PickledAsPlain):
     """The extra state of a module whose table an earlier one has saved.
 
     Formats that refuse shared memory see an empty tensor. Pickles hold the bytes in its place, as
@@ -63,10 +57,10 @@ def reference_to(target: torch.Tensor) -> Reference:
 
 def resolved(state: torch.Tensor) -> torch.Tensor:
     """The bytes that `state` holds or refers to. There are none if the link has been lost."""
-    return state.plain() if isinstance(state, _SavedPlain) else state
+    return state.plain() if isinstance(state, PickledAsPlain) else state
 
 
-class Placeholder(_SavedPlain):
+class Placeholder(PickledAsPlain):
     """The entry for a table's parameter, which tools that walk the parameters look for.
 
     A loop that averages or copies one model's entries into another's would pass the table by.
