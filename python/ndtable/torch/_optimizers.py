@@ -61,8 +61,12 @@ class TableOptimizer(torch.optim.Optimizer):
             raise InvalidArgumentError(
                 "A group must hold the parameters of one table or more, and no others"
             )
-        for parameter in parameters:
-            parameter._rows.optimizers.add(self)
+        self._claim_tables()
+
+    def _claim_tables(self) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter._rows.optimizers.add(self)
 
     @eager
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -86,6 +90,11 @@ class TableOptimizer(torch.optim.Optimizer):
         for update in updates:
             update.run(update.table._update)
         return loss
+
+    def _check_step(self) -> None:
+        """Raise what `step` would, and change nothing."""
+        for update in self._updates():
+            update.run(update.table._check_update)
 
     def _updates(self) -> list[_Update]:
         updates = {}
@@ -113,7 +122,9 @@ class TableOptimizer(torch.optim.Optimizer):
 
     def _optimizer_of(self, group: dict[str, Any]) -> optim.Optimizer:
         for option in filter(group.get, _UNSUPPORTED_OPTIONS):
-            raise InvalidArgumentError(f"The optimizers of tables have no {option}")
+            # A cyclic scheduler gives a momentum to every group of a `CombinedOptimizer`.
+            if option != "momentum" or "max_momentum" not in group:
+                raise InvalidArgumentError(f"The optimizers of tables have no {option}")
         settings = {name: group.get(name, own) for name, own in vars(self._rule).items()}
         if -_ROUNDING < arguments.real("lr", settings["lr"]) < 0:
             settings["lr"] = 0
@@ -131,7 +142,8 @@ class TableOptimizer(torch.optim.Optimizer):
         """Take the settings that an optimizer of the same class has saved."""
         groups, own = list(state_dict["param_groups"]), vars(self._rule).keys()
         is_dense = any(state.keys() - {"in_table"} for state in state_dict["state"].values())
-        if is_dense or any(group.keys() & _SETTINGS != own for group in groups):
+        settings = _SETTINGS - ({"betas"} - own)  # in a `CombinedOptimizer` any group may have them
+        if is_dense or any(group.keys() & settings != own for group in groups):
             raise InvalidArgumentError(
                 f"The state_dict is of another optimizer than ndtable.torch.{type(self).__name__}"
             )
@@ -146,9 +158,7 @@ class TableOptimizer(torch.optim.Optimizer):
         for group, old in zip(state["param_groups"], state.pop("_gradients", ()), strict=False):
             group["params"] = [old.parameter]  # a pickle of 0.1.0
         super().__setstate__(state)
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                parameter._rows.optimizers.add(self)
+        self._claim_tables()
 
 
 @public
