@@ -45,9 +45,9 @@ fn load_and_save(bytes: &[u8]) {
     if let AnyTable::EmbeddingTable(table) = &mut loaded.table {
         let (keys, vectors) = table.export().expect("a table that was built can be exported");
         let (keys, gradients) = (Keys::plain(keys.view()), vectors.elements.view().numbers());
-        let adam = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.999], eps: 1e-8 };
+        let adam = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.1 };
         // The first keeps the file's state, if that is Adam's. Either may pass `max_rows`.
-        for optimizer in [adam, Optimizer::Sgd { lr: 0.1 }] {
+        for optimizer in [adam, Optimizer::Sgd { lr: 0.1, weight_decay: 0.0 }] {
             let _ = table.update(keys, None, gradients, None, &optimizer);
         }
         loaded.table.check_invariants();

@@ -26,6 +26,10 @@ class Row:
 
     def descend(self, gradient, rule):
         state = self.state
+        if isinstance(rule, nt.optim.AdamW):
+            self.vector = self.vector * (1 - rule.lr * rule.weight_decay)
+        else:
+            gradient = gradient + rule.weight_decay * self.vector
         if isinstance(rule, nt.optim.SGD):
             direction = gradient
         elif isinstance(rule, nt.optim.Adagrad):
@@ -56,7 +60,7 @@ class Model:
 
     def switch(self, table, rule):
         """Drops the state if `rule` needs another kind."""
-        kind = type(rule), getattr(rule, "rowwise", None)
+        kind = type(rule).__name__.removesuffix("W"), getattr(rule, "rowwise", None)
         if kind != self.kind and not isinstance(rule, nt.optim.SGD):
             self.kind = kind
             table.reset_optimizer_state()
@@ -213,7 +217,7 @@ def large_history(rule, dim):
     return results, whole_state(table)
 
 
-@pytest.mark.parametrize("rule", OPTIMIZERS[:2] + OPTIMIZERS[3:5], ids=repr)
+@pytest.mark.parametrize("rule", OPTIMIZERS[:2] + OPTIMIZERS[3:5] + OPTIMIZERS[8:], ids=repr)
 @pytest.mark.parametrize("dim", [32, 37])
 def test_the_bits_depend_neither_on_threads_nor_on_vector_width(dim, rule, set_threads):
     histories = []

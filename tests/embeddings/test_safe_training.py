@@ -10,7 +10,7 @@ import safetensors.numpy
 import ndtable as nt
 from ndtable._embeddings import pooling
 from ndtable.distributed import ShardedEmbeddingTable, _handle
-from ndtable.optim import SGD, Adagrad, Adam
+from ndtable.optim import SGD, Adagrad, Adam, AdamW
 from support.embeddings import OPTIMIZERS, whole_state
 from support.shards import ActorsInProcess
 from support.table_checks import numbered
@@ -158,6 +158,9 @@ OVERFLOWS = {
     "Adagrad's sum": (Adagrad(1), [1e20, 0]),
     "a row-wise sum": (Adagrad(1, rowwise=True), [1e20, 0]),
     "Adam's square": (Adam(1), [1e20, 0]),
+    "SGD's decay": (SGD(1, weight_decay=3), [0, 0]),
+    "AdamW's decay": (AdamW(1, weight_decay=3), [0, 0]),
+    "AdamW's square": (AdamW(1), [1e20, 0]),
     "0 / 0 in Adagrad": (Adagrad(1, eps=0), [1, -1]),
     "0 / 0 in Adam": (Adam(1, eps=0), [1, -1]),
     "a square that underflows": (Adagrad(1, eps=0), [1e-30, 0]),
@@ -196,7 +199,8 @@ def test_a_huge_gradient_that_does_not_overflow_disturbs_no_other_row(make, rule
     assert np.isfinite(tables[1][-1]).all()
 
 
-def test_no_gradients_and_no_settings_leave_a_number_that_is_not_finite():
+@pytest.mark.parametrize("decays", [False, True])
+def test_no_gradients_and_no_settings_leave_a_number_that_is_not_finite(decays):
     rng, refusals = np.random.default_rng(0), 0
 
     def power(low, high):
@@ -207,10 +211,17 @@ def test_no_gradients_and_no_settings_leave_a_number_that_is_not_finite():
         for _ in range(20):
             lr, eps = power(-5, rng.choice([0, 38])), power(rng.choice([-46, -10]), 0)
             betas = tuple(rng.choice([0, 0.9, 1 - 1e-9], 2))
-            rule = [SGD(lr), Adagrad(lr, eps), Adagrad(lr, eps, rowwise=True), Adam(lr, betas, eps)]
+            decay = decays * rng.choice([power(-5, 1), power(-5, 38), 1, 0.5 / lr, 1 / lr])
+            rule = [
+                SGD(lr, weight_decay=decay),
+                Adagrad(lr, eps, weight_decay=decay),
+                Adagrad(lr, eps, rowwise=True, weight_decay=decay),
+                Adam(lr, betas, eps, decay),
+                AdamW(lr, betas, eps, decay),
+            ]
             grads = rng.integers(-1, 2, (4, 3)) * power(-30, 38)
             try:
-                table.update(rng.integers(3, size=4), grads, rule[kind % 4])
+                table.update(rng.integers(3, size=4), grads, rule[kind % 5])
             except nt.InvalidArgumentError:
                 refusals += 1
         stored = safetensors.numpy.load(table.to_bytes())

@@ -79,14 +79,24 @@ MUTABLE_CLASSES = {
 
 API = {
     "ndtable.optim": {
-        "SGD": {"__init__": "(lr)", "lr": ATTRIBUTE},
+        "SGD": {
+            "__init__": "(lr, *, weight_decay=0.0)",
+            "lr": ATTRIBUTE,
+            "weight_decay": ATTRIBUTE,
+        },
         "Adagrad": {
-            "__init__": "(lr, eps=1e-10, initial_accumulator_value=0.0, rowwise=False)",
+            "__init__": "(lr, eps=1e-10, initial_accumulator_value=0.0, rowwise=False, *, "
+            "weight_decay=0.0)",
+            "weight_decay": ATTRIBUTE,
             **dict.fromkeys(["lr", "eps", "initial_accumulator_value", "rowwise"], ATTRIBUTE),
         },
         "Adam": {
-            "__init__": "(lr, betas=(0.9, 0.999), eps=1e-08)",
-            **dict.fromkeys(["lr", "betas", "eps"], ATTRIBUTE),
+            "__init__": "(lr, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.0)",
+            **dict.fromkeys(["lr", "betas", "eps", "weight_decay"], ATTRIBUTE),
+        },
+        "AdamW": {
+            "__init__": "(lr, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.01)",
+            **dict.fromkeys(["lr", "betas", "eps", "weight_decay"], ATTRIBUTE),
         },
     },
     "ndtable": {

@@ -11,6 +11,11 @@ OPTIMIZERS = [
     nt.optim.Adagrad(0.1, rowwise=True),
     nt.optim.Adam(0.01),
     nt.optim.Adam(0.05, betas=(0.5, 0.75), eps=0.01),
+    nt.optim.SGD(0.1, weight_decay=0.3),
+    nt.optim.Adagrad(0.1, eps=0.01, weight_decay=0.3),
+    nt.optim.Adagrad(0.1, eps=0.01, rowwise=True, weight_decay=0.3),
+    nt.optim.Adam(0.01, eps=0.01, weight_decay=0.3),
+    nt.optim.AdamW(0.05, weight_decay=0.3),
 ]
 
 

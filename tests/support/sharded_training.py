@@ -10,8 +10,8 @@ DIM = 5
 OPTIMIZERS = [
     nt.optim.SGD(0.1),
     nt.optim.Adagrad(0.1, initial_accumulator_value=0.5),
-    nt.optim.Adagrad(0.1, rowwise=True),
-    nt.optim.Adam(0.1),
+    nt.optim.Adagrad(0.1, rowwise=True, weight_decay=0.1),
+    nt.optim.AdamW(0.1),
 ]
 
 

@@ -39,9 +39,11 @@ def test_the_signatures_are_as_pinned():
     assert {name: signature(getattr(ntt, name)) for name in dir(ntt) if name[0] != "_"} == {
         "Embedding": f"(key_dtype, dim, *, {table}",
         "EmbeddingBag": f"(key_dtype, dim, {bag}, {table}",
-        "SGD": "(model, lr)",
-        "Adagrad": "(model, lr, eps=1e-10, initial_accumulator_value=0.0, rowwise=False)",
-        "Adam": "(model, lr, betas=(0.9, 0.999), eps=1e-08)",
+        "SGD": "(model, lr, *, weight_decay=0.0)",
+        "Adagrad": "(model, lr, eps=1e-10, initial_accumulator_value=0.0, rowwise=False, *, "
+        "weight_decay=0.0)",
+        "Adam": "(model, lr, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.0)",
+        "AdamW": "(model, lr, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.01)",
         "dense_parameters": "(model)",
     }
     assert signature(ntt.Embedding.from_table) == "(table)"

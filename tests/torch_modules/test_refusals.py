@@ -110,7 +110,10 @@ def test_learned_weights_that_are_not_one_tensor(wrap):
         ntt.EmbeddingBag("int64", 2, mode="sum")([[1, 2], [3]], None, weights)
 
 
-@pytest.mark.parametrize("option", [{"lr": float("nan")}, {"weight_decay": 0.1}, {"momentum": 1}])
+@pytest.mark.parametrize(
+    "option",
+    [{"lr": float("nan")}, {"weight_decay": -1}, {"decoupled_weight_decay": True}, {"momentum": 1}],
+)
 def test_a_bad_group_leaves_every_table_as_it_was(option):
     modules = [ntt.Embedding("int64", 2) for _ in range(2)]
     optimizer = ntt.SGD(modules, 1)

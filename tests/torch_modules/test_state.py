@@ -146,8 +146,8 @@ def test_a_wrong_state_changes_nothing(change, error, message):
     assert whole_state(module.table) == before
 
 
-@pytest.mark.parametrize("saved", ["SGD", "Adagrad", "Adam", "torch"])
-@pytest.mark.parametrize("loading", ["SGD", "Adagrad", "Adam"])
+@pytest.mark.parametrize("saved", ["SGD", "Adagrad", "Adam", "AdamW", "torch"])
+@pytest.mark.parametrize("loading", ["SGD", "Adagrad", "Adam", "AdamW"])
 def test_an_optimizer_loads_only_the_state_of_its_own_kind(saved, loading):
     module, dense = ntt.Embedding("int64", 2), torch.ones(2, requires_grad=True)
     if saved == "torch":
@@ -289,3 +289,20 @@ def test_stored_models_open_and_go_on_alike():
         stored_samples.train_model(*pair, steps=1)
         results.append([part.tolist() for part in pair[0][0].table.export()])
     assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adagrad", "Adam"])
+def test_the_state_of_an_optimizer_without_decay_resumes_without_it(kind):
+    module = ntt.Embedding("int64", 2)
+    optimizer = getattr(ntt, kind)(module, 1, weight_decay=0.5)
+    state = optimizer.state_dict()
+    for name in ("weight_decay", "decoupled_weight_decay"):  # as 0.1.0 saved it
+        state["param_groups"][0].pop(name, None)
+    optimizer.load_state_dict(state)
+    module.table[7] = [1, 2]
+    (0 * module([7])).sum().backward()
+    optimizer.step()
+    assert module.table[7].tolist() == [1, 2]
+    optimizer.param_groups[0]["weight_decay"] += 0.5
+    optimizer.step()
+    assert module.table[7][0] < 1

@@ -1,6 +1,6 @@
 """The classes of `ndtable.optim`."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from .. import _core
@@ -23,6 +23,7 @@ class Optimizer:
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
+        vars(self).setdefault("weight_decay", 0.0)  # a pickle of 0.1.0
         self._check()
 
     def _check(self, *reals: str) -> None:
@@ -36,15 +37,26 @@ class Optimizer:
 class SGD(Optimizer):
     """Each row behaves as under `torch.optim.SGD`. It needs no state.
 
+    Parameters
+    ----------
+    lr : float
+        The learning rate.
+    weight_decay : float, default 0.0
+        This much of its vector is added to the gradient of each row of the update.
+
+    Examples
+    --------
     >>> optim.SGD(0.1)
-    SGD(lr=0.1)
+    SGD(lr=0.1, weight_decay=0.0)
     """
 
     _variant = "Sgd"
     lr: float
+    _: KW_ONLY  # torch has the momentum in this place
+    weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        self._check("lr")
+        self._check("lr", "weight_decay")
 
 
 @public
@@ -52,8 +64,21 @@ class SGD(Optimizer):
 class Adagrad(Optimizer):
     """Each row behaves as under `torch.optim.Adagrad`, and has state as large as its vector.
 
-    With `rowwise` the state is one number a row: the sum of its gradients' mean squares.
+    Parameters
+    ----------
+    lr : float
+        The learning rate.
+    eps : float, default 1e-10
+        What is added to the divisor of a step.
+    initial_accumulator_value : float, default 0.0
+        Where each sum of squares starts.
+    rowwise : bool, default False
+        Whether the state is one number a row: the sum of its gradients' mean squares.
+    weight_decay : float, default 0.0
+        This much of its vector is added to the gradient of each row of the update.
 
+    Examples
+    --------
     >>> optim.Adagrad(0.05).eps
     1e-10
     """
@@ -63,10 +88,12 @@ class Adagrad(Optimizer):
     eps: float = 1e-10
     initial_accumulator_value: float = 0.0
     rowwise: bool = False
+    _: KW_ONLY
+    weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
         vars(self).update(rowwise=bool(self.rowwise))
-        self._check("lr", "eps", "initial_accumulator_value")
+        self._check("lr", "eps", "initial_accumulator_value", "weight_decay")
 
 
 @public
@@ -76,6 +103,19 @@ class Adam(Optimizer):
 
     Its state is twice as large as its vector.
 
+    Parameters
+    ----------
+    lr : float
+        The learning rate.
+    betas : tuple of float, default (0.9, 0.999)
+        How much of the mean gradient, and of its mean square, each step keeps.
+    eps : float, default 1e-8
+        What is added to the divisor of a step.
+    weight_decay : float, default 0.0
+        This much of its vector is added to the gradient of each row of the update.
+
+    Examples
+    --------
     >>> optim.Adam(1e-3).betas
     (0.9, 0.999)
     """
@@ -84,12 +124,54 @@ class Adam(Optimizer):
     lr: float
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
+    weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
-            raise DTypeError("betas must be a pair of numbers")
-        vars(self).update(betas=tuple(arguments.real("Each of betas", beta) for beta in self.betas))
-        self._check("lr", "eps")
+        _check_adam(self)
+
+
+@public
+@dataclass(frozen=True)
+class AdamW(Optimizer):
+    """Each row behaves as a parameter of its own under `torch.optim.AdamW`.
+
+    Its state is that of `Adam`, so a table can change from one to the other.
+
+    Parameters
+    ----------
+    lr : float
+        The learning rate.
+    betas : tuple of float, default (0.9, 0.999)
+        How much of the mean gradient, and of its mean square, each step keeps.
+    eps : float, default 1e-8
+        What is added to the divisor of a step.
+    weight_decay : float, default 0.01
+        Each row of the update is multiplied by ``1 - lr * weight_decay`` before its step.
+
+    Examples
+    --------
+    >>> table = EmbeddingTable("str", 2)
+    >>> table["oak"] = [4, 8]
+    >>> table.update(["oak"], [[0, 0]], optim.AdamW(lr=0.5, weight_decay=0.5))
+    >>> table["oak"]
+    array([3., 6.], dtype=float32)
+    """
+
+    _variant = "AdamW"
+    lr: float
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.01
+
+    def __post_init__(self) -> None:
+        _check_adam(self)
+
+
+def _check_adam(rule: Adam | AdamW) -> None:
+    if not isinstance(rule.betas, tuple | list) or len(rule.betas) != 2:
+        raise DTypeError("betas must be a pair of numbers")
+    vars(rule).update(betas=tuple(arguments.real("Each of betas", beta) for beta in rule.betas))
+    rule._check("lr", "eps", "weight_decay")
 
 
 def checked(optimizer: object) -> _core.Optimizer:

@@ -17,6 +17,6 @@ if _find_spec("torch") is None:
     )
 
 from ._modules import Embedding, EmbeddingBag
-from ._optimizers import SGD, Adagrad, Adam, dense_parameters
+from ._optimizers import SGD, Adagrad, Adam, AdamW, dense_parameters
 
-__all__ = ["SGD", "Adagrad", "Adam", "Embedding", "EmbeddingBag", "dense_parameters"]
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Embedding", "EmbeddingBag", "dense_parameters"]

@@ -1,7 +1,7 @@
 """The optimizers of `ndtable.torch`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -20,8 +20,10 @@ from ._sparse_gradient import GradientKeys
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
 
-_UNSUPPORTED_OPTIONS = ("weight_decay", "momentum", "lr_decay", "amsgrad", "maximize")
+_UNSUPPORTED_OPTIONS = ("momentum", "lr_decay", "amsgrad", "maximize")
 _SETTINGS = {field.name for kind in optim.Optimizer.__subclasses__() for field in fields(kind)}  # type: ignore[arg-type]
+_DECOUPLED = "decoupled_weight_decay"
+"""As in torch, this member of a group tells `AdamW` from `Adam`."""
 _ROUNDING = 1e-9
 """How far below zero a schedule may end that was meant to end at zero."""
 
@@ -45,12 +47,12 @@ class _Update(NamedTuple):
 class TableOptimizer(torch.optim.Optimizer):
     """It starts with a parameter group for each table. Its state lies in the tables."""
 
-    def __init__(self, model: Model, rule: optim.SGD | optim.Adagrad | optim.Adam) -> None:
+    def __init__(self, model: Model, rule: optim.Optimizer, **defaults: bool) -> None:
         ours = [one for one in _modules_of(model).parameters() if isinstance(one, TableParameter)]
         if not ours:
             raise InvalidArgumentError("The model has no Embedding or EmbeddingBag of ndtable")
         self._rule = rule
-        super().__init__([{"params": [one]} for one in ours], asdict(rule))
+        super().__init__([{"params": [one]} for one in ours], vars(rule) | defaults)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add a group whose `"params"` are the `parameters()` of more tables' modules."""
@@ -125,10 +127,15 @@ class TableOptimizer(torch.optim.Optimizer):
             # A cyclic scheduler gives a momentum to every group of a `CombinedOptimizer`.
             if option != "momentum" or "max_momentum" not in group:
                 raise InvalidArgumentError(f"The optimizers of tables have no {option}")
+        if not self._decays_as(group):
+            raise InvalidArgumentError(f"{_DECOUPLED} cannot be changed; choose Adam or AdamW")
         settings = {name: group.get(name, own) for name, own in vars(self._rule).items()}
         if -_ROUNDING < arguments.real("lr", settings["lr"]) < 0:
             settings["lr"] = 0
         return self._rule if settings == vars(self._rule) else type(self._rule)(**settings)
+
+    def _decays_as(self, group: dict[str, Any]) -> bool:
+        return bool(group.get(_DECOUPLED)) == isinstance(self._rule, optim.AdamW)
 
     def state_dict(self) -> dict[str, Any]:
         """The settings of the groups. The state of each row is saved with its table."""
@@ -143,7 +150,11 @@ class TableOptimizer(torch.optim.Optimizer):
         groups, own = list(state_dict["param_groups"]), vars(self._rule).keys()
         is_dense = any(state.keys() - {"in_table"} for state in state_dict["state"].values())
         settings = _SETTINGS - ({"betas"} - own)  # in a `CombinedOptimizer` any group may have them
-        if is_dense or any(group.keys() & settings != own for group in groups):
+        is_own = all(
+            group.keys() & settings | {"weight_decay"} == own and self._decays_as(group)
+            for group in groups
+        )
+        if is_dense or not is_own:
             raise InvalidArgumentError(
                 f"The state_dict is of another optimizer than ndtable.torch.{type(self).__name__}"
             )
@@ -158,20 +169,40 @@ class TableOptimizer(torch.optim.Optimizer):
         for group, old in zip(state["param_groups"], state.pop("_gradients", ()), strict=False):
             group["params"] = [old.parameter]  # a pickle of 0.1.0
         super().__setstate__(state)
+        for group in (self.defaults, *self.param_groups):  # those of 0.1.0 have no decay
+            group.setdefault("weight_decay", 0.0)
+            if isinstance(self._rule, optim.Adam):
+                group.setdefault(_DECOUPLED, False)
         self._claim_tables()
 
 
 @public
 class SGD(TableOptimizer):
-    """`ndtable.optim.SGD` for the tables in a module, or in a list of modules."""
+    """`ndtable.optim.SGD` for the tables in a module, or in a list of modules.
 
-    def __init__(self, model: Model, lr: float) -> None:
-        super().__init__(model, optim.SGD(lr))
+    Parameters
+    ----------
+    model : torch.nn.Module or iterable of them
+        Each of its tables gets a parameter group.
+    lr, weight_decay
+        As for `ndtable.optim.SGD`. Only the rows that have a gradient decay.
+    """
+
+    def __init__(self, model: Model, lr: float, *, weight_decay: float = 0.0) -> None:
+        super().__init__(model, optim.SGD(lr, weight_decay=weight_decay))
 
 
 @public
 class Adagrad(TableOptimizer):
-    """`ndtable.optim.Adagrad` for the tables in a module, or in a list of modules."""
+    """`ndtable.optim.Adagrad` for the tables in a module, or in a list of modules.
+
+    Parameters
+    ----------
+    model : torch.nn.Module or iterable of them
+        Each of its tables gets a parameter group.
+    lr, eps, initial_accumulator_value, rowwise, weight_decay
+        As for `ndtable.optim.Adagrad`. Only the rows that have a gradient decay.
+    """
 
     def __init__(
         self,
@@ -180,18 +211,64 @@ class Adagrad(TableOptimizer):
         eps: float = 1e-10,
         initial_accumulator_value: float = 0.0,
         rowwise: bool = False,
+        *,
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(model, optim.Adagrad(lr, eps, initial_accumulator_value, rowwise))
+        rule = optim.Adagrad(lr, eps, initial_accumulator_value, rowwise, weight_decay=weight_decay)
+        super().__init__(model, rule)
 
 
 @public
 class Adam(TableOptimizer):
-    """`ndtable.optim.Adam` for the tables in a module, or in a list of modules."""
+    """`ndtable.optim.Adam` for the tables in a module, or in a list of modules.
+
+    Parameters
+    ----------
+    model : torch.nn.Module or iterable of them
+        Each of its tables gets a parameter group.
+    lr, betas, eps, weight_decay
+        As for `ndtable.optim.Adam`. Only the rows that have a gradient decay.
+    """
 
     def __init__(
-        self, model: Model, lr: float, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8
+        self,
+        model: Model,
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(model, optim.Adam(lr, betas, eps))
+        rule = optim.Adam(lr, betas, eps, weight_decay)
+        super().__init__(model, rule, decoupled_weight_decay=False)
+
+
+@public
+class AdamW(TableOptimizer):
+    """`ndtable.optim.AdamW` for the tables in a module, or in a list of modules.
+
+    Parameters
+    ----------
+    model : torch.nn.Module or iterable of them
+        Each of its tables gets a parameter group.
+    lr, betas, eps, weight_decay
+        As for `ndtable.optim.AdamW`. Only the rows that have a gradient decay.
+
+    Examples
+    --------
+    >>> ntt.AdamW(ntt.Embedding("int64", 8), lr=1e-3).param_groups[0]["weight_decay"]
+    0.01
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        rule = optim.AdamW(lr, betas, eps, weight_decay)
+        super().__init__(model, rule, decoupled_weight_decay=True)
 
 
 @public

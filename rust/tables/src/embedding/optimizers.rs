@@ -14,13 +14,17 @@ const MAX_STEP: f64 = (1u128 << 102) as f64;
 const MAX_SQUARED: f64 = (1u64 << 48) as f64;
 /// Adam takes no gradient whose square overflows, so its means stay below this.
 const MAX_MEAN: f64 = (1u128 << 65) as f64;
+/// The most that weight decay adds to a gradient that is then squared. With it, no check of a step
+/// needs the rows. A number that reaches it is too large for a step of the size of `lr` to change.
+const MAX_DECAY: f64 = MAX_SQUARED / 2.0;
 
 /// The bindings go through serde, so the fields are named as in `ndtable.optim`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub enum Optimizer {
-    Sgd { lr: f64 },
-    Adagrad { lr: f64, eps: f64, initial_accumulator_value: f64, rowwise: bool },
-    Adam { lr: f64, betas: [f64; 2], eps: f64 },
+    Sgd { lr: f64, weight_decay: f64 },
+    Adagrad { lr: f64, eps: f64, initial_accumulator_value: f64, rowwise: bool, weight_decay: f64 },
+    Adam { lr: f64, betas: [f64; 2], eps: f64, weight_decay: f64 },
+    AdamW { lr: f64, betas: [f64; 2], eps: f64, weight_decay: f64 },
 }
 
 /// Optimizers of the same kind can share state.
@@ -71,15 +75,16 @@ impl OptimizerKind {
 
 impl Optimizer {
     pub fn check(&self) -> Result<()> {
-        let (Self::Sgd { lr } | Self::Adagrad { lr, .. } | Self::Adam { lr, .. }) = *self;
+        let (lr, weight_decay) = self.lr_and_decay();
         check_setting("lr", lr)?;
+        check_setting("weight_decay", weight_decay)?;
         match *self {
             Self::Sgd { .. } => Ok(()),
             Self::Adagrad { eps, initial_accumulator_value, .. } => {
                 check_setting("eps", eps)?;
                 check_setting("initial_accumulator_value", initial_accumulator_value)
             }
-            Self::Adam { betas, eps, .. } => {
+            Self::Adam { betas, eps, .. } | Self::AdamW { betas, eps, .. } => {
                 if let Some(beta) = betas.iter().find(|beta| !(0.0..1.0).contains(*beta)) {
                     bail!(InvalidArgument, "Each of betas must be from 0 to below 1, not {beta:?}");
                 }
@@ -88,12 +93,21 @@ impl Optimizer {
         }
     }
 
+    #[inline(always)]
+    fn lr_and_decay(&self) -> (f64, f64) {
+        let (Self::Sgd { lr, weight_decay }
+        | Self::Adagrad { lr, weight_decay, .. }
+        | Self::Adam { lr, weight_decay, .. }
+        | Self::AdamW { lr, weight_decay, .. }) = *self;
+        (lr, weight_decay)
+    }
+
     pub(crate) fn kind(&self) -> OptimizerKind {
         match self {
             Self::Sgd { .. } => OptimizerKind::Sgd,
             Self::Adagrad { rowwise: false, .. } => OptimizerKind::Adagrad,
             Self::Adagrad { rowwise: true, .. } => OptimizerKind::RowwiseAdagrad,
-            Self::Adam { .. } => OptimizerKind::Adam,
+            Self::Adam { .. } | Self::AdamW { .. } => OptimizerKind::Adam,
         }
     }
 
@@ -102,16 +116,24 @@ impl Optimizer {
         // The smallest divisor of a step.
         let least = |eps: f64| Some(f64::from(eps as f32)).filter(|&eps| eps > 0.0);
         let limit = match *self {
-            Self::Sgd { lr } => MAX_STEP / lr.max(1.0),
+            Self::Sgd { lr, .. } => MAX_STEP / lr.max(1.0),
             Self::Adagrad { lr, eps, .. } => Some(MAX_STEP * least(eps)? / lr.max(1.0))
                 .filter(|&limit| limit >= 1.0)?
                 .min(MAX_SQUARED),
-            Self::Adam { lr, betas, eps } => {
+            Self::Adam { lr, betas, eps, .. } | Self::AdamW { lr, betas, eps, .. } => {
                 let rate = (lr / (1.0 - betas[0])).max(1.0);
                 (rate * MAX_MEAN <= MAX_STEP * least(eps)?.min(1.0)).then_some(MAX_SQUARED)?
             }
         };
-        Some(limit as f32)
+        let (lr, decay) = self.lr_and_decay();
+        let (is_safe, limit) = match self {
+            _ if decay == 0.0 => (true, limit),
+            // Such decay only draws a number towards zero.
+            Self::Sgd { .. } => (decay <= 1.0 && lr * decay <= 0.5, limit),
+            Self::AdamW { .. } => (lr * decay <= 1.0, limit),
+            Self::Adagrad { .. } | Self::Adam { .. } => (limit > MAX_DECAY, limit - MAX_DECAY),
+        };
+        is_safe.then_some(limit as f32)
     }
 
     /// Whether summed gradients up to `max_abs` keep any finite rows finite.
@@ -125,15 +147,45 @@ impl Optimizer {
             (magnitude(row).is_finite(), magnitude(bytemuck::cast_slice(gradient)));
         let (vector, state) = row.split_at_mut(gradient.len());
         self.step(vector, state, gradient);
-        let size = if let Self::Adam { .. } = self { size * size } else { size };
+        let size = if self.kind() == OptimizerKind::Adam { size * size } else { size };
         !size.is_finite() || was_finite && !magnitude(row).is_finite()
     }
 
     #[inline(always)]
     fn step(&self, vector: &mut [Float], state: &mut [Float], gradient: &[f32]) {
+        let (lr, decay) = self.lr_and_decay();
+        if decay != 0.0 {
+            if let Self::AdamW { .. } = self {
+                let factor = (1.0 - lr * decay) as f32;
+                vector.iter_mut().for_each(|number| number.set(number.get() * factor));
+            } else {
+                let most =
+                    if let Self::Sgd { .. } = self { f32::INFINITY } else { MAX_DECAY as f32 };
+                return self.step_by(
+                    vector,
+                    state,
+                    gradient,
+                    #[inline(always)]
+                    |grad: f32, number: Float| {
+                        grad + (decay as f32 * number.get()).clamp(-most, most)
+                    },
+                );
+            }
+        }
+        self.step_by(vector, state, gradient, |grad: f32, _: Float| grad);
+    }
+
+    #[inline(always)]
+    fn step_by(
+        &self,
+        vector: &mut [Float],
+        state: &mut [Float],
+        gradient: &[f32],
+        decayed: impl Decay,
+    ) {
         match *self {
-            Self::Sgd { lr } => descend(vector, lr as f32, gradient),
-            Self::Adagrad { lr, eps, initial_accumulator_value, rowwise } => {
+            Self::Sgd { lr, .. } => descend(vector, lr as f32, gradient, decayed),
+            Self::Adagrad { lr, eps, initial_accumulator_value, rowwise, .. } => {
                 let (lr, eps, initial) = (lr as f32, eps as f32, initial_accumulator_value as f32);
                 // A sum never falls below its start, so one of zero has yet to be started.
                 let add = |sum: &mut Float, square: f32| {
@@ -141,18 +193,26 @@ impl Optimizer {
                     sum.get().sqrt() + eps
                 };
                 if rowwise {
-                    let rate = lr / add(&mut state[0], mean_square(gradient));
-                    return descend(vector, rate, gradient);
+                    let rate = lr / add(&mut state[0], mean_square(vector, gradient, decayed));
+                    return descend(vector, rate, gradient, decayed);
                 }
                 let sums = &mut state[..vector.len()];
                 for ((number, sum), &grad) in vector.iter_mut().zip(sums).zip(gradient) {
+                    let grad = decayed(grad, *number);
                     number.set(number.get() - lr * (grad / add(sum, grad * grad)));
                 }
             }
-            Self::Adam { lr, betas, eps } => adam(lr, betas, eps as f32, vector, state, gradient),
+            Self::Adam { lr, betas, eps, .. } | Self::AdamW { lr, betas, eps, .. } => {
+                adam(lr, betas, eps as f32, vector, state, gradient, decayed);
+            }
         }
     }
 }
+
+/// Adds any weight decay to the gradient of one number of a vector.
+trait Decay: Fn(f32, Float) -> f32 + Copy {}
+
+impl<F: Fn(f32, Float) -> f32 + Copy> Decay for F {}
 
 /// Applies the optimizer to a range of rows as their gradients arrive.
 pub(crate) struct RowUpdater<'a> {
@@ -189,9 +249,9 @@ impl GradientSink for RowUpdater<'_> {
 }
 
 #[inline(always)]
-fn descend(vector: &mut [Float], rate: f32, gradient: &[f32]) {
+fn descend(vector: &mut [Float], rate: f32, gradient: &[f32], decayed: impl Decay) {
     for (number, &grad) in vector.iter_mut().zip(gradient) {
-        number.set(number.get() - rate * grad);
+        number.set(number.get() - rate * decayed(grad, *number));
     }
 }
 
@@ -205,6 +265,7 @@ fn adam(
     vector: &mut [Float],
     state: &mut [Float],
     gradient: &[f32],
+    decayed: impl Decay,
 ) {
     let (means, state) = state.split_at_mut(vector.len());
     let (squares, steps) = state.split_at_mut(vector.len());
@@ -215,6 +276,7 @@ fn adam(
         (betas.map(|beta| (1.0 - beta) as f32), betas[1] as f32);
     for (((number, mean), square), &grad) in vector.iter_mut().zip(means).zip(squares).zip(gradient)
     {
+        let grad = decayed(grad, *number);
         mean.set(mean.get() + mean_weight * (grad - mean.get()));
         square.set(square.get() * decay + square_weight * grad * grad);
         number.set(number.get() - rate * (mean.get() / (square.get().sqrt() / root_bias + eps)));
@@ -223,13 +285,18 @@ fn adam(
 
 /// Summed in a fixed number of lanes, which any width of vector can follow.
 #[inline(always)]
-fn mean_square(gradient: &[f32]) -> f32 {
+fn mean_square(vector: &[Float], gradient: &[f32], decayed: impl Decay) -> f32 {
     let mut lanes = [0.0; 16];
     let (whole, rest) = gradient.as_chunks::<16>();
-    let mut add =
-        |grads: &[f32]| lanes.iter_mut().zip(grads).for_each(|(sum, grad)| *sum += grad * grad);
-    whole.iter().for_each(|grads| add(grads));
-    add(rest);
+    let (whole_numbers, other_numbers) = vector[..gradient.len()].as_chunks::<16>();
+    let mut add = |grads: &[f32], numbers: &[Float]| {
+        for ((sum, &grad), &number) in lanes.iter_mut().zip(grads).zip(numbers) {
+            let grad = decayed(grad, number);
+            *sum += grad * grad;
+        }
+    };
+    whole.iter().zip(whole_numbers).for_each(|(grads, numbers)| add(grads, numbers));
+    add(rest, other_numbers);
     lanes.iter().sum::<f32>() / gradient.len() as f32
 }
 

@@ -10,10 +10,18 @@ use super::samples::{items, key_specs};
 use crate::{Bags, EmbeddingTable, Keys, OnMissing, Optimizer, Pooling, Settings, Table, stored};
 
 pub const DIM: usize = 5;
-const ADAM: Optimizer = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8 };
+const ADAM: Optimizer =
+    Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8, weight_decay: 0.0 };
+const ADAM_W: Optimizer =
+    Optimizer::AdamW { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8, weight_decay: 0.1 };
 /// With no `eps`, each of its steps is tried out first.
-const ADAGRAD: Optimizer =
-    Optimizer::Adagrad { lr: 0.1, eps: 0.0, initial_accumulator_value: 0.1, rowwise: true };
+const ADAGRAD: Optimizer = Optimizer::Adagrad {
+    lr: 0.1,
+    eps: 0.0,
+    initial_accumulator_value: 0.1,
+    rowwise: true,
+    weight_decay: 0.1,
+};
 
 pub enum Write {
     Update(Range<u16>, Optimizer),
@@ -27,13 +35,13 @@ pub enum Write {
 /// It admits, evicts from both the rows and the waiting keys, expires, and changes optimizer.
 pub const HISTORY: [Write; 13] = [
     Write::Update(0..200, ADAM),
-    Write::Pooled(100..400, ADAM),
+    Write::Pooled(100..400, ADAM_W),
     Write::Reset,
     Write::Update(50..350, ADAGRAD),
     Write::Insert(380..600),
     Write::Remove(300..420),
     Write::Update(1000..1900, ADAGRAD),
-    Write::Pooled(1700..2000, Optimizer::Sgd { lr: 0.1 }),
+    Write::Pooled(1700..2000, Optimizer::Sgd { lr: 0.1, weight_decay: 0.1 }),
     Write::Reset,
     Write::Update(1600..1900, ADAM),
     Write::Update(0..0, ADAM),
