@@ -44,6 +44,7 @@ def test_the_signatures_are_as_pinned():
         "weight_decay=0.0)",
         "Adam": "(model, lr, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.0)",
         "AdamW": "(model, lr, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.01)",
+        "CombinedOptimizer": "(*optimizers)",
         "dense_parameters": "(model)",
     }
     assert signature(ntt.Embedding.from_table) == "(table)"

@@ -1,9 +1,11 @@
 """PyTorch modules and optimizers over `EmbeddingTable`. Using it needs the extra `torch`.
 
 >>> model = torch.nn.Sequential(ntt.Embedding("str", 8), torch.nn.Linear(8, 1))
->>> sparse, dense = ntt.Adagrad(model, lr=0.05), torch.optim.AdamW(ntt.dense_parameters(model))
+>>> optimizer = ntt.CombinedOptimizer(
+...     ntt.Adagrad(model, lr=0.05), torch.optim.AdamW(ntt.dense_parameters(model))
+... )
 >>> model(["oak", "elm", "oak"]).sum().backward()
->>> _ = sparse.step(), dense.step()
+>>> optimizer.step()
 >>> len(model[0].table)
 2
 """
@@ -16,7 +18,17 @@ if _find_spec("torch") is None:
         name="torch",
     )
 
+from ._combined import CombinedOptimizer
 from ._modules import Embedding, EmbeddingBag
 from ._optimizers import SGD, Adagrad, Adam, AdamW, dense_parameters
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Embedding", "EmbeddingBag", "dense_parameters"]
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "CombinedOptimizer",
+    "Embedding",
+    "EmbeddingBag",
+    "dense_parameters",
+]
