@@ -48,7 +48,7 @@ fn load_and_save(bytes: &[u8]) {
         let adam = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.1 };
         // The first keeps the file's state, if that is Adam's. Either may pass `max_rows`.
         for optimizer in [adam, Optimizer::Sgd { lr: 0.1, weight_decay: 0.0 }] {
-            let _ = table.update(keys, None, gradients, None, &optimizer);
+            let _ = table.update(keys, None, gradients, &optimizer);
         }
         loaded.table.check_invariants();
     }

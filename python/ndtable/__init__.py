@@ -7,6 +7,7 @@ array([0, 1, 2, 0])
 
 from . import _core, _former_names, lookup, optim  # noqa: F401
 from ._arrays.packed_strings import PackedStrings
+from ._embeddings.collection import EmbeddingCollection
 from ._embeddings.embedding_table import EmbeddingTable
 from ._embeddings.replica import Replica
 from ._errors import (
@@ -35,6 +36,7 @@ __all__ = [
     "ConstantPool",
     "DTypeError",
     "DataLossError",
+    "EmbeddingCollection",
     "EmbeddingTable",
     "Error",
     "FailedPreconditionError",

@@ -10,6 +10,7 @@ from typing_extensions import disjoint_base
 
 from ._arrays.tensor import Spec
 from ._embeddings.pooling import Bags
+from ._errors import Error
 from ._ops.decoding import RawFormat
 from .lookup._initializers import TextFormat
 
@@ -25,16 +26,19 @@ __all__ = [
     "Argument",
     "ArrowColumn",
     "ConstantPool",
+    "DistinctKeys",
     "EmbeddingTable",
     "Grouping",
     "HashTable",
     "Index",
+    "Layout",
     "Loaded",
     "Optimizer",
     "RawTensor",
     "Replica",
     "Schema",
     "ShardedBatch",
+    "SparseGradient",
     "Strings",
     "Table",
     "TextEntries",
@@ -72,8 +76,10 @@ __all__ = [
     "string_join",
     "string_parts",
     "strings_to_arrow",
+    "sum_gradients",
     "to_arrow",
     "too_many_elements",
+    "update_tables",
 ]
 
 MAX_ELEMENTS: Final[int]
@@ -222,10 +228,10 @@ class EmbeddingTable(Table):
         bags: Bags | None,
         gradients: object,
         optimizer: Optimizer,
-        max_abs: float | None = None,
+        *,
+        dry_run: bool = False,
     ) -> object: ...
     def rows_to_update(self, keys: Argument) -> int: ...
-    def update_cannot_fail(self, rows: int, max_abs: float, optimizer: Optimizer) -> bool: ...
     def find_overflow(self, keys: Argument, sums: _Array, optimizer: Optimizer) -> int | None: ...
     def reset_optimizer_state(self) -> None: ...
     def insert(self, keys: object, vectors: object) -> object: ...
@@ -246,9 +252,36 @@ class Replica:
     def contains(self, keys: object) -> _Flags: ...
 
 @final
+class DistinctKeys:
+    def __len__(self) -> int: ...
+    zones: Final[list[bool | None]]
+    def flat(self) -> _Flat: ...
+    def with_sums(self, sums: _Array) -> SparseGradient: ...
+
+@final
 class Grouping:
-    keys: _Flat
-    def sum(self, gradients: _Array | Argument) -> tuple[_Array, float]: ...
+    keys: Final[DistinctKeys]
+    rows: Final[int]
+
+@final
+class SparseGradient:
+    def __len__(self) -> int: ...
+    keys: Final[DistinctKeys]
+    max_abs: Final[float]
+    def sums(self) -> _Array: ...
+    def plus(self, others: Sequence[SparseGradient]) -> SparseGradient: ...
+
+@final
+class Layout:
+    def __new__(cls, features: Sequence[tuple[str, int]], schemas: Sequence[Schema]) -> Self: ...
+    def lookup(
+        self,
+        columns: Sequence[object],
+        bags: Sequence[Bags | None],
+        tables: Sequence[EmbeddingTable],
+        flags: tuple[Sequence[bool], Sequence[bool]],
+        reads: bool,
+    ) -> tuple[_Array | None, list[Grouping | None]] | list[int]: ...
 
 @final
 class ShardedBatch:
@@ -280,6 +313,12 @@ def limit_vector_width(rank: int) -> int: ...
 def set_num_threads(count: int) -> None: ...
 def empty_table(schema: Schema) -> Table: ...
 def check_offsets(offsets: _Integers, count: int) -> None: ...
+def sum_gradients(
+    groupings: Sequence[Grouping], gradients: _Array | Argument
+) -> list[SparseGradient]: ...
+def update_tables(
+    updates: Sequence[tuple[EmbeddingTable, SparseGradient, Optimizer]], *, dry_run: bool
+) -> tuple[int, Error] | None: ...
 def copy_table(base: Table) -> Table: ...
 def read_objects(
     object: object, spec: Spec, simplify: Callable[[Any], Any]

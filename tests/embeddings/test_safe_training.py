@@ -234,5 +234,6 @@ def test_sums_for_a_later_update_carry_what_is_not_finite(make):
     table = make("int64", 1)
     keys, bags = pooling.read(table._table_schema, [[7], [8], [7]], "sum", [1, np.nan, 1])
     _, grouping = table._read_grouped(keys, bags, True)
-    sums, _ = grouping.sum(np.array([[np.inf], [1], [1]], np.float32))
-    np.testing.assert_equal(sums[np.argsort(grouping.keys)], [[np.inf], [np.nan]])
+    (gradient,) = nt._core.sum_gradients([grouping], np.array([[np.inf], [1], [1]], np.float32))
+    sums, keys = gradient.sums(), gradient.keys.flat()
+    np.testing.assert_equal(sums[np.argsort(keys)], [[np.inf], [np.nan]])

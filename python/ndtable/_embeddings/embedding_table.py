@@ -203,38 +203,15 @@ class EmbeddingTable(Table, HasSettings):
         self, keys: Tensor, bags: Bags | None, is_training: bool
     ) -> tuple[Array, Grouping]:
         """As `_read`, with what it takes to sum the gradients of equal keys later."""
-        read = self._core.lookup_grouped(self._table_schema.key_argument(keys), bags, is_training)
-        if keys.zones and not self.read_only:  # the keys of the update will have lost them
-            self._core.note_zones(keys.zones)
-        return read
+        return self._core.lookup_grouped(self._table_schema.key_argument(keys), bags, is_training)
 
-    # The rest is for `ndtable.torch`, whose `TableProtocol` says what each does.
+    # The rest is for collections and `ndtable.torch`, whose `TableProtocol` says what each does.
 
     _is_local = True
 
     @property
     def _identity(self) -> int:
         return id(self)
-
-    def _update(
-        self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
-    ) -> None:
-        if type(self).update is not EmbeddingTable.update:  # a subclass sees every update
-            return self.update(keys, grads, optimizer)
-        checked = optimizers.checked(optimizer)
-        if self._core.update(keys, None, grads, checked, bound) is NotImplemented:
-            self._core.update(self._table_schema.query_argument(keys), None, grads, checked, bound)
-
-    def _check_update(
-        self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
-    ) -> None:
-        core, checked = self._core, optimizers.checked(optimizer)
-        if core.update_cannot_fail(len(grads), bound, checked):
-            return
-        query = self._table_schema.query_argument(keys)
-        is_full = self.max_rows is not None and core.rows_to_update(query) > self.max_rows
-        if self.read_only or is_full or core.find_overflow(query, grads, checked) is not None:
-            self.update(keys, grads, optimizer)  # which gives the reason, and changes nothing
 
     def _get_state(self) -> Array:
         return self._core.to_array()

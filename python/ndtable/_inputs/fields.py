@@ -52,11 +52,20 @@ def _may_hold_any(item: Any) -> bool:
     return item is not None and not is_empty
 
 
-def _by_name(source: Any, names: Names, subject: str) -> dict[str, Any] | Any:
+def present_in(source: Any, names: list[str]) -> dict[str, Any] | Any:
+    """Those columns of `names` that `source` has, or what to read if it names no columns."""
+    return _by_name(source, names, "The", may_lack=True)
+
+
+def _by_name(
+    source: Any, names: Names, subject: str, *, may_lack: bool = False
+) -> dict[str, Any] | Any:
     """As `named_in`, but it does not look inside lists."""
 
     def pick(present: Iterable[Any], column: Callable[[str], Any]) -> dict[str, Any]:
-        return {name: column(name) for name in _checked(list(present), names, subject)}
+        present = list(present)
+        wanted = [name for name in names or () if name in present] if may_lack else names
+        return {name: column(name) for name in _checked(present, wanted, subject)}
 
     if isinstance(source, Mapping):
         return pick(source, source.__getitem__)

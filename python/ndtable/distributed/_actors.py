@@ -63,7 +63,11 @@ class Actors:
 
     def run(self, function: Callable[..., Any], calls: Calls) -> dict[int, Any]:
         """Call `function`, such as `HashTable.insert`, on the tables of some shards."""
-        return self.call("run", ((shard, (function, *arguments)) for shard, arguments in calls))
+        return self.submit(function, calls)()
+
+    def submit(self, function: Callable[..., Any], calls: Calls) -> Callable[[], dict[int, Any]]:
+        """As `run`, but it returns at once, with a function that waits for the answers."""
+        return self._submit("run", ((shard, (function, *arguments)) for shard, arguments in calls))
 
     def run_all(
         self,
@@ -78,11 +82,14 @@ class Actors:
 
         Even if one fails, this waits for the others, so that no write lands after the error.
         """
+        return self._submit(method, calls)()
+
+    def _submit(self, method: str, calls: Calls) -> Callable[[], dict[int, Any]]:
         self.check_open()
         ray = self._connected_ray()
         if not (handles := self.handles):  # another thread has closed the table
             raise closed_error()
-        pending, answers, failures = {}, {}, dict[int, Exception]()
+        pending, failures = {}, dict[int, Exception]()
         try:
             for shard, arguments in calls:
                 try:
@@ -94,6 +101,12 @@ class Actors:
             raise
         finally:
             del handles  # or a traceback would keep the actors of a closed table alive
+        return lambda: self._wait(ray, pending, failures)
+
+    def _wait(
+        self, ray: Any, pending: dict[int, Any], failures: dict[int, Exception]
+    ) -> dict[int, Any]:
+        answers = {}
         for shard, answer in pending.items():
             try:
                 answers[shard] = ray.get(answer)

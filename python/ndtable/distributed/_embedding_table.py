@@ -1,6 +1,7 @@
 """`ShardedEmbeddingTable`: an `EmbeddingTable` in shards."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 
@@ -12,6 +13,7 @@ from .._embeddings import optimizers, pooling
 from .._embeddings.embedding_table import SHARDED_STATE, EmbeddingTable
 from .._embeddings.pooling import Bags, Pooling
 from .._embeddings.settings import HasSettings, Settings
+from .._embeddings.updates import Pending
 from .._errors import (
     DTypeError,
     FailedPreconditionError,
@@ -96,7 +98,6 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         self._actors.check_open()
         return self._read(*pooling.read(self._table_schema, keys, pool, weights), bool(training))
 
-    @uses_numpy
     def update(
         self,
         keys: TensorLike,
@@ -113,6 +114,17 @@ class ShardedEmbeddingTable(Handle, HasSettings):
 
             table.update(["oak", "elm"], grads, ndtable.optim.SGD(lr=0.1))
         """
+        self._submit_update(keys, grads, optimizer, pool, weights)()
+
+    @uses_numpy
+    def _submit_update(
+        self,
+        keys: TensorLike,
+        grads: TensorLike,
+        optimizer: optimizers.Optimizer,
+        pool: Pooling = None,
+        weights: TensorLike = None,
+    ) -> Pending:
         self._actors.check_open()
         checked = optimizers.checked(optimizer)
         keys, bags, grads = pooling.read_update(self._table_schema, keys, grads, pool, weights)
@@ -120,15 +132,17 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         if over_quota := self._over_quota(routes.sizes()):  # not all of the keys may be admitted
             calls = ((shard, (routes.keys(shard),)) for shard in over_quota)
             self._check_quotas(self._actors.run(_rows_to_update, calls))
-        sums, bound = routes.core.grouping(bags).sum(grads.to_argument())
-        if not checked.is_safe_for(bound):
+        (gradient,) = _core.sum_gradients([routes.core.grouping(bags)], grads.to_argument())
+        sums = gradient.sums()
+        if not checked.is_safe_for(gradient.max_abs):
             routes.core.check_gradients(grads.to_argument(), bags)
             self._check_steps(routes, sums, optimizer)
         self._note_zones(keys)
-        self._actors.run_all(
-            EmbeddingTable.update,
-            lambda shard: (routes.keys(shard), sums[routes.spans[shard]], optimizer),
+        calls = (
+            (shard, (routes.keys(shard), sums[span], optimizer))
+            for shard, span in enumerate(routes.spans)
         )
+        return self._actors.submit(EmbeddingTable.update, calls)
 
     @uses_numpy
     def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
@@ -161,21 +175,34 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         self._actors.run_all(EmbeddingTable.reset_optimizer_state)
 
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
-        self._check_zones(keys)
-        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=False)
-        return self._fetch(routes, bags, is_training)
+        return self._submit_read(keys, bags, is_training, to_store=False)()
 
     def _read_grouped(
         self, keys: Tensor, bags: Bags | None, is_training: bool
     ) -> tuple[Array, _core.Grouping]:
-        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=True)
-        self._note_zones(keys)  # as in `EmbeddingTable`
-        return self._fetch(routes, bags, is_training), routes.core.grouping(bags)
+        routes = self._routes_to_read(keys, to_store=True)
+        pending, grouping = self._fetch(routes, bags, is_training), routes.core.grouping(bags)
+        return pending(), grouping
 
-    def _fetch(self, routes: DistinctRoutes, bags: Bags | None, is_training: bool) -> Array:
+    def _submit_read(
+        self, keys: Tensor, bags: Bags | None, is_training: bool, *, to_store: bool
+    ) -> Callable[[], Array]:
+        return self._fetch(self._routes_to_read(keys, to_store=to_store), bags, is_training)
+
+    def _routes_to_read(self, keys: Tensor, *, to_store: bool) -> DistinctRoutes:
+        routes = DistinctRoutes(self._table_schema, keys, self.num_shards, to_store=to_store)
+        if to_store:  # the keys of the update may have lost their zones
+            self._note_zones(keys)
+        else:
+            self._check_zones(keys)
+        return routes
+
+    def _fetch(
+        self, routes: DistinctRoutes, bags: Bags | None, is_training: bool
+    ) -> Callable[[], Array]:
         calls = ((shard, (routes.keys(shard),)) for shard, n in enumerate(routes.sizes()) if n)
-        parts = self._actors.run(partial(EmbeddingTable.lookup, training=is_training), calls)
-        return routes.core.read(list(parts.values()), bags)
+        parts = self._actors.submit(partial(EmbeddingTable.lookup, training=is_training), calls)
+        return lambda: routes.core.read(list(parts().values()), bags)
 
     def _check_steps(
         self, routes: DistinctRoutes, sums: Array, optimizer: optimizers.Optimizer
@@ -206,7 +233,7 @@ class ShardedEmbeddingTable(Handle, HasSettings):
             return math.inf
         return quota_of(self.max_rows, shard, self.num_shards)
 
-    # The rest is for `ndtable.torch`, whose `TableProtocol` says what each does.
+    # The rest is for `TableProtocol` of `ndtable.torch`, and for calls on many tables.
 
     _is_local = False
 
@@ -214,20 +241,17 @@ class ShardedEmbeddingTable(Handle, HasSettings):
     def _identity(self) -> bytes:
         return self._actors.identity
 
-    def _update(
-        self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
-    ) -> None:
-        self.update(keys, grads, optimizer)
-
-    def _check_update(
-        self, keys: TensorLike, grads: Array, bound: float, optimizer: optimizers.Optimizer
-    ) -> None:
-        keys, _, sums = pooling.read_update(self._table_schema, keys, grads, None, None)
+    def _submit_check(
+        self, keys: TensorLike, sums: Array, optimizer: optimizers.Optimizer
+    ) -> Pending:
+        keys, _, grads = pooling.read_update(self._table_schema, keys, sums, None, None)
+        self._check_zones(keys)
         routes = self._routes_to_store(keys)
-        self._actors.run_all(
-            _check_update,
-            lambda shard: (routes.keys(shard), routes.select(sums, shard), bound, optimizer),
+        calls = (
+            (shard, (routes.keys(shard), routes.select(grads, shard), optimizer))
+            for shard in range(self.num_shards)
         )
+        return self._actors.submit(_check_update, calls)
 
     def _get_state(self) -> Array:
         if not (checkpoints := self._checkpoints()):
@@ -258,13 +282,10 @@ class ShardedEmbeddingTable(Handle, HasSettings):
 
 
 def _check_update(
-    table: EmbeddingTable,
-    keys: Payload,
-    sums: Payload,
-    bound: float,
-    optimizer: optimizers.Optimizer,
+    table: EmbeddingTable, keys: Payload, sums: Payload, optimizer: optimizers.Optimizer
 ) -> None:
-    table._check_update(keys, np.array(sums), bound, optimizer)  # Ray need not have aligned them
+    query, checked = table._table_schema.query_argument(keys), optimizers.checked(optimizer)
+    table._core.update(query, None, np.array(sums), checked, dry_run=True)
 
 
 def _find_overflow(

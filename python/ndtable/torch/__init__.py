@@ -18,6 +18,7 @@ if _find_spec("torch") is None:
         name="torch",
     )
 
+from ._collection import EmbeddingCollection
 from ._combined import CombinedOptimizer
 from ._modules import Embedding, EmbeddingBag
 from ._optimizers import SGD, Adagrad, Adam, AdamW, dense_parameters
@@ -30,5 +31,6 @@ __all__ = [
     "CombinedOptimizer",
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingCollection",
     "dense_parameters",
 ]

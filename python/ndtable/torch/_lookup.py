@@ -1,18 +1,20 @@
 """A lookup as a node of torch's graph."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from .. import _core
-from .._arrays.tensor import Array, Spec, Tensor, of_encoded
+from .._arrays.tensor import Array, Tensor
 from .._embeddings.pooling import Bags
+from .._embeddings.updates import keys_of
 from .._errors import FailedPreconditionError
 from .._inputs import rules
-from ._dispatch import eager
+from ._dispatch import call_plain, eager
 from ._initialization import Phase
-from ._parameter import TableParameter, TableRows
-from ._sparse_gradient import GradientKeys
+from ._parameter import TableParameter
+from ._sparse_gradient import to_floats
 
 _MOST_UNCLAIMED_PASSES = 16
 """The backward passes that may add keys to a gradient before its optimizer is made."""
@@ -22,90 +24,133 @@ def look_up(
     parameter: TableParameter, keys: Tensor, bags: Bags | None, is_training: bool
 ) -> torch.Tensor:
     """The vectors of the keys or the bags. It writes nothing, and so may be repeated."""
+    table, (requires_grad,) = parameter._rows.table, begin_lookup([parameter])
+    if not (requires_grad and torch.is_grad_enabled()):
+        vectors = table._read(keys, bags, is_training and requires_grad)
+        return torch.from_numpy(vectors).to(parameter._like)
+    keys = rules.whole(keys, table._table_schema.key, allow_nulls=True)
+    vectors, grouping = table._read_grouped(keys, bags, is_training)
+    return with_gradient(vectors, parameter._like, [parameter], [grouping], is_training)
+
+
+def pool_in_torch(
+    parameter: TableParameter, keys: Tensor, bags: Bags, weights: torch.Tensor, is_training: bool
+) -> torch.Tensor:
+    """The sums of bags with learned weights, whose gradients need each key's own vector."""
+    dim = parameter._rows.table.dim
+    vectors = look_up(parameter, keys, None, is_training).reshape(-1, dim)
+    pooled = torch.nn.functional.embedding_bag(
+        torch.arange(len(vectors), device=vectors.device),
+        vectors,
+        torch.tensor(bags.offsets[:-1], device=vectors.device),
+        mode="sum",
+        per_sample_weights=weights.reshape(-1).to(vectors),
+    )
+    return pooled.view(*bags.batch, dim)
+
+
+def begin_lookup(parameters: Sequence[TableParameter]) -> list[bool]:
+    """Check that the tables may be read, and trained if they are to be. Give which are not frozen."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise FailedPreconditionError("A trace would keep the vectors of these keys as constants")
-    rows, like, requires_grad = parameter._rows, parameter._like, parameter.requires_grad
-    rows.sharing.check_loaded()
-    table, rows.phase = rows.table, Phase.USED
-    if not (requires_grad and torch.is_grad_enabled()):
-        return torch.from_numpy(table._read(keys, bags, is_training and requires_grad)).to(like)
-    _check_trainable(parameter)
-    spec = table._table_schema.key
-    keys = rules.whole(keys, spec, allow_nulls=True)
-    vectors, grouping = table._read_grouped(keys, bags, is_training)
-    missing = None
-    if not is_training and table.init_scale:
-        missing = ~table.contains(_shaped(grouping.keys, spec))
-    output: torch.Tensor = _Lookup.apply(
-        parameter, _Backward(rows, like, grouping, missing), vectors
-    )
+    flags, has_gradients, ranks = _require_grad(parameters), torch.is_grad_enabled(), _ranks()
+    for parameter, requires_grad in zip(parameters, flags, strict=True):
+        parameter._rows.sharing.check_loaded()
+        parameter._rows.phase = Phase.USED
+        if requires_grad and has_gradients:
+            _check_trainable(parameter, ranks)
+    return flags
+
+
+def with_gradient(
+    vectors: Array,
+    like: torch.Tensor,
+    parameters: list[TableParameter],
+    groupings: list[_core.Grouping],
+    is_training: bool,
+) -> torch.Tensor:
+    """`vectors` as a tensor whose backward pass adds to the gradients of these tables.
+
+    Each input of a node costs autograd as much as a small table's whole step. So one parameter
+    stands for all the tables that no other module has, except in a process group, where
+    `DistributedDataParallel` waits for each. A shared table has a node of its own, so that
+    `backward(inputs=...)` can choose it.
+    """
+    shared = [at for at, one in enumerate(parameters) if one._rows.sharing.is_shared]
+    unshared = [at for at in range(len(parameters)) if at not in shared]
+    output: Any = torch.from_numpy(vectors).to(like)
+    for indices in filter(None, [unshared, *([at] for at in shared)]):
+        tables, own = [parameters[at] for at in indices], [groupings[at] for at in indices]
+        missing = None if is_training else list(map(_missing, tables, own))
+        inputs = tables if _ranks() else tables[:1]
+        output = _Lookup.apply(_Saved(tables, own, missing, len(inputs)), output, *inputs)
     # `backward(inputs=[output])` runs the node that made it, which must not add to the gradient.
-    return output.view_as(output)
+    view: torch.Tensor = output.view_as(output)
+    return view
 
 
-def to_floats(tensor: torch.Tensor) -> Array:
-    return tensor.float().contiguous().numpy(force=True)
-
-
-class _Backward:
+class _Saved(NamedTuple):
     """What a lookup keeps for its backward pass."""
 
-    def __init__(
-        self, rows: TableRows, like: torch.Tensor, grouping: _core.Grouping, missing: Array | None
-    ) -> None:
-        self.rows, self.like, self.grouping = rows, like, grouping
-        self.missing = missing
-        """Which of the distinct keys read zeros in place of their initial vectors."""
-
-    def add_to_gradient(self, grads: torch.Tensor) -> None:
-        (sums, bound), schema = self.grouping.sum(to_floats(grads)), self.rows.table._table_schema
-        read_zeros = self.missing is not None and bool(sums[self.missing].any())
-        keys = GradientKeys(_shaped(self.grouping.keys, schema.key), len(sums), schema, read_zeros)
-        self.rows.gradient.add(keys, torch.from_numpy(sums).to(self.like), bound, grads)
-
-
-@eager
-def _backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-    if ctx.parameter.requires_grad:
-        ctx.kept.add_to_gradient(grads)
-        ctx.kept.rows.is_in_backward = True
-    return ctx.kept.like, None, None  # `DistributedDataParallel` waits for a gradient
+    parameters: list[TableParameter]
+    groupings: list[_core.Grouping]
+    missing: list[Array | None] | None
+    """Which of each table's distinct keys read zeros in place of their initial vectors."""
+    input_count: int
+    """How many of the parameters are inputs of the node."""
 
 
 class _Lookup(torch.autograd.Function):
+    """It passes its output through, so that the nodes of several tables form a chain."""
+
     @staticmethod
-    def forward(
-        ctx: Any, parameter: TableParameter, kept: _Backward, vectors: Array
-    ) -> torch.Tensor:
-        ctx.parameter, ctx.kept = parameter, kept
-        return torch.from_numpy(vectors).to(kept.like)
+    def forward(ctx: Any, saved: _Saved, output: torch.Tensor, *_: TableParameter) -> torch.Tensor:
+        ctx.saved = saved
+        ctx.mark_dirty(output)
+        return output
 
-    backward: Any = staticmethod(_backward)
+    @staticmethod
+    @eager
+    def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        parameters, groupings, missing, input_count = ctx.saved
+        upstream = grads if grads.requires_grad and torch.is_grad_enabled() else None
+        terms = _core.sum_gradients(groupings, to_floats(grads))
+        for at, requires_grad in enumerate(_require_grad(parameters)):
+            if requires_grad:
+                rows, term, unread = parameters[at]._rows, terms[at], missing and missing[at]
+                read_zeros = unread is not None and bool(term.sums()[unread].any())
+                rows.gradient.add(term, read_zeros, upstream)
+                rows.is_in_backward = at < input_count
+        # `DistributedDataParallel` waits for a gradient of each input.
+        return None, grads, *(parameter._like for parameter in parameters[:input_count])
 
 
-def _shaped(flat: Array | _core.Strings, key: Spec) -> Array | Tensor:
-    if isinstance(flat, _core.Strings):
-        return of_encoded(flat, key, (len(flat) // key.elements,))
-    if key.fields:
-        return of_encoded(flat, key, (flat.nbytes // _core.record_width(key),))
-    return flat.reshape(-1, *key.shape)
+def _require_grad(parameters: Sequence[TableParameter]) -> list[bool]:
+    flags: list[bool] = call_plain(lambda: [parameter.requires_grad for parameter in parameters])
+    return flags
 
 
-def _check_trainable(parameter: TableParameter) -> None:
+def _missing(parameter: TableParameter, grouping: _core.Grouping) -> Array | None:
+    table = parameter._rows.table
+    if not table.init_scale:
+        return None
+    return ~table.contains(keys_of(grouping.keys, table._table_schema))
+
+
+def _check_trainable(parameter: TableParameter, ranks: int) -> None:
     rows = parameter._rows
     if parameter._owner is not None or rows.is_clone:
         raise FailedPreconditionError("The parameter of a table cannot be replaced")
-    if rows.table._is_local:
-        if _ranks() > 1:
-            raise FailedPreconditionError(
-                "A local table cannot be trained in a process group of several ranks: each rank's "
-                "copy would drift from the others. Freeze it, or use a ShardedEmbeddingTable"
-            )
-        if rows.is_in_shared_memory:
-            raise FailedPreconditionError(
-                "A table cannot be trained in shared memory: each process would change its own copy"
-            )
-    # The `zero_grad` of torch's optimizers passes a table by, so its gradient would never go.
+    if ranks > 1 and rows.table._is_local:
+        raise FailedPreconditionError(
+            "A local table cannot be trained in a process group of several ranks: each rank's "
+            "copy would drift from the others. Freeze it, or use a ShardedEmbeddingTable"
+        )
+    if rows.is_in_shared_memory and rows.table._is_local:
+        raise FailedPreconditionError(
+            "A table cannot be trained in shared memory: each process would change its own copy"
+        )
+    # The `zero_grad` of torch's optimizers skips a table, so its gradient would never go.
     if not rows.optimizers and rows.gradient.count_growth() > _MOST_UNCLAIMED_PASSES:
         raise FailedPreconditionError(
             f"The gradient of {rows.table!r} keeps growing, and no optimizer has the table. Give "
@@ -114,6 +159,7 @@ def _check_trainable(parameter: TableParameter) -> None:
 
 
 def _ranks() -> int:
+    """The size of the default process group, or 0 if there is none."""
     distributed = torch.distributed
     is_running = distributed.is_available() and distributed.is_initialized()
-    return distributed.get_world_size() if is_running else 1
+    return distributed.get_world_size() if is_running else 0

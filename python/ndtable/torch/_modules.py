@@ -1,6 +1,6 @@
 """The modules of `ndtable.torch`."""
 
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeGuard
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import torch
@@ -11,13 +11,14 @@ from .._embeddings import pooling
 from .._embeddings.embedding_table import EmbeddingTable
 from .._embeddings.settings import Settings
 from .._errors import InvalidArgumentError
-from .._inputs.ragged import Ragged, has_gradient, read_offsets
+from .._inputs.ragged import read_offsets
 from .._inputs.rows import Rows
 from .._naming import public_in
 from .._tables.schema import Schema
 from .._util.arguments import ShapeLike, shape_text, shown
+from ._arguments import bags_on_cpu, flat_weights, is_learned, on_cpu, seed_or_drawn
 from ._dispatch import eager
-from ._lookup import look_up
+from ._lookup import look_up, pool_in_torch
 from ._table_module import TableModule
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Embedding(TableModule):
         max_rows: int | None = None,
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, _seed_or_drawn(seed), min_count, max_rows, ttl)
+        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl)
         table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         super().__init__(table)
 
@@ -64,7 +65,7 @@ class Embedding(TableModule):
     @eager
     def forward(self, keys: TensorLike) -> torch.Tensor:
         """The vectors of the keys: `batch + key_shape` to `batch + (dim,)`."""
-        keys = self.table._table_schema.query(_on_cpu(keys))
+        keys = self.table._table_schema.query(on_cpu(keys))
         return look_up(self._parameter(), keys, None, self.training)
 
 
@@ -90,7 +91,7 @@ class EmbeddingBag(TableModule):
         max_rows: int | None = None,
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, _seed_or_drawn(seed), min_count, max_rows, ttl)
+        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl)
         table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         self._start(table, mode, include_last_offset)
 
@@ -128,59 +129,23 @@ class EmbeddingBag(TableModule):
         schema, weights = self.table._table_schema, per_sample_weights
         if weights is not None and self.mode != "sum":
             raise InvalidArgumentError("per_sample_weights are only for mode='sum'")
-        if _is_jagged(keys) and offsets is None:
-            keys = keys.contiguous()
-            keys = Ragged(keys.values().cpu(), keys.offsets().cpu())
-            weights = weights.contiguous().values() if _is_jagged(weights) else weights
-        keys = _on_cpu(keys) if offsets is None else self._cut(schema, keys, offsets)
-        keys, bags = pooling.read(schema, keys, self.mode, _on_cpu(weights))
+        if offsets is None:
+            keys, weights = bags_on_cpu(keys), flat_weights(weights)
+        else:
+            keys = self._cut(schema, keys, offsets)
+        keys, bags = pooling.read(schema, keys, self.mode, on_cpu(weights))
         assert bags is not None
         if not bags.batch:
             raise InvalidArgumentError("Flat keys need offsets, which say where each bag begins")
-        if not _is_learned(weights):
-            return look_up(self._parameter(), keys, bags, self.training)
-
-        # The gradient of a weight needs its key's own vector, so torch does the pooling.
-        dim = self.table.dim
-        vectors = look_up(self._parameter(), keys, None, self.training).reshape(-1, dim)
-        pooled = torch.nn.functional.embedding_bag(
-            torch.arange(len(vectors), device=vectors.device),
-            vectors,
-            torch.tensor(bags.offsets[:-1], device=vectors.device),
-            mode="sum",
-            per_sample_weights=weights.reshape(-1).to(vectors),
-        )
-        return pooled.view(*bags.batch, dim)
+        if is_learned(weights):
+            return pool_in_torch(self._parameter(), keys, bags, weights, self.training)
+        return look_up(self._parameter(), keys, bags, self.training)
 
     def _cut(self, schema: Schema, keys: TensorLike, offsets: TensorLike) -> Rows:
-        values, starts = _inputs.read(_on_cpu(keys), schema.key), read_offsets(_on_cpu(offsets))
+        values, starts = _inputs.read(on_cpu(keys), schema.key), read_offsets(on_cpu(offsets))
         if len(values.shape) != 1 + len(schema.key.shape) and values.size:
             shape = shape_text(values.shape)
             raise InvalidArgumentError(f"Keys with offsets must be flat, not of shape {shape}")
         offsets = starts if self.include_last_offset else np.append(starts, values.shape[0])
         _core.check_offsets(offsets, values.shape[0])
         return Rows(values, offsets)
-
-
-def _seed_or_drawn(seed: int | None) -> int:
-    return int(torch.randint(2**63 - 1, (), device="cpu")) if seed is None else seed
-
-
-def _on_cpu(source: TensorLike) -> TensorLike:
-    """`source` with any tensor that it is, or has as the field of a record, in main memory."""
-    if type(source) is dict:
-        return {name: _on_cpu(column) for name, column in source.items()}
-    if type(source) is tuple and any(isinstance(column, torch.Tensor) for column in source):
-        return tuple(map(_on_cpu, source))
-    return source.cpu() if isinstance(source, torch.Tensor) else source
-
-
-def _is_jagged(source: TensorLike) -> TypeGuard[Any]:  # torch has no type for a jagged tensor
-    return isinstance(source, torch.Tensor) and source.layout == torch.jagged
-
-
-def _is_learned(weights: TensorLike) -> TypeGuard[torch.Tensor]:
-    is_learned = torch.is_grad_enabled() and has_gradient(weights)
-    if is_learned and not isinstance(weights, torch.Tensor):
-        raise InvalidArgumentError("per_sample_weights that are learned must be one tensor")
-    return is_learned

@@ -1,22 +1,19 @@
 """The optimizers of `ndtable.torch`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import fields
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 
-from .._arrays.tensor import Array
 from .._embeddings import optimizers as optim
+from .._embeddings.updates import Update, update_all
 from .._errors import DTypeError, Error, FailedPreconditionError, InvalidArgumentError
 from .._naming import public_in
 from .._util import arguments
 from ._dispatch import eager
-from ._lookup import to_floats
 from ._modules import public
 from ._parameter import TableParameter
-from ._protocol import TableProtocol
-from ._sparse_gradient import GradientKeys
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
 
@@ -26,21 +23,6 @@ _DECOUPLED = "decoupled_weight_decay"
 """As in torch, this member of a group tells `AdamW` from `Adam`."""
 _ROUNDING = 1e-9
 """How far below zero a schedule may end that was meant to end at zero."""
-
-
-class _Update(NamedTuple):
-    table: TableProtocol
-    keys: GradientKeys
-    grads: Array
-    bound: float
-    rule: optim.Optimizer
-
-    def run(self, method: Callable[..., None]) -> None:
-        try:
-            method(self.keys.values, self.grads, self.bound, self.rule)
-        except Error as error:
-            error.add_note(f"The table is {self.table!r}")
-            raise
 
 
 @public_in("ndtable.torch", "_TableOptimizer")
@@ -77,7 +59,7 @@ class TableOptimizer(torch.optim.Optimizer):
             return super().zero_grad(set_to_none)
         for group in self.param_groups:
             for parameter in group["params"]:
-                parameter.grad = None  # torch would first read it, which coalesces it
+                parameter._rows.gradient.clear()  # torch would first read it, which copies it
         return None
 
     @eager
@@ -85,42 +67,43 @@ class TableOptimizer(torch.optim.Optimizer):
         """Update each table that has a gradient. It returns the result of any `closure`."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        updates = self._updates()
-        # No table changes unless all can. The first needs no check, as an update is whole.
-        for update in updates[1:]:
-            update.run(update.table._check_update)
-        for update in updates:
-            update.run(update.table._update)
+        self._update_tables(dry_run=False)
         return loss
 
     def _check_step(self) -> None:
         """Raise what `step` would, and change nothing."""
-        for update in self._updates():
-            update.run(update.table._check_update)
+        self._update_tables(dry_run=True)
 
-    def _updates(self) -> list[_Update]:
-        updates = {}
+    def _update_tables(self, *, dry_run: bool) -> None:
+        updates = self._updates()
+
+        def blame(index: int, error: Error) -> NoReturn:
+            error.add_note(f"The table is {updates[index][0]!r}")
+            raise error
+
+        update_all(updates, blame, dry_run=dry_run)
+
+    def _updates(self) -> list[Update]:
+        updates: dict[Hashable, Update] = {}
+        rule, last_options = self._rule, None
         for group in self.param_groups:
-            rule = self._optimizer_of(group)
-            for rows in {parameter._rows: None for parameter in group["params"]}:
-                if (pending := rows.gradient.pending()) is None:
+            if (options := {**group, "params": None}) != last_options:  # most groups are alike
+                rule, last_options = self._optimizer_of(group), options
+            for parameter in group["params"]:
+                table, gradient = parameter._rows.table, parameter._rows.gradient
+                if (pending := gradient.pending()) is None:
                     continue
-                table, (keys, grads, bound) = rows.table, pending
-                if keys.read_zeros:
+                if gradient.read_zeros:
                     raise FailedPreconditionError(
                         f"A key without a row in {table!r} was looked up in eval mode. It read "
                         "zeros, so its gradient does not fit its initial vector. Call train() first"
                     )
-                if table._identity in updates:
+                if updates.setdefault(table._identity, (table, pending, rule))[0] is not table:
                     raise FailedPreconditionError(
                         "A module and its copy both have a gradient for one sharded table. "
                         "Make both with from_table, so that they share one, or freeze the copy"
                     )
-                updates[table._identity] = _Update(
-                    table, keys, to_floats(grads), _max_abs(grads) if bound is None else bound, rule
-                )
-        # A shard may be lost at any moment, which no check foresees.
-        return sorted(updates.values(), key=lambda update: update.table._is_local)
+        return list(updates.values())
 
     def _optimizer_of(self, group: dict[str, Any]) -> optim.Optimizer:
         for option in filter(group.get, _UNSUPPORTED_OPTIONS):
@@ -279,14 +262,6 @@ def dense_parameters(model: Model) -> list[torch.nn.Parameter]:
     []
     """
     return [one for one in _modules_of(model).parameters() if not isinstance(one, TableParameter)]
-
-
-def _max_abs(grads: torch.Tensor) -> float:
-    """NaN, if there is one."""
-    if not grads.numel():
-        return 0
-    least, most = grads.aminmax()
-    return most.maximum(-least).float().item()
 
 
 def _modules_of(model: Model) -> torch.nn.ModuleList:

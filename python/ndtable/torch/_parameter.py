@@ -1,7 +1,7 @@
 """The one parameter that stands for a table's rows.
 
 It has no elements. As torch's `UninitializedParameter` does, it allows a short list of operations
-and refuses the rest where they happen, since they would pass the rows by in silence.
+and refuses the rest where they happen, since they would skip the rows in silence.
 """
 
 import copy
@@ -56,9 +56,9 @@ _BY_TABLE: "WeakValueDictionary[int, TableParameter]" = WeakValueDictionary()
 class TableRows:
     """What a table's parameter shares with its detached views."""
 
-    def __init__(self, table: TableProtocol) -> None:
+    def __init__(self, table: TableProtocol, like: torch.Tensor) -> None:
         self.table = table
-        self.gradient = GradientSum()
+        self.gradient = GradientSum(table._table_schema, like)
         self.optimizers: WeakSet[torch.optim.Optimizer] = WeakSet()
         self.phase = Phase.NEW
         self.sharing = Sharing()
@@ -117,7 +117,7 @@ class TableParameter(torch.nn.Parameter):
 
     @classmethod
     def create(cls, table: TableProtocol, like: torch.Tensor, requires_grad: bool) -> Self:
-        parameter = _BY_TABLE[id(table)] = cls._make(TableRows(table), like, requires_grad)
+        parameter = _BY_TABLE[id(table)] = cls._make(TableRows(table, like), like, requires_grad)
         return parameter
 
     @classmethod
@@ -149,7 +149,7 @@ class TableParameter(torch.nn.Parameter):
         # Compiled autograd assigns the empty gradient here, where eager autograd bypasses Python.
         is_autograds = self._rows.is_in_backward and grad is not None and not grad.numel()
         if self._owner is None and not is_autograds:
-            self._rows.gradient.set(grad, self._rows.table._table_schema)
+            self._rows.gradient.set(grad)
 
     @grad.deleter
     def grad(self) -> None:
@@ -172,7 +172,7 @@ class TableParameter(torch.nn.Parameter):
                     call_plain(torch.utils.swap_tensors, self, moved)
                 finally:
                     _BY_TABLE[id(self._rows.table)] = self
-            self._like = like.clone() if like.is_inference() else like
+            self._like = moved._like
             call_plain(torch.Tensor.grad.__set__, self, None)  # type: ignore[union-attr]
             self._rows.gradient.move(self._like)
             self._rows.is_in_shared_memory |= like.is_cpu and like.is_shared()  # type: ignore[no-untyped-call]

@@ -1,11 +1,10 @@
-"""All that the modules and optimizers ask of a table, whatever its kind."""
+"""All that the modules ask of a table, whatever its kind."""
 
 from collections.abc import Hashable
 from typing import Any, Protocol, runtime_checkable
 
 from .._arrays.tensor import Array, Flags, KeysOut, Tensor, TensorLike
 from .._core import Grouping
-from .._embeddings.optimizers import Optimizer
 from .._embeddings.pooling import Bags
 from .._tables.schema import ValueSchema
 
@@ -51,14 +50,6 @@ class TableProtocol(Protocol):
         self, keys: Tensor, bags: Bags | None, is_training: bool
     ) -> tuple[Array, Grouping]:
         """As `_read`, with what it takes to sum the gradients of equal keys later."""
-
-    def _update(self, keys: TensorLike, grads: Array, bound: float, optimizer: Optimizer) -> None:
-        """`update`, of distinct keys whose gradients are within ±`bound`."""
-
-    def _check_update(
-        self, keys: TensorLike, grads: Array, bound: float, optimizer: Optimizer
-    ) -> None:
-        """Raise what `_update` would, and change nothing."""
 
     def _get_state(self) -> Array:
         """The bytes that stand for the table in a `state_dict`."""

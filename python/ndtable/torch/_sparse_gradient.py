@@ -7,7 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from .._arrays.tensor import TensorLike
+from .. import _core
+from .._arrays.tensor import Array
+from .._embeddings.updates import keys_of
 from .._errors import FailedPreconditionError
 from .._tables.index import Index
 from .._tables.schema import ValueSchema
@@ -32,20 +34,21 @@ _COALESCE_RATIO = 4
 class GradientKeys:
     """The distinct keys that the rows of a gradient belong to."""
 
-    values: TensorLike
-    count: int
+    distinct: _core.DistinctKeys
     schema: ValueSchema
-    read_zeros: bool = False
+    read_zeros: bool
     """Whether one of them read zeros for lack of a row, and not the vector that it would get."""
 
-    def new_index(self) -> Index:
-        return Index(self.schema.key_dtype, key_shape=self.schema.key.shape)
+    @property
+    def count(self) -> int:
+        return len(self.distinct)
 
     def equals(self, other: "GradientKeys") -> bool:
         if self is other or (self.count, self.schema.key) != (other.count, other.schema.key):
             return self is other
-        index = self.new_index()
-        return np.array_equal(index.add(self.values), index.add(other.values))
+        index = Index(self.schema.key_dtype, key_shape=self.schema.key.shape)
+        ours, theirs = (index.add(keys_of(one.distinct, one.schema)) for one in (self, other))
+        return np.array_equal(ours, theirs)
 
 
 @untraced
@@ -138,45 +141,54 @@ class _FirstOrderOnly(torch.autograd.Function):
 
 
 class GradientSum:
-    """The terms that lookups have added. As in a sparse tensor, they are coalesced on demand."""
+    """The terms that lookups have added. As in a sparse tensor, they are coalesced on demand.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    They stay in Rust, as float32 in main memory, until `get` is asked for a tensor.
+    """
+
+    def __init__(self, schema: ValueSchema, like: torch.Tensor) -> None:
+        self._lock, self._schema = threading.RLock(), schema
         self._last_count = self._growths = 0
-        self._clear()
+        self.clear()
+        self.move(like)
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         self._grad: Gradient | None = None
         """The sum that `get` last gave, which torch may since have scaled or zeroed."""
-        self._terms: list[tuple[GradientKeys, torch.Tensor]] = []
-        self._term_rows = 0
-        self._bound: float | None = None
-        """That of a lookup's own float32 sums, while nothing else has touched them."""
-        self._upstream: list[torch.Tensor] = []
+        self._term_rows, self.read_zeros = 0, False
+        self._terms: list[_core.SparseGradient] = []
+        self._upstream: tuple[torch.Tensor, ...] = ()
 
     def add(
-        self, keys: GradientKeys, rows: torch.Tensor, bound: float, upstream: torch.Tensor
+        self, term: _core.SparseGradient, read_zeros: bool, upstream: torch.Tensor | None
     ) -> None:
-        """Add the `rows` of `keys`, which were summed from the gradient `upstream`."""
+        """`read_zeros` is as in `GradientKeys`. `upstream` is the gradient that `term` was summed
+        from, if that has a graph."""
         with self._lock:
-            self._take_back()
-            self._bound = bound if not self._terms and rows.dtype == torch.float32 else None
-            self._terms.append((keys, rows))
-            self._term_rows += keys.count
-            if upstream.requires_grad and torch.is_grad_enabled():
-                self._upstream.append(upstream)
-            if self._term_rows > (1 + _COALESCE_RATIO) * self._terms[0][0].count:
-                self._coalesce()
+            if self._grad is not None:
+                self._take_back()
+            self._terms.append(term)
+            self.read_zeros |= read_zeros
+            if upstream is not None:
+                self._upstream += (upstream,)
+            if len(self._terms) > 1:
+                self._term_rows += len(term)
+                if self._term_rows > _COALESCE_RATIO * len(self._terms[0]):
+                    self._coalesce()
 
-    def pending(self) -> tuple[GradientKeys, torch.Tensor, float | None] | None:
-        """The keys, their rows and any known bound on those, unless `zero_grad` has been by."""
+    def pending(self) -> _core.SparseGradient | None:
+        """The sum, unless `zero_grad` has been by."""
+        if self._is_float32 and len(terms := self._terms) == 1:
+            return terms[0]
         with self._lock:
-            term = self._coalesce() if self._terms else self._as_term()
-            return term and (*term, self._bound)
+            if self._terms and self._is_float32:
+                return self._coalesce()
+            self.get()  # which rounds as a dense gradient would be
+            return self._as_term()
 
     def count_growth(self) -> int:
         """How many of these calls have found more keys, since the gradient was last cleared."""
-        count = pending[0].count if (pending := self.pending()) else 0
+        count = len(self.pending() or ())
         self._growths = self._growths + (count > self._last_count) if count else 0
         self._last_count = count
         return self._growths
@@ -184,22 +196,24 @@ class GradientSum:
     def get(self) -> Gradient | None:
         with self._lock:
             if self._terms:
-                keys, rows = self._coalesce()
-                if not keys.count:  # torch has no maximum norm of no numbers
-                    rows = rows.new_zeros(1, rows.shape[1])
+                term = self._coalesce()
                 with torch.inference_mode(False), torch.enable_grad():
+                    rows = torch.from_numpy(term.sums()).to(self._like)
+                    if not len(term):  # torch has no maximum norm of no numbers
+                        rows = rows.new_zeros(1, rows.shape[1])
                     if self._upstream:
                         rows = _FirstOrderOnly.apply(rows, *self._upstream)
+                    keys = GradientKeys(term.keys, self._schema, self.read_zeros)
                     self._grad = Gradient.of(rows, keys)
-                self._terms, self._term_rows, self._bound = [], 0, None
+                self._terms = []
             return self._grad
 
-    def set(self, grad: torch.Tensor | None, schema: ValueSchema) -> None:
+    def set(self, grad: torch.Tensor | None) -> None:
         """Replace the gradient. A plain tensor takes the keys of the one that it replaces."""
-        keyed = None if grad is None else self._with_keys(grad, schema)
         with self._lock:
-            self._clear()
-            self._grad = keyed
+            keyed = None if grad is None else self._with_keys(grad, self._schema)
+            self.clear()
+            self._grad, self.read_zeros = keyed, keyed is not None and keyed._keys.read_zeros
 
     def _with_keys(self, grad: torch.Tensor, schema: ValueSchema) -> Gradient | None:
         if isinstance(grad, Gradient):
@@ -219,34 +233,28 @@ class GradientSum:
         """Take the dtype and the device of `like`."""
         with self._lock:
             self._take_back()
-            self._bound = None
+            self._like, self._is_float32 = like, like.dtype == torch.float32
             if like.is_meta:
-                self._clear()
-            self._terms = [(keys, rows.to(like)) for keys, rows in self._terms]
+                self.clear()
 
-    def _as_term(self) -> tuple[GradientKeys, torch.Tensor] | None:
+    def _as_term(self) -> _core.SparseGradient | None:
         if (grad := self._grad) is None or (grad._was_zeroed and not grad.plain().any()):
             return None
-        return grad._keys, grad.plain()[: grad._keys.count]
+        return grad._keys.distinct.with_sums(to_floats(grad.plain()[: grad._keys.count]))
 
     def _take_back(self) -> None:
         if self._grad is None:
             return
-        term, upstream = self._as_term(), self._upstream
-        self._clear()
-        if term is not None:
-            self._terms, self._term_rows, self._upstream = [term], term[0].count, upstream
+        if (term := self._as_term()) is None:
+            self.clear()
+        else:
+            self._grad, self._terms = None, [term]
 
-    def _coalesce(self) -> tuple[GradientKeys, torch.Tensor]:
+    def _coalesce(self) -> _core.SparseGradient:
         if len(self._terms) > 1:
-            first, like = self._terms[0]
-            index = first.new_index()
-            ids = [torch.from_numpy(index.add(keys.values)) for keys, _ in self._terms]
-            with torch.inference_mode(False):
-                total = like.new_zeros(len(index), like.shape[1])
-            for positions, (_, rows) in zip(ids, self._terms, strict=True):
-                total.index_add_(0, positions.to(total.device), rows)
-            read_zeros = any(keys.read_zeros for keys, _ in self._terms)
-            keys = GradientKeys(index.export()[0], len(index), first.schema, read_zeros)
-            self._terms, self._term_rows = [(keys, total)], keys.count
+            self._terms, self._term_rows = [self._terms[0].plus(self._terms[1:])], 0
         return self._terms[0]
+
+
+def to_floats(tensor: torch.Tensor) -> Array:
+    return tensor.float().contiguous().numpy(force=True)

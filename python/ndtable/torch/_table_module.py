@@ -38,7 +38,7 @@ class TableModule(torch.nn.Module):
         return self._table
 
     def _parameter(self) -> TableParameter:
-        if not isinstance(parameter := getattr(self, _PARAMETER), TableParameter):
+        if not isinstance(parameter := self._parameters.get(_PARAMETER), TableParameter):
             raise FailedPreconditionError("The parameter of a table cannot be replaced")
         return parameter
 

@@ -62,8 +62,9 @@ mod _core {
         results::RawTensor,
         strings::PyStrings,
         tables::{
-            PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyOptimizer, PyReplica, PySchema,
-            PyShardedBatch, PyTable, check_offsets, copy_table, empty_table,
+            PyDistinctKeys, PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyLayout,
+            PyOptimizer, PyReplica, PySchema, PyShardedBatch, PySparseGradient, PyTable,
+            check_offsets, copy_table, empty_table, sum_gradients, update_tables,
         },
         text_file::{TextEntries, read_text_file},
     };

@@ -17,12 +17,14 @@ mod tests;
 
 pub use batch::{keys::Keys, operand::Operand};
 pub use embedding::{
-    Bags, Grouping, OnMissing, Optimizer, Pooling, Settings, check_offsets, check_vectors,
+    Bags, DistinctKeys, Grouping, OnMissing, Optimizer, Pooling, Settings, SparseGradient,
+    check_offsets, check_vectors,
 };
 pub use schema::{ColumnSchema, Schema};
 pub use sharding::{ShardKeys, ShardedBatch};
 pub use table::{
-    AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, Table, list_diff, published, stored,
+    AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, Table, collection, list_diff,
+    published, stored,
 };
 
 /// A row number.

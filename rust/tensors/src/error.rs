@@ -19,6 +19,19 @@ pub enum Error {
 }
 
 impl Error {
+    /// This error, with its message after the name of its `subject`.
+    pub fn about(mut self, subject: &str) -> Self {
+        if let Self::InvalidArgument(message)
+        | Self::DType(message)
+        | Self::FailedPrecondition(message)
+        | Self::DataLoss(message)
+        | Self::ResourceExhausted(message) = &mut self
+        {
+            *message = format!("{subject}: {message}");
+        }
+        self
+    }
+
     /// For an input of which two reads disagree.
     #[cold]
     pub fn changed_input() -> Self {

@@ -22,6 +22,8 @@ pub struct Thresholds {
     pub block_keys: usize,
     /// A table whose rows took fewer bytes is not worth shrinking.
     pub shrunk_bytes: usize,
+    /// Gradients of up to this many floats in all are summed and applied without being sorted.
+    pub unsorted_floats: usize,
     /// About how much of a file is read at once: little enough to stay in the cache until used.
     pub read_bytes: usize,
 }
@@ -37,6 +39,7 @@ impl Thresholds {
         first_block_keys: 128,
         block_keys: 1 << 16,
         shrunk_bytes: 64 << 10,
+        unsorted_floats: 1 << 18,
         read_bytes: 1 << 20,
     };
 
@@ -64,6 +67,7 @@ impl Thresholds {
         first_block_keys: 3,
         block_keys: 200,
         shrunk_bytes: 0,
+        unsorted_floats: 800,
         read_bytes: 300,
     };
 

@@ -3,8 +3,10 @@
 //! No thread waits for a lock while it has the GIL, or for the GIL while it has a lock. So work
 //! must not call Python, and nothing can deadlock.
 
+use std::ptr;
 use std::sync::RwLock;
 
+use ndtable_tensors::{Result, bail};
 use pyo3::Python;
 
 use crate::runtime::fork::{LongCall, gate};
@@ -113,5 +115,61 @@ impl<T: Send + Sync + ?Sized> GilSafeLock<T> {
             }
         }
         detached(py, cost, || work(&mut self.0.write().expect(HALF_WRITTEN)))
+    }
+}
+
+/// Several values that a call locks together. All calls take locks in the order of their addresses.
+pub struct LockSet<'a, T> {
+    /// In that order, each with its position among those that were given.
+    locks: Vec<(usize, &'a RwLock<T>)>,
+}
+
+impl<'a, T: Send + Sync> LockSet<'a, T> {
+    pub fn new(locks: impl Iterator<Item = &'a GilSafeLock<T>>) -> Result<Self> {
+        let mut locks: Vec<_> = locks.map(|lock| &lock.0).enumerate().collect();
+        locks.sort_unstable_by_key(|&(_, lock)| ptr::from_ref(lock));
+        if locks.windows(2).any(|pair| ptr::eq(pair[0].1, pair[1].1)) {
+            bail!(InvalidArgument, "One table stands twice in a call");
+        }
+        Ok(Self { locks })
+    }
+
+    /// As [`GilSafeLock::read_with_cost`]. The values come in the order in which they were given.
+    pub fn read<R: Send>(
+        &self,
+        py: Python,
+        estimate: impl FnOnce(&[&T]) -> Cost,
+        work: impl FnOnce(&[&T]) -> R + Send,
+    ) -> R {
+        let mut cost = Cost::Large;
+        if let Ok(_gate) = gate().try_read()
+            && let Some(guards) = self.guards(|lock| lock.try_read().ok())
+        {
+            let values: Vec<&T> = guards.iter().map(|guard| &**guard).collect();
+            cost = estimate(&values);
+            if cost == Cost::Small {
+                return with_room(|| work(&values));
+            }
+        }
+        detached(py, cost, || {
+            let guards = self.guards(|lock| lock.read().ok()).expect(HALF_WRITTEN);
+            work(&guards.iter().map(|guard| &**guard).collect::<Vec<_>>())
+        })
+    }
+
+    /// It always gives up the GIL, since any of the values may need a large rebuild.
+    pub fn write<R: Send>(&self, py: Python, work: impl FnOnce(&mut [&mut T]) -> R + Send) -> R {
+        detached(py, Cost::Large, || {
+            let mut guards = self.guards(|lock| lock.write().ok()).expect(HALF_WRITTEN);
+            work(&mut guards.iter_mut().map(|guard| &mut **guard).collect::<Vec<_>>())
+        })
+    }
+
+    fn guards<G>(&self, acquire: impl Fn(&'a RwLock<T>) -> Option<G>) -> Option<Vec<G>> {
+        let mut guards: Vec<_> = self.locks.iter().map(|_| None).collect();
+        for &(position, lock) in &self.locks {
+            guards[position] = Some(acquire(lock)?);
+        }
+        guards.into_iter().collect()
     }
 }

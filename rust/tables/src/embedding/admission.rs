@@ -24,6 +24,8 @@ pub struct AdmissionPlan {
     /// The other keys, and their counts including this update.
     deferred: OwnedItems,
     counts: Buffer<u32>,
+    /// The rows of their counts, once those are reserved.
+    deferred_rows: Buffer<Row>,
 }
 
 impl AdmissionCounts {
@@ -42,10 +44,7 @@ impl AdmissionCounts {
         min_count: NonZeroU32,
     ) -> Result<Option<AdmissionPlan>> {
         let spec = self.0.store().schema().key();
-        let missing = MissingKeys::among(spec, keys, rows)?;
-        if missing.keys.len == 0 {
-            return Ok(None);
-        }
+        let Some(missing) = MissingKeys::among(spec, &[*keys], rows)? else { return Ok(None) };
         let distinct = Keys::plain(missing.keys.view());
 
         let (mut admitted, mut deferred) = (Buffer::default(), Buffer::default());
@@ -66,25 +65,23 @@ impl AdmissionCounts {
         missing.assign(rows, |index| assigned[index]);
         let (admitted, deferred) =
             (distinct.take(spec, &admitted)?, distinct.take(spec, &deferred)?);
-        Ok(Some(AdmissionPlan { admitted, count_rows, deferred, counts }))
+        let deferred_rows = Buffer::default();
+        Ok(Some(AdmissionPlan { admitted, count_rows, deferred, counts, deferred_rows }))
     }
 
-    /// Stores the counts of the deferred keys and drops those of the admitted, if `admit` succeeds.
-    pub(crate) fn commit(
-        &mut self,
-        plan: &mut AdmissionPlan,
-        now: LastUpdate,
-        admit: impl FnOnce(Keys) -> Result<()>,
-    ) -> Result<()> {
-        let old_len = self.0.store().len();
-        let placement = self.0.write(Keys::plain(plan.deferred.view()), &[])?;
-        admit(Keys::plain(plan.admitted.view())).inspect_err(|_| self.0.truncate(old_len))?;
-        self.0.numbers_mut(ColumnId::VALUE).scatter(&placement.rows, |cell, position| {
+    /// Appends rows for the counts of new candidates. Truncating the counts undoes it.
+    pub(crate) fn reserve(&mut self, plan: &mut AdmissionPlan) -> Result<()> {
+        plan.deferred_rows = self.0.write(Keys::plain(plan.deferred.view()), &[])?.rows;
+        Ok(())
+    }
+
+    /// Stores the counts of the deferred keys, and drops those of the admitted.
+    pub(crate) fn commit(&mut self, plan: &mut AdmissionPlan, now: LastUpdate) {
+        self.0.numbers_mut(ColumnId::VALUE).scatter(&plan.deferred_rows, |cell, position| {
             cell.copy_from_slice(&plan.counts[position].to_le_bytes());
         });
-        now.put(&mut self.0, &placement.rows);
+        now.put(&mut self.0, &plan.deferred_rows);
         self.0.remove_rows(&mut plan.count_rows);
-        Ok(())
     }
 
     fn count_in(&self, row: Row) -> u32 {

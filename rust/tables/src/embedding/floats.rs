@@ -6,7 +6,7 @@ use ndtable_tensors::lines;
 /// Runs `$body` with `$dim` as a constant if it is a common one, so that its loops are unrolled.
 macro_rules! with_dim {
     ($dim:ident => $body:expr) => {
-        $crate::store::with_width!($dim => $body; 16, 32, 64, 128)
+        $crate::store::with_width!($dim => $body; 8, 16, 32, 64, 128)
     };
 }
 pub(crate) use with_dim;

@@ -1,11 +1,13 @@
 //! Summing the gradients of equal keys.
 //!
-//! Each key adds one term to a sum, and the terms are sorted by row. So threads can divide the
-//! rows, and each sum is taken in batch order by one thread.
+//! Each key adds one term to a sum, and each sum is taken in batch order by one thread. Many terms
+//! are sorted by row, so that threads can divide the rows. A few are added up as they come.
+
+use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, Result, bail, threads};
+use ndtable_tensors::{Buffer, Result, Thresholds, bail, threads};
 
 use super::Bags;
 use super::floats::{Float, add_scaled, floats, padded, prefetch, with_dim};
@@ -19,7 +21,7 @@ const TERMS_AHEAD: usize = 12;
 #[repr(C)]
 struct GradientTerm {
     row: Row,
-    /// An index into the multiples or, if there are none, into the caller's gradients.
+    /// An index into the multiples or, if there are none, the offset of the caller's gradient.
     scaled: u32,
 }
 
@@ -39,9 +41,43 @@ impl GradientTerm {
     }
 }
 
+/// Some keys of a table, and where their gradients lie. The offsets are in the unit that is given to
+/// [`GradientTerms::of_parts`].
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub keys_len: usize,
+    pub bags: Option<&'a Bags<'a>>,
+    pub offset: usize,
+    /// The distance from the gradient of one key, or bag, to that of the next.
+    pub stride: usize,
+}
+
+impl<'a> Part<'a> {
+    /// For gradients that lie end to end, with the length of one as the unit.
+    pub fn packed(keys_len: usize, bags: Option<&'a Bags<'a>>) -> Self {
+        Self { keys_len, bags, offset: 0, stride: 1 }
+    }
+
+    fn gradient_count(&self) -> usize {
+        self.bags.map_or(self.keys_len, Bags::count)
+    }
+
+    fn multiple_count(&self) -> usize {
+        self.bags.filter(|bags| bags.weights().is_none()).map_or(self.keys_len, Bags::count)
+    }
+}
+
 pub struct GradientTerms {
     terms: Buffer<GradientTerm>,
     multiples: Buffer<ScaledGradient>,
+    /// The floats in a unit of the gradients' offsets.
+    unit: usize,
+    is_sorted: bool,
+}
+
+/// Whether one thread should take all of `count` vectors of `dim` floats, in the order given.
+pub fn are_few(count: usize, dim: usize) -> bool {
+    count.saturating_mul(dim.max(16)) <= Thresholds::current().unsorted_floats
 }
 
 /// Receives the summed gradients of a range of rows, numbered from the start of the range.
@@ -54,10 +90,8 @@ pub trait GradientSink: Send {
     fn accept(&mut self, row: usize, sum: &[f32]);
 }
 
-/// Terms with their scratch memory already allocated, so that summing cannot fail.
-pub struct Summation<'a> {
-    terms: &'a [GradientTerm],
-    multiples: &'a [ScaledGradient],
+/// The scratch memory for summing sorted terms, so that summing cannot fail.
+pub struct Summation {
     dim: usize,
     task_len: usize,
     /// A scratch vector for each task.
@@ -65,47 +99,69 @@ pub struct Summation<'a> {
 }
 
 impl GradientTerms {
-    /// For a gradient of each key or, with `bags`, of each bag. `MISSING` rows are skipped.
-    pub fn new(rows: &[Row], bags: Option<&Bags>) -> Result<Self> {
-        if rows.len().max(bags.map_or(0, Bags::count)) > MAX_ENTRIES {
+    /// Sorted terms, for a gradient of `dim` floats for each key or, with `bags`, for each bag.
+    pub fn new(rows: &[Row], bags: Option<&Bags>, dim: usize) -> Result<Self> {
+        Self::of_parts(rows, &[Part::packed(rows.len(), bags)], dim)?.sorted()
+    }
+
+    /// The terms of all `parts` in batch order. `rows` has those of each in turn, and `MISSING`
+    /// ones are skipped.
+    pub fn of_parts(mut rows: &[Row], parts: &[Part], unit: usize) -> Result<Self> {
+        let is_scaled = parts.iter().any(|part| part.bags.is_some());
+        let multiple_count = parts.iter().filter(|_| is_scaled).map(Part::multiple_count).sum();
+        let ends = parts.iter().map(|part| part.gradient_count().saturating_mul(part.stride));
+        if ends.chain([rows.len(), multiple_count]).any(|count| count > MAX_ENTRIES) {
             bail!(ResourceExhausted, "An update passes the limit of {MAX_ENTRIES} keys or bags");
         }
-        let (mut terms, mut multiples) = (Buffer::zeroed(rows.len())?, Buffer::default());
-        let (room, mut len) = (&mut terms[..], 0);
-        let mut add = |position: usize, scaled: usize| {
-            room[len] = GradientTerm { row: rows[position], scaled: scaled as u32 };
-            len += usize::from(rows[position] != MISSING);
-        };
-        match bags {
-            None => (0..rows.len()).for_each(|position| add(position, position)),
-            Some(bags) if bags.weights().is_some() => {
-                multiples = Buffer::zeroed(rows.len())?;
-                for bag in 0..bags.count() {
-                    for position in bags.positions(bag) {
-                        multiples[position] =
-                            ScaledGradient { gradient: bag as u32, scale: bags.weight(position) };
-                        add(position, position);
+        let (mut terms, mut multiples) =
+            (Buffer::zeroed(rows.len())?, Buffer::zeroed(multiple_count)?);
+        let (room, mut len, mut next) = (&mut terms[..], 0, 0);
+        for part in parts {
+            let own;
+            (own, rows) = rows.split_at(part.keys_len);
+            let mut add = |position: usize, scaled: u32| {
+                room[len] = GradientTerm { row: own[position], scaled };
+                len += usize::from(own[position] != MISSING);
+            };
+            let gradient = |at: usize| (part.offset + at * part.stride) as u32;
+            let mut scaled = |at: usize, scale: f32| {
+                multiples[next] = ScaledGradient { gradient: gradient(at), scale };
+                next += 1;
+                next as u32 - 1
+            };
+            match part.bags {
+                None if !is_scaled => (0..own.len()).for_each(|at| add(at, gradient(at))),
+                None => (0..own.len()).for_each(|at| add(at, scaled(at, 1.0))),
+                Some(bags) if bags.weights().is_some() => {
+                    for bag in 0..bags.count() {
+                        bags.positions(bag).for_each(|at| add(at, scaled(bag, bags.weight(at))));
                     }
                 }
-            }
-            Some(bags) => {
-                multiples = Buffer::zeroed(bags.count())?;
-                for bag in 0..bags.count() {
-                    multiples[bag] =
-                        ScaledGradient { gradient: bag as u32, scale: 1.0 / bags.divisor(bag) };
-                    bags.positions(bag).for_each(|position| add(position, bag));
+                Some(bags) => {
+                    for bag in 0..bags.count() {
+                        let multiple = scaled(bag, 1.0 / bags.divisor(bag));
+                        bags.positions(bag).for_each(|at| add(at, multiple));
+                    }
                 }
             }
         }
         terms.truncate(len);
-        Ok(Self { terms: sorted_by_row(terms)?, multiples })
+        Ok(Self { terms, multiples, unit, is_sorted: false })
+    }
+
+    pub fn sorted(self) -> Result<Self> {
+        Ok(Self { terms: sorted_by_row(self.terms)?, is_sorted: true, ..self })
+    }
+
+    pub fn is_sorted(&self) -> bool {
+        self.is_sorted
     }
 
     pub fn count(&self) -> usize {
         self.terms.len()
     }
 
-    /// The distinct rows, in ascending order.
+    /// The distinct rows of sorted terms, in ascending order.
     pub fn rows(&self) -> Result<Buffer<Row>> {
         let mut rows = Buffer::zeroed(self.terms.len())?;
         let (room, mut len, mut last) = (&mut rows[..], 0, MISSING);
@@ -117,7 +173,7 @@ impl GradientTerms {
         Ok(rows)
     }
 
-    /// Numbers the distinct rows 0, 1, 2 and so on.
+    /// Numbers the distinct rows of sorted terms 0, 1, 2 and so on.
     pub fn renumber(&mut self) {
         let (mut last, mut count) = (MISSING, 0);
         for term in self.terms.iter_mut() {
@@ -126,18 +182,74 @@ impl GradientTerms {
         }
     }
 
+    /// Numbers the distinct rows below `bound` in order of first appearance, and returns them. The
+    /// rows from `bound` on follow those, in their own order.
+    pub fn renumber_by_hash(&mut self, bound: Row) -> Result<Buffer<Row>> {
+        const GOLDEN_RATIO: u32 = 0x9e37_79b1;
+        let most = self.terms.len().min(bound as usize);
+        let bits = (most * 2).next_power_of_two().max(2).ilog2();
+        // A slot holds a row plus one, or zero if it is empty, and the row's number.
+        let (mut slots, mut rows) =
+            (Buffer::<[Row; 2]>::zeroed(1 << bits)?, Buffer::zeroed(most + 1)?);
+        let (slots, room, mut count, mut has_others) = (&mut slots[..], &mut rows[..], 0, false);
+        for GradientTerm { row, .. } in self.terms.iter_mut() {
+            if *row >= bound {
+                has_others = true;
+                continue;
+            }
+            let (tag, mut at) =
+                (*row + 1, (row.wrapping_mul(GOLDEN_RATIO) >> (32 - bits)) as usize);
+            // One comparison, since a branch on whether the row is new cannot be predicted.
+            while slots[at][0].min(slots[at][0] ^ tag) != 0 {
+                at = (at + 1) & (slots.len() - 1);
+            }
+            let is_new = slots[at][0] == 0;
+            room[count as usize] = *row;
+            *row = select_unpredictable(is_new, count, slots[at][1]);
+            (slots[at], count) = ([tag, *row], count + Row::from(is_new));
+        }
+        if has_others {
+            for GradientTerm { row, .. } in self.terms.iter_mut() {
+                *row -= select_unpredictable(*row >= bound, bound - count, 0);
+            }
+        }
+        rows.truncate(count as usize);
+        Ok(rows)
+    }
+
+    /// Adds each term to its row of `sums`, in batch order.
+    pub fn add_to(&self, gradients: &[u8], dim: usize, sums: &mut [f32]) {
+        let (terms, multiples, gradients) =
+            (&self.terms[..], &self.multiples[..], floats(gradients));
+        vectorized(
+            #[inline(always)]
+            || {
+                with_dim!(dim => for (at, term) in terms.iter().enumerate() {
+                    let start = |term: &GradientTerm| term.scaled(multiples).gradient as usize * self.unit;
+                    if let Some(later) = terms.get(at + 2 * TERMS_AHEAD) {
+                        prefetch(&gradients[start(later)..][..dim]);
+                    }
+                    let gradient = gradients[start(term)..][..dim].iter().map(|grad| grad.get());
+                    let sum = &mut sums[term.row as usize * dim..][..dim];
+                    add_scaled(sum, term.scaled(multiples).scale, gradient);
+                })
+            },
+        );
+    }
+
     /// Gets ready to sum gradients of `dim` floats.
-    pub fn summation(&self, dim: usize) -> Result<Summation<'_>> {
+    pub fn summation(&self, dim: usize) -> Result<Summation> {
         let task_len = threads::task_len(self.terms.len(), dim * size_of::<f32>());
         let sums = Buffer::zeroed(self.terms.len().div_ceil(task_len) * padded(dim))?;
-        Ok(Summation { terms: &self.terms, multiples: &self.multiples, dim, task_len, sums })
+        Ok(Summation { dim, task_len, sums })
     }
 }
 
-impl Summation<'_> {
-    /// Hands `sink` the sum of the `gradients` for each row that has any.
-    pub fn run(self, gradients: &[u8], mut sink: impl GradientSink) {
-        let Self { mut terms, multiples, dim, task_len, mut sums } = self;
+impl Summation {
+    /// Hands `sink` the sum of the `gradients` for each row that has any of the sorted `terms`.
+    pub fn run(self, terms: &GradientTerms, gradients: &[u8], mut sink: impl GradientSink) {
+        let Self { dim, task_len, mut sums } = self;
+        let (multiples, unit, mut terms) = (&terms.multiples[..], terms.unit, &terms.terms[..]);
         let mut first = 0;
         let tasks = sums.chunks_exact_mut(padded(dim)).map(|sum| {
             // A task takes its part of the terms, extended to the end of the last row.
@@ -152,7 +264,7 @@ impl Summation<'_> {
         threads::for_each(tasks, |task| {
             vectorized(
                 #[inline(always)]
-                || with_dim!(dim => task.run(floats(gradients), multiples, dim)),
+                || with_dim!(dim => task.run(floats(gradients), multiples, unit, dim)),
             )
         });
     }
@@ -168,10 +280,11 @@ struct Task<'a, S> {
 
 impl<S: GradientSink> Task<'_, S> {
     #[inline(always)]
-    fn run(self, gradients: &[Float], multiples: &[ScaledGradient], dim: usize) {
+    fn run(self, gradients: &[Float], multiples: &[ScaledGradient], unit: usize, dim: usize) {
         let Self { terms, first, mut sink, sum } = self;
         let sum = &mut sum[..dim];
-        let gradient = |scaled: ScaledGradient| &gradients[scaled.gradient as usize * dim..][..dim];
+        let gradient =
+            |scaled: ScaledGradient| &gradients[scaled.gradient as usize * unit..][..dim];
         for (at, term) in terms.iter().enumerate() {
             if let Some([before, later]) = terms.get(at + TERMS_AHEAD - 1..=at + TERMS_AHEAD) {
                 prefetch(gradient(later.scaled(multiples)));

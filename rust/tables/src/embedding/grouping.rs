@@ -1,15 +1,14 @@
-//! Grouping a batch by key and summing its gradients, for callers that update later.
+//! Grouping a batch by key, for callers that sum its gradients and update later.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::Arc;
 
-use ndtable_tensors::{Buffer, DType, Out, OwnedItems, Result, Spec, cut};
+use ndtable_tensors::{Buffer, DType, OwnedElements, OwnedItems, Result, Spec};
 
 use super::Bags;
-use super::finite::magnitude;
-use super::floats::prefetch;
-use super::gradients::{GradientSink, GradientTerms};
+use super::gradients::{GradientTerms, Part, are_few};
+use super::sparse_gradient::{DistinctKeys, SparseGradient};
 use crate::batch::compress::positions_where;
-use crate::engine::{Engine, check_entries};
+use crate::engine::{Engine, Zones, check_entries};
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
 
@@ -17,46 +16,66 @@ use crate::{Keys, MISSING, Row};
 /// holds no row number, so the table may change meanwhile.
 pub struct Grouping {
     terms: GradientTerms,
-    key_count: usize,
+    keys: Arc<DistinctKeys>,
 }
 
 impl Grouping {
-    /// The grouping of keys that have these `rows` in `engine`, and the distinct keys.
+    /// The grouping of some batches of `keys`, which have these `rows` in `engine`. There is one of
+    /// `parts` for each batch, and `unit` is as in [`GradientTerms::of_parts`].
     ///
-    /// Those come in the order of their rows, in which an update of them will be fastest.
+    /// The keys that have rows come first. If they are many, they are in the order of their rows,
+    /// in which an update of them will be fastest.
     pub(crate) fn new(
         engine: &Engine,
-        keys: Keys,
+        keys: &[Keys],
         rows: &[Row],
-        bags: Option<&Bags>,
-    ) -> Result<(Self, OwnedItems)> {
-        let (store, mut rows) = (engine.store(), Buffer::copy_of(rows)?);
-        keys.check_storable(&store.schema()[ColumnId::KEY])?;
-        let missing = MissingKeys::among(store.schema().key(), &keys, &rows)?;
-        check_entries(store.len() + missing.keys.len)?;
-        missing.assign(&mut rows, |index| (store.len() + index) as Row);
-        let mut terms = GradientTerms::new(&rows, bags)?;
-        let rows = terms.rows()?;
-        terms.renumber();
-
-        let known = &rows[..rows.len() - missing.keys.len];
-        let mut distinct = store.column(ColumnId::KEY).take_scattered(known)?;
-        distinct.elements.append(missing.keys.elements.view())?;
-        distinct.len = rows.len();
-        Ok((Self { terms, key_count: distinct.len }, distinct))
+        parts: &[Part],
+        unit: usize,
+    ) -> Result<Self> {
+        let (store, mut zones) = (engine.store(), Zones::default());
+        let schema = store.schema();
+        for keys in keys {
+            keys.check_storable(&schema[ColumnId::KEY])?;
+            zones.check(schema.key(), keys.zones).map(|()| zones.note(keys.zones))?;
+        }
+        let missing = MissingKeys::among(schema.key(), keys, rows)?;
+        let mut terms = match &missing {
+            None => GradientTerms::of_parts(rows, parts, unit)?,
+            Some(missing) => {
+                check_entries(store.len() + missing.keys.len)?;
+                let mut rows = Buffer::copy_of(rows)?;
+                missing.assign(&mut rows, |index| (store.len() + index) as Row);
+                GradientTerms::of_parts(&rows, parts, unit)?
+            }
+        };
+        let known = if are_few(terms.count(), schema.dim()) {
+            terms.renumber_by_hash(store.len() as Row)?
+        } else {
+            terms = terms.sorted()?;
+            let mut rows = terms.rows()?;
+            terms.renumber();
+            rows.truncate(rows.partition_point(|&row| (row as usize) < store.len()));
+            rows
+        };
+        let mut items = store.column(ColumnId::KEY).take_scattered(&known)?;
+        if let Some(MissingKeys { keys, .. }) = missing {
+            items.elements.append(keys.elements.view())?;
+            items.len += keys.len;
+        }
+        Ok(Self { terms, keys: Arc::new(DistinctKeys { schema: schema.clone(), items, zones }) })
     }
 
-    /// The grouping of keys given as indices, `inverse`, into `key_count` distinct keys.
+    /// The grouping of a batch that is given as indices, `inverse`, into the distinct `keys`.
     pub(crate) fn of_inverse(
         inverse: &[Row],
-        key_count: usize,
+        keys: Arc<DistinctKeys>,
         bags: Option<&Bags>,
     ) -> Result<Self> {
-        Ok(Self { terms: GradientTerms::new(inverse, bags)?, key_count })
+        Ok(Self { terms: GradientTerms::new(inverse, bags, keys.schema.dim())?, keys })
     }
 
-    pub fn key_count(&self) -> usize {
-        self.key_count
+    pub fn keys(&self) -> &Arc<DistinctKeys> {
+        &self.keys
     }
 
     /// The number of keys in the lookup that are not null.
@@ -64,53 +83,9 @@ impl Grouping {
         self.terms.count()
     }
 
-    /// Fills `out` with the gradient of each distinct key, given that of the lookup's result. Returns
-    /// their [`magnitude`], which costs little while they are in the cache.
-    pub fn sum(&self, gradients: &[u8], dim: usize, out: &mut [impl Out<u8>]) -> Result<f32> {
-        let largest = AtomicU32::new(0);
-        let sums = Sums { out, width: dim * size_of::<f32>(), largest: &largest };
-        self.terms.summation(dim)?.run(gradients, sums);
-        Ok(f32::from_bits(largest.into_inner()))
-    }
-}
-
-/// The summed gradient of each row that has `terms`, in row order.
-pub(crate) fn sums_by_row(
-    mut terms: GradientTerms,
-    row_count: usize,
-    gradients: &[u8],
-    dim: usize,
-) -> Result<Buffer<f32>> {
-    let mut sums = Buffer::scratch(row_count.saturating_mul(dim))?;
-    terms.renumber();
-    let out: &mut [u8] = bytemuck::cast_slice_mut(&mut sums);
-    Grouping { terms, key_count: row_count }.sum(gradients, dim, out).map(|_| sums)
-}
-
-struct Sums<'a, O> {
-    out: &'a mut [O],
-    width: usize,
-    largest: &'a AtomicU32,
-}
-
-impl<O: Out<u8>> GradientSink for Sums<'_, O> {
-    fn split_front(&mut self, count: usize) -> Self {
-        Self { out: cut::front(&mut self.out, count * self.width), ..*self }
-    }
-
-    #[inline(always)]
-    fn prefetch(&self, row: usize) {
-        prefetch(&self.out[row * self.width..][..self.width]);
-    }
-
-    #[inline(always)]
-    fn accept(&mut self, row: usize, sum: &[f32]) {
-        let bits = magnitude(bytemuck::cast_slice(sum)).to_bits();
-        if bits > self.largest.load(Relaxed) {
-            self.largest.fetch_max(bits, Relaxed);
-        }
-        let sum = bytemuck::cast_slice(sum);
-        Out::set_all(&mut self.out[row * self.width..][..sum.len()], sum);
+    /// The gradient of the table, given that of the lookup's whole result.
+    pub fn sum(&self, gradients: &[u8]) -> Result<SparseGradient> {
+        SparseGradient::of_terms(self.keys.clone(), &self.terms, gradients)
     }
 }
 
@@ -124,15 +99,31 @@ pub struct MissingKeys {
 }
 
 impl MissingKeys {
-    pub fn among(spec: &Spec, keys: &Keys, rows: &[Row]) -> Result<Self> {
-        let missing = positions_where(rows, |row| row == MISSING);
-        let positions = Buffer::collect(missing.filter(|&position| !keys.nulls.at(position)))?;
-        let taken = keys.take(spec, &positions)?;
-        let (keys, inverse) = match positions.len() {
-            0 => (taken, Buffer::default()),
-            _ => distinct(spec, Keys::plain(taken.view()))?,
-        };
-        Ok(Self { keys, positions, inverse })
+    /// Those of some `batches`, if there are any. `rows` has the rows of each batch in turn.
+    pub fn among(spec: &Spec, batches: &[Keys], rows: &[Row]) -> Result<Option<Self>> {
+        if !rows.contains(&MISSING) {
+            return Ok(None);
+        }
+        let (mut positions, mut start) = (Buffer::default(), 0);
+        let mut taken = OwnedElements::empty(spec.dtype())?;
+        for keys in batches {
+            let first = positions.len();
+            let missing = positions_where(&rows[start..][..keys.len], |row| row == MISSING);
+            missing.filter(|&at| !keys.nulls.at(at)).try_for_each(|at| positions.push(at))?;
+            let own = keys.take(spec, &positions[first..])?.elements;
+            match first {
+                0 => taken = own,
+                _ => taken.append(own.view())?,
+            }
+            positions[first..].iter_mut().for_each(|position| *position += start);
+            start += keys.len;
+        }
+        if positions.is_empty() {
+            return Ok(None);
+        }
+        let taken = OwnedItems { len: positions.len(), elements: taken };
+        let (keys, inverse) = distinct(spec, Keys::plain(taken.view()))?;
+        Ok(Some(Self { keys, positions, inverse }))
     }
 
     /// Sets the row at each of their positions to `row_of` the key's index.

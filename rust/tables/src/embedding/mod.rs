@@ -8,10 +8,12 @@ pub mod floats;
 pub mod gradients;
 pub mod grouping;
 pub mod initial;
+pub mod matrix;
 pub mod optimizers;
 pub mod pooling;
 mod read;
 mod settings;
+pub mod sparse_gradient;
 
 pub use admission::AdmissionCounts;
 pub use bags::{Bags, Pooling, check_offsets};
@@ -20,6 +22,7 @@ pub use grouping::Grouping;
 pub use optimizers::Optimizer;
 pub use read::{OnMissing, Vectors};
 pub use settings::{Settings, TrainingProgress};
+pub use sparse_gradient::{DistinctKeys, SparseGradient};
 
 use ndtable_tensors::{Buffer, DType, OwnedElements, Result, Spec};
 

@@ -8,7 +8,7 @@ use super::floats::{Float, add_scaled, padded, prefetch, with_dim};
 use crate::Row;
 
 /// The prefetch distance, in vectors.
-const VECTORS_AHEAD: usize = 12;
+pub(super) const VECTORS_AHEAD: usize = 12;
 
 /// The vectors of a batch of keys. A key that has none adds nothing to its bag.
 pub trait VectorSource: Sync {
@@ -45,7 +45,7 @@ pub fn pool(
 
 /// Writes each bag of `outs`, which follow each other.
 #[inline(always)]
-fn pool_each<'o, O: Out<u8> + 'o>(
+pub(super) fn pool_each<'o, O: Out<u8> + 'o>(
     source: &impl VectorSource,
     rows: &[Row],
     bags: &Bags,

@@ -1,6 +1,7 @@
 //! The client side of a sharded lookup or update, which sends each distinct key once.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use ndtable_tensors::{Buffer, Error, Out, OwnedItems, Result, bail, threads};
 
@@ -9,14 +10,15 @@ use crate::embedding::finite::{check_gradients, overflow};
 use crate::embedding::floats::{Float, floats};
 use crate::embedding::grouping::distinct;
 use crate::embedding::pooling::{VectorSource, pool};
-use crate::embedding::{Bags, Grouping};
+use crate::embedding::{Bags, DistinctKeys, Grouping};
+use crate::engine::Zones;
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
 
 /// For each key of a batch, its index among the distinct keys, which are ordered by shard.
 pub struct ShardedBatch {
     inverse: Buffer<Row>,
-    distinct_count: usize,
+    keys: Arc<DistinctKeys>,
 }
 
 /// The distinct keys of a [`ShardedBatch`], and where those of each shard end.
@@ -28,7 +30,7 @@ pub struct ShardKeys {
 impl ShardedBatch {
     /// With `to_store`, it refuses keys that a table of `schema` would not store.
     pub fn new(
-        schema: &Schema,
+        schema: &Arc<Schema>,
         keys: Keys,
         count: NonZeroU32,
         to_store: bool,
@@ -47,7 +49,9 @@ impl ShardedBatch {
             *index = index_of.get(*index as usize).copied().unwrap_or(MISSING);
         }
         let keys = distinct.take(spec, by_shard)?;
-        Ok((Self { inverse, distinct_count: keys.len }, ShardKeys { keys, ends }))
+        let (items, zones) = (OwnedItems::copy_of(keys.view())?, Zones::default());
+        let own = Arc::new(DistinctKeys { schema: schema.clone(), items, zones });
+        Ok((Self { inverse, keys: own }, ShardKeys { keys, ends }))
     }
 
     /// The number of keys in the batch, including nulls.
@@ -67,7 +71,7 @@ impl ShardedBatch {
     }
 
     pub fn grouping(&self, bags: Option<&Bags>) -> Result<Grouping> {
-        Grouping::of_inverse(&self.inverse, self.distinct_count, bags)
+        Grouping::of_inverse(&self.inverse, self.keys.clone(), bags)
     }
 
     /// Fills `out` with a vector per key or per bag. `parts` are the shards' results, which
@@ -79,7 +83,7 @@ impl ShardedBatch {
         bags: Option<&Bags>,
         out: &mut [impl Out<u8>],
     ) -> Result<()> {
-        let results = ShardResults::new(parts, dim, self.distinct_count)?;
+        let results = ShardResults::new(parts, dim, self.keys.items.len)?;
         let width = results.width;
         if let Some(bags) = bags {
             return pool(&results, &self.inverse, bags, dim, out);

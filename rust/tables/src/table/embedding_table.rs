@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use super::Table;
 use super::storage::{HasStorage, TableStorage};
 use crate::Keys;
+use crate::embedding::gradients::Part;
 use crate::embedding::{
     AdmissionCounts, Bags, Grouping, OnMissing, Settings, TrainingState, Vectors,
 };
@@ -64,20 +65,20 @@ impl EmbeddingTable {
         )
     }
 
-    /// A lookup, with what its gradients will need: its [`Grouping`] and its distinct keys.
+    /// A lookup, with the [`Grouping`] that its gradients will need.
     pub fn lookup_grouped(
         &self,
         keys: Keys,
         bags: Option<&Bags>,
         on_missing: OnMissing,
         out: &mut [impl Out<u8>],
-    ) -> Result<(Grouping, OwnedItems)> {
+    ) -> Result<Grouping> {
         let engine = self.storage.engine_for(keys.len);
-        let rows = engine.rows_of(keys)?;
+        let (rows, part) = (engine.rows_of(keys)?, Part::packed(keys.len, bags));
         let (read, grouped) = threads::join(
             keys.len,
             || self.vectors(keys, on_missing).read(&rows, bags, out),
-            || Grouping::new(engine, keys, &rows, bags),
+            || Grouping::new(engine, &[keys], &rows, &[part], self.schema().dim()),
         );
         read.and(grouped)
     }
@@ -86,7 +87,11 @@ impl EmbeddingTable {
         self.storage.keys_and_values(0..self.len())
     }
 
-    fn vectors<'a>(&'a self, keys: Keys<'a>, on_missing: OnMissing) -> Vectors<'a> {
+    pub(super) fn check_storable(&self, keys: Keys) -> Result<()> {
+        keys.check_storable(&self.schema()[ColumnId::KEY])
+    }
+
+    pub(super) fn vectors<'a>(&'a self, keys: Keys<'a>, on_missing: OnMissing) -> Vectors<'a> {
         let initial = (&self.training.settings, self.schema().key());
         Vectors {
             keys,

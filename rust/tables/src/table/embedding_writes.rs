@@ -9,11 +9,14 @@ use super::{EmbeddingTable, Table};
 use crate::embedding::admission::AdmissionPlan;
 use crate::embedding::eviction::{self, LastUpdate};
 use crate::embedding::finite::{check_gradients, check_vectors, magnitude, overflow};
-use crate::embedding::floats::{Float, floats, floats_mut};
-use crate::embedding::gradients::GradientTerms;
-use crate::embedding::grouping::{distinct, sums_by_row};
+use crate::embedding::floats::{Float, floats, floats_mut, with_dim};
+use crate::embedding::gradients::{GradientSink, GradientTerms, Summation, are_few};
+use crate::embedding::grouping::distinct;
 use crate::embedding::optimizers::{OptimizerKind, RowUpdater};
-use crate::embedding::{Bags, Optimizer, STATE, Settings, TrainingState, initial, schema_of};
+use crate::embedding::sparse_gradient::sums_by_row;
+use crate::embedding::{
+    Bags, Optimizer, STATE, Settings, SparseGradient, TrainingState, initial, schema_of,
+};
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
@@ -23,39 +26,82 @@ const CANDIDATES_PER_ROW: usize = 2;
 /// The number of sweeps for expired rows in each `ttl`.
 const SWEEPS_PER_TTL: u64 = 8;
 
+/// An update whose new keys have rows. It must be committed or rolled back, and neither can fail.
+#[must_use]
+pub(super) struct PreparedUpdate<'a> {
+    optimizer: Optimizer,
+    steps: Steps<'a>,
+    /// The distinct rows that it writes.
+    written: Buffer<Row>,
+    plan: Option<AdmissionPlan>,
+    fresh_state: Option<(Arc<Schema>, Buffer<u8>)>,
+    old_len: usize,
+    old_candidates: usize,
+}
+
+/// The gradients of the rows that an update writes.
+enum Steps<'a> {
+    /// Terms to be summed by row, on all threads, and the bound that their sums were shown to have.
+    Terms { terms: GradientTerms, summation: Summation, gradients: &'a [u8], limit: f32 },
+    /// A sum for each of some distinct rows, or for `MISSING`, none of which can overflow.
+    Sums { rows: Buffer<Row>, sums: &'a [f32] },
+    /// A sum for each of the written rows, whose step has been tried out.
+    Tried(Buffer<f32>),
+}
+
 impl EmbeddingTable {
     /// One step of training. `gradients` has one for each key or, with `bags`, for each bag.
-    ///
-    /// A caller that knows `max_abs`, a bound on any summed gradient, saves a pass over them.
     pub fn update(
         &mut self,
         keys: Keys,
         bags: Option<&Bags>,
         gradients: &[u8],
-        max_abs: Option<f32>,
         optimizer: &Optimizer,
     ) -> Result<()> {
-        let (engine, training) = (self.storage.engine_mut()?, &mut self.training);
-        optimizer.check()?;
-        training.progress.optimizer.check_next(optimizer.kind())?;
-        let schema = engine.store().schema().clone();
-        keys.check_storable(&schema[ColumnId::KEY])?;
-        let (dim, old_len) = (schema.dim(), engine.store().len());
+        self.prepare(keys, bags, gradients, None, optimizer).map(|update| self.commit(update))
+    }
+
+    /// Fails as [`Self::update`] would, and changes nothing.
+    pub fn check_update(
+        &mut self,
+        keys: Keys,
+        bags: Option<&Bags>,
+        gradients: &[u8],
+        optimizer: &Optimizer,
+    ) -> Result<()> {
+        self.prepare(keys, bags, gradients, None, optimizer).map(|update| self.roll_back(update))
+    }
+
+    /// A caller that knows `max_abs`, a bound on any summed gradient, saves a pass over them.
+    fn prepare<'a>(
+        &mut self,
+        keys: Keys,
+        bags: Option<&Bags>,
+        gradients: &'a [u8],
+        max_abs: Option<f32>,
+        optimizer: &Optimizer,
+    ) -> Result<PreparedUpdate<'a>> {
+        self.check_trainable(optimizer)?;
+        let (engine, training) = (self.storage.engine(), &self.training);
+        self.check_storable(keys)?;
+        let dim = self.schema().dim();
         let max_abs = match max_abs.filter(|max_abs| max_abs.is_finite()) {
             Some(max_abs) => max_abs.into(),
             None => check_gradients(gradients, dim, keys.len, bags, |at| keys.nulls.at(at))?,
         };
         let (rows, plan) = training.rows_after_admission(engine, keys)?;
-        let terms = GradientTerms::new(&rows, bags)?;
+        let mut terms = GradientTerms::new(&rows, bags, dim)?;
         let written = terms.rows()?;
         training.check_fits(written.len())?;
 
         // Only rare gradients or settings could overflow, and those steps are tried out first.
-        let sums;
-        let (terms, gradients, limit) = match optimizer.safe_gradient() {
-            Some(limit) if max_abs <= limit.into() => (terms, gradients, limit),
+        let steps = match optimizer.safe_gradient() {
+            Some(limit) if max_abs <= limit.into() => {
+                Steps::Terms { summation: terms.summation(dim)?, terms, gradients, limit }
+            }
             _ => {
-                sums = sums_by_row(terms, written.len(), gradients, dim)?;
+                terms.renumber();
+                let (sums, _) = sums_by_row(&terms, written.len(), gradients, dim)?;
                 let steps = written.iter().copied().zip(sums.chunks_exact(dim));
                 if let Some(at) =
                     training.first_overflow(engine, plan.as_ref(), steps, optimizer)?
@@ -64,48 +110,105 @@ impl EmbeddingTable {
                         rows.iter().take_while(|&&row| row != written[at]).count(),
                     ));
                 }
-                (GradientTerms::new(&written, None)?, bytemuck::cast_slice(&sums), f32::MAX)
+                Steps::Tried(sums)
             }
         };
-        let summation = terms.summation(dim)?;
+        self.reserve_update(optimizer, steps, written, plan)
+    }
+
+    /// As [`Self::prepare`], for gradients that have been summed by key.
+    pub(super) fn prepare_summed<'a>(
+        &mut self,
+        gradient: &'a SparseGradient,
+        optimizer: &Optimizer,
+    ) -> Result<PreparedUpdate<'a>> {
+        let (keys, sums, max_abs) = (gradient.keys().view(), gradient.sums(), gradient.max_abs());
+        gradient.check_fits(self.schema())?;
+        self.check_zones(keys.zones)?;
+        if !(are_few(keys.len, self.schema().dim()) && optimizer.is_safe_for(max_abs)) {
+            return self.prepare(keys, None, bytemuck::cast_slice(sums), Some(max_abs), optimizer);
+        }
+        self.check_trainable(optimizer)?;
+        let (rows, plan) = self.training.rows_after_admission(self.storage.engine(), keys)?;
+        let written = match plan {
+            None => Buffer::copy_of(&rows)?,
+            Some(_) => Buffer::collect(rows.iter().copied().filter(|&row| row != MISSING))?,
+        };
+        self.training.check_fits(written.len())?;
+        self.reserve_update(optimizer, Steps::Sums { rows, sums }, written, plan)
+    }
+
+    fn check_trainable(&mut self, optimizer: &Optimizer) -> Result<()> {
+        self.storage.engine_mut()?;
+        optimizer.check()?;
+        self.training.progress.optimizer.check_next(optimizer.kind())
+    }
+
+    /// Takes all the memory that an update needs, and gives its new keys rows.
+    fn reserve_update<'a>(
+        &mut self,
+        optimizer: &Optimizer,
+        steps: Steps<'a>,
+        written: Buffer<Row>,
+        mut plan: Option<AdmissionPlan>,
+    ) -> Result<PreparedUpdate<'a>> {
+        let (engine, training) = (self.storage.engine_mut()?, &mut self.training);
+        let (old_len, old_candidates) = (engine.store().len(), training.admission.0.store().len());
         let len = old_len + plan.as_ref().map_or(0, |plan| plan.admitted.len);
         let is_first = training.progress.optimizer == OptimizerKind::Sgd
             && optimizer.kind() != OptimizerKind::Sgd;
-        let fresh_state =
-            is_first.then(|| fresh_state(&schema, optimizer.kind(), len)).transpose()?;
+        let fresh_state = is_first
+            .then(|| fresh_state(engine.store().schema(), optimizer.kind(), len))
+            .transpose()?;
+        if let Some(plan) = &mut plan {
+            training.admission.reserve(plan)?;
+            let admitted = engine.write(Keys::plain(plan.admitted.view()), &[]);
+            admitted.inspect_err(|_| training.admission.0.truncate(old_candidates))?;
+        }
+        let optimizer = *optimizer;
+        Ok(PreparedUpdate { optimizer, steps, written, plan, fresh_state, old_len, old_candidates })
+    }
 
+    pub(super) fn roll_back(&mut self, update: PreparedUpdate) {
+        let engine = self.storage.engine_mut().expect("the update was prepared");
+        // The journal forgets keys that were added and removed, but not those that it never saw.
+        engine.note_write(&[], update.old_len);
+        engine.truncate(update.old_len);
+        self.training.admission.0.truncate(update.old_candidates);
+    }
+
+    pub(super) fn commit(&mut self, update: PreparedUpdate) {
+        let PreparedUpdate { optimizer, steps, written, plan, fresh_state, old_len, .. } = update;
+        let engine = self.storage.engine_mut().expect("the update was prepared");
+        let (training, schema) = (&mut self.training, engine.store().schema());
+        let (dim, state) = (schema.dim(), schema.id_of(STATE));
         let now = training.next_write(1);
         if let Some(mut plan) = plan {
-            training
-                .admission
-                .commit(&mut plan, now, |admitted| engine.write(admitted, &[]).map(drop))?;
+            training.admission.commit(&mut plan, now);
             training.initialize(engine, Keys::plain(plan.admitted.view()));
         }
         if let Some((schema, cells)) = fresh_state {
-            engine.replace_column(schema.id_of(STATE), schema, cells);
+            engine.replace_column(state, schema, cells);
             training.progress.optimizer = optimizer.kind();
         }
-        let [vectors, states] =
-            engine.separate_mut([ColumnId::VALUE, schema.id_of(STATE)]).map(floats_mut);
-        let (optimizer, state_len) = (*optimizer, optimizer.kind().state_len(dim));
-        summation.run(gradients, RowUpdater { optimizer, limit, dim, state_len, vectors, states });
+        let [vectors, states] = engine.separate_mut([ColumnId::VALUE, state]).map(floats_mut);
+        let state_len = optimizer.kind().state_len(dim);
+        let updater = RowUpdater { optimizer, limit: f32::MAX, dim, state_len, vectors, states };
+        match steps {
+            Steps::Terms { terms, summation, gradients, limit } => {
+                summation.run(&terms, gradients, RowUpdater { limit, ..updater });
+            }
+            Steps::Sums { rows, sums } => step_in_turn(updater, &rows, sums),
+            Steps::Tried(sums) => step_in_turn(updater, &written, &sums),
+        }
         training.finish_write(engine, &written, old_len, now);
-        Ok(())
-    }
-
-    /// Whether, given memory, any update of this many `rows` by sums up to `max_abs` succeeds.
-    pub fn update_cannot_fail(&self, rows: usize, max_abs: f32, optimizer: &Optimizer) -> bool {
-        let training = &self.training;
-        !self.is_read_only()
-            && training.check_fits(rows).is_ok()
-            && training.progress.optimizer.check_next(optimizer.kind()).is_ok()
-            && optimizer.is_safe_for(max_abs)
     }
 
     /// How many rows an update of `keys` would write.
     pub fn rows_to_update(&self, keys: Keys) -> Result<usize> {
         let (engine, training) = (self.storage.engine_for(keys.len), &self.training);
-        Ok(GradientTerms::new(&training.rows_after_admission(engine, keys)?.0, None)?.rows()?.len())
+        let (rows, _) = training.rows_after_admission(engine, keys)?;
+        Ok(GradientTerms::new(&rows, None, self.schema().dim())?.rows()?.len())
     }
 
     /// The position of the first of the distinct `keys` whose step would overflow, given their
@@ -271,6 +374,26 @@ impl TrainingState {
         }
         (progress.step, progress.writes, progress.swept_ttl) = (now.step, now.write, ttl);
     }
+}
+
+/// Gives each of `rows` that is not `MISSING` its one of `sums`, on this thread.
+fn step_in_turn(mut updater: RowUpdater, rows: &[Row], sums: &[f32]) {
+    const ROWS_AHEAD: usize = 12;
+    let dim = updater.dim;
+    let fetch =
+        |updater: &RowUpdater, row: Row| (row != MISSING).then(|| updater.prefetch(row as usize));
+    rows.iter().take(ROWS_AHEAD).for_each(|&row| _ = fetch(&updater, row));
+    vectorized(
+        #[inline(always)]
+        || {
+            with_dim!(dim => for (at, (&row, sum)) in rows.iter().zip(sums.chunks_exact(dim)).enumerate() {
+                rows.get(at + ROWS_AHEAD).map(|&later| fetch(&updater, later));
+                if row != MISSING {
+                    updater.accept(row as usize, sum);
+                }
+            })
+        },
+    );
 }
 
 /// `schema` with state of this `kind`, and the cells of that for `len` rows.

@@ -4,6 +4,7 @@
 //! A write is applied whole or, if it fails, not at all.
 
 mod arithmetic;
+pub mod collection;
 mod embedding_table;
 mod embedding_writes;
 mod hash_table;

@@ -7,6 +7,7 @@ use ndtable_tensors::memory::faults;
 use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, threads};
 
 use super::samples::{items, key_specs};
+use crate::collection::{Run, update_all};
 use crate::{Bags, EmbeddingTable, Keys, OnMissing, Optimizer, Pooling, Settings, Table, stored};
 
 pub const DIM: usize = 5;
@@ -72,10 +73,10 @@ pub fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()
     let floats: &[u8] = bytemuck::cast_slice(&floats);
     let offsets: Vec<i64> = (0..=keys.len as i64).step_by(4).collect();
     faults::with_failing_allocation(nth, || match write {
-        Write::Update(_, optimizer) => table.update(keys, None, floats, None, optimizer),
+        Write::Update(_, optimizer) => table.update(keys, None, floats, optimizer),
         Write::Pooled(_, optimizer) => {
             let bags = Bags::new(&offsets, keys.len, Pooling::Mean(Nulls::NONE))?;
-            table.update(keys, Some(&bags), &floats[..floats.len() / 4], None, optimizer)
+            table.update(keys, Some(&bags), &floats[..floats.len() / 4], optimizer)
         }
         Write::Insert(_) => table.insert(keys, ndtable_tensors::Elements::Numbers(floats)),
         Write::Remove(_) => table.remove(keys).map(drop),
@@ -129,14 +130,13 @@ fn summing_first_and_updating_later_is_one_update() {
                     Bags::new(&[0, 0, 1, 250, 600], keys.len, Pooling::Mean(Nulls::NONE)).unwrap();
                 let gradients: Vec<f32> = (0..4 * DIM).map(|number| number as f32 - 5.0).collect();
                 let gradients = bytemuck::cast_slice(&gradients);
-                direct.update(keys, Some(&bags), gradients, None, &ADAM).unwrap();
+                direct.update(keys, Some(&bags), gradients, &ADAM).unwrap();
                 thresholds.apply(|| {
                     let vectors = &mut [0u8; 4 * DIM * size_of::<f32>()];
-                    let (grouping, distinct) =
+                    let grouping =
                         table.lookup_grouped(keys, Some(&bags), OnMissing::Zeros, vectors).unwrap();
-                    let mut sums = vec![0u8; distinct.len * DIM * size_of::<f32>()];
-                    grouping.sum(gradients, DIM, &mut sums).unwrap();
-                    table.update(Keys::plain(distinct.view()), None, &sums, None, &ADAM).unwrap();
+                    let updates = [(&grouping.sum(gradients).unwrap(), ADAM)];
+                    assert!(update_all(&mut [&mut table], &updates, Run::Real).is_ok());
                 });
                 assert!(whole_state(&table) == whole_state(&direct));
             }

@@ -72,6 +72,21 @@ pub fn for_each<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn
     pool.run(task_count - 1, &|| std::iter::from_fn(next).for_each(&work));
 }
 
+/// The result of `work` on each of a few `jobs`, which have `len` items in all. They run side by
+/// side if that pays.
+pub fn map<T: Send, R: Send>(
+    len: usize,
+    jobs: impl ExactSizeIterator<Item = T> + Send,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    if len <= grain(1) / 2 {
+        return jobs.map(work).collect();
+    }
+    let mut results: Vec<_> = (0..jobs.len()).map(|_| None).collect();
+    for_each(jobs.zip(&mut results), |(job, result)| *result = Some(work(job)));
+    results.into_iter().flatten().collect()
+}
+
 /// Runs two jobs on `len` items, side by side if that pays. If the first is made of tasks, the
 /// thread that runs the second goes on to help with those.
 pub fn join<A: Send, B: Send>(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndtable_tables::published::{self, FileKind};
-use ndtable_tables::{EmbeddingTable, Keys, OnMissing, Optimizer};
+use ndtable_tables::{EmbeddingTable, Keys, OnMissing, Optimizer, Table};
 use ndtable_tensors::{DType, Spec, bail};
 use numpy::PyUntypedArrayMethods;
 use pyo3::prelude::*;
@@ -14,7 +14,8 @@ use pythonize::{depythonize, pythonize};
 use serde::de::DeserializeOwned;
 
 use super::base::{LockedTable, PyTable, cost_of, cost_of_all};
-use super::pooling::{PyBags, PyGrouping, batch_of, look_up};
+use super::gradients::PyGrouping;
+use super::pooling::{PyBags, batch_of, look_up};
 use super::schema::value_of;
 use crate::Object;
 use crate::data::arrays::{self, Array};
@@ -94,15 +95,12 @@ impl PyEmbeddingTable {
             let lookup = |table: &EmbeddingTable| table.lookup_grouped(keys, bags, on_missing, out);
             self.0.read_rows(py, keys, bytes, lookup).map(|result| grouped = Some(result))
         })?;
-        let (grouping, distinct) = grouped.expect("the lookup has run");
-        let distinct = results::flat(py, distinct.elements, self.0.key().dtype())?;
-        let shape = arrays::exact(&vectors).expect("a vector has an axis").shape();
-        let grouping =
-            PyGrouping::new(grouping, self.vector(), &shape[..shape.len() - 1], distinct);
-        Ok((vectors, grouping))
+        let shape = arrays::exact(&vectors).expect("a vector has an axis").shape().into();
+        Ok((vectors, PyGrouping { grouping: grouped.expect("the lookup has run"), shape }))
     }
 
-    #[pyo3(signature = (keys, bags, gradients, optimizer, max_abs=None))]
+    /// With `dry_run` it only fails as it would.
+    #[pyo3(signature = (keys, bags, gradients, optimizer, *, dry_run=false))]
     fn update<'py>(
         &self,
         py: Python<'py>,
@@ -110,7 +108,7 @@ impl PyEmbeddingTable {
         bags: Option<PyBags<'py>>,
         gradients: &Object<'py>,
         optimizer: &PyOptimizer,
-        max_abs: Option<f32>,
+        dry_run: bool,
     ) -> Result<Object<'py>> {
         fast_path(keys, || {
             let gradients = Argument::read(gradients, DType::Float32)?;
@@ -119,8 +117,19 @@ impl PyEmbeddingTable {
             let gradients = gradients.into_values(py, self.vector(), batch, Broadcast::Nothing)?;
             let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
             let gradients = gradients.elements().numbers();
+            if dry_run {
+                self.0.change(
+                    py,
+                    |_| Cost::Large,
+                    |table| {
+                        table.check_zones(keys.zones)?;
+                        table.check_update(keys, bags.as_ref(), gradients, &optimizer.0)
+                    },
+                )?;
+                return Ok(py.None().into_bound(py));
+            }
             self.write(py, keys, gradients.len(), |table| {
-                table.update(keys, bags.as_ref(), gradients, max_abs, &optimizer.0)
+                table.update(keys, bags.as_ref(), gradients, &optimizer.0)
             })
         })
     }
@@ -129,17 +138,6 @@ impl PyEmbeddingTable {
         let argument = KeyArgument::read_with_nulls_flagged(keys, self.0.key())?;
         let keys = argument.keys();
         Ok(self.0.read_rows(py, keys, 0, |table| table.rows_to_update(keys))?)
-    }
-
-    /// See [`EmbeddingTable::update_cannot_fail`].
-    fn update_cannot_fail(
-        &self,
-        py: Python,
-        rows: usize,
-        max_abs: f32,
-        optimizer: &PyOptimizer,
-    ) -> bool {
-        self.0.read(py, Cost::Small, |table| table.update_cannot_fail(rows, max_abs, &optimizer.0))
     }
 
     /// See [`EmbeddingTable::find_overflow`].
@@ -236,7 +234,7 @@ fn initial_if_training(is_training: &Object) -> PyResult<OnMissing> {
 
 /// An optimizer whose settings have been checked.
 #[pyclass(name = "Optimizer", frozen, module = "ndtable._core")]
-pub struct PyOptimizer(Optimizer);
+pub struct PyOptimizer(pub(super) Optimizer);
 
 #[pymethods]
 impl PyOptimizer {

@@ -1,7 +1,9 @@
 //! The classes behind the tables.
 
 mod base;
+mod collection;
 mod embedding_table;
+mod gradients;
 mod hash_table;
 mod index;
 mod pooling;
@@ -10,10 +12,12 @@ mod schema;
 mod sharded_batch;
 
 pub use base::PyTable;
+pub use collection::PyLayout;
 pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
+pub use gradients::{PyDistinctKeys, PyGrouping, PySparseGradient, sum_gradients, update_tables};
 pub use hash_table::PyHashTable;
 pub use index::PyIndex;
-pub use pooling::{PyGrouping, check_offsets};
+pub use pooling::check_offsets;
 pub use replica::PyReplica;
 pub use schema::PySchema;
 pub use sharded_batch::PyShardedBatch;

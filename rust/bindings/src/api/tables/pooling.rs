@@ -1,18 +1,18 @@
-//! Bags of keys, and summing a lookup's gradients for a later update.
+//! Bags of keys, and the lookup that pools them.
 
 use std::mem::MaybeUninit;
 
-use ndtable_tables::{Bags, Grouping, Keys, Pooling, Schema};
-use ndtable_tensors::{DType, Spec};
+use ndtable_tables::{Bags, Keys, Pooling, Schema};
+use ndtable_tensors::DType;
 use pyo3::prelude::*;
 
 use super::schema::value_of;
+use crate::Object;
 use crate::data::arrays::{self, Array};
 use crate::errors::{Failure, Result};
-use crate::input::argument::{Argument, Broadcast, KeyArgument};
+use crate::input::argument::KeyArgument;
 use crate::results::Output;
 use crate::runtime::locks::{Cost, compute};
-use crate::{Object, Shape};
 
 /// The Python layer's `Bags`.
 #[derive(FromPyObject)]
@@ -59,39 +59,6 @@ pub fn look_up<'py>(
     let mut vectors = Output::new(keys.py(), DType::Float32, &shape)?;
     read(argument.keys(), bags.as_ref(), vectors.elements())?;
     vectors.finish()
-}
-
-/// See [`Grouping`].
-#[pyclass(name = "Grouping", frozen, module = "ndtable._core")]
-pub struct PyGrouping {
-    grouping: Grouping,
-    vector: Spec,
-    batch: Shape,
-    /// The distinct keys, flattened.
-    #[pyo3(get)]
-    keys: Py<PyAny>,
-}
-
-impl PyGrouping {
-    pub fn new(grouping: Grouping, vector: &Spec, batch: &[usize], keys: Object) -> Self {
-        Self { grouping, vector: vector.clone(), batch: batch.into(), keys: keys.unbind() }
-    }
-}
-
-#[pymethods]
-impl PyGrouping {
-    /// The gradient of each distinct key, given that of the lookup's result, and their `max_abs`.
-    fn sum<'py>(&self, py: Python<'py>, gradients: &Object<'py>) -> Result<(Object<'py>, f32)> {
-        let Self { grouping, vector, batch, .. } = self;
-        let mut sums = Output::new(py, DType::Float32, &vector.batched(&[grouping.key_count()]))?;
-        let gradients = Argument::read(gradients, DType::Float32)?;
-        let gradients = gradients.into_values(py, vector, batch, Broadcast::Nothing)?;
-        let (gradients, out, terms) =
-            (gradients.elements().numbers(), sums.elements(), grouping.term_count());
-        let cost = Cost::of(terms, terms.saturating_mul(vector.width()));
-        let max_abs = compute(py, cost, || grouping.sum(gradients, vector.count(), out))?;
-        Ok((sums.finish()?, max_abs))
-    }
 }
 
 #[pyfunction]

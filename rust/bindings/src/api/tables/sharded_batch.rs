@@ -1,13 +1,15 @@
 //! A batch of keys, divided among the shards of an `EmbeddingTable`.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use ndtable_tables::{Bags, Schema, ShardKeys, ShardedBatch};
 use ndtable_tensors::{DType, Spec};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 
-use super::pooling::{PyBags, PyGrouping};
+use super::gradients::PyGrouping;
+use super::pooling::PyBags;
 use super::schema::value_of;
 use crate::data::arrays::{self, Array};
 use crate::errors::Result;
@@ -67,12 +69,17 @@ impl PyShardedBatch {
         let (batch, bags) = self.batch_and_bags(bags.as_ref())?;
         let cost = Cost::of(self.sharded.key_count(), 0);
         let grouping = compute(py, cost, || self.sharded.grouping(bags.as_ref()))?;
-        Ok(PyGrouping::new(grouping, &self.vector, batch, self.keys.bind(py).clone()))
+        Ok(PyGrouping { grouping, shape: self.vector.batched(batch).into() })
     }
 }
 
 impl PyShardedBatch {
-    pub fn new(schema: &Schema, keys: &Object, count: NonZeroU32, to_store: bool) -> Result<Self> {
+    pub fn new(
+        schema: &Arc<Schema>,
+        keys: &Object,
+        count: NonZeroU32,
+        to_store: bool,
+    ) -> Result<Self> {
         let (py, argument) = (keys.py(), KeyArgument::read_with_nulls_flagged(keys, schema.key())?);
         let keys = argument.keys();
         let cost = Cost::of(keys.len, keys.elements.byte_len());

@@ -1,0 +1,163 @@
+"""`EmbeddingCollection` as a module."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import torch
+
+from .._embeddings import collection as core
+from .._embeddings.features import Batch, BatchLike, Weights
+from .._errors import DTypeError
+from .._naming import public_in
+from .._util.arguments import ShapeLike
+from ._arguments import bags_on_cpu, flat_weights, is_learned, on_cpu, seed_or_drawn
+from ._dispatch import eager
+from ._lookup import begin_lookup, pool_in_torch, with_gradient
+from ._table_module import TableModule
+
+
+@public_in("ndtable.torch")
+class EmbeddingCollection(torch.nn.Module):
+    """The embeddings of all of a model's features, over a new `ndtable.EmbeddingCollection`.
+
+    Each table has a parameter of its own, which any other module over that table shares.
+
+    Parameters
+    ----------
+    features, dim, pool, key_shape, init_scale, min_count, max_rows, ttl
+        As in `ndtable.EmbeddingCollection`.
+    seed : int, optional
+        By default one is drawn from torch's generator.
+
+    Examples
+    --------
+    >>> features = ntt.EmbeddingCollection({"user": "int64", "city": "str"}, dim=8)
+    >>> features({"user": torch.tensor([7, 9]), "city": ["Oslo", "Lima"]}).shape
+    torch.Size([2, 16])
+    """
+
+    def __init__(
+        self,
+        features: Mapping[str, Any],
+        dim: int | None = None,
+        *,
+        pool: Mapping[str, Literal["sum", "mean"] | None] | None = None,
+        key_shape: ShapeLike = (),
+        init_scale: float = 0.05,
+        seed: int | None = None,
+        min_count: int = 1,
+        max_rows: int | None = None,
+        ttl: int | None = None,
+    ) -> None:
+        collection = core.EmbeddingCollection(
+            features,
+            dim,
+            pool=pool,
+            key_shape=key_shape,
+            init_scale=init_scale,
+            seed=seed_or_drawn(seed),
+            min_count=min_count,
+            max_rows=max_rows,
+            ttl=ttl,
+        )
+        self._start(collection)
+
+    @classmethod
+    def from_collection(cls, collection: core.EmbeddingCollection) -> Self:
+        """A module over `collection`, whose tables it trains.
+
+        Parameters
+        ----------
+        collection : ndtable.EmbeddingCollection
+
+        Returns
+        -------
+        EmbeddingCollection
+
+        Examples
+        --------
+        >>> collection = EmbeddingCollection({"user": "int64"}, dim=8)
+        >>> ntt.EmbeddingCollection.from_collection(collection).collection is collection
+        True
+        """
+        if not isinstance(collection, core.EmbeddingCollection):
+            raise DTypeError(
+                f"collection must be an ndtable.EmbeddingCollection, not {type(collection).__name__}"
+            )
+        module = cls.__new__(cls)
+        module._start(collection)
+        return module
+
+    def _start(self, collection: core.EmbeddingCollection) -> None:
+        super().__init__()
+        self._collection, features = collection, collection._features
+        self._table_modules = [TableModule(table) for table in collection._tables]
+        for index, module in enumerate(self._table_modules):
+            # A `state_dict` knows a table by its first feature. torch reserves the dot.
+            name = features.names[features.table_indices.index(index)]
+            self.add_module(f"table_{name.replace('%', '%25').replace('.', '%2E')}", module)
+
+    @property
+    def collection(self) -> core.EmbeddingCollection:
+        """The collection that holds the tables, and has `slices` and `output_dim`."""
+        return self._collection
+
+    @eager
+    def forward(self, batch: BatchLike, weights: Weights = None) -> torch.Tensor:
+        """The vectors of the features, side by side.
+
+        Parameters
+        ----------
+        batch, weights
+            As in `ndtable.EmbeddingCollection.lookup`. Tensors may be on any device, bags may be
+            jagged tensors, and weights may be learned.
+
+        Returns
+        -------
+        torch.Tensor
+            Of shape `(rows, output_dim)`, and of the module's dtype and device.
+        """
+        features = self._collection._features
+        parameters = [module._parameter() for module in self._table_modules]
+        requires_grad, like = begin_lookup(parameters), parameters[0]._like
+        neither = [False] * len(parameters)
+        is_trained = requires_grad if torch.is_grad_enabled() else neither
+
+        learned, batch = {}, on_cpu(batch) if isinstance(batch, torch.Tensor) else batch
+        if isinstance(weights, Mapping):
+            weights = {name: flat_weights(own) for name, own in weights.items()}
+            learned = {name: own for name, own in weights.items() if is_learned(own)}
+            weights = {name: on_cpu(own) for name, own in weights.items()}
+        columns = Batch(features, batch, weights, is_trained, bags_on_cpu)
+        tables = [parameter._rows.table for parameter in parameters]
+        is_training = requires_grad if self.training else neither
+        matrix, groupings = core.look_up(features, tables, columns, is_training, is_trained)
+
+        trained = [one for one, flag in zip(parameters, is_trained, strict=True) if flag]
+        output = with_gradient(matrix, like, trained, list(filter(None, groupings)), self.training)
+        for name, own in learned.items():  # the columns that it replaces get no gradient
+            number = features.names.index(name)
+            (keys, bags), parameter = (
+                columns.read(number),
+                parameters[features.table_indices[number]],
+            )
+            assert bags is not None
+            output[:, features.slices[name]] = pool_in_torch(
+                parameter, keys, bags, own, self.training
+            )
+        return output
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._collection!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The submodules hold the tables, which may be sharded, so the collection is made anew."""
+        state, features = super().__getstate__(), self._collection._features  # type: ignore[no-untyped-call]
+        indices = dict(zip(features.names, features.table_indices, strict=True))
+        return {**state, "_collection": (indices, features.pool)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        indices, pool = state["_collection"]
+        tables = {name: self._table_modules[index].table for name, index in indices.items()}
+        self._collection = core.EmbeddingCollection(tables, pool=pool)

@@ -1,0 +1,84 @@
+//! Reading the vectors of many features into the columns of one matrix.
+
+use std::ops::Range;
+
+use ndtable_tensors::simd::vectorized;
+use ndtable_tensors::{Buffer, Out, Result, cut, threads};
+
+use super::Bags;
+use super::floats::{padded, prefetch, with_dim};
+use super::pooling::{VECTORS_AHEAD, VectorSource, pool_each};
+use crate::Row;
+
+/// The features take turns on about this many bytes of the matrix, which so stay in the cache.
+const BLOCK_BYTES: usize = 128 << 10;
+
+/// The vectors of one feature: one for each of its keys, which have these `rows`, or for each bag.
+pub struct FeatureVectors<'a, S> {
+    pub source: S,
+    pub rows: &'a [Row],
+    pub bags: Option<&'a Bags<'a>>,
+    /// Its columns of the matrix.
+    pub columns: Range<usize>,
+}
+
+/// Fills `out`, a matrix with `width` floats in a row. Each feature has a vector for each row.
+///
+/// Threads divide the rows of the matrix, so that no two write to one cache line.
+pub fn read_matrix(
+    features: &[FeatureVectors<impl VectorSource>],
+    width: usize,
+    out: &mut [impl Out<u8>],
+) -> Result<()> {
+    let row_bytes = width * size_of::<f32>();
+    let (len, keys) = (out.len() / row_bytes, features.iter().map(|own| own.rows.len()).sum());
+    let widest = features.iter().map(|own| own.columns.len()).max().unwrap_or(1);
+    let task_count = usize::div_ceil(keys, threads::task_len(keys, widest * size_of::<f32>()));
+    let tasks = cut::parts(len, len.div_ceil(task_count.max(1)).max(1), out, row_bytes);
+    let block_len = (BLOCK_BYTES / row_bytes).max(2 * VECTORS_AHEAD);
+    let mut sums = Buffer::zeroed(tasks.len() * padded(widest))?;
+    threads::for_each(tasks.zip(sums.chunks_exact_mut(padded(widest))), |((span, out), sum)| {
+        for (block, out) in cut::spans(span, block_len).zip(out.chunks_mut(block_len * row_bytes)) {
+            for feature in features {
+                let dim = feature.columns.len();
+                vectorized(
+                    #[inline(always)]
+                    || with_dim!(dim => feature.read(block.clone(), &mut sum[..dim], row_bytes, out)),
+                );
+            }
+        }
+    });
+    Ok(())
+}
+
+impl<S: VectorSource> FeatureVectors<'_, S> {
+    /// Writes its columns of `out`, which is the rows `block` of the matrix. `sum` is a scratch vector.
+    #[inline(always)]
+    fn read(
+        &self,
+        block: Range<usize>,
+        sum: &mut [f32],
+        row_bytes: usize,
+        out: &mut [impl Out<u8>],
+    ) {
+        let (Self { source, rows, .. }, dim) = (self, sum.len());
+        let (start, bytes) = (self.columns.start * size_of::<f32>(), size_of_val(sum));
+        let outs = block.zip(out.chunks_exact_mut(row_bytes).map(|row| &mut row[start..][..bytes]));
+        if let Some(bags) = self.bags {
+            return pool_each(source, rows, bags, sum, outs);
+        }
+        let stored = |row: Row| source.stored(row).map(|vector| &vector[..dim]);
+        for (position, out) in outs {
+            rows.get(position + VECTORS_AHEAD).and_then(|&later| stored(later)).map(prefetch);
+            if let Some(vector) = stored(rows[position]) {
+                Out::set_all(out, bytemuck::cast_slice(vector));
+                continue;
+            }
+            match source.initial(position) {
+                Some(vector) => sum.iter_mut().zip(vector).for_each(|(sum, number)| *sum = number),
+                None => sum.fill(0.0),
+            }
+            Out::set_all(out, bytemuck::cast_slice(sum));
+        }
+    }
+}
