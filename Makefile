@@ -98,6 +98,7 @@ bench: build $(VENV)/.bench $(FBGEMM)/.peers
 	$(BIN)/python benches/streaming.py
 	$(BIN)/python benches/serving.py
 	$(FBGEMM)/bin/python -m pip -q install --force-reinstall --no-deps target/wheels/*.whl
+	$(FBGEMM)/bin/python benches/models.py
 	$(FBGEMM)/bin/python benches/training.py
 
 SECONDS ?= 600
@@ -148,7 +149,7 @@ $(OLDEST)/.test: pyproject.toml .ci/oldest.py | $(BIN)/uv
 # FBGEMM loads only beside the torch that it was built for.
 $(FBGEMM)/.peers: | tools
 	$(PYTHON) -m venv --clear $(FBGEMM)
-	$(FBGEMM)/bin/python -m pip -q install torch==2.13.0 numpy ml_dtypes pyarrow
+	$(FBGEMM)/bin/python -m pip -q install torch==2.13.0 numpy ml_dtypes pyarrow polars
 	$(FBGEMM)/bin/python -m pip -q install --no-deps fbgemm-gpu-cpu==1.8.0
 	touch $@
 

@@ -115,6 +115,13 @@ API = {
             "reset_optimizer_state": "()",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
         },
+        "EmbeddingCollection": {
+            **dict.fromkeys(["nbytes", "output_dim", "slices", "tables"], ATTRIBUTE),
+            "__init__": "(features, dim=None, *, pool=None, key_shape=(), init_scale=0.05, seed=0, "
+            "min_count=1, max_rows=None, ttl=None)",
+            "lookup": "(batch, *, weights=None, training=False)",
+            "update": "(batch, grads, optimizer, *, weights=None)",
+        },
         "Replica": {
             **dict.fromkeys(["dim", "key_dtype", "key_shape", "version"], ATTRIBUTE),
             "__contains__": "(key)",

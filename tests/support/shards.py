@@ -25,7 +25,7 @@ class ActorsInProcess(Actors):
         self.owner, self.count, self.identity, self.handles = state
         self.sent = []
 
-    def call(self, method, calls):
+    def _submit(self, method, calls):
         if not self.handles:
             raise closed_error()
         answers = {}
@@ -33,7 +33,7 @@ class ActorsInProcess(Actors):
             self.sent.append((shard, _copied(arguments)))
             call = getattr(self.shards[self.identity][shard], method)
             answers[shard] = _copied(call(*self.sent[-1][1]))
-        return answers
+        return lambda: answers
 
     def kill(self):
         self.handles = []

@@ -39,6 +39,7 @@ def test_the_signatures_are_as_pinned():
     assert {name: signature(getattr(ntt, name)) for name in dir(ntt) if name[0] != "_"} == {
         "Embedding": f"(key_dtype, dim, *, {table}",
         "EmbeddingBag": f"(key_dtype, dim, {bag}, {table}",
+        "EmbeddingCollection": f"(features, dim=None, *, pool=None, {table}",
         "SGD": "(model, lr, *, weight_decay=0.0)",
         "Adagrad": "(model, lr, eps=1e-10, initial_accumulator_value=0.0, rowwise=False, *, "
         "weight_decay=0.0)",

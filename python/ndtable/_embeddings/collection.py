@@ -66,7 +66,7 @@ class EmbeddingCollection:
         settings = Settings(init_scale, seed, min_count, max_rows, ttl).checked()
         if not isinstance(features, Mapping):
             raise DTypeError(
-                f"features must map names to key dtypes or tables, not be a {type(features).__name__}"
+                f"features must be a dict of key dtypes or tables, not a {type(features).__name__}"
             )
         if not features:
             raise InvalidArgumentError("A collection needs at least one feature")

@@ -82,7 +82,7 @@ class EmbeddingCollection(torch.nn.Module):
         """
         if not isinstance(collection, core.EmbeddingCollection):
             raise DTypeError(
-                f"collection must be an ndtable.EmbeddingCollection, not {type(collection).__name__}"
+                f"collection must be an EmbeddingCollection, not {type(collection).__name__}"
             )
         module = cls.__new__(cls)
         module._start(collection)

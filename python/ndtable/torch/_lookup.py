@@ -50,7 +50,7 @@ def pool_in_torch(
 
 
 def begin_lookup(parameters: Sequence[TableParameter]) -> list[bool]:
-    """Check that the tables may be read, and trained if they are to be. Give which are not frozen."""
+    """Check that the tables may be read and, unless frozen, trained. Give which are not frozen."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise FailedPreconditionError("A trace would keep the vectors of these keys as constants")
     flags, has_gradients, ranks = _require_grad(parameters), torch.is_grad_enabled(), _ranks()
@@ -78,15 +78,16 @@ def with_gradient(
     """
     shared = [at for at, one in enumerate(parameters) if one._rows.sharing.is_shared]
     unshared = [at for at in range(len(parameters)) if at not in shared]
-    output: Any = torch.from_numpy(vectors).to(like)
+    output, outputs = torch.from_numpy(vectors).to(like), list[torch.Tensor]()
     for indices in filter(None, [unshared, *([at] for at in shared)]):
         tables, own = [parameters[at] for at in indices], [groupings[at] for at in indices]
         missing = None if is_training else list(map(_missing, tables, own))
         inputs = tables if _ranks() else tables[:1]
-        output = _Lookup.apply(_Saved(tables, own, missing, len(inputs)), output, *inputs)
-    # `backward(inputs=[output])` runs the node that made it, which must not add to the gradient.
-    view: torch.Tensor = output.view_as(output)
-    return view
+        outputs.append(_Lookup.apply(_Saved(tables, own, missing, len(inputs)), output, *inputs))
+    if len(outputs) == 1:
+        # `backward(inputs=[output])` runs the node that made it, which must add no gradient.
+        return outputs[0].view_as(output)
+    return _Join.apply(*outputs) if outputs else output
 
 
 class _Saved(NamedTuple):
@@ -101,13 +102,10 @@ class _Saved(NamedTuple):
 
 
 class _Lookup(torch.autograd.Function):
-    """It passes its output through, so that the nodes of several tables form a chain."""
-
     @staticmethod
     def forward(ctx: Any, saved: _Saved, output: torch.Tensor, *_: TableParameter) -> torch.Tensor:
         ctx.saved = saved
-        ctx.mark_dirty(output)
-        return output
+        return output.detach()
 
     @staticmethod
     @eager
@@ -122,7 +120,19 @@ class _Lookup(torch.autograd.Function):
                 rows.gradient.add(term, read_zeros, upstream)
                 rows.is_in_backward = at < input_count
         # `DistributedDataParallel` waits for a gradient of each input.
-        return None, grads, *(parameter._like for parameter in parameters[:input_count])
+        return None, None, *(parameter._like for parameter in parameters[:input_count])
+
+
+class _Join(torch.autograd.Function):
+    """One tensor, given by several nodes, each of which gets its whole gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, *outputs: torch.Tensor) -> torch.Tensor:
+        return outputs[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return (grads,) * len(ctx.needs_input_grad)
 
 
 def _require_grad(parameters: Sequence[TableParameter]) -> list[bool]:

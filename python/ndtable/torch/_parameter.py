@@ -160,10 +160,11 @@ class TableParameter(torch.nn.Parameter):
     def move(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
         """Change dtype or device, and stay the object that optimizers and tied modules hold."""
         with torch.inference_mode(False):
-            like = convert(self._like).detach()
-            moved = self._make(self._rows, like, self.requires_grad, self._owner)
+            converted = convert(self._like).detach()
+            moved = self._make(self._rows, converted, self.requires_grad, self._owner)
+            like = moved._like
             if like.is_meta == self._like.is_meta:
-                call_plain(setattr, self, "data", moved._like)
+                call_plain(setattr, self, "data", like)
             else:
                 vars(moved).update(vars(self) | vars(moved))
                 call_plain(torch.Tensor.grad.__set__, self, None)  # type: ignore[union-attr]
@@ -172,7 +173,7 @@ class TableParameter(torch.nn.Parameter):
                     call_plain(torch.utils.swap_tensors, self, moved)
                 finally:
                     _BY_TABLE[id(self._rows.table)] = self
-            self._like = moved._like
+            self._like = like
             call_plain(torch.Tensor.grad.__set__, self, None)  # type: ignore[union-attr]
             self._rows.gradient.move(self._like)
             self._rows.is_in_shared_memory |= like.is_cpu and like.is_shared()  # type: ignore[no-untyped-call]
