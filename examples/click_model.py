@@ -41,6 +41,7 @@ class ClickModel(torch.nn.Module):
             ntt.Adagrad(self, lr=0.2, initial_accumulator_value=1e-6),
             torch.optim.Adagrad(ntt.dense_parameters(self), lr=0.05),
         ]
+        self.combined = ntt.CombinedOptimizer(*self.optimizers)
 
     def learn(self, ids: Any, lists: Any, labels: torch.Tensor) -> float:
         """Takes one step, and returns the loss from before it."""
@@ -48,8 +49,7 @@ class ClickModel(torch.nn.Module):
         loss = log_loss(logits[:, 0], labels)
         self.zero_grad()
         loss.backward()
-        for optimizer in self.optimizers:
-            optimizer.step()
+        self.combined.step()
         return loss.item()
 
     # With these, `state_dict` holds the optimizers too.

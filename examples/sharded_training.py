@@ -39,7 +39,8 @@ def work(
     """Returns the losses, and the state of all but the table."""
     torch.distributed.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=WORKERS)
     model = torch.nn.Sequential(ntt.EmbeddingBag.from_table(table), torch.nn.Linear(DIM, 1))
-    sparse, dense = ntt.Adagrad(model, lr=0.2), torch.optim.Adam(ntt.dense_parameters(model), 0.02)
+    dense = torch.optim.Adam(ntt.dense_parameters(model), 0.02)
+    optimizer = ntt.CombinedOptimizer(ntt.Adagrad(model, lr=0.2), dense)
     if saved is not None:
         model[1].load_state_dict(saved["head"])
         dense.load_state_dict(saved["optimizer"])
@@ -53,8 +54,7 @@ def work(
         loss.backward()
         # With the table's gradient in the norm, each worker would clip by another factor.
         torch.nn.utils.clip_grad_norm_(ntt.dense_parameters(model), 1.0)
-        sparse.step()
-        dense.step()
+        optimizer.step()
         losses.append(loss.item())
     torch.distributed.destroy_process_group()
     return losses, {"head": model[1].state_dict(), "optimizer": dense.state_dict()}
