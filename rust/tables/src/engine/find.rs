@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use ndtable_tensors::{Buffer, Out, Result, Thresholds, cut, threads};
+use ndtable_tensors::{Buffer, Elements, Out, Result, Thresholds, cut, threads};
 
 use super::Engine;
 use super::direct_cache::DirectCache;
@@ -12,6 +12,10 @@ use super::probe::Kernel;
 use crate::batch::compress::positions_where;
 use crate::batch::keys::{Keys, ProbeKeys};
 use crate::{CHUNK, MISSING, Row};
+
+/// Integers are so quick to find in a direct cache that a thread needs this many times as many to
+/// pay off: between the blocks of a write it must be woken, and load the new slots and rows.
+const CACHED_TASK_SCALE: usize = 4;
 
 /// A prepared lookup of one batch. Any thread can ask it for the rows of any range of keys.
 pub struct Finder<'a> {
@@ -147,7 +151,12 @@ impl Engine {
         first: usize,
         rows: &mut [Row],
     ) {
-        threads::for_each(threads::tasks(rows.len(), rows, 1), |(span, rows)| {
+        let scale = match (kernel, probes.keys.elements()) {
+            (Kernel::DirectCacheOnly(_), Elements::Numbers(_)) => CACHED_TASK_SCALE,
+            _ => 1,
+        };
+        let task_len = scale * threads::task_len(rows.len(), 1);
+        threads::for_each(cut::parts(rows.len(), task_len, rows, 1), |(span, rows)| {
             for (chunk, rows) in
                 cut::spans(first + span.start..first + span.end, CHUNK).zip(rows.chunks_mut(CHUNK))
             {
