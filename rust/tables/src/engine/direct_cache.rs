@@ -29,6 +29,8 @@ const KEYS_PER_ROW_IN_A_WRITE: usize = 2;
 const KEYS_PER_ROW_IN_A_LOOKUP: usize = 4;
 /// Each extra thread adds this many, as it idles during the fill and then has to load the slots.
 const KEYS_PER_ROW_PER_HELPER: usize = 12;
+/// Even a few hits pay, as a probe that may hit or miss mispredicts its branches.
+const MAX_LOOKUPS_PER_HIT: usize = 8;
 
 #[derive(Default)]
 pub struct DirectCache {
@@ -110,7 +112,7 @@ impl DirectCache {
         (self.slots[slot] != 0) | (slot == self.first_slot)
     }
 
-    /// Whether the cache has been disabled for missing too often, as when most keys are absent.
+    /// Whether the cache has been disabled for missing too often, as when few keys are present.
     #[inline]
     pub fn is_disabled(&self) -> bool {
         self.is_disabled.load(Relaxed)
@@ -118,7 +120,7 @@ impl DirectCache {
 
     #[inline]
     pub fn note_outcome(&self, misses: usize, lookups: usize) {
-        if 2 * misses > lookups {
+        if MAX_LOOKUPS_PER_HIT * (lookups - misses) < lookups {
             self.is_disabled.store(true, Relaxed);
         }
     }
