@@ -10,7 +10,7 @@ use crate::schema::ColumnId;
 impl RowStore {
     /// Whether a table may hold the keys in `rows`: no time is `NaT`, and all text is UTF-8.
     #[inline]
-    pub fn has_valid_keys(&self, mut rows: impl Iterator<Item = usize>) -> bool {
+    pub fn has_valid_keys(&self, mut rows: impl Iterator<Item = usize> + Clone) -> bool {
         let (keys, dtype) = (self.column(ColumnId::KEY), self.schema.key().dtype());
         let is_checked = |field: &Field| field.dtype.is_time() || field.dtype == DType::Text;
         match keys.spec.record() {
@@ -21,10 +21,14 @@ impl RowStore {
                     FieldValue::String(string) => is_valid(field.dtype, string),
                 })
             }),
-            None if dtype.is_string() => rows.all(|row| {
-                StringCell::read(keys.cell(row)).is_short_ascii()
-                    || keys.parts(row).all(|part| is_valid(dtype, part))
-            }),
+            None if dtype.is_string() => {
+                let is_short_ascii = |row| StringCell::read(keys.cell(row)).is_short_ascii();
+                // The first pass is small enough to be inlined, and is often the only one.
+                rows.clone().all(is_short_ascii)
+                    || rows.all(|row| {
+                        is_short_ascii(row) || keys.parts(row).all(|part| is_valid(dtype, part))
+                    })
+            }
             None if dtype.is_time() => {
                 rows.all(|row| !keys.cell(row).as_chunks().0.contains(&NOT_A_TIME.to_le_bytes()))
             }

@@ -125,7 +125,7 @@ impl RowStore {
         row < self.row_count && !self.holes.contains(row)
     }
 
-    pub fn live_rows(&self) -> impl Iterator<Item = usize> {
+    pub fn live_rows(&self) -> impl Iterator<Item = usize> + Clone {
         let words = cut::spans(0..self.row_count, ROWS_IN_A_WORD)
             .filter(|rows| !self.are_holes(rows.clone()));
         words.flatten().filter(|&row| self.is_live(row))

@@ -23,7 +23,7 @@ pub struct NewRows {
 }
 
 impl NewRows {
-    pub fn iter(&self) -> impl Iterator<Item = usize> {
+    pub fn iter(&self) -> impl Iterator<Item = usize> + Clone {
         self.reused.iter().map(|&row| row as usize).chain(self.appended.clone())
     }
 

@@ -4,7 +4,10 @@ use std::ops::Range;
 
 /// `range` in consecutive parts of at most `step`.
 #[inline]
-pub fn spans(range: Range<usize>, step: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+pub fn spans(
+    range: Range<usize>,
+    step: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
     let end = range.end;
     range.step_by(step).map(move |start| start..end.min(start + step))
 }
