@@ -4,13 +4,15 @@ import argparse
 import functools
 import itertools
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 import ndtable as nt
-from timing import distinct_integers, in_turns, report, seconds, zipf_ranks
+from timing import distinct_integers, in_turns, on_each, report, seconds, zipf_ranks
 
 M, DIM = 1_000_000, 32
 RULE = nt.optim.Adagrad(0.05)
@@ -103,6 +105,59 @@ def compare_steps(pair: Pair) -> None:
         )
 
 
+def compare_requests(folder: Path) -> None:
+    """One row of 26 features from a dict: a collection's replica, against one for each table."""
+    sizes = dict(zip(map(str, range(26)), np.geomspace(10, M, 26).astype(int), strict=True))
+    features = nt.EmbeddingCollection(dict.fromkeys(sizes, "int64"), dim=16)
+    columns, singles = {}, {}
+    for name, size in sizes.items():
+        keys = distinct_integers(size)
+        features.tables[name].insert(keys, RNG.random((size, 16), np.float32))
+        features.tables[name].publish(folder / f"feature-{name}")
+        singles[name] = nt.Replica(folder / f"feature-{name}")
+        columns[name] = keys[zipf_ranks(RNG, size, 2000)].tolist()
+    features.publish(folder / "features")
+    replica = nt.Replica(folder / "features")
+
+    def one_by_one(request: dict[str, list[int]]) -> NDArray[np.float32]:
+        return np.concatenate([singles[name].lookup(keys) for name, keys in request.items()], 1)
+
+    requests = [{name: [keys[row]] for name, keys in columns.items()} for row in range(2000)]
+    calls = {"whole": on_each(replica.lookup, requests), "each": on_each(one_by_one, requests)}
+    assert np.array_equal(calls["whole"](), calls["each"]())
+    times = in_turns(calls, 21)
+    print(
+        f"A request of one row of 26 features takes {times['whole'] / len(requests) * 1e6:.1f} us"
+    )
+    ratio = times["each"] / times["whole"]
+    report("26 lookups of one key, over that request", ratio, 5, is_floor=True)
+
+
+def longest_wait(pair: Pair, folder: Path) -> float:
+    """The slowest lookup of one key while a delta of 1M rows is applied."""
+    pair.table.insert(RNG.choice(pair.keys, M, replace=False), RNG.random((M, DIM), np.float32))
+    pair.table.publish(delta := folder / "large delta")
+    applying = threading.Thread(target=pair.replica.apply, args=(delta,))
+    longest, key = 0.0, pair.keys[:1]
+    applying.start()
+    while applying.is_alive():
+        longest = max(longest, seconds(lambda: pair.replica.lookup(key)))
+        time.sleep(1e-4)  # as a server waits for requests, which frees the GIL
+    delta.unlink()
+    return longest
+
+
+def compare_waits(pair: Pair, folder: Path) -> None:
+    """Each round begins with a full file, and its later deltas meet the rows of the earlier."""
+    waits = []
+    for _ in range(3):
+        pair.table.publish(full := folder / "full", full=True)
+        pair.replica.apply(full)
+        waits.append(max(longest_wait(pair, folder) for _ in range(3)))
+    wait = float(np.median(waits)) * 1e3
+    report("A reader's longest wait while a delta of 1M rows is applied", wait, 5, " ms")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", help="where to write (default: the temporary folder)")
@@ -122,7 +177,9 @@ def main() -> None:
         report("The same, over that in a table of 1M rows", delta / of_small, 2)
         compare_lookups(large, folder, is_zipf=False)
         compare_lookups(large, folder, is_zipf=True)
+        compare_waits(large, folder)
         compare_steps(large)
+        compare_requests(folder)
 
 
 if __name__ == "__main__":

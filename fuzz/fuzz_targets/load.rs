@@ -3,7 +3,7 @@
 
 use std::io::{Cursor, Write};
 
-use ndtable_tables::stored::{self, Input, Verify};
+use ndtable_tables::stored::{self, Input, Loaded, Verify};
 use ndtable_tables::{AnyTable, Keys, OnMissing, Operand, Optimizer, Table};
 use ndtable_tensors::{Elements, Items, MappedFile, Result, Thresholds};
 
@@ -39,10 +39,8 @@ fn read_everything(table: &AnyTable) -> Result<()> {
     }
 }
 
-fn load_and_save(bytes: &[u8]) {
-    let Ok(mut loaded) = stored::load(Input::Memory(bytes), Verify::Header) else { return };
-    loaded.table.check_invariants();
-    if let AnyTable::EmbeddingTable(table) = &mut loaded.table {
+fn train(table: &mut AnyTable) {
+    if let AnyTable::EmbeddingTable(table) = table {
         let (keys, vectors) = table.export().expect("a table that was built can be exported");
         let (keys, gradients) = (Keys::plain(keys.view()), vectors.elements.view().numbers());
         let adam = Optimizer::Adam { lr: 0.1, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.1 };
@@ -50,12 +48,26 @@ fn load_and_save(bytes: &[u8]) {
         for optimizer in [adam, Optimizer::Sgd { lr: 0.1, weight_decay: 0.0 }] {
             let _ = table.update(keys, None, gradients, &optimizer);
         }
-        loaded.table.check_invariants();
+        table.check_invariants();
     }
-    read_everything(&loaded.table).expect("a table that was built can be read");
+}
+
+fn save(loaded: &Loaded) -> Result<Vec<u8>> {
+    let tables: Vec<&dyn Table> = loaded.tables.iter().map(|table| &**table).collect();
     let mut saved = Cursor::new(Vec::new());
-    stored::save(&*loaded.table, None, &mut saved).expect("and saved");
-    stored::load(Input::Memory(saved.get_ref()), Verify::Everything).expect("and loaded again");
+    stored::save(&loaded.features, &tables, None, &mut saved).map(|()| saved.into_inner())
+}
+
+fn load_and_save(bytes: &[u8]) {
+    let Ok(mut loaded) = stored::load(Input::Memory(bytes), Verify::Header) else { return };
+    for table in &mut loaded.tables {
+        table.check_invariants();
+        train(table);
+        read_everything(table).expect("a table that was built can be read");
+    }
+    let saved = save(&loaded).expect("and saved");
+    let again = stored::load(Input::Memory(&saved), Verify::Everything).expect("and loaded again");
+    assert_eq!(again.features, loaded.features);
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -66,8 +78,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         thresholds.apply(|| {
             load_and_save(bytes);
             if let Ok(mapped) = &mapped {
-                let _ = read_everything(&mapped.table);
-                let _ = stored::save(&*mapped.table, None, &mut Cursor::new(Vec::new()));
+                for table in &mapped.tables {
+                    let _ = (read_everything(table), table.try_clone());
+                }
+                let _ = save(mapped);
             }
         });
     }

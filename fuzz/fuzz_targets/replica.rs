@@ -5,45 +5,83 @@ use std::fs::File;
 use std::io::Write;
 use std::mem::MaybeUninit;
 
+use ndtable_tables::collection::{FeatureKeys, Layout};
 use ndtable_tables::published::{self, Delta, PublishedFile};
 use ndtable_tables::stored::Verify;
-use ndtable_tables::{Keys, Replica};
-use ndtable_tensors::{OwnedItems, Thresholds};
+use ndtable_tables::{Keys, Replica, ReplicaTable};
+use ndtable_tensors::{OwnedElements, OwnedItems, Thresholds};
 
-const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/v2/published");
+const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored");
+const CHAINS: [&str; 4] =
+    ["v2/published/int64", "v2/published/str", "v3/published/table", "v3/published/collection"];
 
-fn sample(dtype: &str, number: usize) -> PublishedFile {
-    let file = File::open(format!("{SAMPLES}/{dtype}-{number}.safetensors")).unwrap();
-    published::read(&file, Verify::Header).unwrap()
+fn sample(chain: &str, number: usize) -> PublishedFile {
+    let file = File::open(format!("{STORED}/{chain}-{number}.safetensors")).unwrap();
+    published::read(&file, Verify::Header).unwrap().0
 }
 
-fn look_up(replica: &Replica, keys: &OwnedItems) {
-    let width = replica.schema().value().unwrap().spec.width();
-    replica.lookup(Keys::plain(keys.view()), None, &mut vec![0u8; keys.len * width]).unwrap();
-    replica.contains(Keys::plain(keys.view()), &mut vec![MaybeUninit::uninit(); keys.len]).unwrap();
+/// A file may state vectors of a gigabyte, and the fuzzer's memory is limited.
+fn is_narrow(table: &ReplicaTable) -> bool {
+    table.schema().dim() <= 1 << 14
+}
+
+fn look_up(table: &ReplicaTable, keys: &OwnedItems) {
+    let width = table.schema().dim() * size_of::<f32>();
+    table.lookup(Keys::plain(keys.view()), None, &mut vec![0u8; keys.len * width]).unwrap();
+    table.contains(Keys::plain(keys.view()), &mut vec![MaybeUninit::uninit(); keys.len]).unwrap();
+}
+
+/// Exports every table, and asks a collection for a matrix of those keys.
+fn read_everything(replica: &Replica) -> Option<()> {
+    let tables = Some(replica.tables()).filter(|tables| tables.iter().all(is_narrow))?;
+    let keys: Vec<_> =
+        tables.iter().map(|table| Some(table.export().ok()?.0)).collect::<Option<_>>()?;
+    let len = keys.iter().map(|keys| keys.len).min()?;
+    let first = |(table, keys): (&ReplicaTable, &OwnedItems)| {
+        let elements = OwnedElements::take(keys.elements.view(), table.schema().key(), 0..len);
+        Some(OwnedItems { len, elements: elements.ok()? })
+    };
+    let keys: Vec<_> = tables.iter().zip(&keys).map(first).collect::<Option<_>>()?;
+    let numbers: Vec<_> = replica.features().iter().map(|feature| feature.table).collect();
+    let dims: Vec<_> = tables.iter().map(|table| table.schema().dim()).collect();
+    let layout = Layout::new(&numbers, &dims).ok()?;
+    let column = |&table: &usize| FeatureKeys { keys: Keys::plain(keys[table].view()), bags: None };
+    let mut out = vec![0u8; len * layout.width() * size_of::<f32>()];
+    replica.lookup(&layout, &Vec::from_iter(numbers.iter().map(column)), &mut out).ok()
 }
 
 fn offer(replica: &mut Replica, delta: &Delta) {
-    if replica.prepare(delta).and_then(|in_base| replica.apply(delta, &in_base)).is_ok() {
+    if replica.prepare(delta).and_then(|mut prepared| replica.apply(delta, &mut prepared)).is_ok() {
         assert_eq!(replica.number(), delta.version.number);
+        read_everything(replica);
     }
-    let schema = replica.schema();
-    // A file may state vectors of a gigabyte, and the fuzzer's memory is limited.
-    if *schema.key() == delta.key && schema.value().unwrap().spec.width() <= 1 << 16 {
-        look_up(replica, &delta.keys);
-        look_up(replica, &delta.removed);
+    for (table, delta) in replica.tables().iter().zip(&delta.tables) {
+        if *table.schema().key() == delta.key && is_narrow(table) {
+            look_up(table, &delta.keys);
+            look_up(table, &delta.removed);
+        }
+        std::hint::black_box(table.entries());
     }
-    std::hint::black_box(replica.entries());
 }
 
 fn try_in_every_place(file: &File) {
-    let Ok(mut given) = published::read(file, Verify::Header) else { return };
-    for dtype in ["int64", "str"] {
-        let PublishedFile::Full(mut pinned, _) = sample(dtype, 0) else { unreachable!() };
+    let Ok((mut given, arrays)) = published::read(file, Verify::Header) else { return };
+    for array in arrays.unwrap_or_default() {
+        let size = array.shape.iter().product::<usize>() * array.dtype.size();
+        assert_eq!(array.elements.view().byte_len(), size);
+    }
+    if let PublishedFile::Full(replica, _) = &given {
+        read_everything(replica);
+    }
+    for chain in CHAINS {
+        let PublishedFile::Full(mut pinned, _) = sample(chain, 0) else { unreachable!() };
         for number in [1, 2] {
-            let PublishedFile::Delta(next) = sample(dtype, number) else { unreachable!() };
+            let PublishedFile::Delta(next) = sample(chain, number) else { unreachable!() };
             match &mut given {
-                PublishedFile::Full(replica, _) => offer(replica, &next),
+                PublishedFile::Full(replica, _) => {
+                    let _ = pinned.check_replaceable_by(replica);
+                    offer(replica, &next);
+                }
                 PublishedFile::Delta(delta) => offer(&mut pinned, delta),
             }
             offer(&mut pinned, &next);
@@ -54,7 +92,9 @@ fn try_in_every_place(file: &File) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {
+    // With the last, every delta goes into a copy of the overlay.
+    let copying = Thresholds { task_bytes: 1, ..Thresholds::SHRUNK };
+    for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK, copying] {
         thresholds.apply(|| try_in_every_place(&file));
     }
 });

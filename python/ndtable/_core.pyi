@@ -1,7 +1,7 @@
 """The Rust extension. The batch methods of tables answer `NotImplemented` to arguments that need
 converting, which the stubs leave out as Python's own do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, Self, TypeAlias, final
 
 import numpy as np
@@ -10,11 +10,13 @@ from typing_extensions import disjoint_base
 
 from ._arrays.tensor import Spec
 from ._embeddings.pooling import Bags
+from ._embeddings.publishing import NamedArray
 from ._errors import Error
 from ._ops.decoding import RawFormat
 from .lookup._initializers import TextFormat
 
 _Array: TypeAlias = NDArray[Any]
+_Features: TypeAlias = list[dict[str, Any]]
 _Flags: TypeAlias = NDArray[np.bool_]
 _Integers: TypeAlias = NDArray[np.int64]
 _Flat: TypeAlias = _Array | Strings
@@ -33,7 +35,9 @@ __all__ = [
     "Index",
     "Layout",
     "Loaded",
+    "Model",
     "Optimizer",
+    "Publisher",
     "RawTensor",
     "Replica",
     "Schema",
@@ -115,6 +119,8 @@ class RawTensor:
 
 @final
 class Loaded:
+    features: _Features
+    tables: list[Table]
     table: Table
     lookup_note: str | None
     checksum: str
@@ -236,19 +242,47 @@ class EmbeddingTable(Table):
     def reset_optimizer_state(self) -> None: ...
     def insert(self, keys: object, vectors: object) -> object: ...
     def export(self) -> tuple[Any, _Array]: ...
-    def write_published(self, path: str, new_chain: str, *, full: bool) -> int: ...
-    def commit_published(self) -> None: ...
-    def abort_published(self) -> None: ...
+
+@final
+class Model:
+    def __new__(cls, features: _Features, tables: Sequence[EmbeddingTable]) -> Self: ...
+    def save(self, path: str) -> None: ...
+    def to_bytes(self) -> bytes: ...
+    def copy_tables(self, is_wanted: Sequence[bool]) -> list[EmbeddingTable | None]: ...
+    def revisions(self) -> list[int]: ...
+    def changed_since(self, before: Model, revisions: Sequence[int]) -> list[bytes | None]: ...
+
+@final
+class Publisher:
+    def __new__(cls) -> Self: ...
+    def write(
+        self,
+        model: Model,
+        path: str,
+        new_chain: str,
+        arrays: Sequence[NamedArray],
+        *,
+        has_new_arrays: bool,
+        full: bool,
+    ) -> int: ...
+    def commit(self, model: Model) -> None: ...
+    def abort(self, model: Model) -> None: ...
 
 @final
 class Replica:
     @staticmethod
     def open(path: str, *, verify: bool, if_slow: Callable[[], None]) -> Replica: ...
     def apply(self, path: str, *, verify: bool, if_slow: Callable[[], None]) -> None: ...
-    schema: Final[Schema]
+    features: Final[_Features]
+    schemas: Final[list[Schema]]
     version: Final[int]
+    arrays: Final[Mapping[str, _Array]]
     def __len__(self) -> int: ...
-    def lookup(self, keys: object, bags: Bags | None) -> _Array: ...
+    def lookup(self, keys: object, bags: Bags | None, return_arrays: bool) -> Any: ...
+    def lookup_features(
+        self, columns: Sequence[object], bags: Sequence[Bags | None], layout: Layout
+    ) -> Any: ...
+    def export(self) -> list[tuple[Any, _Array]]: ...
     def contains(self, keys: object) -> _Flags: ...
 
 @final

@@ -3,6 +3,7 @@
 from typing import Any
 
 from . import _core, lookup
+from ._embeddings.collection import EmbeddingCollection
 from ._embeddings.embedding_table import EmbeddingTable
 from ._errors import DTypeError
 from ._naming import public
@@ -19,7 +20,7 @@ _CLASSES: dict[str, type[Table]] = {cls.__name__: cls for cls in (HashTable, Ind
 
 @public
 def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
-    """The table that `save` wrote to `path`, of the class that was saved.
+    """The table or collection that `save` wrote to `path`, of the class that was saved.
 
     Parameters
     ----------
@@ -33,7 +34,8 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
 
     Returns
     -------
-    HashTable, Index, EmbeddingTable or lookup.LookupInterface
+    HashTable, Index, EmbeddingTable, EmbeddingCollection or lookup.LookupInterface
+        A full file that a collection published gives a dict with a `HashTable` for each feature.
 
     Raises
     ------
@@ -49,12 +51,12 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
     path = arguments.path(path)
     loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
     with table_files.errors_naming_file(path):
-        return _restore(table_of(loaded, origin), loaded.lookup_note)
+        return _restore(loaded, origin)
 
 
 @public
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
-    """A writable table from the bytes of a table file, such as `to_bytes` gives. It verifies them.
+    """A writable table or collection from the bytes of its file, as `to_bytes` gives. It verifies.
 
     >>> from_bytes(HashTable.from_arrays([1, 2], [10, 20]).to_bytes())
     <HashTable int64 -> int64, 2 entries>
@@ -62,17 +64,23 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
     if not isinstance(data, bytes | bytearray | memoryview):
         raise DTypeError(f"data must be bytes, not {type(data).__name__}")
     loaded = _core.from_bytes(as_bytes(data))
-    return _restore(table_of(loaded), loaded.lookup_note)
+    return _restore(loaded, None)
 
 
 def table_of(loaded: _core.Loaded, origin: table_files.MappedFile | None = None) -> Table:
     return _CLASSES[loaded.table.schema.kind]._wrap(loaded.table, origin)
 
 
-def _restore(table: Table, lookup_note: str | None) -> Any:
-    """The table, or the lookup class that saved it."""
-    if lookup_note is None:
+def _restore(loaded: _core.Loaded, origin: table_files.MappedFile | None) -> Any:
+    """The collection, the table, or the lookup class that saved it."""
+    if loaded.features and isinstance(loaded.tables[0], _core.EmbeddingTable):
+        return EmbeddingCollection._of_file(loaded, origin)
+    if loaded.features:
+        tables = HashTable._wrap_all(loaded, origin)
+        return {feature["name"]: tables[feature["table"]] for feature in loaded.features}
+    table, note = table_of(loaded, origin), loaded.lookup_note
+    if note is None:
         return table
-    cls = getattr(lookup, table_files.lookup_class(lookup_note))
+    cls = getattr(lookup, table_files.lookup_class(note))
     with table_files.reading_note():
-        return cls._restore(table, lookup_note)
+        return cls._restore(table, note)

@@ -310,7 +310,7 @@ def test_a_replica_describes_itself_and_is_not_pickled(chain):
     for call in (pickle.dumps, copy.copy):
         with pytest.raises(TypeError, match="from the same files"):
             call(replica)
-    with pytest.raises(TypeError, match="the table that publishes"):
+    with pytest.raises(TypeError, match="export"):
         list(replica)
 
 

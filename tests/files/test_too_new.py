@@ -41,7 +41,7 @@ def changing(key, old, new):
 
 
 def another_layout(header):
-    header["__metadata__"].update(version="3", columns=["key", "value"])
+    header["__metadata__"].update(version="4", columns=["key", "value"])
     header["values"] = {"blocks": [[0, 8]]}
 
 
@@ -64,7 +64,7 @@ def test_a_header_that_is_sealed_again_opens():
 @pytest.mark.parametrize(
     ("make", "edit"),
     [
-        (integers, changing("version", "1", "3")),
+        (integers, changing("version", "1", "4")),
         (integers, another_layout),
         (integers, changing("class", "HashTable", "Multimap")),
         (integers, changing("value_dtype", "int64", "decimal64")),

@@ -12,6 +12,7 @@ from .._inputs import rules
 from .._naming import public
 from .._util.arguments import ShapeLike, shown
 from . import optimizers
+from .collection_files import CollectionFiles
 from .embedding_table import EmbeddingTable
 from .features import Batch, BatchLike, Features, Weights, check_names
 from .optimizers import Optimizer
@@ -20,7 +21,7 @@ from .updates import update_all, wait_for_all
 
 
 @public
-class EmbeddingCollection:
+class EmbeddingCollection(CollectionFiles):
     """The embedding tables of a model. A batch of named columns goes in, and one matrix comes out.
 
     Parameters

@@ -1,5 +1,6 @@
 """`EmbeddingTable`: keys to vectors that are trained."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from .. import _core
@@ -163,7 +164,9 @@ class EmbeddingTable(Table, HasSettings):
         """
         return self._core.export()
 
-    def publish(self, path: PathLike, *, full: bool = False) -> int:
+    def publish(
+        self, path: PathLike, *, full: bool = False, arrays: Mapping[str, TensorLike] | None = None
+    ) -> int:
         """Write a file for a `Replica`, atomically, and return its place in its chain.
 
         0 is a full file, of all keys and vectors. 1, 2 and so on are deltas, of what has changed
@@ -176,6 +179,9 @@ class EmbeddingTable(Table, HasSettings):
             new file is full, so that nothing which a server needs is lost.
         full : bool, default False
             Whether to begin a new chain with a full file in any case.
+        arrays : dict, optional
+            Maps names to arrays or tensors that belong to this version, such as the dense weights.
+            None keeps the last ones that were given.
 
         Returns
         -------
@@ -187,7 +193,8 @@ class EmbeddingTable(Table, HasSettings):
         >>> [table.publish(f"v{number}.safetensors") for number in range(3)]
         [0, 1, 2]
         """
-        return publishing.publish(self._core, arguments.path(path), full=bool(full))
+        model = _core.Model([], [self._core])
+        return publishing.publish(self, model, path, full=full, arrays=arrays)
 
     def _get_settings(self) -> Settings:
         return Settings(**self._core.settings)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from .pooling import Bags, Pooling
 BatchLike: TypeAlias = Any
 """A dict of columns, a frame, an Arrow table or batch, or an integer matrix."""
 Weights: TypeAlias = Mapping[str, TensorLike] | None
+StoredFeatures: TypeAlias = list[dict[str, Any]]
+"""The `name`, the `table` and the `pool` of each feature, as files and pickles hold them."""
 
 
 class Features:
@@ -42,6 +44,15 @@ class Features:
         )
         parts = (name for schema in schemas for name, _ in schema.key.fields or ())
         self._wanted = list(dict.fromkeys([*tables, *parts]))
+
+    @classmethod
+    def of_stored(cls, stored: StoredFeatures, schemas: Sequence[ValueSchema]) -> Self:
+        tables, pool = ({one["name"]: one[key] for one in stored} for key in ("table", "pool"))
+        return cls(tables, schemas, pool)
+
+    def stored(self) -> StoredFeatures:
+        tables = zip(self.names, self.table_indices, strict=True)
+        return [{"name": name, "table": at, "pool": self.pool.get(name)} for name, at in tables]
 
     def numbers_of(self, table: int) -> list[int]:
         """The positions of the features that read a table."""

@@ -1,39 +1,63 @@
-"""Writing the next full file or delta of an `EmbeddingTable`."""
+"""Writing the next full file or delta of an `EmbeddingTable` or an `EmbeddingCollection`."""
 
 import os
 import threading
-from weakref import WeakKeyDictionary
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
-from .. import _core
-from .._errors import DataLossError, FailedPreconditionError
-from .._util import atomic
+from .. import _core, _inputs
+from .._arrays import dtypes
+from .._arrays.tensor import Array, Spec, TensorLike
+from .._errors import DataLossError, DTypeError, FailedPreconditionError
+from .._inputs import rules
+from .._util import arguments, atomic
+from .._util.arguments import PathLike, Shape, shown
+from .._util.guards import uses_numpy
+from .._util.imported import is_instance
+
+
+class NamedArray(NamedTuple):
+    name: str
+    dtype: str
+    shape: Shape
+    elements: Array
 
 
 class _Publisher:
-    """The files of one table form a chain, so only one thread publishes at a time."""
+    """Its files form a chain, so only one thread publishes at a time."""
 
     def __init__(self) -> None:
+        self.core = _core.Publisher()
         self.chain: str | None = None
         self.needs_full_file = False
+        # The last ones that were given, which every full file holds, and whether they await a file.
+        self.arrays: list[NamedArray] = []
+        self.has_new_arrays = False
         self.reset_lock()
+        _PUBLISHERS.add(self)
 
     def reset_lock(self) -> None:
         self.lock = threading.RLock()
         self.is_busy = False
 
-    def publish(self, core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
+    def publish(
+        self, model: _core.Model, path: str, arrays: list[NamedArray] | None, *, full: bool
+    ) -> int:
         with self.lock:
             if self.is_busy:
                 raise FailedPreconditionError(
-                    "publish was called inside another publish of the table, as by a signal handler"
+                    "publish was called inside another publish, as by a signal handler"
                 )
             try:
                 self.is_busy = True
-                return self._write(core, path, full=full or self.needs_full_file)
+                if arrays is not None:
+                    self.has_new_arrays, self.arrays = True, arrays
+                return self._write(model, path, full=full or self.needs_full_file)
             finally:
                 self.is_busy = False
 
-    def _write(self, core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
+    def _write(self, model: _core.Model, path: str, *, full: bool) -> int:
         needed_full_file, new_chain = self.needs_full_file, os.urandom(16).hex()
 
         def on_discard() -> None:
@@ -42,17 +66,24 @@ class _Publisher:
         try:
             with atomic.replacing(path, if_discarded=on_discard) as temporary:
                 full = full or not self._may_write_delta(path)
-                version = core.write_published(temporary, new_chain, full=full)
+                version = self.core.write(
+                    model,
+                    temporary,
+                    new_chain,
+                    self.arrays,
+                    has_new_arrays=self.has_new_arrays,
+                    full=full,
+                )
                 # After a failure from here on, servers may or may not get the file. Only a full
                 # one can follow in both cases.
                 self.needs_full_file = True
-            core.commit_published()
+            self.core.commit(model)
         except BaseException:
-            core.abort_published()
+            self.core.abort(model)
             raise
         if version == 0:
             self.chain = new_chain
-        self.needs_full_file = False
+        self.needs_full_file = self.has_new_arrays = False
         return version
 
     def _may_write_delta(self, path: str) -> bool:
@@ -65,11 +96,11 @@ class _Publisher:
             return False
 
 
-_PUBLISHERS: "WeakKeyDictionary[object, _Publisher]" = WeakKeyDictionary()
+_PUBLISHERS: WeakSet[_Publisher] = WeakSet()
 
 
 def _reset_locks() -> None:
-    for publisher in _PUBLISHERS.values():
+    for publisher in _PUBLISHERS:
         publisher.reset_lock()
 
 
@@ -77,5 +108,37 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset_locks)
 
 
-def publish(core: _core.EmbeddingTable, path: str, *, full: bool) -> int:
-    return _PUBLISHERS.setdefault(core, _Publisher()).publish(core, path, full=full)
+def publish(
+    owner: object,
+    model: _core.Model,
+    path: PathLike,
+    *,
+    full: bool,
+    arrays: Mapping[str, TensorLike] | None,
+) -> int:
+    """Write the next file in the chain of `owner`, which keeps that in its `_publisher`."""
+    path = arguments.path(path)
+    if arrays is not None and not isinstance(arrays, Mapping):
+        raise DTypeError(f"arrays must map names to arrays, but is a {type(arrays).__name__}")
+    copies = None if arrays is None else [_copy_of(*item) for item in arrays.items()]
+    attributes = vars(owner)
+    publisher: _Publisher = attributes.get("_publisher") or attributes.setdefault(
+        "_publisher", _Publisher()
+    )
+    return publisher.publish(model, path, copies, full=bool(full))
+
+
+@uses_numpy
+def _copy_of(name: object, array: Any) -> NamedArray:
+    """Training goes on to change a weight in place, and a later full file must hold it as it is."""
+    if not isinstance(name, str):
+        raise DTypeError(f"The name of an array must be a str, not {shown(name)}")
+    rules.strings(name, "The name of an array")
+    if is_instance(array, "torch", "Tensor") and not array.is_meta:
+        array = array.detach().cpu()
+    spec = Spec(f"Array {shown(name)}")
+    tensor = _inputs.read(array, spec)
+    if tensor.dtype not in dtypes.NUMBERS | dtypes.TIMES:
+        raise DTypeError(f"{spec.name} must hold numbers, not {tensor.dtype}")
+    elements = rules.whole(tensor, spec._replace(dtype=tensor.dtype)).decoded().numbers
+    return NamedArray(name, tensor.dtype, tensor.shape, elements.copy())

@@ -11,8 +11,7 @@ from typing import Any, ClassVar, Self
 
 from .. import _core
 from .._arrays.tensor import TensorLike
-from .._core import Loaded
-from .._errors import DataLossError, DTypeError
+from .._errors import DataLossError
 from .._naming import public_in
 from .._util import arguments, atomic, pickles
 from .._util.arguments import PathLike
@@ -26,7 +25,7 @@ from .table_files import MappedFile
 class Table(Container):
     _KIND: ClassVar[str]
     """What files call the class."""
-    _OWN: ClassVar[set[str]] = {"_core", "_origin", "_table_schema"}
+    _OWN: ClassVar[set[str]] = {"_core", "_origin", "_publisher", "_table_schema"}
     """The attributes that are not extras."""
     _core: _core.Table
     _origin: MappedFile | None
@@ -53,6 +52,12 @@ class Table(Container):
         return table
 
     @classmethod
+    def _wrap_all(cls, loaded: _core.Loaded, origin: MappedFile | None) -> list[Self]:
+        """The tables of a collection's file."""
+        cores = enumerate(loaded.tables)
+        return [cls._wrap(core, origin and origin._replace(table=index)) for index, core in cores]
+
+    @classmethod
     def load(cls, path: PathLike, *, mmap: bool = False, verify: bool = True) -> Self:
         """As `ndtable.load`, for a file of this class. Any other is a `DTypeError`.
 
@@ -62,19 +67,10 @@ class Table(Container):
         """
         path = arguments.path(path)
         header = table_files.read_header(path)  # before a large file is read in vain
-        cls._require_own(header, path)
+        table_files.require_class(cls._KIND, cls.__name__, header, path)
         loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
-        cls._require_own(loaded, path)
+        table_files.require_class(cls._KIND, cls.__name__, loaded, path)
         return cls._wrap(loaded.table, origin)
-
-    @classmethod
-    def _require_own(cls, loaded: Loaded, path: str) -> None:
-        found = loaded.table.schema.kind
-        if found == cls._KIND and loaded.lookup_note is not None:
-            with table_files.errors_naming_file(path):
-                found = table_files.lookup_class(loaded.lookup_note)
-        if found != cls._KIND:
-            raise DTypeError(f"The file's class is {found}, not {cls.__name__} ({path})")
 
     @property
     def nbytes(self) -> int:
@@ -117,7 +113,11 @@ class Table(Container):
         >>> len(HashTable.from_arrays([1, 2], [10, 20]).copy())
         2
         """
-        table = self._wrap(_core.copy_table(self._core))
+        return self._copy_over(_core.copy_table(self._core))
+
+    def _copy_over(self, core: _core.Table) -> Self:
+        """A copy of this object, given one of its core."""
+        table = self._wrap(core)
         vars(table).update(self._extras())
         return table
 
@@ -203,7 +203,7 @@ def _map_again(cls: type[Table], origin: MappedFile, extras: dict[str, Any]) -> 
     def mapped(*, verify: bool) -> tuple[_core.Table, MappedFile | None]:
         loaded, new_origin = table_files.read(origin.path, mmap=True, verify=verify)
         table_files.require_same_file(origin.path, origin.checksum, loaded.checksum)
-        return loaded.table, new_origin
+        return loaded.tables[origin.table], new_origin and new_origin._replace(table=origin.table)
 
     table = cls._wrap(mapped(verify=False)[0], origin)
     if origin.verified_file not in (None, table_files.identity(origin.path)):

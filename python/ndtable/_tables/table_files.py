@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .. import _core
-from .._errors import DataLossError
+from .._errors import DataLossError, DTypeError
 from .._util import atomic
 from .._util.arguments import clipped
 
@@ -22,6 +22,8 @@ class MappedFile(NamedTuple):
     checksum: str
     verified_file: tuple[int, int] | None
     """Its device and inode, if its data was verified."""
+    table: int = 0
+    """Which of a collection's tables it is."""
 
 
 def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, MappedFile | None]:
@@ -42,6 +44,18 @@ def read_header(path: str) -> _core.Loaded:
     """The table of a file without its entries, none of which are read."""
     with reading(path):
         return _core.load_empty(path)
+
+
+def require_class(expected: str, shown_as: str, loaded: _core.Loaded, path: str) -> None:
+    """Refuse a file of another class than the `expected` one."""
+    found = loaded.tables[0].schema.kind
+    if loaded.features:
+        found = "EmbeddingCollection" if found == "EmbeddingTable" else "a published collection"
+    elif found == expected and loaded.lookup_note is not None:
+        with errors_naming_file(path):
+            found = lookup_class(loaded.lookup_note)
+    if found != expected:
+        raise DTypeError(f"The file's class is {found}, not {shown_as} ({path})")
 
 
 def lookup_class(note: str) -> str:

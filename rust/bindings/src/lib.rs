@@ -62,9 +62,9 @@ mod _core {
         results::RawTensor,
         strings::PyStrings,
         tables::{
-            PyDistinctKeys, PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyLayout,
-            PyOptimizer, PyReplica, PySchema, PyShardedBatch, PySparseGradient, PyTable,
-            check_offsets, copy_table, empty_table, sum_gradients, update_tables,
+            PyDistinctKeys, PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyLayout, PyModel,
+            PyOptimizer, PyPublisher, PyReplica, PySchema, PyShardedBatch, PySparseGradient,
+            PyTable, check_offsets, copy_table, empty_table, sum_gradients, update_tables,
         },
         text_file::{TextEntries, read_text_file},
     };

@@ -23,8 +23,8 @@ pub use embedding::{
 pub use schema::{ColumnSchema, Schema};
 pub use sharding::{ShardKeys, ShardedBatch};
 pub use table::{
-    AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, Table, collection, list_diff,
-    published, stored,
+    AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, ReplicaTable, Table, collection,
+    list_diff, published, stored,
 };
 
 /// A row number.

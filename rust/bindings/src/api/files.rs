@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use ndtable_tables::published;
 use ndtable_tables::stored::{self, Input, Verify};
-use ndtable_tensors::{DType, MappedFile};
+use ndtable_tensors::{DType, MappedFile, bail};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use super::tables::{self, read_file, verify_if};
+use super::tables::{self, features_to_python, read_file, verify_if};
 use crate::data::arrays::{self, Array};
 use crate::errors::Result;
 use crate::runtime::locks::{Cost, compute};
@@ -16,16 +16,32 @@ use crate::runtime::locks::{Cost, compute};
 /// See [`stored::Loaded`].
 #[pyclass(name = "Loaded", frozen, get_all, module = "ndtable._core")]
 pub struct PyLoaded {
-    table: Py<PyAny>,
+    features: Py<PyAny>,
+    tables: Vec<Py<PyAny>>,
     lookup_note: Option<String>,
     checksum: String,
     is_in_place: bool,
 }
 
+#[pymethods]
+impl PyLoaded {
+    /// For callers that take no collection.
+    #[getter]
+    fn table(&self, py: Python) -> Result<&Py<PyAny>> {
+        if self.features.is_truthy(py)? {
+            bail!(DType, "Expected a single table, but got an EmbeddingCollection");
+        }
+        Ok(&self.tables[0])
+    }
+}
+
 impl PyLoaded {
     fn of(py: Python, loaded: stored::Loaded) -> Result<Self> {
-        let stored::Loaded { table, lookup_note, checksum, is_in_place } = loaded;
-        Ok(Self { table: tables::wrap(py, table)?.unbind(), lookup_note, checksum, is_in_place })
+        let stored::Loaded { features, tables, lookup_note, checksum, is_in_place } = loaded;
+        let features = features_to_python(py, &features)?.unbind();
+        let tables = tables.into_iter().map(|table| tables::wrap(py, table).map(Bound::unbind));
+        let tables = tables.collect::<Result<_>>()?;
+        Ok(Self { features, tables, lookup_note, checksum, is_in_place })
     }
 }
 

@@ -1,21 +1,21 @@
-//! Published files: a full one, which any release can load, and the deltas that follow it.
+//! Published files: a full one, and the deltas that follow it.
 
 use std::io::{Seek, Write};
 
-use ndtable_tensors::{Buffer, OwnedItems, Result, Spec};
+use ndtable_tensors::{Buffer, Elements, OwnedItems, Result, Spec};
 use serde::{Deserialize, Serialize};
 
 use super::header::Header;
 use super::plan::FilePlan;
 use super::reader::{Reader, as_data_loss};
-use super::{damaged, names};
+use super::{Feature, NamedArray, damaged, names};
 use crate::batch::compress::positions_where;
 use crate::engine::{Engine, Zones};
 use crate::schema::{ColumnId, ColumnSchema, Kind, Schema};
 use crate::store::{Changes, Version};
 use crate::{Keys, MAX_ENTRIES, MISSING, Row};
 
-/// The JSON of the metadata key `delta`.
+/// The JSON of the metadata key `delta`. A collection's counts the removed keys of all its tables.
 #[derive(Serialize, Deserialize)]
 struct DeltaMetadata {
     chain: String,
@@ -32,6 +32,11 @@ pub struct Delta {
     pub version: Version,
     /// The checksum of the file before.
     pub follows: String,
+    pub features: Vec<Feature>,
+    pub tables: Vec<TableDelta>,
+}
+
+pub struct TableDelta {
     pub key: Spec,
     pub vector: Spec,
     pub keys: OwnedItems,
@@ -40,42 +45,73 @@ pub struct Delta {
     pub(crate) zones: Zones,
 }
 
-/// Writes the keys and the vectors of `engine` as a `HashTable` that begins `chain`.
-pub fn save_full(engine: &Engine, chain: &str, out: &mut (impl Write + Seek)) -> Result<Version> {
-    let (store, fitted) = (engine.store(), engine.fitted_buckets()?);
-    let mut plan = FilePlan::new(Header::new(Kind::HashTable), store.len(), store.len());
+/// Writes the keys and the vectors of each engine as a `HashTable`, in a file that begins `chain`.
+pub fn save_full(
+    features: &[Feature],
+    engines: &[&Engine],
+    arrays: &[NamedArray<Elements>],
+    chain: &str,
+    out: &mut (impl Write + Seek),
+) -> Result<Version> {
+    let fitted = engines.iter().map(|engine| engine.fitted_buckets());
+    let fitted = fitted.collect::<Result<Vec<_>>>()?;
+    let plans = engines.iter().zip(&fitted).map(|(engine, fitted)| {
+        let mut plan = plan_rows(Header::new(Kind::HashTable), engine, None);
+        plan.add_default(&engine.store().schema()[ColumnId::VALUE]);
+        plan.add_index(engine, fitted.as_ref());
+        plan
+    });
+    let mut plan = FilePlan::of_tables(features, plans);
     plan.set(names::CHAIN, chain);
-    plan.set_zones(engine);
-    for id in [ColumnId::KEY, ColumnId::VALUE] {
-        plan.add_column(&store.schema()[id].name, store.column(id), None);
+    if !arrays.is_empty() {
+        plan.add_arrays(arrays);
     }
-    plan.add_default(&store.schema()[ColumnId::VALUE]);
-    plan.add_index(engine, fitted.as_ref());
     Ok(Version { chain: Some(chain.to_owned()), number: 0, checksum: plan.write(out)? })
 }
 
-/// Writes the `changes` of `engine`, in time proportional to their number.
+/// Writes the changes of each engine, which are all since one version, in time proportional to
+/// their number.
 pub fn save_delta(
-    engine: &Engine,
-    changes: &Changes,
+    features: &[Feature],
+    tables: &[(&Engine, &Changes)],
+    new_arrays: Option<&[NamedArray<Elements>]>,
     out: &mut (impl Write + Seek),
 ) -> Result<Version> {
-    let (store, Version { chain, number, checksum }) = (engine.store(), changes.since.clone());
-    let mut rows = Buffer::with_capacity(changes.written.len())?;
-    changes.written.iter().try_for_each(|row| rows.push(row as Row))?;
-    let removed = still_absent(engine, Keys::plain(changes.removed.view()))?;
-    let chain = chain.expect("a published file has a chain");
-    let note = DeltaMetadata { chain, number: number + 1, follows: checksum, removed: removed.len };
+    let Version { chain, number, checksum } = &tables[0].1.since;
+    let note = |removed| {
+        let chain = chain.clone().expect("a published file has a chain");
+        let follows = checksum.clone();
+        serde_json::json!(DeltaMetadata { chain, number: number + 1, follows, removed })
+    };
+    let changed = tables.iter().map(|(engine, changes)| {
+        let mut rows = Buffer::with_capacity(changes.written.len())?;
+        changes.written.iter().try_for_each(|row| rows.push(row as Row))?;
+        Ok((engine, rows, still_absent(engine, Keys::plain(changes.removed.view()))?))
+    });
+    let changed = changed.collect::<Result<Vec<_>>>()?;
+    let plans = changed.iter().map(|(engine, rows, removed)| {
+        let mut plan = plan_rows(Header::of_delta(), engine, Some(rows));
+        plan.set(names::DELTA, note(removed.len));
+        let key = engine.store().schema().key();
+        plan.add_elements(names::REMOVED, key, &[removed.len], removed.elements.view());
+        plan
+    });
+    let mut plan = FilePlan::of_tables(features, plans);
+    plan.set(names::DELTA, note(changed.iter().map(|(.., removed)| removed.len).sum()));
+    new_arrays.inspect(|arrays| plan.add_arrays(arrays));
+    Ok(Version { chain: chain.clone(), number: number + 1, checksum: plan.write(out)? })
+}
 
-    let mut plan = FilePlan::new(Header::of_delta(), rows.len(), rows.len());
-    plan.set(names::DELTA, serde_json::json!(note));
+/// The keys and the vectors of the `chosen` rows, or else of all.
+fn plan_rows<'a>(header: Header, engine: &'a Engine, chosen: Option<&'a [Row]>) -> FilePlan<'a> {
+    let store = engine.store();
+    let len = chosen.map_or(store.len(), <[Row]>::len);
+    let mut plan = FilePlan::new(header, len, len);
     plan.set_zones(engine);
     for id in [ColumnId::KEY, ColumnId::VALUE] {
-        plan.add_column(&store.schema()[id].name, store.column(id), Some(&rows));
+        plan.add_column(&store.schema()[id].name, store.column(id), chosen);
     }
-    let key = store.schema().key();
-    plan.add_elements(names::REMOVED, key, &[removed.len], removed.elements.view());
-    Ok(Version { chain: Some(note.chain), number: note.number, checksum: plan.write(out)? })
+    plan
 }
 
 fn still_absent(engine: &Engine, keys: Keys) -> Result<OwnedItems> {
@@ -101,17 +137,28 @@ impl Reader<'_> {
     }
 
     pub fn delta(&self) -> Result<Delta> {
-        let DeltaMetadata { chain, number, follows, removed } =
+        let DeltaMetadata { chain, number, follows, .. } =
             self.header.extensible_json(names::DELTA)?;
-        if number == 0 || removed > MAX_ENTRIES || self.entries != self.row_count {
+        if number == 0 {
+            return Err(damaged("its counts are impossible"));
+        }
+        Ok(Delta {
+            version: Version { chain: Some(chain), number, checksum: self.checksum()?.to_owned() },
+            follows,
+            features: self.features()?,
+            tables: self.each_table(Self::table_delta)?,
+        })
+    }
+
+    fn table_delta(&self) -> Result<TableDelta> {
+        let DeltaMetadata { removed, .. } = self.header.extensible_json(names::DELTA)?;
+        if removed > MAX_ENTRIES || self.entries != self.row_count {
             return Err(damaged("its counts are impossible"));
         }
         let (key, vector) =
             (self.header.spec(ColumnSchema::KEY)?, self.header.spec(ColumnSchema::VALUE)?);
         let written = |column, spec| self.read_items(&names::items(column), spec, self.row_count);
-        let delta = Delta {
-            version: Version { chain: Some(chain), number, checksum: self.checksum()?.to_owned() },
-            follows,
+        let delta = TableDelta {
             keys: written(ColumnSchema::KEY, &key)?,
             vectors: written(ColumnSchema::VALUE, &vector)?,
             removed: self.read_items(names::REMOVED, &key, removed)?,
@@ -124,7 +171,7 @@ impl Reader<'_> {
 }
 
 /// Whoever wrote the file, its keys must be fit to store, and each must occur once.
-fn check_keys(Delta { key, keys, removed, .. }: &Delta) -> Result<()> {
+fn check_keys(TableDelta { key, keys, removed, .. }: &TableDelta) -> Result<()> {
     let mut distinct = Engine::new(Schema::index(key.clone())?.into());
     for keys in [keys, removed] {
         distinct.write(Keys::plain(keys.view()), &[])?;

@@ -16,8 +16,9 @@ use crate::schema::{ColumnSchema, Kind};
 
 const FORMAT: &str = "ndtable";
 /// The newest that is read. A file has the oldest that can hold its table.
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 const DELTA_CLASS: &str = "Delta";
+const COLLECTION_CLASS: &str = "EmbeddingCollection";
 const MAX_HEADER_BYTES: usize = 16 << 20;
 const LENGTH_BYTES: usize = size_of::<u64>();
 
@@ -42,14 +43,14 @@ impl Half {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TensorInfo {
     pub dtype: String,
     pub shape: Vec<usize>,
     pub data_offsets: [usize; 2],
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Header {
     #[serde(rename = "__metadata__", default)]
     metadata: BTreeMap<String, String>,
@@ -57,6 +58,9 @@ pub struct Header {
     tensors: BTreeMap<String, TensorInfo>,
     #[serde(skip)]
     data_start: usize,
+    /// Those of a collection's tables. In the file their entries are among its own, with a prefix.
+    #[serde(skip)]
+    pub(super) tables: Vec<Header>,
 }
 
 impl Header {
@@ -66,6 +70,14 @@ impl Header {
 
     pub fn of_delta() -> Self {
         Self::of_class(DELTA_CLASS, 2)
+    }
+
+    /// That of a collection, or of its delta, with the headers of its `tables`.
+    pub fn of_tables(tables: Vec<Self>) -> Self {
+        let is_delta = tables.iter().any(Self::is_delta);
+        let mut header = Self::of_class(if is_delta { DELTA_CLASS } else { COLLECTION_CLASS }, 3);
+        tables.iter().for_each(|table| header.require_version(table.version()));
+        Self { tables, ..header }
     }
 
     fn of_class(class: &str, version: u64) -> Self {
@@ -78,6 +90,20 @@ impl Header {
 
     pub fn is_delta(&self) -> bool {
         self.get("class") == Some(DELTA_CLASS)
+    }
+
+    fn version(&self) -> u64 {
+        self.json("version").unwrap_or_default()
+    }
+
+    /// Makes the releases that read only earlier versions call the file too new.
+    pub fn require_version(&mut self, version: u64) {
+        self.set("version", self.version().max(version));
+    }
+
+    /// Whether there is the metadata `key`. In an earlier version it would be another tool's.
+    pub fn has_since_version_3(&self, key: &str) -> bool {
+        self.version() >= 3 && self.get(key).is_some()
     }
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
@@ -95,7 +121,7 @@ impl Header {
         self.set(&names::dtype_key(column), dtype);
         self.set(&names::shape_key(column), serde_json::json!(shape));
         if spec.record().is_some() || spec.dtype().is_time() {
-            self.set("version", 2);
+            self.require_version(2);
         }
     }
 
@@ -121,13 +147,9 @@ impl Header {
 
     /// Adds the header's own checksums, and gives the bytes that come before the data.
     pub fn seal(&mut self) -> Result<Vec<u8>> {
-        for half in [Half::Data, Half::Index] {
-            if half == Half::Data || self.get("index_tag").is_some() {
-                self.set(half.checksum_key(), self.checksum_of(half));
-            }
-        }
+        self.set_own_checksums();
         let mut bytes = vec![0; LENGTH_BYTES];
-        serde_json::to_writer(&mut bytes, self).map_err(std::io::Error::from)?;
+        serde_json::to_writer(&mut bytes, &self.joined()).map_err(std::io::Error::from)?;
         bytes.resize(bytes.len().next_multiple_of(64), b' ');
         let len = bytes.len() - LENGTH_BYTES;
         if len > MAX_HEADER_BYTES {
@@ -135,6 +157,46 @@ impl Header {
         }
         bytes[..LENGTH_BYTES].copy_from_slice(&len.to_le_bytes());
         Ok(bytes)
+    }
+
+    fn set_own_checksums(&mut self) {
+        self.tables.iter_mut().for_each(Self::set_own_checksums);
+        for half in [Half::Data, Half::Index] {
+            if half == Half::Data || self.get("index_tag").is_some() {
+                self.set(half.checksum_key(), self.checksum_of(half));
+            }
+        }
+    }
+
+    /// This header with the entries of its tables among its own.
+    fn joined(&self) -> Self {
+        let (mut metadata, mut tensors) = (self.metadata.clone(), self.tensors.clone());
+        for (number, table) in self.tables.iter().cloned().enumerate() {
+            let prefixed = |name: String| names::in_table(number, &name);
+            metadata.extend(table.metadata.into_iter().map(|(key, text)| (prefixed(key), text)));
+            tensors.extend(table.tensors.into_iter().map(|(name, info)| (prefixed(name), info)));
+        }
+        Self { metadata, tensors, ..Self::default() }
+    }
+
+    /// The inverse of [`Self::joined`].
+    fn split(&mut self) {
+        let has_table = |&number: &usize| self.get(&names::in_table(number, "class")).is_some();
+        let empty = Self { data_start: self.data_start, ..Self::default() };
+        let mut tables = vec![empty; (0..).take_while(has_table).count()];
+        self.metadata.retain(|key, text| {
+            let moved = |(number, key): (usize, &str)| {
+                tables.get_mut(number).map(|table| table.set(key, text))
+            };
+            names::table_of(key).and_then(moved).is_none()
+        });
+        self.tensors.retain(|name, info| {
+            let moved = |(number, name): (usize, &str)| {
+                tables.get_mut(number).map(|table| table.describe(name, info.clone()))
+            };
+            names::table_of(name).and_then(moved).is_none()
+        });
+        self.tables = tables;
     }
 
     /// The header of `file`, whose tensors then lie within the file and whose data half is intact.
@@ -165,14 +227,30 @@ impl Header {
             bail!(DataLoss, "This is not an ndtable file: it is a safetensors file from elsewhere");
         }
         header.json::<u64>("version")?;
-        header.check_half(Half::Data)?;
-        let class = header.text("class")?;
-        if Kind::named(class).is_none() && !header.is_delta() {
+        if header.has_since_version_3(names::FEATURES) {
+            header.split();
+        }
+        header.with_tables().try_for_each(|header| header.check_half(Half::Data))?;
+        header.with_tables().try_for_each(Self::check_class)?;
+        header.check_extents(data_size)?;
+        Ok(header)
+    }
+
+    fn with_tables(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.tables)
+    }
+
+    fn check_class(&self) -> Result<()> {
+        let class = self.text("class")?;
+        let is_known = match self.tables.is_empty() {
+            true => Kind::named(class).is_some(),
+            false => class == COLLECTION_CLASS,
+        };
+        if !is_known && !self.is_delta() {
             let class = excerpt(class.as_bytes());
             return Err(too_new(format_args!("it has the unknown class {class}")));
         }
-        header.check_extents(data_size)?;
-        Ok(header)
+        Ok(())
     }
 
     /// Differs between files with different contents.
@@ -262,6 +340,9 @@ impl Header {
         if self.get("version") != Some("1") {
             keys.extend([names::TRAINING, names::DELTA, names::FIELDS].map(String::from));
         }
+        if self.version() >= 3 {
+            keys.extend([names::FEATURES, names::ARRAYS].map(String::from));
+        }
         keys
     }
 
@@ -273,6 +354,10 @@ impl Header {
         {
             let _ = writeln!(text, "{key}={value}");
         }
+        for (number, table) in self.tables.iter().enumerate() {
+            let key = names::in_table(number, half.checksum_key());
+            let _ = writeln!(text, "{key}={}", table.get(half.checksum_key()).unwrap_or_default());
+        }
         for (name, TensorInfo { dtype, shape, .. }) in self.tensors_of(half) {
             let checksum = self.get(&format!("checksum.{name}")).unwrap_or_default();
             let _ = writeln!(text, "{name} {dtype} {} {checksum}", serde_json::json!(shape));
@@ -282,7 +367,8 @@ impl Header {
 
     /// Checks that the tensors fill the `available` bytes, with no gap and no overlap.
     fn check_extents(&self, available: usize) -> Result<()> {
-        let mut extents: Vec<_> = self.tensors.values().map(|tensor| tensor.data_offsets).collect();
+        let tensors = self.with_tables().flat_map(|header| header.tensors.values());
+        let mut extents: Vec<_> = tensors.map(|tensor| tensor.data_offsets).collect();
         extents.sort_unstable();
         let follow =
             |end, &[start, next]: &[usize; 2]| (start == end && next >= start).then_some(next);

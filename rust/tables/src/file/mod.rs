@@ -1,6 +1,8 @@
 //! Table files, in the safetensors layout. `docs/file-format.md` is their specification.
 
+mod arrays;
 mod checksum;
+mod collection;
 mod delta;
 mod header;
 mod input;
@@ -16,11 +18,14 @@ mod save;
 mod sink;
 mod training;
 
-pub use delta::{Delta, save_delta, save_full};
+pub use arrays::NamedArray;
+pub use collection::{Feature, PoolingMode};
+pub use delta::{Delta, TableDelta, save_delta, save_full};
+pub use header::Header;
 pub use input::Input;
 pub use reader::{Reader, Verify};
 pub use reshard::ShardFilter;
-pub use save::{plan_data, save};
+pub use save::{Contents, plan_without_index, save};
 
 use ndtable_tensors::{Error, error};
 

@@ -11,11 +11,29 @@ pub const TRAINING: &str = "training";
 pub const ADMISSION: &str = "waiting.";
 pub const CHAIN: &str = "chain";
 pub const DELTA: &str = "delta";
+pub const FEATURES: &str = "features";
+pub const ARRAYS: &str = "arrays";
 pub const REMOVED: &str = "removed.keys";
 /// The dtype of a key that has fields, and the metadata that lists those.
 pub const RECORD: &str = "record";
 pub const FIELDS: &str = "key_fields";
 pub const ZONED: &str = "key_zoned";
+
+/// What a collection's file calls the tensor or the metadata `name` of one of its tables.
+pub fn in_table(number: usize, name: &str) -> String {
+    format!("tables.{number}.{name}")
+}
+
+/// The inverse of [`in_table`].
+pub fn table_of(prefixed: &str) -> Option<(usize, &str)> {
+    let (number, name) = prefixed.strip_prefix("tables.")?.split_once('.')?;
+    let number = number.parse().ok()?;
+    (in_table(number, name) == prefixed).then_some((number, name))
+}
+
+pub fn array(name: &str) -> String {
+    format!("{ARRAYS}.{name}")
+}
 
 /// The tensor of a column's items. If those are strings, it is the stem of two.
 pub fn items(column: &str) -> String {

@@ -6,6 +6,7 @@ use std::io::{Cursor, Seek, Write};
 use ndtable_tensors::data::record::Record;
 use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
 
+use super::collection::Feature;
 use super::header::{Header, TensorInfo};
 use super::pieces::Pieces;
 use super::sink::ChecksumWriter;
@@ -19,14 +20,26 @@ type WriteTensor<'a> = Box<dyn Fn(&mut ChecksumWriter) -> Result<()> + 'a>;
 
 /// A file whose tensors are known but not yet written.
 pub struct FilePlan<'a> {
-    header: Header,
+    pub(super) header: Header,
     parts: Vec<PlannedTensor<'a>>,
 }
 
 struct PlannedTensor<'a> {
+    /// Which of a collection's tables it belongs to.
+    table: Option<usize>,
     name: String,
     tensor: TensorType,
     write: WriteTensor<'a>,
+}
+
+impl PlannedTensor<'_> {
+    /// The header that describes it, within that of the file.
+    fn header_in<'h>(&self, file: &'h mut Header) -> &'h mut Header {
+        match self.table {
+            Some(number) => &mut file.tables[number],
+            None => file,
+        }
+    }
 }
 
 /// The safetensors dtype and shape of a tensor, and its bytes.
@@ -59,6 +72,22 @@ impl<'a> FilePlan<'a> {
         header.set("entries", entries);
         header.set("rows", rows);
         Self { header, parts: Vec::new() }
+    }
+
+    /// One file for a collection's `tables` or, with no `features`, that of the only table.
+    pub fn of_tables(features: &[Feature], tables: impl IntoIterator<Item = Self>) -> Self {
+        if features.is_empty() {
+            return tables.into_iter().next().expect("a file has a table");
+        }
+        let (mut headers, mut parts) = (Vec::new(), Vec::new());
+        for (number, plan) in tables.into_iter().enumerate() {
+            headers.push(plan.header);
+            let table = Some(number);
+            parts.extend(plan.parts.into_iter().map(|part| PlannedTensor { table, ..part }));
+        }
+        let mut plan = Self { header: Header::of_tables(headers), parts };
+        plan.set(names::FEATURES, serde_json::json!(features));
+        plan
     }
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
@@ -134,14 +163,16 @@ impl<'a> FilePlan<'a> {
         }
         match items {
             Elements::Numbers(bytes) => {
-                self.add(name.to_owned(), TensorType::of_items(spec, batch), |sink| {
-                    sink.write(bytes)
-                });
+                self.add_numbers(name.to_owned(), spec.dtype(), spec.batched(batch), bytes);
             }
             Elements::Strings(strings) => {
                 self.add_strings(name, strings.len(), || strings.iter().map(Str::bytes));
             }
         }
+    }
+
+    pub fn add_numbers(&mut self, name: String, dtype: DType, shape: Vec<usize>, bytes: &'a [u8]) {
+        self.add(name, TensorType::of(dtype, shape), |sink| sink.write(bytes));
     }
 
     fn add_strings<I>(&mut self, stem: &str, count: usize, strings: impl Fn() -> I + Copy + 'a)
@@ -224,7 +255,7 @@ impl<'a> FilePlan<'a> {
         write: impl Fn(&mut ChecksumWriter) -> Result<()> + 'a,
     ) {
         self.header.set_checksum(&name, 0);
-        self.parts.push(PlannedTensor { name, tensor, write: Box::new(write) });
+        self.parts.push(PlannedTensor { table: None, name, tensor, write: Box::new(write) });
     }
 
     /// Gives each tensor its offset, and returns the size of the file.
@@ -232,10 +263,11 @@ impl<'a> FilePlan<'a> {
         // In this order each tensor starts as well aligned as its size is, with no padding.
         self.parts.sort_by_key(|part| Reverse(part.tensor.size.trailing_zeros().min(6)));
         let mut end = 0;
-        for PlannedTensor { name, tensor, .. } in &self.parts {
+        for part @ PlannedTensor { name, tensor, .. } in &self.parts {
             let (dtype, shape) = (tensor.dtype.to_owned(), tensor.shape.clone());
             let data_offsets = [end, end + tensor.size];
-            self.header.describe(name, TensorInfo { dtype, shape, data_offsets });
+            part.header_in(&mut self.header)
+                .describe(name, TensorInfo { dtype, shape, data_offsets });
             end += tensor.size;
         }
         Ok(self.header.seal()?.len() + end)
@@ -259,7 +291,7 @@ impl<'a> FilePlan<'a> {
         sink.take_checksum();
         for part in &self.parts {
             (part.write)(&mut sink)?;
-            self.header.set_checksum(&part.name, sink.take_checksum());
+            part.header_in(&mut self.header).set_checksum(&part.name, sink.take_checksum());
         }
         sink.flush()?;
         out.rewind()?;

@@ -33,11 +33,11 @@ pub(super) struct Section {
 }
 
 pub struct Reader<'a> {
-    input: Input<'a>,
+    pub(super) input: Input<'a>,
     pub(super) header: Header,
     pub(super) entries: usize,
     pub(super) row_count: usize,
-    verify: Verify,
+    pub(super) verify: Verify,
     /// The tensors that were checked as they were read, so that none is read twice.
     verified: RefCell<BTreeSet<String>>,
 }
@@ -49,8 +49,20 @@ impl<'a> Reader<'a> {
         verify: Verify,
         work: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        let header = Header::read(input)?;
-        let (entries, row_count) = (header.json("entries")?, header.json("rows")?);
+        Self::over(input, Header::read(input)?, verify, work)
+    }
+
+    /// As [`Self::with`], for a `header` that has been read from `input`: its own, or a table's.
+    pub fn over<T>(
+        input: Input<'a>,
+        header: Header,
+        verify: Verify,
+        work: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let (entries, row_count) = match header.tables.is_empty() {
+            true => (header.json("entries")?, header.json("rows")?),
+            false => (0, 0),
+        };
         if entries > row_count || row_count > MAX_ENTRIES {
             return Err(damaged("its counts are impossible"));
         }
@@ -62,6 +74,10 @@ impl<'a> Reader<'a> {
             reader.verify_rest()?;
         }
         outcome
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
     }
 
     /// The note that an `ndtable.lookup` class saved with the table.
@@ -90,6 +106,9 @@ impl<'a> Reader<'a> {
     pub fn schema(&self) -> Result<Schema> {
         if self.is_delta() {
             bail!(DataLoss, "This is a delta, not a whole table: apply it to an ndtable.Replica");
+        }
+        if !self.header.tables.is_empty() {
+            bail!(DType, "The file holds an EmbeddingCollection, not a single table");
         }
         let key = self.header.spec(ColumnSchema::KEY)?;
         let kind = Kind::named(self.header.text("class")?)

@@ -4,6 +4,7 @@ use std::io::{Seek, Write};
 
 use ndtable_tensors::Result;
 
+use super::collection::Feature;
 use super::header::Header;
 use super::names;
 use super::plan::FilePlan;
@@ -11,23 +12,38 @@ use super::training::TrainingMetadata;
 use crate::embedding::TrainingState;
 use crate::engine::Engine;
 
-/// Writes the data and the index of `engine`.
+/// All that the file of one table holds.
+pub struct Contents<'a> {
+    pub engine: &'a Engine,
+    pub training: Option<&'a TrainingState>,
+}
+
+/// Writes the data and the index of a table or, with `features`, of a collection's.
 pub fn save(
-    engine: &Engine,
-    training: Option<&TrainingState>,
+    features: &[Feature],
+    tables: &[Contents],
     lookup_note: Option<&str>,
     out: &mut (impl Write + Seek),
 ) -> Result<()> {
     // A table that was reserved large should not make a large file.
-    let fitted = engine.fitted_buckets()?;
-    let mut plan = plan_data(engine, training);
+    let fitted = tables.iter().map(|table| table.engine.fitted_buckets());
+    let fitted = fitted.collect::<Result<Vec<_>>>()?;
+    let plans = tables.iter().zip(&fitted).map(|(table, fitted)| {
+        let mut plan = plan_data(table.engine, table.training);
+        plan.add_index(table.engine, fitted.as_ref());
+        plan
+    });
+    let mut plan = FilePlan::of_tables(features, plans);
     lookup_note.inspect(|note| plan.set("lookup", note));
-    plan.add_index(engine, fitted.as_ref());
     plan.write(out).map(drop)
 }
 
-/// A file that holds only the data.
-pub fn plan_data<'a>(engine: &'a Engine, training: Option<&'a TrainingState>) -> FilePlan<'a> {
+pub fn plan_without_index<'a>(features: &[Feature], tables: &[Contents<'a>]) -> FilePlan<'a> {
+    let plans = tables.iter().map(|table| plan_data(table.engine, table.training));
+    FilePlan::of_tables(features, plans)
+}
+
+fn plan_data<'a>(engine: &'a Engine, training: Option<&'a TrainingState>) -> FilePlan<'a> {
     let (store, schema) = (engine.store(), engine.store().schema());
     let mut plan = FilePlan::new(Header::new(schema.kind()), store.len(), store.row_count());
     plan.set_zones(engine);

@@ -2,7 +2,7 @@
 
 use std::iter;
 use std::ops::Range;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use ndtable_tensors::{Elements, OwnedElements, OwnedItems, Result, Spec};
 
@@ -30,12 +30,14 @@ pub struct Changes {
     pub removed: OwnedItems,
 }
 
-/// Only publishing takes the lock. Writes have exclusive access already.
+/// The change sets of each publisher that is still alive.
+///
+/// Only publishing takes the lock, and briefly. Writes have exclusive access already.
 #[derive(Default)]
-pub struct Journal(RwLock<ChangeSets>);
+pub struct Journal(Mutex<Vec<(Weak<()>, ChangeSets)>>);
 
-/// Recording a change cannot fail. If memory runs out the change set is dropped, and the next file
-/// is a full one.
+/// What one publisher has yet to write. Recording a change cannot fail: if memory runs out the
+/// change set is dropped, and the next file is a full one.
 #[derive(Default)]
 pub struct ChangeSets {
     /// Since the last file that is known to have reached its destination.
@@ -45,17 +47,26 @@ pub struct ChangeSets {
 }
 
 impl Journal {
-    pub fn change_sets(&self) -> RwLockReadGuard<'_, ChangeSets> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn change_sets_mut(&self) -> RwLockWriteGuard<'_, ChangeSets> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    pub fn with_change_sets<T>(
+        &self,
+        publisher: &Arc<()>,
+        work: impl FnOnce(&mut ChangeSets) -> T,
+    ) -> T {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let identity = Arc::downgrade(publisher);
+        all.retain(|(owner, _)| owner.strong_count() > 0);
+        let position = all.iter().position(|(owner, _)| owner.ptr_eq(&identity));
+        let position = position.unwrap_or_else(|| {
+            all.push((identity, ChangeSets::default()));
+            all.len() - 1
+        });
+        work(&mut all[position].1)
     }
 
     pub fn nbytes(&self) -> usize {
-        let ChangeSets { committed, pending } = &*self.change_sets();
-        committed.iter().chain(pending).map(|changes| changes.nbytes()).sum()
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let changes = all.iter().flat_map(|(_, sets)| sets.committed.iter().chain(&sets.pending));
+        changes.map(|changes| changes.nbytes()).sum()
     }
 
     /// Records a write to `rows`, which include all that were `added`.
@@ -74,9 +85,10 @@ impl Journal {
 
     #[inline]
     fn note(&mut self, change: impl Fn(&mut Changes) -> Result<()>) {
-        let ChangeSets { committed, pending } =
-            self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
-        for record in [committed, pending] {
+        let all = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|(owner, _)| owner.strong_count() > 0);
+        for record in all.iter_mut().flat_map(|(_, sets)| [&mut sets.committed, &mut sets.pending])
+        {
             record.take_if(|changes| change(changes).is_err());
         }
     }

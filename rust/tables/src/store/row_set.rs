@@ -25,6 +25,11 @@ impl RowSet {
         self.len
     }
 
+    pub fn try_clone(&self) -> Result<Self> {
+        let (ends, words) = (Buffer::copy_of(&self.ends)?, Buffer::copy_of(&self.words)?);
+        Ok(Self { ends, words, len: self.len })
+    }
+
     pub fn nbytes(&self) -> usize {
         self.ends.nbytes() + self.words.nbytes()
     }

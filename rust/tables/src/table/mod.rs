@@ -12,6 +12,7 @@ mod index;
 pub mod list_diff;
 pub mod published;
 mod replica;
+mod replica_table;
 mod storage;
 pub mod stored;
 mod subtotals;
@@ -21,6 +22,7 @@ pub use embedding_table::EmbeddingTable;
 pub use hash_table::HashTable;
 pub use index::Index;
 pub use replica::Replica;
+pub use replica_table::ReplicaTable;
 
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
@@ -32,7 +34,7 @@ use ndtable_tensors::{Out, Result};
 use self::storage::{HasStorage, TableStorage};
 use crate::embedding::TrainingState;
 use crate::engine::Engine;
-use crate::file::{Input, Verify};
+use crate::file::Verify;
 use crate::schema::{Kind, Schema};
 use crate::{Keys, MISSING, Row};
 
@@ -66,6 +68,11 @@ pub trait Table: HasStorage + Send + Sync {
 
     fn is_read_only(&self) -> bool {
         self.storage().file().is_some()
+    }
+
+    /// A number that grows with every write, of any kind.
+    fn revision(&self) -> u64 {
+        self.storage().revision()
     }
 
     /// Whether the datetime keys written so far had a time zone.
@@ -117,8 +124,7 @@ pub trait Table: HasStorage + Send + Sync {
     /// A writable copy. That of a mapped table is built from the file's data, once verified.
     fn try_clone(&self) -> Result<AnyTable> {
         if let Some(file) = self.storage().file() {
-            file.advise_bulk();
-            return Ok(stored::load(Input::Memory(file), Verify::Data)?.table);
+            return file.read(Verify::Data, stored::rebuild);
         }
         let storage = TableStorage::writable(self.storage().engine().try_clone()?);
         Ok(AnyTable::over(storage, self.training().map(TrainingState::try_clone).transpose()?))

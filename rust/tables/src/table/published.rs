@@ -1,22 +1,37 @@
-//! From an `EmbeddingTable` to files, and from those to a `Replica`.
+//! From embedding tables to files, and from those to a `Replica`.
 
 use std::fs::File;
 use std::io::{Seek, Write};
+use std::sync::Arc;
 
-use ndtable_tensors::{MappedFile, Result};
+use ndtable_tensors::{Elements, MappedFile, OwnedElements, Result};
 
 use super::storage::HasStorage;
-use super::{EmbeddingTable, Replica, stored};
-use crate::file::{self, Input, Reader, Verify};
-use crate::store::Changes;
+use super::{EmbeddingTable, Replica, ReplicaTable, Table, stored};
+use crate::file::{self, Feature, Input, Reader, Verify};
+use crate::store::{Changes, Journal, Version};
 
-pub use crate::file::Delta;
+pub use crate::file::{Delta, NamedArray, TableDelta};
+
+/// Whoever writes one chain of files. A table may have several: itself, and its collections.
+#[derive(Default)]
+pub struct Publisher(Arc<()>);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileKind {
     Full,
-    /// A delta, if the table knows what has changed since its last file.
+    /// A delta, if every table knows what has changed since the publisher's last file.
     Changes,
+}
+
+/// What one file is a version of.
+pub struct Model<'a> {
+    /// There are none for a single table.
+    pub features: &'a [Feature],
+    pub tables: &'a [&'a EmbeddingTable],
+    pub arrays: &'a [NamedArray<Elements<'a>>],
+    /// Whether `arrays` may differ from those of the last file.
+    pub has_new_arrays: bool,
 }
 
 pub enum PublishedFile {
@@ -25,37 +40,67 @@ pub enum PublishedFile {
     Delta(Box<Delta>),
 }
 
-/// Writes the next file of `table`, and returns its version number. A full file begins `new_chain`.
+/// The arrays of a file. With `None` a full file has none, and a delta keeps those before it.
+pub type Arrays = Option<Vec<NamedArray<OwnedElements>>>;
+
+/// Writes the next file of `model`, and returns its version number. A full file begins `new_chain`.
 ///
-/// The table's next file follows this one only after [`commit`]. Writes may come in between.
+/// The publisher's next file follows this one only after [`commit`]. Writes may come in between.
 pub fn write(
-    table: &EmbeddingTable,
+    publisher: &Publisher,
+    model: &Model,
     kind: FileKind,
     new_chain: &str,
     out: &mut (impl Write + Seek),
 ) -> Result<u64> {
-    let engine = table.storage().engine();
-    let journal = engine.store().journal();
-    let delta = match (&journal.change_sets().committed, kind) {
-        (Some(changes), FileKind::Changes) => Some(file::save_delta(engine, changes, out)?),
-        _ => None,
-    };
-    let full = || stored::with_contents(table, |engine, _| file::save_full(engine, new_chain, out));
-    let version = delta.map_or_else(full, Ok)?;
-    let number = version.number;
-    journal.change_sets_mut().pending = Some(Changes::new(version, engine.store().schema().key())?);
-    Ok(number)
+    let delta = (kind == FileKind::Changes).then(|| write_delta(publisher, model, out)).flatten();
+    let version = delta.unwrap_or_else(|| {
+        stored::with_contents(model.tables, |tables| {
+            let engines: Vec<_> = tables.iter().map(|table| table.engine).collect();
+            file::save_full(model.features, &engines, model.arrays, new_chain, out)
+        })
+    })?;
+    for table in model.tables {
+        let changes = Changes::new(version.clone(), table.schema().key())?;
+        journal(table).with_change_sets(&publisher.0, |sets| sets.pending = Some(changes));
+    }
+    Ok(version.number)
+}
+
+/// `None` unless every table has its changes since the same file.
+fn write_delta(
+    publisher: &Publisher,
+    model: &Model,
+    out: &mut (impl Write + Seek),
+) -> Option<Result<Version>> {
+    // They are taken out meanwhile, so that no other publisher of a table waits for its journal.
+    let take = |table| journal(table).with_change_sets(&publisher.0, |sets| sets.committed.take());
+    let taken: Vec<_> = model.tables.iter().copied().map(take).collect();
+    let tables = model.tables.iter().zip(&taken).map(|(table, changes)| {
+        let (changes, first) = changes.as_deref().zip(taken[0].as_deref())?;
+        (changes.since == first.since).then(|| (table.storage().engine(), changes))
+    });
+    let new_arrays = model.has_new_arrays.then_some(model.arrays);
+    let tables = tables.collect::<Option<Vec<_>>>();
+    let version = tables.map(|tables| file::save_delta(model.features, &tables, new_arrays, out));
+    for (table, changes) in model.tables.iter().zip(taken) {
+        journal(table).with_change_sets(&publisher.0, |sets| sets.committed = changes);
+    }
+    version
 }
 
 /// Records that the last file written has reached its destination.
-pub fn commit(table: &EmbeddingTable) {
-    let change_sets = &mut *table.storage().engine().store().journal().change_sets_mut();
-    change_sets.committed = change_sets.pending.take();
+pub fn commit(publisher: &Publisher, table: &EmbeddingTable) {
+    journal(table).with_change_sets(&publisher.0, |sets| sets.committed = sets.pending.take());
 }
 
 /// Records that it has not, so the next file must include its changes.
-pub fn abort(table: &EmbeddingTable) {
-    table.storage().engine().store().journal().change_sets_mut().pending = None;
+pub fn abort(publisher: &Publisher, table: &EmbeddingTable) {
+    journal(table).with_change_sets(&publisher.0, |sets| sets.pending = None);
+}
+
+fn journal(table: &EmbeddingTable) -> &Journal {
+    table.storage().engine().store().journal()
 }
 
 /// The chain that `file` belongs to, if it is a delta. Only its header is read.
@@ -64,14 +109,22 @@ pub fn chain_of_delta(file: &File) -> Result<Option<String>> {
 }
 
 /// Maps a full file, or reads and verifies a delta.
-pub fn read(file: &File, verify: Verify) -> Result<PublishedFile> {
+pub fn read(file: &File, verify: Verify) -> Result<(PublishedFile, Arrays)> {
     let input = Input::File(file);
     if Reader::with(input, Verify::Header, |reader| Ok(reader.is_delta()))? {
-        return Ok(PublishedFile::Delta(
-            Reader::with(input, Verify::Everything, Reader::delta)?.into(),
-        ));
+        return Reader::with(input, Verify::Everything, |reader| {
+            Ok((PublishedFile::Delta(reader.delta()?.into()), reader.arrays()?))
+        });
     }
-    stored::with_mapped(MappedFile::new(file)?, verify, |reader, storage, is_in_place| {
-        Ok(PublishedFile::Full(Replica::over(storage, reader.full_version()?)?.into(), is_in_place))
+    let (file, mut is_in_place) = (MappedFile::new(file)?, true);
+    stored::with_mapped(&file, verify, |reader| {
+        let replica = Replica {
+            features: reader.features()?,
+            tables: reader.each_table(|reader| {
+                ReplicaTable::over(stored::mapped(reader, &file, &mut is_in_place)?)
+            })?,
+            version: reader.full_version()?,
+        };
+        Ok((PublishedFile::Full(replica.into(), is_in_place), reader.arrays()?))
     })
 }

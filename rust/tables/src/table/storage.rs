@@ -6,11 +6,31 @@ use ndtable_tensors::{MappedFile, OwnedItems, Result, bail};
 
 use crate::embedding::TrainingState;
 use crate::engine::Engine;
+use crate::file::{Header, Input, Reader, Verify};
 use crate::schema::ColumnId;
 
 pub struct TableStorage {
     engine: Engine,
-    file: Option<MappedFile>,
+    file: Option<Box<Source>>,
+    revision: u64,
+}
+
+/// The file of a mapped table, and the table's own header within it.
+pub struct Source {
+    mapping: MappedFile,
+    header: Header,
+}
+
+impl Source {
+    /// Gives `work` a reader of the table, and verifies none of a collection's other tables.
+    pub(crate) fn read<T>(
+        &self,
+        verify: Verify,
+        work: impl FnOnce(&Reader) -> Result<T>,
+    ) -> Result<T> {
+        self.mapping.advise_bulk();
+        Reader::over(Input::Memory(&self.mapping), self.header.clone(), verify, work)
+    }
 }
 
 /// No other crate can name this, so none can make a table or reach into one.
@@ -26,11 +46,12 @@ pub trait HasStorage {
 
 impl TableStorage {
     pub(crate) fn writable(engine: Engine) -> Self {
-        Self { engine, file: None }
+        Self { engine, file: None, revision: 0 }
     }
 
-    pub(crate) fn read_only(engine: Engine, file: MappedFile) -> Self {
-        Self { engine, file: Some(file) }
+    pub(crate) fn read_only(engine: Engine, mapping: &MappedFile, reader: &Reader) -> Self {
+        let source = Source { mapping: mapping.clone(), header: reader.header().clone() };
+        Self { engine, file: Some(source.into()), revision: 0 }
     }
 
     #[inline]
@@ -41,13 +62,13 @@ impl TableStorage {
     /// The engine, for reading the rows of `count` keys.
     #[inline]
     pub(crate) fn engine_for(&self, count: usize) -> &Engine {
-        self.file.as_ref().inspect(|file| file.advise_keys(count));
+        self.file.as_ref().inspect(|file| file.mapping.advise_keys(count));
         &self.engine
     }
 
     /// The engine, for reading every row.
     pub(crate) fn engine_for_all(&self) -> &Engine {
-        self.file.as_ref().inspect(|file| file.advise_bulk());
+        self.file.as_ref().inspect(|file| file.mapping.advise_bulk());
         &self.engine
     }
 
@@ -60,17 +81,22 @@ impl TableStorage {
                 "The table is read-only, as it is mapped from a file; copy() gives a writable one"
             );
         }
+        self.revision += 1;
         Ok(&mut self.engine)
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
     }
 
     #[inline]
     pub(crate) fn row_cost(&self) -> usize {
         self.engine.store().largest_row_bytes()
-            + self.file.as_ref().map_or(0, MappedFile::fault_cost)
+            + self.file.as_ref().map_or(0, |file| file.mapping.fault_cost())
     }
 
-    pub(crate) fn file(&self) -> Option<&MappedFile> {
-        self.file.as_ref()
+    pub(crate) fn file(&self) -> Option<&Source> {
+        self.file.as_deref()
     }
 
     pub(crate) fn keys_and_values(&self, rows: Range<usize>) -> Result<(OwnedItems, OwnedItems)> {

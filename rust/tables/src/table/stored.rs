@@ -1,4 +1,4 @@
-//! Tables to and from files.
+//! Tables to and from files. With features, the tables are those of a collection.
 
 use std::io::{Seek, Write};
 
@@ -6,83 +6,105 @@ use ndtable_tensors::{Buffer, MappedFile, Result};
 
 use super::storage::TableStorage;
 use super::{AnyTable, Table};
-use crate::embedding::TrainingState;
 use crate::engine::Engine;
-use crate::file::{self, Reader};
-pub use crate::file::{Input, ShardFilter, Verify};
+use crate::file::{self, Contents, Reader};
+pub use crate::file::{Feature, Input, PoolingMode, ShardFilter, Verify};
 
 pub struct Loaded {
-    pub table: AnyTable,
+    pub features: Vec<Feature>,
+    /// One, unless there are features.
+    pub tables: Vec<AnyTable>,
     /// The note that an `ndtable.lookup` class saved with it.
     pub lookup_note: Option<String>,
     /// Differs between files with different contents.
     pub checksum: String,
-    /// Whether the table reads the file in place.
+    /// Whether the tables read the file in place.
     pub is_in_place: bool,
 }
 
-/// Writes `table` with its index. A mapped one is verified first, here and in [`to_bytes`], or
+/// Writes `tables` with their indexes. A mapped one is verified first, here and in [`to_bytes`], or
 /// damage would get fresh checksums.
 pub fn save(
-    table: &(impl Table + ?Sized),
+    features: &[Feature],
+    tables: &[&(impl Table + ?Sized)],
     lookup_note: Option<&str>,
     out: &mut (impl Write + Seek),
 ) -> Result<()> {
-    with_contents(table, |engine, training| file::save(engine, training, lookup_note, out))
+    with_contents(tables, |tables| file::save(features, tables, lookup_note, out))
 }
 
 /// The bytes of a file without an index, as a pickle holds them.
 pub fn to_bytes(table: &(impl Table + ?Sized)) -> Result<Buffer<u8>> {
-    with_contents(table, |engine, training| file::plan_data(engine, training).into_bytes())
+    with_contents(&[table], |tables| file::plan_without_index(&[], tables).into_bytes())
 }
 
 /// As [`to_bytes`], in parts that can be freed one by one.
-pub fn to_pieces(table: &(impl Table + ?Sized)) -> Result<Vec<Buffer<u8>>> {
-    with_contents(table, |engine, training| file::plan_data(engine, training).into_pieces())
+pub fn to_pieces(
+    features: &[Feature],
+    tables: &[&(impl Table + ?Sized)],
+) -> Result<Vec<Buffer<u8>>> {
+    with_contents(tables, |tables| file::plan_without_index(features, tables).into_pieces())
 }
 
-/// A writable table from a file.
+/// Writable tables from a file.
 pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
-    Reader::with(file, verify, |reader| {
-        let engine = reader.rebuild()?;
-        let training = reader.whole_training(engine.store().schema())?;
-        loaded(reader, AnyTable::over(TableStorage::writable(engine), training))
-    })
+    Reader::with(file, verify, |reader| loaded(reader, rebuild))
 }
 
-/// The table in `file`, read-only: in place if its index is usable.
+pub(super) fn rebuild(reader: &Reader) -> Result<AnyTable> {
+    let engine = reader.rebuild()?;
+    let training = reader.whole_training(engine.store().schema())?;
+    Ok(AnyTable::over(TableStorage::writable(engine), training))
+}
+
+/// The tables in `file`, read-only: in place if their indexes are usable.
 pub fn map(file: MappedFile, verify: Verify) -> Result<Loaded> {
-    with_mapped(file, verify, |reader, storage, is_in_place| {
-        let training = reader.training(storage.engine().store().schema())?;
-        Ok(Loaded { is_in_place, ..loaded(reader, AnyTable::over(storage, training))? })
-    })
+    let mut is_in_place = true;
+    let loaded = with_mapped(&file, verify, |reader| {
+        loaded(reader, |reader| {
+            let storage = mapped(reader, &file, &mut is_in_place)?;
+            let training = reader.training(storage.engine().store().schema())?;
+            Ok(AnyTable::over(storage, training))
+        })
+    })?;
+    Ok(Loaded { is_in_place, ..loaded })
 }
 
-/// Gives `finish` the rows of `file`, and whether they are read in place.
 pub(super) fn with_mapped<T>(
-    file: MappedFile,
+    file: &MappedFile,
     verify: Verify,
-    finish: impl FnOnce(&Reader, TableStorage, bool) -> Result<T>,
+    work: impl FnOnce(&Reader) -> Result<T>,
 ) -> Result<T> {
     if verify != Verify::Header {
         file.advise_bulk();
     }
-    Reader::with(Input::Memory(&file), verify, |reader| {
-        if let Some(engine) = reader.in_place(&file)? {
-            return finish(reader, TableStorage::read_only(engine, file.clone()), true);
-        }
-        file.advise_bulk();
-        finish(reader, TableStorage::read_only(reader.rebuild()?, file.clone()), false)
-    })
+    Reader::with(Input::Memory(file), verify, work)
 }
 
-/// An empty table with the schema and the settings of a file. No rows are read.
+/// The rows of one table of `file`. It clears `is_in_place` if it has to build them in memory.
+pub(super) fn mapped(
+    reader: &Reader,
+    file: &MappedFile,
+    is_in_place: &mut bool,
+) -> Result<TableStorage> {
+    let rebuild = || {
+        *is_in_place = false;
+        file.advise_bulk();
+        reader.rebuild()
+    };
+    let engine = reader.in_place(file)?.map_or_else(rebuild, Ok)?;
+    Ok(TableStorage::read_only(engine, file, reader))
+}
+
+/// Empty tables with the schemas and the settings of a file. No rows are read.
 pub fn load_empty(file: Input) -> Result<Loaded> {
     Reader::with(file, Verify::Header, |reader| {
-        let schema = reader.schema()?;
-        let training = reader.training(&schema)?;
-        let engine = reader.with_zones(Engine::new(schema.into()))?;
-        loaded(reader, AnyTable::over(TableStorage::writable(engine), training))
+        loaded(reader, |reader| {
+            let schema = reader.schema()?;
+            let training = reader.training(&schema)?;
+            let engine = reader.with_zones(Engine::new(schema.into()))?;
+            Ok(AnyTable::over(TableStorage::writable(engine), training))
+        })
     })
 }
 
@@ -100,25 +122,33 @@ pub fn insert_shard(
     })
 }
 
-fn loaded(reader: &Reader, table: AnyTable) -> Result<Loaded> {
+fn loaded(reader: &Reader, open: impl FnMut(&Reader) -> Result<AnyTable>) -> Result<Loaded> {
     Ok(Loaded {
-        table,
+        features: reader.features()?,
+        tables: reader.each_table(open)?,
         lookup_note: reader.lookup_note().map(str::to_owned),
         checksum: reader.checksum()?.to_owned(),
         is_in_place: false,
     })
 }
 
-/// Gives `write` all that a file of `table` holds.
+/// Gives `write` all that a file of `tables` holds.
 pub(super) fn with_contents<T>(
-    table: &(impl Table + ?Sized),
-    write: impl FnOnce(&Engine, Option<&TrainingState>) -> Result<T>,
+    tables: &[&(impl Table + ?Sized)],
+    write: impl FnOnce(&[Contents]) -> Result<T>,
 ) -> Result<T> {
-    let engine = table.storage().engine_for_all();
-    let Some(file) = table.storage().file() else { return write(engine, table.training()) };
-    let training = Reader::with(Input::Memory(file), Verify::Everything, |reader| {
-        reader.check_count(engine.store().live_rows().count())?;
-        reader.whole_training(engine.store().schema())
-    })?;
-    write(engine, training.as_ref())
+    // A mapped table has left part of its training state in its file.
+    let in_files = tables.iter().map(|table| {
+        let Some(file) = table.storage().file() else { return Ok(None) };
+        file.read(Verify::Everything, |reader| {
+            reader.check_count(table.storage().engine().store().live_rows().count())?;
+            reader.whole_training(table.schema())
+        })
+    });
+    let in_files = in_files.collect::<Result<Vec<_>>>()?;
+    let contents = tables.iter().zip(&in_files).map(|(table, in_file)| Contents {
+        engine: table.storage().engine(),
+        training: in_file.as_ref().or(table.training()),
+    });
+    write(&contents.collect::<Vec<_>>())
 }

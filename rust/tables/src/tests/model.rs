@@ -200,17 +200,20 @@ impl Pair {
         self.check(&self.table.try_clone().unwrap(), universe);
         let pickle = stored::to_bytes(&*self.table).unwrap();
         self.check(
-            &stored::load(Input::Memory(&pickle), Verify::Everything).unwrap().table,
+            &stored::load(Input::Memory(&pickle), Verify::Everything).unwrap().tables[0],
             universe,
         );
 
         let mut file = tempfile::tempfile().unwrap();
-        stored::save(&*self.table, None, &mut file).unwrap();
-        self.check(&stored::load(Input::File(&file), Verify::Everything).unwrap().table, universe);
+        stored::save(&[], &[&*self.table], None, &mut file).unwrap();
+        self.check(
+            &stored::load(Input::File(&file), Verify::Everything).unwrap().tables[0],
+            universe,
+        );
         let mapped = stored::map(MappedFile::new(&file).unwrap(), Verify::Everything).unwrap();
         assert!(mapped.is_in_place);
-        self.check(&mapped.table, universe);
-        self.check(&mapped.table.try_clone().unwrap(), universe);
+        self.check(&mapped.tables[0], universe);
+        self.check(&mapped.tables[0].try_clone().unwrap(), universe);
     }
 
     fn check_ids(&self, index: &Index, keys: Keys, wanted: &[Option<u16>]) {

@@ -3,15 +3,17 @@
 use std::fs::File;
 
 use ndtable_tensors::memory::faults;
-use ndtable_tensors::{DType, Error, Items, OwnedElements, Result, Spec, Thresholds};
+use ndtable_tensors::{
+    DType, Elements, Error, Items, MappedFile, OwnedElements, Result, Spec, Thresholds,
+};
 
 use super::samples::{items, key_specs};
 use super::training::{DIM, HISTORY, apply, table_of};
 use crate::engine::Engine;
 use crate::file::save_delta;
-use crate::published::{self, FileKind, PublishedFile};
+use crate::published::{self, FileKind, Model, NamedArray, PublishedFile, Publisher};
 use crate::store::{Changes, Version};
-use crate::stored::Verify;
+use crate::stored::{self, Feature, Input, Verify};
 use crate::{EmbeddingTable, Keys, OnMissing, Replica, Table};
 
 const UNIVERSE: usize = 2000;
@@ -24,28 +26,47 @@ fn persist<T>(mut attempt: impl FnMut() -> Result<T>) -> T {
     outcomes.next().unwrap().unwrap()
 }
 
-fn write(table: &EmbeddingTable) -> File {
+/// A feature for each of several tables, and none for a single one.
+fn features_for(count: usize) -> Vec<Feature> {
+    let feature = |table: usize| Feature { name: table.to_string(), table, pool: None };
+    (0..count).filter(|_| count > 1).map(feature).collect()
+}
+
+fn write(publisher: &Publisher, tables: &[EmbeddingTable]) -> File {
+    let (features, tables) = (&features_for(tables.len()), &Vec::from_iter(tables));
+    let (name, elements) = ("bias".into(), Elements::Numbers(&[7, 9]));
+    let arrays = &[NamedArray { name, dtype: DType::UInt8, shape: vec![2], elements }];
+    let model = Model { features, tables, arrays, has_new_arrays: true };
     persist(|| {
         let mut file = tempfile::tempfile()?;
-        published::write(table, FileKind::Changes, "chain", &mut file).map(|_| file)
+        let written = published::write(publisher, &model, FileKind::Changes, "chain", &mut file);
+        if written.is_err() {
+            tables.iter().for_each(|table| published::abort(publisher, table));
+        }
+        written.map(|_| file)
     })
 }
 
-/// The number of entries, and the vector of every key.
-fn contents(table: &EmbeddingTable, replica: Option<&Replica>) -> (usize, Vec<u8>) {
-    let keys = items(table.schema().key(), &Vec::from_iter(0..UNIVERSE as u16));
-    let keys = Keys::plain(Items { len: UNIVERSE, elements: keys.view() });
-    let mut out = vec![0u8; UNIVERSE * DIM * size_of::<f32>()];
-    let len = match replica {
-        Some(replica) => replica.lookup(keys, None, &mut out).map(|()| replica.entries()),
-        None => table.lookup(keys, None, OnMissing::Zeros, &mut out).map(|()| table.len()),
+/// For each table, the number of entries and the vector of every key.
+fn contents(tables: &[EmbeddingTable], replica: Option<&Replica>) -> Vec<(usize, Vec<u8>)> {
+    let of_table = |(number, table): (usize, &EmbeddingTable)| {
+        let keys = items(table.schema().key(), &Vec::from_iter(0..UNIVERSE as u16));
+        let keys = Keys::plain(Items { len: UNIVERSE, elements: keys.view() });
+        let mut out = vec![0u8; UNIVERSE * DIM * size_of::<f32>()];
+        let len = match replica.map(|replica| &replica.tables()[number]) {
+            Some(replica) => replica.lookup(keys, None, &mut out).map(|()| replica.entries()),
+            None => table.lookup(keys, None, OnMissing::Zeros, &mut out).map(|()| table.len()),
+        };
+        (len.unwrap(), out)
     };
-    (len.unwrap(), out)
+    tables.iter().enumerate().map(of_table).collect()
 }
 
 /// Returns whether `file` was a delta.
-fn follow(table: &EmbeddingTable, replica: &mut Option<Replica>, file: &File) -> bool {
-    let delta = match persist(|| published::read(file, Verify::Everything)) {
+fn follow(tables: &[EmbeddingTable], replica: &mut Option<Replica>, file: &File) -> bool {
+    let (file, arrays) = persist(|| published::read(file, Verify::Everything));
+    assert_eq!(arrays.unwrap()[0].elements.view().numbers(), [7, 9]);
+    let delta = match file {
         PublishedFile::Full(full, _) => {
             *replica = Some(*full);
             return false;
@@ -53,43 +74,79 @@ fn follow(table: &EmbeddingTable, replica: &mut Option<Replica>, file: &File) ->
         PublishedFile::Delta(delta) => delta,
     };
     let replica = replica.as_mut().expect("a full file comes first");
-    let (before, in_base) = (contents(table, Some(replica)), persist(|| replica.prepare(&delta)));
+    let before = contents(tables, Some(replica));
+    let mut prepared = persist(|| replica.prepare(&delta));
     for nth in 0.. {
-        match faults::with_failing_allocation(nth, || replica.apply(&delta, &in_base)) {
+        match faults::with_failing_allocation(nth, || replica.apply(&delta, &mut prepared)) {
             Ok(()) => break,
-            Err(Error::ResourceExhausted(_)) => assert!(contents(table, Some(replica)) == before),
+            Err(Error::ResourceExhausted(_)) => assert!(contents(tables, Some(replica)) == before),
             Err(other) => panic!("{other}"),
         }
     }
     true
 }
 
+/// Returns the number of deltas, and that of the full files after the first.
+fn play(keys: &[Spec], thresholds: Thresholds, is_starved: bool) -> (usize, usize) {
+    let mut tables: Vec<_> = keys.iter().map(table_of).collect();
+    let (publisher, mut replica, mut counts) = (Publisher::default(), None, (0, 0));
+    for (step, next) in HISTORY.iter().enumerate() {
+        let (file, expected) =
+            (thresholds.apply(|| write(&publisher, &tables)), contents(&tables, None));
+        for table in &mut tables {
+            // The first refusal that a write survives is one that its journal has had.
+            let mut refusals = if is_starved { 0.. } else { usize::MAX - 1.. };
+            refusals.find(|&nth| apply(table, next, nth).is_ok());
+        }
+        if step % 3 == 2 {
+            tables.iter().for_each(|table| published::abort(&publisher, table));
+            continue;
+        }
+        tables.iter().for_each(|table| published::commit(&publisher, table));
+        let is_delta = thresholds.apply(|| follow(&tables, &mut replica, &file));
+        assert!(contents(&tables, replica.as_ref()) == expected);
+        assert!(is_delta || is_starved || step == 0);
+        counts.0 += usize::from(is_delta);
+        counts.1 += usize::from(!is_delta && step > 0);
+    }
+    counts
+}
+
 #[test]
 fn no_change_is_lost_to_a_refused_allocation_or_to_a_write_during_a_publish() {
-    let (mut deltas, mut full_files) = (0, 0);
-    for (number, key) in key_specs().iter().enumerate() {
+    let (keys, mut deltas, mut full_files) = (key_specs(), 0, 0);
+    for (number, keys) in keys.chunks(1).chain(keys.windows(2)).enumerate() {
         let thresholds = Thresholds::VARIANTS[number % Thresholds::VARIANTS.len()];
         for is_starved in [false, true] {
-            let (mut table, mut replica) = (table_of(key), None);
-            for (step, next) in HISTORY.iter().enumerate() {
-                let (file, expected) = (thresholds.apply(|| write(&table)), contents(&table, None));
-                // The first refusal that a write survives is one that its journal has had.
-                let mut refusals = if is_starved { 0.. } else { usize::MAX - 1.. };
-                refusals.find(|&nth| apply(&mut table, next, nth).is_ok());
-                if step % 3 == 2 {
-                    published::abort(&table);
-                    continue;
-                }
-                published::commit(&table);
-                let is_delta = thresholds.apply(|| follow(&table, &mut replica, &file));
-                assert!(contents(&table, replica.as_ref()) == expected);
-                assert!(is_delta || is_starved || step == 0);
-                deltas += usize::from(is_delta);
-                full_files += usize::from(!is_delta && step > 0);
-            }
+            let counts = play(keys, thresholds, is_starved);
+            (deltas, full_files) = (deltas + counts.0, full_files + counts.1);
         }
     }
-    assert!(deltas > 40 && full_files > 0, "{deltas} deltas and {full_files} later full files");
+    assert!(deltas > 80 && full_files > 0, "{deltas} deltas and {full_files} later full files");
+}
+
+#[test]
+fn a_collection_is_saved_and_loaded_whichever_allocation_is_refused() {
+    let mut tables: Vec<_> = key_specs().iter().map(table_of).collect();
+    for (table, steps) in tables.iter_mut().zip(1..) {
+        HISTORY[..steps].iter().for_each(|write| apply(table, write, usize::MAX).unwrap());
+    }
+    let (features, tables) = (features_for(tables.len()), Vec::from_iter(&tables));
+    let file = persist(|| {
+        let mut file = tempfile::tempfile()?;
+        stored::save(&features, &tables, None, &mut file).map(|()| file)
+    });
+    let read = persist(|| stored::load(Input::File(&file), Verify::Everything));
+    let mapped = persist(|| stored::map(MappedFile::new(&file)?, Verify::Everything));
+    assert!(mapped.is_in_place);
+    for loaded in [read, mapped] {
+        assert_eq!((&loaded.features, loaded.tables.len()), (&features, tables.len()));
+        for (&saved, table) in tables.iter().zip(&loaded.tables) {
+            let expected = stored::to_bytes(saved).unwrap();
+            assert!(stored::to_bytes(&**table).unwrap()[..] == expected[..]);
+            assert!(stored::to_bytes(&*table.try_clone().unwrap()).unwrap()[..] == expected[..]);
+        }
+    }
 }
 
 #[test]
@@ -102,7 +159,8 @@ fn a_delta_with_sound_checksums_and_unfit_keys_is_refused() {
         removed.iter().for_each(|key| keys.push(key).unwrap());
         changes.removed.len = removed.len();
         let mut file = tempfile::tempfile().unwrap();
-        save_delta(&Engine::new(table_of(&key).schema().clone()), &changes, &mut file).unwrap();
+        let engine = Engine::new(table_of(&key).schema().clone());
+        save_delta(&[], &[(&engine, &changes)], None, &mut file).unwrap();
         let outcome = published::read(&file, Verify::Header);
         assert!(matches!(outcome, Err(Error::DataLoss(text)) if text.contains(cause)));
     }

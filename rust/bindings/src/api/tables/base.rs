@@ -202,7 +202,7 @@ impl PyTable {
     /// Writes the table into the empty file at `path`.
     fn save(&self, py: Python, path: PathBuf, lookup_note: Option<&str>) -> Result<()> {
         let saved = self.table.read(py, Cost::Large, |table| {
-            stored::save(table, lookup_note, &mut File::options().write(true).open(&path)?)
+            stored::save(&[], &[table], lookup_note, &mut File::options().write(true).open(&path)?)
         });
         saved.map_err(|error| Failure::at(&path, error))
     }
@@ -226,7 +226,7 @@ impl PyTable {
 
     /// A `bytes` cannot be made under the table's lock, so the file waits for it in pieces.
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
-        let pieces = self.table.read(py, Cost::Large, stored::to_pieces)?;
+        let pieces = self.table.read(py, Cost::Large, |table| stored::to_pieces(&[], &[table]))?;
         Ok(results::joined_bytes(py, pieces)?)
     }
 

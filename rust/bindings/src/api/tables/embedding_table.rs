@@ -1,10 +1,7 @@
 //! The calls of an `EmbeddingTable`.
 
-use std::fs::File;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use ndtable_tables::published::{self, FileKind};
 use ndtable_tables::{EmbeddingTable, Keys, OnMissing, Optimizer, Table};
 use ndtable_tensors::{DType, Spec, bail};
 use numpy::PyUntypedArrayMethods;
@@ -20,7 +17,7 @@ use super::schema::value_of;
 use crate::Object;
 use crate::data::arrays::{self, Array};
 use crate::data::spec::PySpec;
-use crate::errors::{Failure, Result};
+use crate::errors::Result;
 use crate::input::argument::{Argument, Broadcast, KeyArgument, fast_path};
 use crate::results::{self, Packing};
 use crate::runtime::interpreter::guard_thread_exit;
@@ -174,30 +171,6 @@ impl PyEmbeddingTable {
         })
     }
 
-    /// Writes the next file into the empty one at `path`. See [`published::write`].
-    #[pyo3(signature = (path, new_chain, *, full))]
-    fn write_published(
-        &self,
-        py: Python,
-        path: PathBuf,
-        new_chain: &str,
-        full: bool,
-    ) -> Result<u64> {
-        let kind = if full { FileKind::Full } else { FileKind::Changes };
-        let number = self.0.read(py, Cost::Large, |table| {
-            published::write(table, kind, new_chain, &mut File::options().write(true).open(&path)?)
-        });
-        number.map_err(|error| Failure::at(&path, error))
-    }
-
-    fn commit_published(&self, py: Python) {
-        self.0.read(py, Cost::Small, published::commit);
-    }
-
-    fn abort_published(&self, py: Python) {
-        self.0.read(py, Cost::Small, published::abort);
-    }
-
     fn export<'py>(&self, py: Python<'py>) -> Result<(Object<'py>, Array<'py>)> {
         let (keys, vectors) = self.0.read(py, Cost::Large, EmbeddingTable::export)?;
         let keys = results::listed(py, keys, self.0.key(), Packing::Array)?;
@@ -223,7 +196,7 @@ impl PyEmbeddingTable {
     }
 }
 
-fn deserialized<T: DeserializeOwned>(fields: &Object) -> PyResult<T> {
+pub(super) fn deserialized<T: DeserializeOwned>(fields: &Object) -> PyResult<T> {
     guard_thread_exit(fields.py());
     Ok(depythonize(fields)?)
 }

@@ -1,0 +1,208 @@
+"""Saving, copying, pickling and publishing an `EmbeddingCollection`."""
+
+import copy
+import functools
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from .. import _core
+from .._arrays.tensor import TensorLike
+from .._naming import public_in
+from .._tables import table_files
+from .._tables.table_files import MappedFile
+from .._util import arguments, atomic, pickles
+from .._util.arguments import PathLike
+from . import publishing
+from .embedding_table import EmbeddingTable
+from .features import Features, StoredFeatures
+
+
+@public_in("ndtable", "_CollectionFiles")
+class CollectionFiles:
+    """The calls that take all the tables of a collection as they are at one moment."""
+
+    _OWN: ClassVar[set[str]] = {"_features", "_publisher", "_stored_features", "_tables"}
+    """The attributes that are not extras."""
+    _stored_features: StoredFeatures
+    _tables: list[Any]
+
+    @functools.cached_property
+    def _features(self) -> Features:
+        """It waits for its first use, since in a cyclic pickle a table may not be whole yet."""
+        schemas = [table._table_schema for table in self._tables]
+        return Features.of_stored(self._stored_features, schemas)
+
+    def _local_tables(self, call: str) -> list[EmbeddingTable]:
+        raise NotImplementedError
+
+    @classmethod
+    def _over(cls, features: StoredFeatures, tables: list[EmbeddingTable]) -> Self:
+        collection = cls.__new__(cls)
+        collection._stored_features, collection._tables = features, tables
+        return collection
+
+    @classmethod
+    def _of_file(cls, loaded: _core.Loaded, origin: MappedFile | None) -> Self:
+        return cls._over(loaded.features, EmbeddingTable._wrap_all(loaded, origin))
+
+    @classmethod
+    def load(cls, path: PathLike, *, mmap: bool = False, verify: bool = True) -> Self:
+        """The collection that `save` wrote, with new tables that are shared as the old ones were.
+
+        Parameters
+        ----------
+        path, mmap, verify
+            As in `ndtable.load`.
+
+        Returns
+        -------
+        EmbeddingCollection
+
+        Raises
+        ------
+        DTypeError
+            If the file is of another class.
+        DataLossError
+            If the file is damaged, cut short, not a table, or too new for this release.
+
+        Examples
+        --------
+        >>> EmbeddingCollection({"user": "int64"}, 4).save("features.safetensors")
+        >>> EmbeddingCollection.load("features.safetensors", mmap=True).tables["user"].read_only
+        True
+        """
+        path = arguments.path(path)
+        header = table_files.read_header(path)  # before a large file is read in vain
+        table_files.require_class("EmbeddingCollection", cls.__name__, header, path)
+        loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
+        table_files.require_class("EmbeddingCollection", cls.__name__, loaded, path)
+        return cls._of_file(loaded, origin)
+
+    def save(self, path: PathLike) -> None:
+        """Write the features and all the tables to one safetensors file, atomically and durably.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to make or replace. A symbolic link is followed.
+
+        Raises
+        ------
+        FailedPreconditionError
+            If a table is sharded.
+        OSError
+            As `EmbeddingTable.save` does.
+
+        Examples
+        --------
+        >>> EmbeddingCollection({"user": "int64"}, 4).save("features.safetensors")
+        """
+        model = self._model("save")
+        with atomic.replacing(arguments.path(path)) as temporary:
+            model.save(temporary)
+
+    def to_bytes(self) -> bytes:
+        """A collection's file in memory, for `ndtable.from_bytes`. With a sharded table it raises.
+
+        >>> from_bytes(EmbeddingCollection({"user": "int64"}, 4).to_bytes()).output_dim
+        4
+        """
+        return self._model("to_bytes").to_bytes()
+
+    def copy(self) -> Self:
+        """A collection with a writable copy of each table. With a sharded table it raises.
+
+        >>> features = EmbeddingCollection({"user": "int64"}, 4)
+        >>> features.copy().tables["user"] is features.tables["user"]
+        False
+        """
+        collection = self._copy_with({})
+        vars(collection).update(self._extras())
+        return collection
+
+    def publish(
+        self, path: PathLike, *, full: bool = False, arrays: Mapping[str, TensorLike] | None = None
+    ) -> int:
+        """Write one version of all the tables and of `arrays`, atomically, for a `Replica`.
+
+        Parameters
+        ----------
+        path, full, arrays
+            As in `EmbeddingTable.publish`. If one table needs a full file, the whole file is full.
+
+        Returns
+        -------
+        int
+            The file's place in its chain: 0 for a full file, and 1, 2 and so on for deltas.
+
+        Raises
+        ------
+        FailedPreconditionError
+            If a table is sharded.
+
+        Examples
+        --------
+        >>> features = EmbeddingCollection({"user": "int64"}, 2)
+        >>> features.publish("v0.safetensors", arrays={"bias": [0.5]})
+        0
+        >>> Replica("v0.safetensors").lookup({"user": [7]})
+        array([[0., 0.]], dtype=float32)
+        """
+        return publishing.publish(self, self._model("publish"), path, full=full, arrays=arrays)
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        new_tables = [table for table in self._tables if id(table) not in memo]
+        collection = memo[id(self)] = self._copy_with(memo)
+        for original in (*new_tables, self):
+            vars(memo[id(original)]).update(copy.deepcopy(original._extras(), memo))
+        return collection
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # Each table is pickled as itself, so that it stays shared with whatever else holds it.
+        later_writes = _LaterWrites(self)
+        return self._features.stored(), self._tables, later_writes, self._extras()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._stored_features, self._tables, files, extras = pickles.parts(
+            state, list, list, dict, dict
+        )
+        for index, file in files.items():
+            self._tables[index]._set_core(_core.from_bytes(file).table)
+        vars(self).update(extras)
+
+    def _copy_with(self, copies: dict[int, Any]) -> Self:
+        """A copy without extras. `copies` has some tables' copies by `id`, and gets the others."""
+        is_wanted = [id(table) not in copies for table in self._tables]
+        cores = self._model("copy").copy_tables(is_wanted)
+        for table, core in zip(self._tables, cores, strict=True):
+            if core is not None:
+                copies[id(table)] = table._copy_over(core)
+        return self._over(self._features.stored(), [copies[id(table)] for table in self._tables])
+
+    def _model(self, call: str) -> _core.Model:
+        cores = [table._core for table in self._local_tables(call)]
+        return _core.Model(self._features.stored(), cores)
+
+    def _extras(self) -> dict[str, Any]:
+        """The attributes that a subclass or a user has added."""
+        return {name: value for name, value in vars(self).items() if name not in self._OWN}
+
+
+class _LaterWrites(dict[int, bytes]):
+    """It is pickled after a collection's tables, as the files of those written to meanwhile.
+
+    Those files are of one moment, at which the other tables still were as they were pickled.
+    """
+
+    def __init__(self, collection: CollectionFiles) -> None:
+        self._collection, self._before = collection, collection._model("pickle")
+        self._revisions = self._before.revisions()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = self._collection._model("pickle").changed_since(self._before, self._revisions)
+        changed = ((index, file) for index, file in enumerate(files) if file is not None)
+        return OrderedDict, (), None, None, changed  # a class that torch's safe loader allows
