@@ -104,10 +104,11 @@ API = {
         "EmbeddingTable": {
             **TABLE,
             **dict.fromkeys(
-                ["dim", "init_scale", "seed", "min_count", "max_rows", "ttl", "step"], ATTRIBUTE
+                ["dim", "init", "init_scale", "seed", "min_count", "max_rows", "ttl", "step"],
+                ATTRIBUTE,
             ),
-            "__init__": "(key_dtype, dim, *, key_shape=(), init_scale=0.05, seed=0, min_count=1, "
-            "max_rows=None, ttl=None)",
+            "__init__": "(key_dtype, dim, *, key_shape=(), init='uniform', init_scale=0.05, "
+            "seed=0, min_count=1, max_rows=None, ttl=None)",
             "__setitem__": "(keys, vectors)",
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
@@ -117,8 +118,8 @@ API = {
         },
         "EmbeddingCollection": {
             **dict.fromkeys(["nbytes", "output_dim", "slices", "tables"], ATTRIBUTE),
-            "__init__": "(features, dim=None, *, pool=None, key_shape=(), init_scale=0.05, seed=0, "
-            "min_count=1, max_rows=None, ttl=None)",
+            "__init__": "(features, dim=None, *, pool=None, key_shape=(), init='uniform', "
+            "init_scale=0.05, seed=0, min_count=1, max_rows=None, ttl=None)",
             "lookup": "(batch, *, weights=None, training=False)",
             "copy": "()",
             "load": "(path, *, mmap=False, verify=True)",
@@ -245,10 +246,10 @@ API = {
     "ndtable.distributed": {
         "ShardedEmbeddingTable": {
             **SHARDED,
-            **dict.fromkeys(["dim", "init_scale", "seed", "step"], ATTRIBUTE),
+            **dict.fromkeys(["dim", "init", "init_scale", "seed", "step"], ATTRIBUTE),
             **dict.fromkeys(["min_count", "max_rows", "ttl"], ATTRIBUTE),
-            "__init__": "(key_dtype, dim, *, num_shards, key_shape=(), init_scale=0.05, seed=0, "
-            "min_count=1, max_rows=None, ttl=None)",
+            "__init__": "(key_dtype, dim, *, num_shards, key_shape=(), init='uniform', "
+            "init_scale=0.05, seed=0, min_count=1, max_rows=None, ttl=None)",
             "__setitem__": "(keys, vectors)",
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",

@@ -34,7 +34,10 @@ def test_the_signatures_are_as_pinned():
         bare = inspect.signature(call).parameters.values()
         return str(inspect.Signature([one.replace(annotation=one.empty) for one in bare]))
 
-    table = "key_shape=(), init_scale=0.05, seed=None, min_count=1, max_rows=None, ttl=None)"
+    table = (
+        "key_shape=(), init='uniform', init_scale=0.05, seed=None, min_count=1, max_rows=None, "
+        "ttl=None)"
+    )
     bag = "*, mode='mean', include_last_offset=False"
     assert {name: signature(getattr(ntt, name)) for name in dir(ntt) if name[0] != "_"} == {
         "Embedding": f"(key_dtype, dim, *, {table}",

@@ -15,7 +15,7 @@ from .._util import arguments
 from .._util.arguments import PathLike, ShapeLike
 from . import optimizers, pooling, publishing
 from .pooling import Bags, Pooling
-from .settings import MUTABLE_SETTINGS, HasSettings, Settings
+from .settings import MUTABLE_SETTINGS, HasSettings, Init, Settings
 
 SHARDED_STATE = b"ndtable sharded checkpoint "
 """How a sharded table's entry in a `state_dict` begins, where a local one's is its file."""
@@ -25,10 +25,29 @@ SHARDED_STATE = b"ndtable sharded checkpoint "
 class EmbeddingTable(Table, HasSettings):
     """A float32 vector for each key, trained a batch at a time. Only writes add and forget keys.
 
-    A new row starts from its key's initial vector, which is uniform within ±`init_scale` and
-    depends on `seed` and the key alone. A key gets its row in the `min_count`-th update that holds
-    it. Past `max_rows` the rows written longest ago go, as does any after `ttl` updates unwritten.
+    Parameters
+    ----------
+    key_dtype : dtype or dict
+        Any key dtype of a `HashTable`.
+    dim : int
+        The floats in a vector.
+    key_shape : int or tuple of int, default ()
+        The shape of one key.
+    init : {"uniform", "normal"}, default "uniform"
+        The distribution of a key's initial vector, from which its row starts.
+    init_scale : float, default 0.05
+        The bound of a uniform number, or the standard deviation of a normal one.
+    seed : int, default 0
+        An initial vector depends only on the key, this, `init` and `init_scale`.
+    min_count : int, default 1
+        A key gets its row in this update that holds it.
+    max_rows : int, optional
+        The most rows that a write leaves.
+    ttl : int, optional
+        The updates that a row outlives unwritten.
 
+    Examples
+    --------
     >>> table = EmbeddingTable("str", 2, init_scale=0)
     >>> table.update(["oak", "elm", "oak"], [[1, 0], [0, 1], [1, 0]], optim.SGD(lr=0.5))
     >>> table.lookup([["oak", "elm"], ["ash"]], pool="sum")
@@ -46,6 +65,7 @@ class EmbeddingTable(Table, HasSettings):
         dim: int,
         *,
         key_shape: ShapeLike = (),
+        init: Init = "uniform",
         init_scale: float = 0.05,
         seed: int = 0,
         min_count: int = 1,
@@ -53,7 +73,7 @@ class EmbeddingTable(Table, HasSettings):
         ttl: int | None = None,
     ) -> None:
         key, dim = Schema.of_keys(key_dtype, key_shape).key, arguments.size("dim", dim, 1)
-        settings = Settings(init_scale, seed, min_count, max_rows, ttl).checked()
+        settings = Settings(init_scale, seed, min_count, max_rows, ttl, init).checked()
         self._set_core(_core.EmbeddingTable(key, dim, settings._asdict()))
 
     @property

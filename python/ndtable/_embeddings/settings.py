@@ -1,12 +1,16 @@
 """The settings of an embedding table, local or sharded."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 from .._arrays.tensor import TensorLike
+from .._errors import InvalidArgumentError
 from .._inputs.tuples import check_subscript
 from .._naming import public_in
 from .._tables.keyed import HasVectors
-from .._util.arguments import integer, real
+from .._util.arguments import integer, real, shown
+
+Init: TypeAlias = Literal["uniform", "normal"]
+_Choice = TypeVar("_Choice", bound=str)
 
 MUTABLE_SETTINGS = ("min_count", "max_rows", "ttl")
 """The settings that may change, and that a table keeps when it loads another's rows."""
@@ -14,13 +18,14 @@ MUTABLE_SETTINGS = ("min_count", "max_rows", "ttl")
 
 @public_in("ndtable", "_Settings")
 class Settings(NamedTuple):
-    """Rust's `Settings`. No field has a default, so a constructor that forgets one fails."""
+    """Rust's `Settings`. Only the fields that a pickle of 0.1.0 lacks have defaults."""
 
     init_scale: float
     seed: int
     min_count: int
     max_rows: int | None
     ttl: int | None
+    init: Init = "uniform"
 
     def checked(self) -> "Settings":
         """These settings as plain numbers, if each is in its range."""
@@ -30,7 +35,15 @@ class Settings(NamedTuple):
             integer("min_count", self.min_count, 1, 2**32 - 1),
             None if self.max_rows is None else integer("max_rows", self.max_rows, 1),
             None if self.ttl is None else integer("ttl", self.ttl, 0),
+            _one_of("init", self.init, get_args(Init)),
         )
+
+
+def _one_of(name: str, given: object, choices: tuple[_Choice, ...]) -> _Choice:
+    if not isinstance(given, str) or given not in choices:
+        allowed = " or ".join(map(repr, choices))
+        raise InvalidArgumentError(f"{name} must be {allowed}, not {shown(given)}")
+    return choices[choices.index(given)]
 
 
 @public_in("ndtable", "_HasSettings")
@@ -38,8 +51,13 @@ class HasSettings(HasVectors):
     """What local and sharded embedding tables share: their settings, as attributes."""
 
     @property
+    def init(self) -> Init:
+        """The distribution of the numbers in an initial vector: "uniform" or "normal"."""
+        return self._get_settings().init
+
+    @property
     def init_scale(self) -> float:
-        """The bound of the numbers in an initial vector."""
+        """The bound of the numbers in an initial vector or, if they are normal, their deviation."""
         return self._get_settings().init_scale
 
     @property

@@ -12,7 +12,7 @@ from .._arrays.tensor import Array, DTypeLike, Tensor, TensorLike
 from .._embeddings import optimizers, pooling
 from .._embeddings.embedding_table import SHARDED_STATE, EmbeddingTable
 from .._embeddings.pooling import Bags, Pooling
-from .._embeddings.settings import HasSettings, Settings
+from .._embeddings.settings import HasSettings, Init, Settings
 from .._embeddings.updates import Pending
 from .._errors import (
     DTypeError,
@@ -51,13 +51,14 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         *,
         num_shards: int,
         key_shape: ShapeLike = (),
+        init: Init = "uniform",
         init_scale: float = 0.05,
         seed: int = 0,
         min_count: int = 1,
         max_rows: int | None = None,
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, seed, min_count, max_rows, ttl)
+        settings = Settings(init_scale, seed, min_count, max_rows, ttl, init)
         template = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         self._start(template, num_shards)
 

@@ -7,6 +7,7 @@ import torch
 
 from .._embeddings import collection as core
 from .._embeddings.features import Batch, BatchLike, Weights
+from .._embeddings.settings import Init
 from .._errors import DTypeError
 from .._naming import public_in
 from .._util.arguments import ShapeLike
@@ -24,7 +25,7 @@ class EmbeddingCollection(torch.nn.Module):
 
     Parameters
     ----------
-    features, dim, pool, key_shape, init_scale, min_count, max_rows, ttl
+    features, dim, pool, key_shape, init, init_scale, min_count, max_rows, ttl
         As in `ndtable.EmbeddingCollection`.
     seed : int, optional
         By default one is drawn from torch's generator.
@@ -43,6 +44,7 @@ class EmbeddingCollection(torch.nn.Module):
         *,
         pool: Mapping[str, Literal["sum", "mean"] | None] | None = None,
         key_shape: ShapeLike = (),
+        init: Init = "uniform",
         init_scale: float = 0.05,
         seed: int | None = None,
         min_count: int = 1,
@@ -54,6 +56,7 @@ class EmbeddingCollection(torch.nn.Module):
             dim,
             pool=pool,
             key_shape=key_shape,
+            init=init,
             init_scale=init_scale,
             seed=seed_or_drawn(seed),
             min_count=min_count,

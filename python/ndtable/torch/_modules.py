@@ -9,7 +9,7 @@ from .. import _core, _inputs
 from .._arrays.tensor import DTypeLike, TensorLike
 from .._embeddings import pooling
 from .._embeddings.embedding_table import EmbeddingTable
-from .._embeddings.settings import Settings
+from .._embeddings.settings import Init, Settings
 from .._errors import InvalidArgumentError
 from .._inputs.ragged import read_offsets
 from .._inputs.rows import Rows
@@ -45,13 +45,14 @@ class Embedding(TableModule):
         dim: int,
         *,
         key_shape: ShapeLike = (),
+        init: Init = "uniform",
         init_scale: float = 0.05,
         seed: int | None = None,
         min_count: int = 1,
         max_rows: int | None = None,
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl)
+        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl, init)
         table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         super().__init__(table)
 
@@ -85,13 +86,14 @@ class EmbeddingBag(TableModule):
         mode: Literal["sum", "mean"] = "mean",
         include_last_offset: bool = False,
         key_shape: ShapeLike = (),
+        init: Init = "uniform",
         init_scale: float = 0.05,
         seed: int | None = None,
         min_count: int = 1,
         max_rows: int | None = None,
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl)
+        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl, init)
         table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         self._start(table, mode, include_last_offset)
 

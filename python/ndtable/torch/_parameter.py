@@ -71,7 +71,7 @@ class TableRows:
 
     def holds_the_same(self, other: "TableRows") -> bool:
         ours, theirs = self.table, other.table
-        if len({(one.seed, one.init_scale, len(one)) for one in (ours, theirs)}) > 1:
+        if len({(one.seed, one.init, one.init_scale, len(one)) for one in (ours, theirs)}) > 1:
             return False
         if ours._table_schema.key != theirs._table_schema.key:
             return False

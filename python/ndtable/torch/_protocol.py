@@ -27,6 +27,9 @@ class TableProtocol(Protocol):
     def dim(self) -> int: ...
 
     @property
+    def init(self) -> str: ...
+
+    @property
     def init_scale(self) -> float: ...
 
     @property

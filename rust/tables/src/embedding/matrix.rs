@@ -75,7 +75,7 @@ impl<S: VectorSource> FeatureVectors<'_, S> {
                 continue;
             }
             match source.initial(position) {
-                Some(vector) => sum.iter_mut().zip(vector).for_each(|(sum, number)| *sum = number),
+                Some(vector) => vector.write(sum.iter_mut(), |sum, number| *sum = number),
                 None => sum.fill(0.0),
             }
             Out::set_all(out, bytemuck::cast_slice(sum));

@@ -3,8 +3,8 @@
 use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Out, Result, cut, threads};
 
-use super::Bags;
 use super::floats::{Float, add_scaled, padded, prefetch, with_dim};
+use super::{Bags, InitialVector};
 use crate::Row;
 
 /// The prefetch distance, in vectors.
@@ -15,8 +15,8 @@ pub trait VectorSource: Sync {
     fn stored(&self, row: Row) -> Option<&[Float]>;
 
     /// The initial vector of the key at `position`, which has no stored one.
-    fn initial(&self, _position: usize) -> Option<impl Iterator<Item = f32>> {
-        None::<std::iter::Empty<f32>>
+    fn initial(&self, _position: usize) -> Option<InitialVector> {
+        None
     }
 }
 
@@ -68,7 +68,7 @@ pub(super) fn pool_each<'o, O: Out<u8> + 'o>(
             if let Some(vector) = stored(rows[position]) {
                 add_scaled(sum, weight, vector.iter().map(|number| number.get()));
             } else if let Some(vector) = source.initial(position) {
-                add_scaled(sum, weight, vector);
+                vector.write(sum.iter_mut(), |sum, number| *sum += weight * number);
             }
         }
         let divisor = bags.divisor(bag);

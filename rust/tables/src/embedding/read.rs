@@ -5,7 +5,7 @@ use ndtable_tensors::{Out, Result, Spec, cut, threads};
 
 use super::floats::{Float, floats, prefetch};
 use super::pooling::{VectorSource, pool};
-use super::{Bags, Settings, initial};
+use super::{Bags, InitialVector, Settings};
 use crate::batch::compress::positions_where;
 use crate::store::Column;
 use crate::{CHUNK, Keys, Row};
@@ -58,10 +58,10 @@ impl Vectors<'_> {
             if let Some(vector) = self.stored(rows[at]) {
                 Out::set_all(out, bytemuck::cast_slice(vector));
             } else if let Some(vector) = self.initial(start + at) {
-                let numbers = out.chunks_exact_mut(size_of::<f32>()).zip(vector);
+                let outs = out.as_chunks_mut::<{ size_of::<f32>() }>().0.iter_mut();
                 vectorized(
                     #[inline(always)]
-                    || numbers.for_each(|(out, number)| Out::set_all(out, &number.to_le_bytes())),
+                    || vector.write(outs, |out, number| Out::set_all(out, &number.to_le_bytes())),
                 );
             } else {
                 out.iter_mut().for_each(|byte| byte.set(0));
@@ -81,8 +81,8 @@ impl VectorSource for Vectors<'_> {
     }
 
     #[inline(always)]
-    fn initial(&self, position: usize) -> Option<impl Iterator<Item = f32>> {
+    fn initial(&self, position: usize) -> Option<InitialVector> {
         let (settings, spec) = self.initial.filter(|_| !self.keys.nulls.at(position))?;
-        Some(initial::vector(settings, spec, &self.keys, position))
+        Some(InitialVector::of(settings, spec, &self.keys, position))
     }
 }

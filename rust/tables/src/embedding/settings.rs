@@ -7,12 +7,15 @@ use ndtable_tensors::{Result, bail, error};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::initial::MAX_NORMAL;
 use super::optimizers::OptimizerKind;
 
 /// Files and the bindings both go through serde, so in Rust a new setting is declared only here.
 /// It needs a `#[serde(default)]` for older files.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
+    #[serde(default)]
+    pub init: Init,
     pub init_scale: f64,
     pub seed: u64,
 
@@ -21,6 +24,15 @@ pub struct Settings {
     pub max_rows: Option<usize>,
     /// The number of updates after its last write at which a row expires.
     pub ttl: Option<u64>,
+}
+
+/// The distribution of the numbers in an initial vector.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Init {
+    #[default]
+    Uniform,
+    Normal,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,7 +48,21 @@ pub struct TrainingProgress {
 
 impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
-        check_setting("init_scale", self.init_scale)
+        let scale = self.init_scale;
+        check_setting("init_scale", scale)?;
+        if self.init == Init::Normal && scale * MAX_NORMAL > f32::MAX.into() {
+            bail!(
+                InvalidArgument,
+                "init_scale must be at most 5e37 with init='normal', or a vector could overflow \
+                 float32; it is {scale:?}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The oldest version of the file format whose readers all respect these settings.
+    pub(crate) fn file_version(&self) -> u64 {
+        if self.init == Init::Uniform { 2 } else { 3 }
     }
 
     /// These settings with other values for some fields. Those that decide initial vectors stay.
@@ -45,7 +71,9 @@ impl Settings {
         for (name, value) in changes {
             match (&name[..], fields.get_mut(&name)) {
                 (_, None) => bail!(InvalidArgument, "There is no setting {name}"),
-                ("seed" | "init_scale", _) => bail!(InvalidArgument, "{name} cannot be changed"),
+                ("seed" | "init" | "init_scale", _) => {
+                    bail!(InvalidArgument, "{name} cannot be changed")
+                }
                 (_, Some(field)) => *field = value,
             }
         }

@@ -53,6 +53,7 @@ fn plan_data<'a>(engine: &'a Engine, training: Option<&'a TrainingState>) -> Fil
         plan.add_live(store);
     }
     if let Some(training) = training {
+        plan.header.require_version(training.settings.file_version());
         plan.set(names::TRAINING, serde_json::json!(TrainingMetadata::of(training)));
         let admission = training.admission.0.store();
         for (id, column) in admission.schema().columns() {

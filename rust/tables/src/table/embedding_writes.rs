@@ -15,7 +15,7 @@ use crate::embedding::grouping::distinct;
 use crate::embedding::optimizers::{OptimizerKind, RowUpdater};
 use crate::embedding::sparse_gradient::sums_by_row;
 use crate::embedding::{
-    Bags, Optimizer, STATE, Settings, SparseGradient, TrainingState, initial, schema_of,
+    Bags, InitialVector, Optimizer, STATE, Settings, SparseGradient, TrainingState, schema_of,
 };
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
@@ -318,8 +318,8 @@ impl TrainingState {
                 state.iter_mut().zip(stored).for_each(|(copy, &own)| *copy = own);
             } else if let Some(admitted) = admitted.filter(|_| row != MISSING) {
                 let initial =
-                    initial::vector(&self.settings, key, &admitted, row as usize - store.len());
-                copy[..dim].iter_mut().zip(initial).for_each(|(copy, initial)| copy.set(initial));
+                    InitialVector::of(&self.settings, key, &admitted, row as usize - store.len());
+                initial.write(copy[..dim].iter_mut(), Float::set);
             } else {
                 return !magnitude(bytemuck::cast_slice(gradient)).is_finite();
             }
@@ -340,8 +340,8 @@ impl TrainingState {
                 || {
                     for (position, vector) in span.zip(vectors.chunks_exact_mut(dim)) {
                         let initial =
-                            initial::vector(&self.settings, schema.key(), &keys, position);
-                        vector.iter_mut().zip(initial).for_each(|(out, number)| out.set(number));
+                            InitialVector::of(&self.settings, schema.key(), &keys, position);
+                        initial.write(vector.iter_mut(), Float::set);
                     }
                 },
             );

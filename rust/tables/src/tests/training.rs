@@ -8,6 +8,7 @@ use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, threads};
 
 use super::samples::{items, key_specs};
 use crate::collection::{Run, update_all};
+use crate::embedding::Init;
 use crate::{Bags, EmbeddingTable, Keys, OnMissing, Optimizer, Pooling, Settings, Table, stored};
 
 pub const DIM: usize = 5;
@@ -52,8 +53,14 @@ pub const HISTORY: [Write; 13] = [
 
 pub fn table_of(key: &Spec) -> EmbeddingTable {
     let min_count = NonZeroU32::new(2).unwrap();
-    let settings =
-        Settings { init_scale: 1.0, seed: 7, min_count, max_rows: Some(330), ttl: Some(2) };
+    let settings = Settings {
+        init: Init::Normal,
+        init_scale: 1.0,
+        seed: 7,
+        min_count,
+        max_rows: Some(330),
+        ttl: Some(2),
+    };
     EmbeddingTable::new(key, DIM, settings).unwrap()
 }
 
