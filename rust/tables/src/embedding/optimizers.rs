@@ -1,5 +1,6 @@
 //! The optimizers, each of which updates one row at a time. Initial state is all zeros.
 
+use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Result, bail, cut};
 use serde::{Deserialize, Serialize};
 
@@ -153,26 +154,28 @@ impl Optimizer {
 
     #[inline(always)]
     fn step(&self, vector: &mut [Float], state: &mut [Float], gradient: &[f32]) {
-        let (lr, decay) = self.lr_and_decay();
-        if decay != 0.0 {
-            if let Self::AdamW { .. } = self {
-                let factor = (1.0 - lr * decay) as f32;
-                vector.iter_mut().for_each(|number| number.set(number.get() * factor));
-            } else {
-                let most =
-                    if let Self::Sgd { .. } = self { f32::INFINITY } else { MAX_DECAY as f32 };
-                return self.step_by(
-                    vector,
-                    state,
-                    gradient,
-                    #[inline(always)]
-                    |grad: f32, number: Float| {
-                        grad + (decay as f32 * number.get()).clamp(-most, most)
-                    },
-                );
-            }
+        if self.lr_and_decay().1 != 0.0 {
+            return self.step_with_decay(vector, state, gradient);
         }
-        self.step_by(vector, state, gradient, |grad: f32, _: Float| grad);
+        self.step_by(vector, state, gradient, NoDecay);
+    }
+
+    /// It is out of line, which keeps the kernels without decay small and fast.
+    #[inline(never)]
+    fn step_with_decay(self, vector: &mut [Float], state: &mut [Float], gradient: &[f32]) {
+        let (lr, decay) = self.lr_and_decay();
+        let most = if let Self::Sgd { .. } = self { f32::INFINITY } else { MAX_DECAY as f32 };
+        vectorized(
+            #[inline(always)]
+            || {
+                if let Self::AdamW { betas, eps, .. } = self {
+                    let factor = (1.0 - lr * decay) as f32;
+                    vector.iter_mut().for_each(|number| number.set(number.get() * factor));
+                    return adam(lr, betas, eps as f32, vector, state, gradient, NoDecay);
+                }
+                self.step_by(vector, state, gradient, L2Penalty { rate: decay as f32, most });
+            },
+        );
     }
 
     #[inline(always)]
@@ -181,10 +184,10 @@ impl Optimizer {
         vector: &mut [Float],
         state: &mut [Float],
         gradient: &[f32],
-        decayed: impl Decay,
+        decay: impl Decay,
     ) {
         match *self {
-            Self::Sgd { lr, .. } => descend(vector, lr as f32, gradient, decayed),
+            Self::Sgd { lr, .. } => descend(vector, lr as f32, gradient, decay),
             Self::Adagrad { lr, eps, initial_accumulator_value, rowwise, .. } => {
                 let (lr, eps, initial) = (lr as f32, eps as f32, initial_accumulator_value as f32);
                 // A sum never falls below its start, so one of zero has yet to be started.
@@ -193,26 +196,49 @@ impl Optimizer {
                     sum.get().sqrt() + eps
                 };
                 if rowwise {
-                    let rate = lr / add(&mut state[0], mean_square(vector, gradient, decayed));
-                    return descend(vector, rate, gradient, decayed);
+                    let rate = lr / add(&mut state[0], mean_square(vector, gradient, decay));
+                    return descend(vector, rate, gradient, decay);
                 }
                 let sums = &mut state[..vector.len()];
                 for ((number, sum), &grad) in vector.iter_mut().zip(sums).zip(gradient) {
-                    let grad = decayed(grad, *number);
+                    let grad = decay.add_to(grad, *number);
                     number.set(number.get() - lr * (grad / add(sum, grad * grad)));
                 }
             }
             Self::Adam { lr, betas, eps, .. } | Self::AdamW { lr, betas, eps, .. } => {
-                adam(lr, betas, eps as f32, vector, state, gradient, decayed);
+                adam(lr, betas, eps as f32, vector, state, gradient, decay);
             }
         }
     }
 }
 
 /// Adds any weight decay to the gradient of one number of a vector.
-trait Decay: Fn(f32, Float) -> f32 + Copy {}
+trait Decay: Copy {
+    fn add_to(self, grad: f32, number: Float) -> f32;
+}
 
-impl<F: Fn(f32, Float) -> f32 + Copy> Decay for F {}
+#[derive(Clone, Copy)]
+struct NoDecay;
+
+impl Decay for NoDecay {
+    #[inline(always)]
+    fn add_to(self, grad: f32, _: Float) -> f32 {
+        grad
+    }
+}
+
+#[derive(Clone, Copy)]
+struct L2Penalty {
+    rate: f32,
+    most: f32,
+}
+
+impl Decay for L2Penalty {
+    #[inline(always)]
+    fn add_to(self, grad: f32, number: Float) -> f32 {
+        grad + (self.rate * number.get()).max(-self.most).min(self.most)
+    }
+}
 
 /// Applies the optimizer to a range of rows as their gradients arrive.
 pub(crate) struct RowUpdater<'a> {
@@ -249,9 +275,9 @@ impl GradientSink for RowUpdater<'_> {
 }
 
 #[inline(always)]
-fn descend(vector: &mut [Float], rate: f32, gradient: &[f32], decayed: impl Decay) {
+fn descend(vector: &mut [Float], rate: f32, gradient: &[f32], decay: impl Decay) {
     for (number, &grad) in vector.iter_mut().zip(gradient) {
-        number.set(number.get() - rate * decayed(grad, *number));
+        number.set(number.get() - rate * decay.add_to(grad, *number));
     }
 }
 
@@ -265,38 +291,38 @@ fn adam(
     vector: &mut [Float],
     state: &mut [Float],
     gradient: &[f32],
-    decayed: impl Decay,
+    decay: impl Decay,
 ) {
     let (means, state) = state.split_at_mut(vector.len());
     let (squares, steps) = state.split_at_mut(vector.len());
     steps[0].set(steps[0].get() + 1.0);
     let [mean_bias, square_bias] = betas.map(|beta| 1.0 - power(beta, steps[0].get() as u32));
     let (rate, root_bias) = ((lr / mean_bias) as f32, square_bias.sqrt() as f32);
-    let ([mean_weight, square_weight], decay) =
+    let ([mean_weight, square_weight], kept) =
         (betas.map(|beta| (1.0 - beta) as f32), betas[1] as f32);
     for (((number, mean), square), &grad) in vector.iter_mut().zip(means).zip(squares).zip(gradient)
     {
-        let grad = decayed(grad, *number);
+        let grad = decay.add_to(grad, *number);
         mean.set(mean.get() + mean_weight * (grad - mean.get()));
-        square.set(square.get() * decay + square_weight * grad * grad);
+        square.set(square.get() * kept + square_weight * grad * grad);
         number.set(number.get() - rate * (mean.get() / (square.get().sqrt() / root_bias + eps)));
     }
 }
 
 /// Summed in a fixed number of lanes, which any width of vector can follow.
 #[inline(always)]
-fn mean_square(vector: &[Float], gradient: &[f32], decayed: impl Decay) -> f32 {
-    let mut lanes = [0.0; 16];
+fn mean_square(vector: &[Float], gradient: &[f32], decay: impl Decay) -> f32 {
+    let (mut lanes, square) = ([0.0; 16], |grad: f32| grad * grad);
     let (whole, rest) = gradient.as_chunks::<16>();
     let (whole_numbers, other_numbers) = vector[..gradient.len()].as_chunks::<16>();
-    let mut add = |grads: &[f32], numbers: &[Float]| {
-        for ((sum, &grad), &number) in lanes.iter_mut().zip(grads).zip(numbers) {
-            let grad = decayed(grad, number);
-            *sum += grad * grad;
+    for (grads, numbers) in whole.iter().zip(whole_numbers) {
+        for lane in 0..16 {
+            lanes[lane] += square(decay.add_to(grads[lane], numbers[lane]));
         }
-    };
-    whole.iter().zip(whole_numbers).for_each(|(grads, numbers)| add(grads, numbers));
-    add(rest, other_numbers);
+    }
+    for ((sum, &grad), &number) in lanes.iter_mut().zip(rest).zip(other_numbers) {
+        *sum += square(decay.add_to(grad, number));
+    }
     lanes.iter().sum::<f32>() / gradient.len() as f32
 }
 
