@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import math
 import pickle
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -54,6 +54,7 @@ class Model:
     def __init__(self, table, keys):
         self.keys, self.initial = keys, table.lookup(keys, training=True).astype(float)
         self.rows, self.waiting, self.step, self.writes, self.kind = {}, {}, 0, 0, None
+        self.totals = Counter()
 
     def vector(self, key, training):
         return self.rows[key].vector if key in self.rows else self.initial[key] * training
@@ -69,6 +70,7 @@ class Model:
 
     def update(self, table, sums, rule):
         self.step += 1
+        self.totals.update(updated_keys=len(sums), unknown_keys=len(sums.keys() - self.rows.keys()))
         for key, gradient in sums.items():
             if key not in self.rows:
                 self.waiting[key] = self.waiting.get(key, 0) + 1
@@ -76,6 +78,7 @@ class Model:
                     continue
                 self.rows[key] = Row(self.initial[key])
                 del self.waiting[key]
+                self.totals["admitted"] += 1
             self.rows[key].descend(gradient, rule)
         self.finish(table, sums.keys() & self.rows.keys())
 
@@ -100,7 +103,16 @@ class Model:
             assert max(self.rows[key].write for key in evicted) <= min(
                 self.rows[key].write for key in kept
             )
+        self.check_totals(table, lost=len(self.rows) - len(kept), evicted=len(evicted))
         self.rows = {key: self.rows[key] for key in kept}
+
+    def check_totals(self, table, lost, evicted):
+        """A row past its `ttl` may have gone for either reason."""
+        stats = table.stats()
+        new = {name: stats[name] - self.totals[name] for name in ("evicted", "expired")}
+        assert sum(new.values()) == lost and new["expired"] >= 0
+        assert evicted <= new["evicted"] <= (0 if table.max_rows is None else lost)
+        self.totals.update(new)
 
 
 def some_limits(rng):
@@ -168,6 +180,8 @@ def test_any_history_agrees_with_the_model(dtype, shape, dim, seed, tmp_path, se
             case "limit" if table.min_count == 1:
                 table.max_rows, table.ttl = rng.choice([None, 31, 64]), rng.choice([None, 1, 17])
         assert (len(table), table.step) == (len(model.rows), model.step)
+        held = Counter(rows=len(model.rows), waiting=len(model.waiting))
+        assert Counter(table.stats()) == model.totals + held
         for training in (False, True):
             expected = [model.vector(key, training) for key in range(UNIVERSE)]
             np.testing.assert_allclose(

@@ -1,6 +1,7 @@
 """Files and pickles that earlier releases wrote must always open."""
 
 import pickle
+import re
 
 import pytest
 
@@ -8,6 +9,7 @@ import ndtable as nt
 from support import stored_samples
 from support.paths import STORED
 from support.stored_samples import facts
+from support.table_files import header_of, tensors_of
 
 V1 = STORED / "v1"
 TABLES = stored_samples.tables()
@@ -104,9 +106,19 @@ def test_published_files(dtype):
     assert replica.version == 2 and not replica.contains(seen).all()
 
 
+def without_totals(file):
+    """All that `file` holds but for the totals of `stats`, which these samples lack."""
+    metadata = header_of(file)["__metadata__"]
+    if "training" in metadata:
+        metadata["training"] = re.sub(r'"totals":{.*?}', "", metadata["training"])
+        del metadata["header_checksum"]
+    return metadata, tensors_of(file)
+
+
 @pytest.mark.parametrize("name", stored_samples.records_and_times())
 def test_records_and_times(name):
     path, fresh = STORED / "v2" / f"{name}.safetensors", stored_samples.records_and_times()[name]
     pickled = pickle.loads(path.with_suffix(".pickle").read_bytes())
     for stored in (nt.load(path), nt.load(path, mmap=True, verify=True), pickled):
-        assert facts(stored) == facts(fresh) and stored.to_bytes() == fresh.to_bytes()
+        assert facts(stored) == facts(fresh)
+        assert without_totals(stored.to_bytes()) == without_totals(fresh.to_bytes())

@@ -114,6 +114,7 @@ API = {
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
             "publish": "(path, *, full=False, arrays=None)",
             "reset_optimizer_state": "()",
+            "stats": "()",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
         },
         "EmbeddingCollection": {
@@ -254,6 +255,7 @@ API = {
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
             "reset_optimizer_state": "()",
+            "stats": "()",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
         },
         "ShardedTable": {

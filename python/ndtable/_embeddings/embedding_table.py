@@ -176,6 +176,28 @@ class EmbeddingTable(Table, HasSettings):
         """
         self._core.reset_optimizer_state()
 
+    def stats(self) -> dict[str, int]:
+        """What the table holds, and totals since it was made, which are saved with it.
+
+        Returns
+        -------
+        dict of str to int
+            `rows` and `waiting` count the keys that have a row, and those that wait for one.
+            `admitted`, `evicted` and `expired` count the rows that updates have added, and that
+            `max_rows` and `ttl` have removed. `updated_keys` counts the distinct keys of each
+            update, and `unknown_keys` those of them that had no row.
+
+        Examples
+        --------
+        >>> table = EmbeddingTable("str", 1, min_count=2)
+        >>> for keys in (["oak", "elm"], ["oak", "oak"]):
+        ...     table.update(keys, [[1], [1]], optim.SGD(lr=0.1))
+        >>> stats = table.stats()
+        >>> stats["rows"], stats["waiting"], stats["updated_keys"]
+        (1, 1, 3)
+        """
+        return self._core.stats()
+
     def export(self) -> tuple[KeysOut, Array]:
         """The keys that have rows, `[n] + key_shape`, and their vectors, `[n, dim]`.
 

@@ -21,6 +21,7 @@ from .._tables.hash_table import HashTable
 from .._util import atomic
 from . import _manifest
 from ._manifest import Manifest
+from ._routing import overlapping
 
 _LOCK_NAME = ".ndtable-checkpoint.lock"
 _LOAD_ATTEMPTS = 5
@@ -30,6 +31,8 @@ _GONE = {errno.ENOENT, errno.ESTALE}  # NFS gives the second for an open file th
 class ShardFile(NamedTuple):
     path: str
     checksum: str
+    number: int
+    file_count: int
 
     def load(self) -> Table:
         loaded, _ = table_files.read(self.path, mmap=False, verify=True)
@@ -46,9 +49,11 @@ class ShardFile(NamedTuple):
 
     def insert_shard(self, table: Table, shard: int, count: int, budget: int) -> None:
         """Insert the entries that belong to `shard`, reading about `budget` bytes at a time."""
+        # The totals of `stats` belong to no key, so the first shard that reads them takes them.
+        with_totals = shard == overlapping(self.number, self.file_count, count)[0]
         with table_files.reading(self.path):
             found = table._core.insert_shard(
-                self.path, shard=shard, shard_count=count, budget=budget
+                self.path, shard=shard, shard_count=count, budget=budget, with_totals=with_totals
             )
         table_files.require_same_file(self.path, self.checksum, found)
 
@@ -158,7 +163,8 @@ def _paths(folder: str, generation: str, count: int) -> list[str]:
 
 def _files_of(folder: str, manifest: Manifest) -> list[ShardFile]:
     paths = _paths(folder, manifest.generation, len(manifest.checksums))
-    return list(map(ShardFile, paths, manifest.checksums))
+    files = enumerate(zip(paths, manifest.checksums, strict=True))
+    return [ShardFile(path, checksum, number, len(paths)) for number, (path, checksum) in files]
 
 
 def _may_be_current(folder: str, generation: str) -> bool:

@@ -22,7 +22,7 @@ pub struct AdmissionPlan {
     /// The rows of their counts, or `MISSING`.
     count_rows: Buffer<Row>,
     /// The other keys, and their counts including this update.
-    deferred: OwnedItems,
+    pub deferred: OwnedItems,
     counts: Buffer<u32>,
     /// The rows of their counts, once those are reserved.
     deferred_rows: Buffer<Row>,

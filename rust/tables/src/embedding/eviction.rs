@@ -42,20 +42,23 @@ fn column_in(store: &RowStore) -> ColumnId {
     store.schema().id_of(LAST_UPDATE)
 }
 
-/// Removes the rows that were last written more than `ttl` updates before `now`.
-pub fn expire(engine: &mut Engine, now: LastUpdate, ttl: u64) {
-    let column = column_in(engine.store());
+/// Removes the rows that were last written more than `ttl` updates before `now`, and counts them.
+pub fn expire(engine: &mut Engine, now: LastUpdate, ttl: u64) -> usize {
+    let (column, len) = (column_in(engine.store()), engine.store().len());
     engine.remove_where(|store, row| {
         now.step.saturating_sub(LastUpdate::of(store, column, row).step) > ttl
     });
+    len - engine.store().len()
 }
 
 /// Removes the rows written longest ago, if there are more than `max_rows`. Those written `now` go
 /// only if they alone are too many. Of rows written together, the later ones go first.
-pub fn evict(engine: &mut Engine, now: LastUpdate, max_rows: usize) {
+///
+/// It returns how many it removed.
+pub fn evict(engine: &mut Engine, now: LastUpdate, max_rows: usize) -> usize {
     let (store, len) = (engine.store(), engine.store().len());
     if len <= max_rows {
-        return;
+        return 0;
     }
     let earlier = LastUpdate::all(store).filter(|time| time.write < now.write).count();
     let count = (len - (max_rows - max_rows / EVICTION_RATIO)).min(earlier).max(len - max_rows);
@@ -67,6 +70,7 @@ pub fn evict(engine: &mut Engine, now: LastUpdate, max_rows: usize) {
         ties -= usize::from(wins_tie);
         write < last_write || wins_tie
     });
+    count
 }
 
 /// The latest write among the `count` oldest rows, and how many of those rows share it.

@@ -14,6 +14,7 @@ pub mod pooling;
 mod read;
 mod settings;
 pub mod sparse_gradient;
+mod stats;
 
 pub use admission::AdmissionCounts;
 pub use bags::{Bags, Pooling, check_offsets};
@@ -24,6 +25,7 @@ pub use optimizers::Optimizer;
 pub use read::{OnMissing, Vectors};
 pub use settings::{Init, Settings, TrainingProgress};
 pub use sparse_gradient::{DistinctKeys, SparseGradient};
+pub use stats::{Stats, Totals};
 
 use ndtable_tensors::{Buffer, DType, OwnedElements, Result, Spec};
 
@@ -39,6 +41,8 @@ pub struct TrainingState {
     pub settings: Settings,
     pub progress: TrainingProgress,
     pub admission: AdmissionCounts,
+    /// The number of candidates in the table's file. A mapped table leaves them there.
+    pub saved_candidates: usize,
 }
 
 impl TrainingState {
@@ -48,6 +52,7 @@ impl TrainingState {
             settings,
             progress: TrainingProgress::default(),
             admission: AdmissionCounts::new(key)?,
+            saved_candidates: 0,
         })
     }
 

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::initial::MAX_NORMAL;
 use super::optimizers::OptimizerKind;
+use super::stats::Totals;
 
 /// Files and the bindings both go through serde, so in Rust a new setting is declared only here.
 /// It needs a `#[serde(default)]` for older files.
@@ -44,6 +45,8 @@ pub struct TrainingProgress {
     pub(crate) optimizer: OptimizerKind,
     /// The `ttl` of the last sweep for expired rows.
     pub(crate) swept_ttl: Option<u64>,
+    #[serde(default)]
+    pub(crate) totals: Totals,
 }
 
 impl Settings {

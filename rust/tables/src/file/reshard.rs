@@ -15,6 +15,8 @@ pub struct ShardFilter {
     pub shard: ShardId,
     /// About how many bytes of each column are read at a time.
     pub budget: usize,
+    /// Whether this is the one shard that takes over the file's totals, which belong to no key.
+    pub with_totals: bool,
 }
 
 impl Reader<'_> {
@@ -30,6 +32,9 @@ impl Reader<'_> {
         let Some((saved, training)) = self.training(&rows.schema)?.zip(training) else {
             return self.copy_section(&rows, filter, engine, |_| true);
         };
+        if filter.with_totals {
+            training.progress.totals.add(saved.progress.totals);
+        }
         self.copy_section(&rows, filter, engine, training.receive_from(&saved.progress))?;
         self.copy_section(
             &self.admission_section(&saved)?,
@@ -42,7 +47,7 @@ impl Reader<'_> {
     fn copy_section(
         &self,
         section: &Section,
-        ShardFilter { shard, budget }: ShardFilter,
+        ShardFilter { shard, budget, .. }: ShardFilter,
         engine: &mut Engine,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<()> {

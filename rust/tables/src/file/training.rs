@@ -23,7 +23,7 @@ pub(super) struct TrainingMetadata {
 
 impl TrainingMetadata {
     pub fn of(training: &TrainingState) -> Self {
-        let TrainingState { settings, progress, ref admission } = *training;
+        let TrainingState { settings, progress, ref admission, .. } = *training;
         Self { settings, progress, candidates: admission.0.store().len() }
     }
 }
@@ -34,10 +34,11 @@ impl Reader<'_> {
         let Some(vectors) = schema.value().filter(|_| schema.kind() == Kind::EmbeddingTable) else {
             return Ok(None);
         };
-        let TrainingMetadata { settings, progress, .. } =
+        let TrainingMetadata { settings, progress, candidates } =
             self.header.extensible_json(names::TRAINING)?;
         let training = TrainingState {
             progress,
+            saved_candidates: candidates,
             ..TrainingState::new(schema.key(), settings).map_err(as_data_loss)?
         };
         let dim = vectors.spec.count();

@@ -8,7 +8,7 @@ use super::storage::{HasStorage, TableStorage};
 use crate::Keys;
 use crate::embedding::gradients::Part;
 use crate::embedding::{
-    AdmissionCounts, Bags, Grouping, OnMissing, Settings, TrainingState, Vectors,
+    AdmissionCounts, Bags, Grouping, OnMissing, Settings, Stats, TrainingState, Vectors,
 };
 use crate::engine::Engine;
 use crate::schema::ColumnId;
@@ -43,6 +43,14 @@ impl EmbeddingTable {
 
     pub fn step(&self) -> u64 {
         self.training.progress.step
+    }
+
+    pub fn stats(&self) -> Stats {
+        let waiting = match self.is_read_only() {
+            true => self.training.saved_candidates,
+            false => self.training.admission.0.store().len(),
+        };
+        Stats { rows: self.len(), waiting, totals: self.training.progress.totals }
     }
 
     /// The name of the optimizer whose state the rows hold.

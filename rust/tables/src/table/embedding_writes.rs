@@ -15,7 +15,7 @@ use crate::embedding::grouping::distinct;
 use crate::embedding::optimizers::{OptimizerKind, RowUpdater};
 use crate::embedding::sparse_gradient::sums_by_row;
 use crate::embedding::{
-    Bags, InitialVector, Optimizer, STATE, Settings, SparseGradient, TrainingState, schema_of,
+    Bags, InitialVector, Optimizer, STATE, Settings, SparseGradient, Totals, TrainingState, schema_of,
 };
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
@@ -183,6 +183,9 @@ impl EmbeddingTable {
         let (training, schema) = (&mut self.training, engine.store().schema());
         let (dim, state) = (schema.dim(), schema.id_of(STATE));
         let now = training.next_write(1);
+        let (admitted, deferred) =
+            plan.as_ref().map_or((0, 0), |plan| (plan.admitted.len, plan.deferred.len));
+        training.progress.totals.add_update(written.len(), admitted, deferred);
         if let Some(mut plan) = plan {
             training.admission.commit(&mut plan, now);
             training.initialize(engine, Keys::plain(plan.admitted.view()));
@@ -364,11 +367,13 @@ impl TrainingState {
         let is_time =
             |ttl| now.step > progress.step && now.step.is_multiple_of(ttl / SWEEPS_PER_TTL + 1);
         if let Some(ttl) = ttl.filter(|&ttl| progress.swept_ttl != Some(ttl) || is_time(ttl)) {
-            eviction::expire(engine, now, ttl);
+            let expired = eviction::expire(engine, now, ttl) as u64;
+            progress.totals.add(Totals { expired, ..Totals::default() });
             eviction::expire(&mut self.admission.0, now, ttl);
         }
         if let Some(max_rows) = max_rows {
-            eviction::evict(engine, now, max_rows);
+            let evicted = eviction::evict(engine, now, max_rows) as u64;
+            progress.totals.add(Totals { evicted, ..Totals::default() });
             let max_candidates = max_rows.saturating_mul(CANDIDATES_PER_ROW);
             eviction::evict(&mut self.admission.0, now, max_candidates);
         }

@@ -101,7 +101,10 @@ pub fn load_empty(file: Input) -> Result<Loaded> {
     Reader::with(file, Verify::Header, |reader| {
         loaded(reader, |reader| {
             let schema = reader.schema()?;
-            let training = reader.training(&schema)?;
+            let mut training = reader.training(&schema)?;
+            if let Some(training) = &mut training {
+                training.progress.totals = Default::default();
+            }
             let engine = reader.with_zones(Engine::new(schema.into()))?;
             Ok(AnyTable::over(TableStorage::writable(engine), training))
         })

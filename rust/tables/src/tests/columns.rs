@@ -84,7 +84,7 @@ fn a_second_column_survives_resharding() {
                 stored::insert_shard(
                     into,
                     Input::Memory(&file),
-                    ShardFilter { shard, budget: 200 },
+                    ShardFilter { shard, budget: 200, with_totals: true },
                 )
                 .unwrap();
                 assert!((1..table.len()).contains(&(into.len() - before)));

@@ -208,7 +208,7 @@ impl PyTable {
     }
 
     /// See [`stored::insert_shard`].
-    #[pyo3(signature = (path, *, shard, shard_count, budget))]
+    #[pyo3(signature = (path, *, shard, shard_count, budget, with_totals))]
     fn insert_shard(
         &self,
         py: Python,
@@ -216,8 +216,10 @@ impl PyTable {
         shard: u32,
         shard_count: NonZeroU32,
         budget: usize,
+        with_totals: bool,
     ) -> Result<String> {
-        let filter = ShardFilter { shard: ShardId { number: shard, count: shard_count }, budget };
+        let shard = ShardId { number: shard, count: shard_count };
+        let filter = ShardFilter { shard, budget, with_totals };
         let insert = |table: &mut (dyn Table + 'static)| {
             stored::insert_shard(table, Input::File(&File::open(&path)?), filter)
         };

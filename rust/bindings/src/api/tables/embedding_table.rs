@@ -58,6 +58,12 @@ impl PyEmbeddingTable {
         Ok(pythonize(py, &self.0.read(py, Cost::Small, EmbeddingTable::settings))?)
     }
 
+    /// The fields of [`EmbeddingTable::stats`].
+    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        guard_thread_exit(py);
+        Ok(pythonize(py, &self.0.read(py, Cost::Small, EmbeddingTable::stats))?)
+    }
+
     fn update_settings(&self, py: Python, changes: &Bound<PyDict>) -> Result<()> {
         let changes = deserialized(changes)?;
         Ok(self.0.write(py, |_| Cost::Small, |table| table.update_settings(changes))?)
