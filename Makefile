@@ -96,6 +96,7 @@ bench: build $(VENV)/.bench $(FBGEMM)/.peers
 	$(BIN)/python benches/files.py
 	$(BIN)/python benches/footprint.py
 	$(BIN)/python benches/streaming.py
+	$(BIN)/python benches/eviction.py
 	$(BIN)/python benches/serving.py
 	$(FBGEMM)/bin/python -m pip -q install --force-reinstall --no-deps target/wheels/*.whl
 	$(FBGEMM)/bin/python benches/models.py

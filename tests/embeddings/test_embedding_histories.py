@@ -54,7 +54,7 @@ class Model:
     def __init__(self, table, keys):
         self.keys, self.initial = keys, table.lookup(keys, training=True).astype(float)
         self.rows, self.waiting, self.step, self.writes, self.kind = {}, {}, 0, 0, None
-        self.totals = Counter()
+        self.totals, self.counts, self.counted = Counter(), Counter(), 0
 
     def vector(self, key, training):
         return self.rows[key].vector if key in self.rows else self.initial[key] * training
@@ -71,6 +71,9 @@ class Model:
     def update(self, table, sums, rule):
         self.step += 1
         self.totals.update(updated_keys=len(sums), unknown_keys=len(sums.keys() - self.rows.keys()))
+        if table.evict == "least_frequent":
+            self.counts.update(sums.keys())
+            self.counted += len(sums)
         for key, gradient in sums.items():
             if key not in self.rows:
                 self.waiting[key] = self.waiting.get(key, 0) + 1
@@ -100,9 +103,10 @@ class Model:
         assert len(kept) <= bound
         if evicted := [key for key in self.rows.keys() - kept if ages[key] <= ttl]:
             assert len(self.rows) > bound and len(kept) >= bound * 15 / 16
-            assert max(self.rows[key].write for key in evicted) <= min(
-                self.rows[key].write for key in kept
-            )
+            ranks = {key: (self.counts[key], row.write) for key, row in self.rows.items()}
+            assert all(max(map(ranks.get, evicted)) <= ranks[key] for key in kept - written)
+        if self.counted >= 20 * min(bound, 256):
+            self.counts, self.counted = Counter({k: n // 2 for k, n in self.counts.items()}), 0
         self.check_totals(table, lost=len(self.rows) - len(kept), evicted=len(evicted))
         self.rows = {key: self.rows[key] for key in kept}
 
@@ -135,21 +139,22 @@ def stored_again(table, rng, path):
     return again
 
 
+@pytest.mark.parametrize("evict", ["least_recent", "least_frequent"])
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize(
     ("dtype", "shape", "dim"),
     [("int64", (), 3), ("int16", (3,), 1), ("str", (), 20), ("bytes", (2,), 4)],
 )
-def test_any_history_agrees_with_the_model(dtype, shape, dim, seed, tmp_path, set_threads):
+def test_any_history_agrees_with_the_model(dtype, shape, dim, seed, evict, tmp_path, set_threads):
     rng, table = (
         np.random.default_rng(seed),
-        nt.EmbeddingTable(dtype, dim, key_shape=shape, seed=seed),
+        nt.EmbeddingTable(dtype, dim, key_shape=shape, seed=seed, evict=evict),
     )
     universe = numbered(np.arange(UNIVERSE * math.prod(shape)).reshape(-1, *shape), dtype)
     model, rule = Model(table, universe), OPTIMIZERS[seed % len(OPTIMIZERS)]
     table.min_count, table.max_rows, table.ttl = some_limits(rng)
     model.switch(table, rule)
-    for _ in range(60):
+    for _ in range(60 if evict == "least_recent" else 120):  # so that counts are halved
         set_threads(int(rng.integers(1, 4)))
         picked = rng.integers(0, rng.choice([10, UNIVERSE]), rng.integers(0, 30))
         keys, picked = universe.take(picked, axis=0), picked.tolist()
@@ -218,9 +223,9 @@ def pool_and_update(table, model, rng, keys, picked, rule):
     model.update(table, sums, rule)
 
 
-def large_history(rule, dim):
+def large_history(rule, dim, evict):
     rng, results = np.random.default_rng(1), []
-    table = nt.EmbeddingTable("int64", dim, min_count=2, max_rows=20_000, ttl=3)
+    table = nt.EmbeddingTable("int64", dim, min_count=2, max_rows=20_000, evict=evict, ttl=3)
     for step in range(6):
         keys = rng.zipf(1.1, 60_000) % 30_000 + 4000 * step
         bags = nt.Ragged(keys, np.r_[0, np.sort(rng.integers(0, len(keys), 2999)), len(keys)])
@@ -232,14 +237,14 @@ def large_history(rule, dim):
 
 
 @pytest.mark.parametrize("rule", OPTIMIZERS[:2] + OPTIMIZERS[3:5] + OPTIMIZERS[8:], ids=repr)
-@pytest.mark.parametrize("dim", [32, 37])
-def test_the_bits_depend_neither_on_threads_nor_on_vector_width(dim, rule, set_threads):
+@pytest.mark.parametrize(("dim", "evict"), [(32, "least_recent"), (37, "least_frequent")])
+def test_the_bits_depend_neither_on_threads_nor_on_vector_width(dim, evict, rule, set_threads):
     histories = []
     try:
         for threads, rank in [(1, 0), (2, 1), (5, 2)]:
             set_threads(threads)
             assert _core.limit_vector_width(rank) <= rank
-            histories.append(large_history(rule, dim))
+            histories.append(large_history(rule, dim, evict))
     finally:
         _core.limit_vector_width(2)
     assert histories[0] == histories[1] == histories[2]

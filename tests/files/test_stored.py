@@ -6,7 +6,7 @@ import re
 import pytest
 
 import ndtable as nt
-from support import stored_samples
+from support import stored_samples, version_3_samples
 from support.paths import STORED
 from support.stored_samples import facts
 from support.table_files import header_of, tensors_of
@@ -122,3 +122,13 @@ def test_records_and_times(name):
     for stored in (nt.load(path), nt.load(path, mmap=True, verify=True), pickled):
         assert facts(stored) == facts(fresh)
         assert without_totals(stored.to_bytes()) == without_totals(fresh.to_bytes())
+
+
+def test_normal_vectors_decay_counts_and_totals():
+    folder, samples = STORED / "training_v3", version_3_samples
+    pickled, rules = pickle.loads((folder / "before.pickle").read_bytes())
+    before, after = folder / "before.safetensors", nt.load(folder / "after.safetensors")
+    assert rules == samples.RULES and all(after.stats().values())
+    for table in (samples.table(), pickled, nt.load(before), nt.load(before, mmap=True).copy()):
+        assert table.to_bytes() == nt.load(before).to_bytes()
+        assert samples.train(table, samples.AFTER).to_bytes() == after.to_bytes()

@@ -104,11 +104,22 @@ API = {
         "EmbeddingTable": {
             **TABLE,
             **dict.fromkeys(
-                ["dim", "init", "init_scale", "seed", "min_count", "max_rows", "ttl", "step"],
+                [
+                    "dim",
+                    "init",
+                    "init_scale",
+                    "seed",
+                    "min_count",
+                    "max_rows",
+                    "evict",
+                    "ttl",
+                    "step",
+                ],
                 ATTRIBUTE,
             ),
             "__init__": "(key_dtype, dim, *, key_shape=(), init='uniform', init_scale=0.05, "
-            "seed=0, min_count=1, max_rows=None, ttl=None)",
+            "seed=0, min_count=1, max_rows=None, "
+            "evict='least_recent', ttl=None)",
             "__setitem__": "(keys, vectors)",
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
@@ -120,7 +131,8 @@ API = {
         "EmbeddingCollection": {
             **dict.fromkeys(["nbytes", "output_dim", "slices", "tables"], ATTRIBUTE),
             "__init__": "(features, dim=None, *, pool=None, key_shape=(), init='uniform', "
-            "init_scale=0.05, seed=0, min_count=1, max_rows=None, ttl=None)",
+            "init_scale=0.05, seed=0, min_count=1, max_rows=None, "
+            "evict='least_recent', ttl=None)",
             "lookup": "(batch, *, weights=None, training=False)",
             "copy": "()",
             "load": "(path, *, mmap=False, verify=True)",
@@ -248,14 +260,14 @@ API = {
         "ShardedEmbeddingTable": {
             **SHARDED,
             **dict.fromkeys(["dim", "init", "init_scale", "seed", "step"], ATTRIBUTE),
-            **dict.fromkeys(["min_count", "max_rows", "ttl"], ATTRIBUTE),
+            **dict.fromkeys(["min_count", "max_rows", "evict", "ttl"], ATTRIBUTE),
             "__init__": "(key_dtype, dim, *, num_shards, key_shape=(), init='uniform', "
-            "init_scale=0.05, seed=0, min_count=1, max_rows=None, ttl=None)",
+            "init_scale=0.05, seed=0, min_count=1, max_rows=None, "
+            "ttl=None)",
             "__setitem__": "(keys, vectors)",
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
             "reset_optimizer_state": "()",
-            "stats": "()",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
         },
         "ShardedTable": {

@@ -36,7 +36,7 @@ def test_the_signatures_are_as_pinned():
 
     table = (
         "key_shape=(), init='uniform', init_scale=0.05, seed=None, min_count=1, max_rows=None, "
-        "ttl=None)"
+        "evict='least_recent', ttl=None)"
     )
     bag = "*, mode='mean', include_last_offset=False"
     assert {name: signature(getattr(ntt, name)) for name in dir(ntt) if name[0] != "_"} == {

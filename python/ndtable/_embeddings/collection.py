@@ -16,7 +16,7 @@ from .collection_files import CollectionFiles
 from .embedding_table import EmbeddingTable
 from .features import Batch, BatchLike, Features, Weights, check_names
 from .optimizers import Optimizer
-from .settings import HasSettings, Init, Settings
+from .settings import Evict, HasSettings, Init, Settings
 from .updates import update_all, wait_for_all
 
 
@@ -33,7 +33,7 @@ class EmbeddingCollection(CollectionFiles):
         The floats in a vector of each table that is made.
     pool : dict, optional
         Maps the features whose columns hold bags of keys to "sum" or "mean".
-    key_shape, init, init_scale, seed, min_count, max_rows, ttl
+    key_shape, init, init_scale, seed, min_count, max_rows, evict, ttl
         As in `EmbeddingTable`, for each table that is made. Its own seed comes from `seed` and its
         feature's name, so equal keys of two features start apart.
 
@@ -63,9 +63,10 @@ class EmbeddingCollection(CollectionFiles):
         seed: int = 0,
         min_count: int = 1,
         max_rows: int | None = None,
+        evict: Evict = "least_recent",
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, seed, min_count, max_rows, ttl, init).checked()
+        settings = Settings(init_scale, seed, min_count, max_rows, ttl, init, evict).checked()
         if not isinstance(features, Mapping):
             raise DTypeError(
                 f"features must be a dict of key dtypes or tables, not a {type(features).__name__}"

@@ -15,7 +15,7 @@ from .._util import arguments
 from .._util.arguments import PathLike, ShapeLike
 from . import optimizers, pooling, publishing
 from .pooling import Bags, Pooling
-from .settings import MUTABLE_SETTINGS, HasSettings, Init, Settings
+from .settings import MUTABLE_SETTINGS, Evict, HasSettings, Init, Settings
 
 SHARDED_STATE = b"ndtable sharded checkpoint "
 """How a sharded table's entry in a `state_dict` begins, where a local one's is its file."""
@@ -43,6 +43,9 @@ class EmbeddingTable(Table, HasSettings):
         A key gets its row in this update that holds it.
     max_rows : int, optional
         The most rows that a write leaves.
+    evict : {"least_recent", "least_frequent"}, default "least_recent"
+        Which rows go first past `max_rows`: those written longest ago, or those whose keys the
+        fewest updates have held of late.
     ttl : int, optional
         The updates that a row outlives unwritten.
 
@@ -70,10 +73,11 @@ class EmbeddingTable(Table, HasSettings):
         seed: int = 0,
         min_count: int = 1,
         max_rows: int | None = None,
+        evict: Evict = "least_recent",
         ttl: int | None = None,
     ) -> None:
         key, dim = Schema.of_keys(key_dtype, key_shape).key, arguments.size("dim", dim, 1)
-        settings = Settings(init_scale, seed, min_count, max_rows, ttl, init).checked()
+        settings = Settings(init_scale, seed, min_count, max_rows, ttl, init, evict).checked()
         self._set_core(_core.EmbeddingTable(key, dim, settings._asdict()))
 
     @property

@@ -10,9 +10,10 @@ from .._tables.keyed import HasVectors
 from .._util.arguments import integer, real, shown
 
 Init: TypeAlias = Literal["uniform", "normal"]
+Evict: TypeAlias = Literal["least_recent", "least_frequent"]
 _Choice = TypeVar("_Choice", bound=str)
 
-MUTABLE_SETTINGS = ("min_count", "max_rows", "ttl")
+MUTABLE_SETTINGS = ("min_count", "max_rows", "evict", "ttl")
 """The settings that may change, and that a table keeps when it loads another's rows."""
 
 
@@ -26,6 +27,7 @@ class Settings(NamedTuple):
     max_rows: int | None
     ttl: int | None
     init: Init = "uniform"
+    evict: Evict = "least_recent"
 
     def checked(self) -> "Settings":
         """These settings as plain numbers, if each is in its range."""
@@ -36,6 +38,7 @@ class Settings(NamedTuple):
             None if self.max_rows is None else integer("max_rows", self.max_rows, 1),
             None if self.ttl is None else integer("ttl", self.ttl, 0),
             _one_of("init", self.init, get_args(Init)),
+            _one_of("evict", self.evict, get_args(Evict)),
         )
 
 
@@ -88,6 +91,18 @@ class HasSettings(HasVectors):
     @max_rows.setter
     def max_rows(self, rows: int | None) -> None:
         self._change_settings(max_rows=rows)
+
+    @property
+    def evict(self) -> Evict:
+        """Which rows go first past `max_rows`: the "least_recent" or the "least_frequent".
+
+        A local table's can be changed. It counts updates only while this is "least_frequent".
+        """
+        return self._get_settings().evict
+
+    @evict.setter
+    def evict(self, policy: Evict) -> None:
+        self._change_settings(evict=policy)
 
     @property
     def ttl(self) -> int | None:

@@ -7,7 +7,7 @@ import torch
 
 from .._embeddings import collection as core
 from .._embeddings.features import Batch, BatchLike, Weights
-from .._embeddings.settings import Init
+from .._embeddings.settings import Evict, Init
 from .._errors import DTypeError
 from .._naming import public_in
 from .._util.arguments import ShapeLike
@@ -25,7 +25,7 @@ class EmbeddingCollection(torch.nn.Module):
 
     Parameters
     ----------
-    features, dim, pool, key_shape, init, init_scale, min_count, max_rows, ttl
+    features, dim, pool, key_shape, init, init_scale, min_count, max_rows, evict, ttl
         As in `ndtable.EmbeddingCollection`.
     seed : int, optional
         By default one is drawn from torch's generator.
@@ -49,6 +49,7 @@ class EmbeddingCollection(torch.nn.Module):
         seed: int | None = None,
         min_count: int = 1,
         max_rows: int | None = None,
+        evict: Evict = "least_recent",
         ttl: int | None = None,
     ) -> None:
         collection = core.EmbeddingCollection(
@@ -61,6 +62,7 @@ class EmbeddingCollection(torch.nn.Module):
             seed=seed_or_drawn(seed),
             min_count=min_count,
             max_rows=max_rows,
+            evict=evict,
             ttl=ttl,
         )
         self._start(collection)

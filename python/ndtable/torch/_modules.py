@@ -9,7 +9,7 @@ from .. import _core, _inputs
 from .._arrays.tensor import DTypeLike, TensorLike
 from .._embeddings import pooling
 from .._embeddings.embedding_table import EmbeddingTable
-from .._embeddings.settings import Init, Settings
+from .._embeddings.settings import Evict, Init, Settings
 from .._errors import InvalidArgumentError
 from .._inputs.ragged import read_offsets
 from .._inputs.rows import Rows
@@ -50,9 +50,10 @@ class Embedding(TableModule):
         seed: int | None = None,
         min_count: int = 1,
         max_rows: int | None = None,
+        evict: Evict = "least_recent",
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl, init)
+        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl, init, evict)
         table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         super().__init__(table)
 
@@ -91,9 +92,10 @@ class EmbeddingBag(TableModule):
         seed: int | None = None,
         min_count: int = 1,
         max_rows: int | None = None,
+        evict: Evict = "least_recent",
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl, init)
+        settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl, init, evict)
         table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         self._start(table, mode, include_last_offset)
 

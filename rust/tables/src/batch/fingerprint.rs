@@ -1,17 +1,17 @@
 //! A hash of a key's value, whatever the widths and units that hold it.
 //!
-//! Initial vectors and shards depend on it. `docs/file-format.md` defines it, and it must never change.
+//! Initial vectors, shards and the counts for eviction depend on it. `docs/file-format.md` defines
+//! it, and it must never change.
 
-use ndtable_tensors::data::record::FieldValue;
-use ndtable_tensors::{DType, Elements, Spec};
+use ndtable_tensors::data::record::{FieldValue, Record};
+use ndtable_tensors::{DType, Elements, Spec, Str};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The fingerprint of the key at `position`.
 #[inline(never)]
 pub fn fingerprint(seed: u64, spec: &Spec, keys: Elements, position: usize) -> u64 {
     if let Some(record) = spec.record() {
-        let parts = record.fields().iter().zip(record.parts(record.key_at(keys, position)));
-        return parts.fold(seed, |hash, (field, part)| add(hash, field.dtype, part));
+        return fingerprint_of_record(seed, record, record.key_at(keys, position));
     }
     let dtype = spec.dtype();
     let parts = (position * spec.count()..).take(spec.count()).map(|element| match keys {
@@ -21,6 +21,19 @@ pub fn fingerprint(seed: u64, spec: &Spec, keys: Elements, position: usize) -> u
         }
     });
     parts.fold(seed, |hash, part| add(hash, dtype, part))
+}
+
+/// The fingerprint of an encoded `key`.
+#[inline]
+pub fn fingerprint_of_record(seed: u64, record: &Record, key: Str) -> u64 {
+    let parts = record.fields().iter().zip(record.parts(key));
+    parts.fold(seed, |hash, (field, part)| add(hash, field.dtype, part))
+}
+
+/// The fingerprint of a key whose elements are `strings`.
+#[inline]
+pub fn fingerprint_of_strings<'a>(seed: u64, strings: impl Iterator<Item = Str<'a>>) -> u64 {
+    strings.fold(seed, |hash, string| add(hash, DType::Bytes, FieldValue::String(string)))
 }
 
 #[inline]

@@ -1,4 +1,6 @@
-//! Eviction of the least recently updated rows. It allocates nothing, and so cannot fail.
+//! Eviction of the least recently, or least often, updated rows. It allocates nothing, and so cannot fail.
+
+use std::cmp::Ordering;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -54,29 +56,67 @@ pub fn expire(engine: &mut Engine, now: LastUpdate, ttl: u64) -> usize {
 /// Removes the rows written longest ago, if there are more than `max_rows`. Those written `now` go
 /// only if they alone are too many. Of rows written together, the later ones go first.
 ///
-/// It returns how many it removed.
-pub fn evict(engine: &mut Engine, now: LastUpdate, max_rows: usize) -> usize {
+/// With `frequencies`, one for each row, the lowest go first, and age only breaks ties. It returns
+/// how many rows it removed.
+#[inline]
+pub fn evict(
+    engine: &mut Engine,
+    now: LastUpdate,
+    max_rows: usize,
+    frequencies: Option<&[u8]>,
+) -> usize {
     let (store, len) = (engine.store(), engine.store().len());
     if len <= max_rows {
         return 0;
     }
     let earlier = LastUpdate::all(store).filter(|time| time.write < now.write).count();
     let count = (len - (max_rows - max_rows / EVICTION_RATIO)).min(earlier).max(len - max_rows);
-    let (last_write, mut ties) = threshold(store, count, now.write);
-    let column = column_in(engine.store());
-    engine.remove_where(|store, row| {
-        let write = LastUpdate::of(store, column, row).write.min(now.write);
-        let wins_tie = write == last_write && ties > 0;
-        ties -= usize::from(wins_tie);
-        write < last_write || wins_tie
+    let Some(frequencies) = frequencies else {
+        remove_oldest(engine, count, now.write, |_, write| write);
+        return count;
+    };
+    let mut histogram = [0; 1 << u8::BITS];
+    for (time, &frequency) in LastUpdate::all(store).zip(frequencies) {
+        histogram[usize::from(frequency)] += usize::from(time.write < now.write);
+    }
+    // All the rows below the frequency `cutoff` go, and the oldest of those at it.
+    let totals = histogram.iter().scan(0, |total, rows| {
+        *total += rows;
+        Some(*total)
+    });
+    let cutoff = totals.take_while(|&total| total < count).count();
+    remove_oldest(engine, count, now.write, |row, write| {
+        match usize::from(frequencies[row]).cmp(&cutoff) {
+            Ordering::Less if write < now.write => 0,
+            Ordering::Equal => write,
+            _ => now.write,
+        }
     });
     count
 }
 
-/// The latest write among the `count` oldest rows, and how many of those rows share it.
-fn threshold(store: &RowStore, mut count: usize, latest: u64) -> (u64, usize) {
+/// Removes the `count` rows of the lowest `rank`, which maps a row and its write to a write.
+#[inline(never)]
+fn remove_oldest(engine: &mut Engine, count: usize, latest: u64, rank: impl Fn(usize, u64) -> u64) {
+    let (store, column) = (engine.store(), column_in(engine.store()));
+    let writes =
+        || LastUpdate::all(store).enumerate().map(|(row, time)| rank(row, time.write.min(latest)));
+    let (last_write, mut ties) = threshold(writes, count, latest);
+    engine.remove_where(|store, row| {
+        let write = rank(row, LastUpdate::of(store, column, row).write.min(latest));
+        let wins_tie = write == last_write && ties > 0;
+        ties -= usize::from(wins_tie);
+        write < last_write || wins_tie
+    });
+}
+
+/// The latest among the `count` oldest `writes`, and how many of those share it.
+fn threshold<I: Iterator<Item = u64>>(
+    writes: impl Fn() -> I,
+    mut count: usize,
+    latest: u64,
+) -> (u64, usize) {
     const DIGIT_BITS: u32 = 10;
-    let writes = || LastUpdate::all(store).map(|time| time.write.min(latest));
     let mut low = writes().min().unwrap_or(latest);
     // Each pass narrows the range that holds it to one part in 1,024.
     let mut bits = u64::BITS - (latest - low).leading_zeros();

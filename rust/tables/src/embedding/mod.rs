@@ -5,6 +5,7 @@ mod bags;
 pub mod eviction;
 pub mod finite;
 pub mod floats;
+pub mod frequency;
 pub mod gradients;
 pub mod grouping;
 mod initial;
@@ -19,11 +20,12 @@ mod stats;
 pub use admission::AdmissionCounts;
 pub use bags::{Bags, Pooling, check_offsets};
 pub use finite::check_vectors;
+pub use frequency::FrequencySketch;
 pub use grouping::Grouping;
 pub use initial::InitialVector;
 pub use optimizers::Optimizer;
 pub use read::{OnMissing, Vectors};
-pub use settings::{Init, Settings, TrainingProgress};
+pub use settings::{Evict, Init, Settings, TrainingProgress};
 pub use sparse_gradient::{DistinctKeys, SparseGradient};
 pub use stats::{Stats, Totals};
 
@@ -41,6 +43,8 @@ pub struct TrainingState {
     pub settings: Settings,
     pub progress: TrainingProgress,
     pub admission: AdmissionCounts,
+    /// It is empty unless the table evicts by frequency.
+    pub frequencies: FrequencySketch,
     /// The number of candidates in the table's file. A mapped table leaves them there.
     pub saved_candidates: usize,
 }
@@ -52,12 +56,14 @@ impl TrainingState {
             settings,
             progress: TrainingProgress::default(),
             admission: AdmissionCounts::new(key)?,
+            frequencies: FrequencySketch::default(),
             saved_candidates: 0,
         })
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self { admission: AdmissionCounts(self.admission.0.try_clone()?), ..*self })
+        let admission = AdmissionCounts(self.admission.0.try_clone()?);
+        Ok(Self { admission, frequencies: self.frequencies.try_clone()?, ..*self })
     }
 
     /// Prepares to import the rows of a table with the progress `other`. Returns which columns to

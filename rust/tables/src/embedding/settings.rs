@@ -23,6 +23,8 @@ pub struct Settings {
     /// The number of updates in which a key must appear to get a row.
     pub min_count: NonZeroU32,
     pub max_rows: Option<usize>,
+    #[serde(default)]
+    pub evict: Evict,
     /// The number of updates after its last write at which a row expires.
     pub ttl: Option<u64>,
 }
@@ -34,6 +36,15 @@ pub enum Init {
     #[default]
     Uniform,
     Normal,
+}
+
+/// Which rows go first when there are more than `max_rows`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Evict {
+    #[default]
+    LeastRecent,
+    LeastFrequent,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,7 +76,7 @@ impl Settings {
 
     /// The oldest version of the file format whose readers all respect these settings.
     pub(crate) fn file_version(&self) -> u64 {
-        if self.init == Init::Uniform { 2 } else { 3 }
+        if (self.init, self.evict) == (Init::Uniform, Evict::LeastRecent) { 2 } else { 3 }
     }
 
     /// These settings with other values for some fields. Those that decide initial vectors stay.

@@ -9,6 +9,8 @@ pub const LIVE: &str = "live";
 pub const TRAINING: &str = "training";
 /// The prefix of the tensors of admission counts.
 pub const ADMISSION: &str = "waiting.";
+/// The tensor of the counts for eviction by frequency.
+pub const SKETCH: &str = "sketch";
 pub const CHAIN: &str = "chain";
 pub const DELTA: &str = "delta";
 pub const FEATURES: &str = "features";

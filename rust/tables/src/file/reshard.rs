@@ -4,7 +4,7 @@ use ndtable_tensors::{Items, OwnedElements, Result};
 
 use super::damaged;
 use super::reader::{Reader, Section};
-use crate::embedding::TrainingState;
+use crate::embedding::{Evict, TrainingState};
 use crate::engine::Engine;
 use crate::schema::ColumnId;
 use crate::sharding::ShardId;
@@ -20,7 +20,7 @@ pub struct ShardFilter {
 }
 
 impl Reader<'_> {
-    /// Writes one shard's rows into `engine`, and its admission counts into `training`. On failure
+    /// Writes one shard's rows into `engine`, and their counts and its candidates into `training`. On failure
     /// some may have been written.
     pub fn copy_shard(
         &self,
@@ -35,13 +35,20 @@ impl Reader<'_> {
         if filter.with_totals {
             training.progress.totals.add(saved.progress.totals);
         }
+        let starts = [&*engine, &training.admission.0].map(|own| own.store().len());
         self.copy_section(&rows, filter, engine, training.receive_from(&saved.progress))?;
         self.copy_section(
             &self.admission_section(&saved)?,
             filter,
             &mut training.admission.0,
             |_| true,
-        )
+        )?;
+        if training.settings.evict == Evict::LeastRecent {
+            return Ok(());
+        }
+        let saved = (&self.frequencies()?, rows.row_count + saved.saved_candidates);
+        let holders = [&*engine, &training.admission.0];
+        training.frequencies.import(saved, &training.settings, holders, starts)
     }
 
     fn copy_section(

@@ -2,7 +2,7 @@
 
 use std::io::{Seek, Write};
 
-use ndtable_tensors::Result;
+use ndtable_tensors::{DType, Result};
 
 use super::collection::Feature;
 use super::header::Header;
@@ -10,6 +10,7 @@ use super::names;
 use super::plan::FilePlan;
 use super::training::TrainingMetadata;
 use crate::embedding::TrainingState;
+use crate::embedding::frequency::Block;
 use crate::engine::Engine;
 
 /// All that the file of one table holds.
@@ -55,6 +56,10 @@ fn plan_data<'a>(engine: &'a Engine, training: Option<&'a TrainingState>) -> Fil
     if let Some(training) = training {
         plan.header.require_version(training.settings.file_version());
         plan.set(names::TRAINING, serde_json::json!(TrainingMetadata::of(training)));
+        if let blocks @ [_, ..] = &training.frequencies.blocks[..] {
+            let shape = vec![blocks.len(), size_of::<Block>()];
+            plan.add_numbers(names::SKETCH.to_owned(), DType::UInt8, shape, blocks.as_flattened());
+        }
         let admission = training.admission.0.store();
         for (id, column) in admission.schema().columns() {
             let name = format!("{}{}", names::ADMISSION, names::items(&column.name));

@@ -1,12 +1,15 @@
 //! What the file of an `EmbeddingTable` holds other than its rows.
 
-use ndtable_tensors::Result;
+use ndtable_tensors::{Buffer, DType, Result, Spec};
 use serde::{Deserialize, Serialize};
 
 use super::reader::{Reader, Section, as_data_loss};
 use super::{damaged, names, too_new};
 use crate::MAX_ENTRIES;
-use crate::embedding::{AdmissionCounts, Settings, TrainingProgress, TrainingState};
+use crate::embedding::frequency::Block;
+use crate::embedding::{
+    AdmissionCounts, Evict, FrequencySketch, Settings, TrainingProgress, TrainingState,
+};
 use crate::schema::{Kind, Schema};
 
 /// The JSON of the metadata key `training`.
@@ -19,22 +22,33 @@ pub(super) struct TrainingMetadata {
     /// The number of admission candidates.
     #[serde(rename = "waiting")]
     candidates: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sketch: Option<SketchMetadata>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SketchMetadata {
+    blocks: usize,
+    counted: u64,
 }
 
 impl TrainingMetadata {
     pub fn of(training: &TrainingState) -> Self {
-        let TrainingState { settings, progress, ref admission, .. } = *training;
-        Self { settings, progress, candidates: admission.0.store().len() }
+        let TrainingState { settings, progress, ref admission, ref frequencies, .. } = *training;
+        let (blocks, counted) = (frequencies.blocks.len(), frequencies.counted);
+        let sketch = (blocks > 0).then_some(SketchMetadata { blocks, counted });
+        Self { settings, progress, candidates: admission.0.store().len(), sketch }
     }
 }
 
 impl Reader<'_> {
-    /// The training state of a table of `schema`, if it has any, without the admission counts.
+    /// The training state of a table of `schema`, if it has any, without the counts for admission
+    /// and for eviction.
     pub fn training(&self, schema: &Schema) -> Result<Option<TrainingState>> {
         let Some(vectors) = schema.value().filter(|_| schema.kind() == Kind::EmbeddingTable) else {
             return Ok(None);
         };
-        let TrainingMetadata { settings, progress, candidates } =
+        let TrainingMetadata { settings, progress, candidates, .. } =
             self.header.extensible_json(names::TRAINING)?;
         let training = TrainingState {
             progress,
@@ -55,14 +69,31 @@ impl Reader<'_> {
         Ok(Some(training))
     }
 
-    /// As [`Self::training`], with the admission counts.
+    /// As [`Self::training`], with those counts.
     pub fn whole_training(&self, schema: &Schema) -> Result<Option<TrainingState>> {
         let Some(training) = self.training(schema)? else { return Ok(None) };
         let admission = self.read_section(self.admission_section(&training)?, None)?;
         Ok(Some(TrainingState {
             admission: AdmissionCounts(super::load::linked(admission)?),
+            frequencies: self.frequencies()?,
             ..training
         }))
+    }
+
+    pub(super) fn frequencies(&self) -> Result<FrequencySketch> {
+        let TrainingMetadata { settings, sketch, .. } =
+            self.header.extensible_json(names::TRAINING)?;
+        let Some(SketchMetadata { blocks, counted }) = sketch else {
+            return Ok(FrequencySketch::default());
+        };
+        if settings.evict == Evict::LeastRecent || !blocks.is_power_of_two() || blocks > MAX_ENTRIES
+        {
+            return Err(damaged("its sketch is impossible"));
+        }
+        let block = Spec::new(DType::UInt8, vec![size_of::<Block>()])?;
+        let counters = self.read_items(names::SKETCH, &block, blocks)?.elements;
+        let blocks = Buffer::copy_of(bytemuck::cast_slice(counters.view().numbers()))?;
+        Ok(FrequencySketch { blocks, counted })
     }
 
     pub(super) fn admission_section(&self, training: &TrainingState) -> Result<Section> {

@@ -8,14 +8,15 @@ use super::storage::{HasStorage, TableStorage};
 use crate::Keys;
 use crate::embedding::gradients::Part;
 use crate::embedding::{
-    AdmissionCounts, Bags, Grouping, OnMissing, Settings, Stats, TrainingState, Vectors,
+    AdmissionCounts, Bags, Evict, FrequencySketch, Grouping, OnMissing, Settings, Stats,
+    TrainingState, Vectors,
 };
 use crate::engine::Engine;
 use crate::schema::ColumnId;
 
 pub struct EmbeddingTable {
     pub(super) storage: TableStorage,
-    /// A mapped table leaves its admission counts in the file.
+    /// A mapped table leaves its counts, for admission and for eviction, in the file.
     pub(super) training: Box<TrainingState>,
 }
 
@@ -38,7 +39,11 @@ impl EmbeddingTable {
     /// Changes some settings, by name, with effect from the next write.
     pub fn update_settings(&mut self, changes: Map<String, Value>) -> Result<()> {
         self.storage.engine_mut()?;
-        self.settings().with(changes).map(|settings| self.training.settings = settings)
+        self.training.settings = self.settings().with(changes)?;
+        if self.settings().evict == Evict::LeastRecent {
+            self.training.frequencies = FrequencySketch::default();
+        }
+        Ok(())
     }
 
     pub fn step(&self) -> u64 {
@@ -113,7 +118,8 @@ impl EmbeddingTable {
 impl Table for EmbeddingTable {
     fn nbytes(&self) -> usize {
         let engine = self.storage.engine();
-        engine.nbytes() + engine.store().journal().nbytes() + self.training.admission.0.nbytes()
+        let counts = self.training.admission.0.nbytes() + self.training.frequencies.blocks.nbytes();
+        engine.nbytes() + engine.store().journal().nbytes() + counts
     }
 
     fn remove(&mut self, keys: Keys) -> Result<usize> {
@@ -127,6 +133,7 @@ impl Table for EmbeddingTable {
         self.reset_optimizer_state()?;
         self.storage.engine_mut()?.clear();
         self.training.admission = admission;
+        self.training.frequencies = FrequencySketch::default();
         Ok(())
     }
 

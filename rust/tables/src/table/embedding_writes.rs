@@ -10,12 +10,14 @@ use crate::embedding::admission::AdmissionPlan;
 use crate::embedding::eviction::{self, LastUpdate};
 use crate::embedding::finite::{check_gradients, check_vectors, magnitude, overflow};
 use crate::embedding::floats::{Float, floats, floats_mut, with_dim};
+use crate::embedding::frequency::Workspace;
 use crate::embedding::gradients::{GradientSink, GradientTerms, Summation, are_few};
 use crate::embedding::grouping::distinct;
 use crate::embedding::optimizers::{OptimizerKind, RowUpdater};
 use crate::embedding::sparse_gradient::sums_by_row;
 use crate::embedding::{
-    Bags, InitialVector, Optimizer, STATE, Settings, SparseGradient, Totals, TrainingState, schema_of,
+    Bags, InitialVector, Optimizer, STATE, Settings, SparseGradient, Totals, TrainingState,
+    schema_of,
 };
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
@@ -35,6 +37,7 @@ pub(super) struct PreparedUpdate<'a> {
     written: Buffer<Row>,
     plan: Option<AdmissionPlan>,
     fresh_state: Option<(Arc<Schema>, Buffer<u8>)>,
+    workspace: Option<Box<Workspace>>,
     old_len: usize,
     old_candidates: usize,
 }
@@ -160,13 +163,25 @@ impl EmbeddingTable {
         let fresh_state = is_first
             .then(|| fresh_state(engine.store().schema(), optimizer.kind(), len))
             .transpose()?;
+        let deferred = plan.as_ref().map_or(0, |plan| plan.deferred.len);
+        let (keys, candidates) = (written.len() + deferred, old_candidates + deferred);
+        let workspace = training.frequencies.reserve(&training.settings, keys, len, candidates)?;
         if let Some(plan) = &mut plan {
             training.admission.reserve(plan)?;
             let admitted = engine.write(Keys::plain(plan.admitted.view()), &[]);
             admitted.inspect_err(|_| training.admission.0.truncate(old_candidates))?;
         }
         let optimizer = *optimizer;
-        Ok(PreparedUpdate { optimizer, steps, written, plan, fresh_state, old_len, old_candidates })
+        Ok(PreparedUpdate {
+            optimizer,
+            steps,
+            written,
+            plan,
+            fresh_state,
+            workspace,
+            old_len,
+            old_candidates,
+        })
     }
 
     pub(super) fn roll_back(&mut self, update: PreparedUpdate) {
@@ -178,7 +193,16 @@ impl EmbeddingTable {
     }
 
     pub(super) fn commit(&mut self, update: PreparedUpdate) {
-        let PreparedUpdate { optimizer, steps, written, plan, fresh_state, old_len, .. } = update;
+        let PreparedUpdate {
+            optimizer,
+            steps,
+            written,
+            plan,
+            fresh_state,
+            mut workspace,
+            old_len,
+            ..
+        } = update;
         let engine = self.storage.engine_mut().expect("the update was prepared");
         let (training, schema) = (&mut self.training, engine.store().schema());
         let (dim, state) = (schema.dim(), schema.id_of(STATE));
@@ -186,6 +210,11 @@ impl EmbeddingTable {
         let (admitted, deferred) =
             plan.as_ref().map_or((0, 0), |plan| (plan.admitted.len, plan.deferred.len));
         training.progress.totals.add_update(written.len(), admitted, deferred);
+        if let Some(workspace) = &mut workspace {
+            let (holders, deferred) =
+                ([&*engine, &training.admission.0], plan.as_ref().map(|plan| plan.deferred.view()));
+            training.frequencies.count(workspace, holders, &written, deferred);
+        }
         if let Some(mut plan) = plan {
             training.admission.commit(&mut plan, now);
             training.initialize(engine, Keys::plain(plan.admitted.view()));
@@ -204,7 +233,7 @@ impl EmbeddingTable {
             Steps::Sums { rows, sums } => step_in_turn(updater, &rows, sums),
             Steps::Tried(sums) => step_in_turn(updater, &written, &sums),
         }
-        training.finish_write(engine, &written, old_len, now);
+        training.finish_write(engine, &written, old_len, now, workspace);
     }
 
     /// How many rows an update of `keys` would write.
@@ -248,6 +277,8 @@ impl EmbeddingTable {
             training.check_fits(distinct(engine.store().schema().key(), keys)?.0.len)?;
         }
         let (old_len, mut count_rows) = (engine.store().len(), training.admission.0.rows_of(keys)?);
+        let workspace =
+            training.frequencies.reserve(&training.settings, 0, old_len + keys.len, 0)?;
         let placement = engine.write(keys, &[])?;
         engine.numbers_mut(ColumnId::VALUE).scatter(&placement.rows, |cell, position| {
             let vector = &floats(vectors)[position * dim..][..dim];
@@ -263,7 +294,7 @@ impl EmbeddingTable {
         engine.numbers_mut(state).scatter(&placement.rows, |state, _| state.fill(0));
         training.admission.0.remove_rows(&mut count_rows);
         let now = training.next_write(0);
-        training.finish_write(engine, &placement.rows, old_len, now);
+        training.finish_write(engine, &placement.rows, old_len, now, workspace);
         Ok(())
     }
 }
@@ -360,7 +391,14 @@ impl TrainingState {
     }
 
     /// Records the time of the write in `rows`, and applies `ttl` and `max_rows`.
-    fn finish_write(&mut self, engine: &mut Engine, rows: &[Row], old_len: usize, now: LastUpdate) {
+    fn finish_write(
+        &mut self,
+        engine: &mut Engine,
+        rows: &[Row],
+        old_len: usize,
+        now: LastUpdate,
+        mut workspace: Option<Box<Workspace>>,
+    ) {
         now.put(engine, rows);
         engine.note_write(rows, old_len);
         let (Settings { max_rows, ttl, .. }, progress) = (self.settings, &mut self.progress);
@@ -372,10 +410,15 @@ impl TrainingState {
             eviction::expire(&mut self.admission.0, now, ttl);
         }
         if let Some(max_rows) = max_rows {
-            let evicted = eviction::evict(engine, now, max_rows) as u64;
+            let counts = workspace.as_mut().filter(|_| engine.store().len() > max_rows);
+            let counts = counts.map(|workspace| self.frequencies.of_rows(workspace, engine));
+            let evicted = eviction::evict(engine, now, max_rows, counts) as u64;
             progress.totals.add(Totals { evicted, ..Totals::default() });
             let max_candidates = max_rows.saturating_mul(CANDIDATES_PER_ROW);
-            eviction::evict(&mut self.admission.0, now, max_candidates);
+            eviction::evict(&mut self.admission.0, now, max_candidates, None);
+        }
+        if let Some(workspace) = workspace {
+            self.frequencies.finish(*workspace, &self.settings, [engine, &self.admission.0]);
         }
         (progress.step, progress.writes, progress.swept_ttl) = (now.step, now.write, ttl);
     }

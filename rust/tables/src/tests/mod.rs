@@ -2,6 +2,7 @@
 
 mod columns;
 mod faults;
+mod frequency;
 mod histories;
 mod model;
 mod publishing;

@@ -8,6 +8,7 @@ use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, threads};
 
 use super::samples::{items, key_specs};
 use crate::collection::{Run, update_all};
+use crate::embedding::Evict;
 use crate::embedding::Init;
 use crate::{Bags, EmbeddingTable, Keys, OnMissing, Optimizer, Pooling, Settings, Table, stored};
 
@@ -24,6 +25,13 @@ const ADAGRAD: Optimizer = Optimizer::Adagrad {
     rowwise: true,
     weight_decay: 0.1,
 };
+
+const VARIANTS: [(Thresholds, Evict); 4] = [
+    (Thresholds::TUNED, Evict::LeastRecent),
+    (Thresholds::SHRUNK, Evict::LeastRecent),
+    (Thresholds::TUNED, Evict::LeastFrequent),
+    (Thresholds::SHRUNK, Evict::LeastFrequent),
+];
 
 pub enum Write {
     Update(Range<u16>, Optimizer),
@@ -52,6 +60,10 @@ pub const HISTORY: [Write; 13] = [
 ];
 
 pub fn table_of(key: &Spec) -> EmbeddingTable {
+    table_that_evicts(key, Evict::LeastRecent)
+}
+
+pub fn table_that_evicts(key: &Spec, evict: Evict) -> EmbeddingTable {
     let min_count = NonZeroU32::new(2).unwrap();
     let settings = Settings {
         init: Init::Normal,
@@ -59,6 +71,7 @@ pub fn table_of(key: &Spec) -> EmbeddingTable {
         seed: 7,
         min_count,
         max_rows: Some(330),
+        evict,
         ttl: Some(2),
     };
     EmbeddingTable::new(key, DIM, settings).unwrap()
@@ -101,8 +114,8 @@ fn a_write_changes_no_row_count_or_step_whichever_allocation_is_refused() {
     threads::set_count(3);
     let mut refusals = 0;
     for key in key_specs() {
-        for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {
-            let (mut table, mut undisturbed) = (table_of(&key), table_of(&key));
+        for (thresholds, evict) in VARIANTS {
+            let [mut table, mut undisturbed] = [(); 2].map(|()| table_that_evicts(&key, evict));
             for write in &HISTORY {
                 let before = whole_state(&table);
                 for nth in 0.. {
@@ -127,8 +140,8 @@ fn a_write_changes_no_row_count_or_step_whichever_allocation_is_refused() {
 fn summing_first_and_updating_later_is_one_update() {
     threads::set_count(3);
     for key in key_specs() {
-        for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {
-            let (mut table, mut direct) = (table_of(&key), table_of(&key));
+        for (thresholds, evict) in VARIANTS {
+            let [mut table, mut direct] = [(); 2].map(|()| table_that_evicts(&key, evict));
             for start in [0, 100, 50, 150] {
                 let numbers: Vec<u16> = (0..600).map(|at| start + at * 7 % 230).collect();
                 let keys = items(&key, &numbers);
