@@ -50,6 +50,7 @@ def test_the_signatures_are_as_pinned():
         "AdamW": "(model, lr, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.01)",
         "CombinedOptimizer": "(*optimizers)",
         "dense_parameters": "(model)",
+        "to_static": "(model)",
     }
     assert signature(ntt.Embedding.from_table) == "(table)"
     assert signature(ntt.EmbeddingBag.from_table) == f"(table, {bag})"

@@ -22,6 +22,7 @@ from ._collection import EmbeddingCollection
 from ._combined import CombinedOptimizer
 from ._modules import Embedding, EmbeddingBag
 from ._optimizers import SGD, Adagrad, Adam, AdamW, dense_parameters
+from ._static import to_static
 
 __all__ = [
     "SGD",
@@ -33,4 +34,5 @@ __all__ = [
     "EmbeddingBag",
     "EmbeddingCollection",
     "dense_parameters",
+    "to_static",
 ]
