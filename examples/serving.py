@@ -1,116 +1,206 @@
-"""One trainer publishes its embeddings as it learns, and two servers follow it through a folder.
+"""An HTTP service that follows a live trainer, under a load test. Needs aiohttp.
 
-The second server starts late, and catches up from the last full file. Each reports how stale its
-answers were, and ends with the trainer's vectors bit for bit.
+The trainer publishes a whole model into a folder: its tables, and its dense weights as `arrays`.
+The server takes each file as it appears, and scores each request with exactly one version. The load
+test reports its latency and how stale it is, and checks each answer against the trainer's own.
 """
 
 import argparse
+import asyncio
 import itertools
+import logging
 import multiprocessing
+import socket
 import tempfile
 import time
+from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import aiohttp
 import numpy as np
-from numpy.typing import NDArray
+from aiohttp import web
 
 import ndtable as nt
 
-DIM, IDS, BATCH = 32, 500_000, 1024
-DELTAS_IN_A_CHAIN = 40
-CLOCK = -1
-"""A key whose vector says when the table was published, in seconds since the start."""
+DIM, IDS, FILES_IN_A_CHAIN = 16, 500_000, 40
+REQUESTS, ROWS = 64, 16
+"""The load test sends this many different requests, of this many rows, again and again."""
 
 
-@dataclass(frozen=True)
-class Report:
-    first_file: str
-    files: int
-    ages: list[float]
-    vectors: NDArray[np.float32]
+class Answer(NamedTuple):
+    request: int
+    version: int
+    scores: list[float]
+    latency: float
+    age: float
+    """The seconds from the start of its version's `publish` to its arrival at the client."""
 
 
-def draw_ids(rng: np.random.Generator) -> NDArray[np.int64]:
-    return rng.zipf(1.1, BATCH) % IDS
+def draw_batch(rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
+    ids = rng.zipf(1.1, (rows, 7)) % IDS
+    return {"user": ids[:, 0], "item": ids[:, 1], "history": ids[:, 2:]}
 
 
-def serve(folder: Path, start: float, delay: float) -> Report:
-    """Answers requests, and takes the new files between them. A thread could take them too."""
-    time.sleep(delay)
-    while not any(folder.glob("*.full")) and not (folder / "done").exists():
-        time.sleep(0.01)
-    last_full = max(folder.glob("*.full"))
-    replica, first = nt.Replica(last_full), int(last_full.stem)
-    number, ages, rng = first, [], np.random.default_rng()
+def predict(vectors: np.ndarray, dense: Mapping[str, Any]) -> np.ndarray:
+    return 1 / (1 + np.exp(-(vectors @ dense["weight"] + dense["bias"])))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The last full file, and the deltas that follow it."""
+    files = sorted(path for path in folder.iterdir() if path.suffix in (".full", ".delta"))
+    return files[max(at for at, path in enumerate(files) if path.suffix == ".full") :]
+
+
+def catch_up(replica: nt.Replica, folder: Path) -> float:
+    """Applies the new files, and gives the seconds to wait before looking again."""
+    try:
+        for path in files_in(folder):
+            if int(path.stem) > replica.arrays["version"]:
+                replica.apply(path)
+    except (OSError, nt.Error) as error:
+        logging.warning("Still serving version %s: %s", replica.arrays["version"], error)
+        return 0.5
+    return 0.005
+
+
+async def follow(replica: nt.Replica, folder: Path) -> None:
+    """Takes the files on another thread, so that requests go on meanwhile."""
     while True:
-        is_last_round = (folder / "done").exists()
-        while path := next(folder.glob(f"{number + 1:09}.*"), None):
-            replica.apply(path)
-            number += 1
-        if is_last_round:
-            return Report(last_full.name, number - first + 1, ages, replica[range(IDS)])
-        replica.lookup(draw_ids(rng).reshape(-1, 16), pool="mean")
-        ages.append(time.time() - start - float(replica[CLOCK][0]))
-        time.sleep(0.002)
+        await asyncio.sleep(await asyncio.to_thread(catch_up, replica, folder))
 
 
-def train(folder: Path, start: float, seconds: float, interval: float) -> nt.EmbeddingTable:
-    """Draws each id's vector towards a target of its own."""
-    table = nt.EmbeddingTable("int64", DIM, max_rows=100_000)
-    optimizer, rng = nt.optim.Adagrad(lr=0.1), np.random.default_rng(0)
-    for number in itertools.count():
-        due = time.time() + interval
-        while time.time() < due:
-            ids = draw_ids(rng)
-            targets = np.sin(ids[:, None] + np.arange(DIM))
-            table.update(ids, table.lookup(ids, training=True) - targets, optimizer)
-        table[CLOCK] = np.full(DIM, time.time() - start)
-        is_full = number % (DELTAS_IN_A_CHAIN + 1) == 0
-        table.publish(folder / f"{number:09}.{'full' if is_full else 'delta'}", full=is_full)
-        if time.time() - start > seconds:
-            break
-    return table
+def application(folder: Path) -> web.Application:
+    replica = nt.Replica(files_in(folder)[0])
+    catch_up(replica, folder)
+
+    async def following(_: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(follow(replica, folder))
+        yield
+        task.cancel()
+
+    async def score(request: web.Request) -> web.Response:
+        try:
+            vectors, arrays = replica.lookup(await request.json(), return_arrays=True)
+        except (ValueError, nt.Error) as error:
+            return web.json_response({"error": str(error)}, status=400)
+        facts = {name: arrays[name].item() for name in ("version", "published_at")}
+        return web.json_response({"scores": predict(vectors, arrays).tolist(), **facts})
+
+    app = web.Application()
+    app.router.add_post("/score", score)
+    app.cleanup_ctx.append(following)
+    return app
 
 
-def describe(report: Report) -> str:
-    if not report.ages:
-        return "it started after the trainer had finished"
-    median, worst = np.percentile(report.ages, [50, 100]) * 1000
-    return f"its answers were {median:.0f} ms stale in the median, and {worst:.0f} ms at worst"
+def serve(folder: Path, listener: socket.socket) -> None:
+    web.run_app(application(folder), sock=listener, print=None)
+
+
+def train(folder: Path, interval: float, probe: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
+    """Learns made-up clicks. After each publish it yields its own scores for `probe`."""
+    items = nt.EmbeddingTable("int64", DIM, max_rows=100_000)
+    features = nt.EmbeddingCollection(
+        {"user": "int64", "item": items, "history": items},
+        DIM,
+        pool={"history": "mean"},
+        max_rows=100_000,
+    )
+    optimizer, rng = nt.optim.Adagrad(lr=0.05), np.random.default_rng(0)
+    dense = {"weight": rng.normal(0, 0.1, features.output_dim), "bias": 0.0}
+    for version in itertools.count():
+        is_full = version % FILES_IN_A_CHAIN == 0
+        path = folder / f"{version:09}.{'full' if is_full else 'delta'}"
+        arrays = {**dense, "version": version, "published_at": time.time()}
+        features.publish(path, full=is_full, arrays=arrays)
+        for old in folder.glob(f"{version - 2 * FILES_IN_A_CHAIN:09}.*"):
+            old.unlink()
+        yield predict(features.lookup(probe), dense)
+
+        due = time.monotonic() + interval
+        while time.monotonic() < due:
+            batch = draw_batch(rng, 1024)
+            clicks = rng.random(1024) < 0.5 + np.sin(batch["user"]) / 4 + np.cos(batch["item"]) / 4
+            vectors = features.lookup(batch, training=True)
+            errors = (predict(vectors, dense) - clicks) / len(clicks)
+            features.update(batch, np.outer(errors, dense["weight"]), optimizer)
+            dense["weight"] -= 0.1 * errors @ vectors
+            dense["bias"] -= 0.1 * errors.sum()
+
+
+async def ask(url: str, bodies: list[Any], seconds: float) -> list[Answer]:
+    """One client, which sends a request as soon as it has the last one's answer."""
+    answers: list[Answer] = []
+    async with aiohttp.ClientSession(raise_for_status=True) as session:
+        async with session.post(url, json=bodies[0]):  # which waits for the server to start
+            end = time.perf_counter() + seconds
+        while (start := time.perf_counter()) < end or not answers:
+            number = len(answers) % len(bodies)
+            async with session.post(url, json=bodies[number]) as response:
+                got = await response.json()
+            latency, age = time.perf_counter() - start, time.time() - got["published_at"]
+            answers.append(Answer(number, got["version"], got["scores"], latency, age))
+    return answers
+
+
+def load_test(url: str, probe: dict[str, np.ndarray], clients: int, seconds: float) -> list[Answer]:
+    bodies = [
+        {name: column[start : start + ROWS].tolist() for name, column in probe.items()}
+        for start in range(0, REQUESTS * ROWS, ROWS)
+    ]
+
+    async def ask_together() -> list[list[Answer]]:
+        return await asyncio.gather(*(ask(url, bodies, seconds) for _ in range(clients)))
+
+    return list(itertools.chain(*asyncio.run(ask_together())))
+
+
+def report(answers: list[Answer], expected: list[np.ndarray], seconds: float) -> None:
+    requests, versions, scores, latencies, ages = zip(*answers, strict=True)
+    print(f"{len(answers):,} requests of {ROWS} rows, or {len(answers) / seconds:,.0f} a second")
+    print(f"They saw {len(set(versions))} of the trainer's {len(expected)} versions")
+    for name, times in [("Latency", latencies), ("Staleness", ages)]:
+        median, tail, worst = np.percentile(times, [50, 99, 100]) * 1000
+        print(f"{name}: median {median:.1f} ms, p99 {tail:.1f} ms, worst {worst:.1f} ms")
+    own = np.reshape(expected, (-1, REQUESTS, ROWS))[versions, requests]
+    if not np.allclose(scores, own, rtol=0, atol=1e-12):
+        raise SystemExit("An answer is not what the trainer gave at its version")
+    print("Every answer is what the trainer gave at its version")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=6, help="how long to train (default: 6)")
+    parser.add_argument("--seconds", type=float, default=6, help="of the load test (default: 6)")
+    parser.add_argument("--clients", type=int, default=4, help="that ask at once (default: 4)")
     parser.add_argument(
         "--interval", type=float, default=0.05, help="seconds between files (default: 0.05)"
     )
     options = parser.parse_args()
     if not 0 < options.interval <= options.seconds < np.inf:
         parser.error("--interval must be above 0, and no more than a finite --seconds")
+    if options.clients < 1:
+        parser.error("--clients must be at least 1")
 
-    print(f"Training for {options.seconds:g} s, with a file every {options.interval:g} s")
-    with (
-        tempfile.TemporaryDirectory() as name,
-        ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool,
-    ):
-        folder, start = Path(name), time.time()
-        servers = [pool.submit(serve, folder, start, delay) for delay in (0, options.seconds / 2)]
+    probe = draw_batch(np.random.default_rng(1), REQUESTS * ROWS)
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, spawn) as pool:
+        versions = train(Path(name), options.interval, probe)
+        expected = [next(versions)]
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/score"
+            server = spawn.Process(target=serve, args=(Path(name), listener))
+            server.start()
         try:
-            table = train(folder, start, options.seconds, options.interval)
+            body = '{"user": [1], "item": [2], "history": [[3, 4]]}'
+            print(f"Serving for {options.seconds:g} s. Try: curl {url} -d '{body}'", flush=True)
+            answers = pool.submit(load_test, url, probe, options.clients, options.seconds)
+            while not answers.done():
+                expected.append(next(versions))
         finally:
-            (folder / "done").touch()
-        reports = [server.result() for server in servers]
-
-    print(f"The trainer made {table.step:,} steps, and holds {len(table):,} rows")
-    for number, report in enumerate(reports, 1):
-        print(f"Server {number} took {report.files} files from {report.first_file} on;", end=" ")
-        print(describe(report))
-        if not np.array_equal(report.vectors, table[range(IDS)]):
-            raise SystemExit(f"Server {number} does not hold the trainer's vectors")
-    print("Both servers hold the trainer's vectors, bit for bit")
+            server.terminate()
+            server.join()
+    report(answers.result(), expected, options.seconds)
 
 
 if __name__ == "__main__":

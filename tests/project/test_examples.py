@@ -1,7 +1,10 @@
 """The examples, run as a user runs them: on their defaults, on a good file and on wrong ones."""
 
+import asyncio
 import itertools
+import json
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 
 from support.paths import ROOT
 
@@ -149,12 +153,34 @@ def test_shared_vocabulary_keeps_odd_tokens_apart(tokens):
     assert "Every worker got the same vectors" in output
 
 
-def test_serving_keeps_two_servers_equal_to_their_trainer():
-    output = output_of("serving", "--seconds", "4", "--interval", "0.01")
-    assert len(numbers(r"Server \d took (\d+) files from \d+\.full on", output)) == 2
-    assert numbers(r"([\d.]+) ms stale", output)
-    assert "Both servers hold the trainer's vectors" in output
+def test_serving_answers_over_http_with_one_version_of_a_live_trainer():
+    output = output_of("serving", "--seconds", "2", "--interval", "0.005")
+    assert "http://127.0.0.1:" in output
+    assert numbers(r"saw (\d+) of the trainer's", output)[0] > 1
+    assert len(numbers(r"(?:Latency|Staleness): median ([\d.]+) ms", output)) == 2
+    assert "Every answer is what the trainer gave at its version" in output
     assert "--interval" in complaint_of("serving", "--interval", "0")
+
+
+def test_serving_refuses_a_bad_request_and_gets_past_a_damaged_file(tmp_path, caplog):
+    example = runpy.run_path(EXAMPLES / "serving.py")
+    versions = example["train"](tmp_path, 0, batch := {"user": [1], "item": [2], "history": [[3]]})
+    next(versions)
+    (tmp_path / "000000001.delta").write_bytes(b"damaged")
+
+    async def ask():
+        server = TestServer(example["application"](tmp_path), host="127.0.0.1")
+        async with TestClient(server) as client:
+            for body in ["{", "null", "[1]", '{"user": [1]}', json.dumps(batch | {"item": ["a"]})]:
+                response = await client.post("/score", data=body)
+                assert response.status == 400 and (await response.json())["error"]
+            while "Still serving version 0" not in caplog.text:
+                await asyncio.sleep(0.01)
+            next(versions)  # which replaces the damaged file
+            while (await (await client.post("/score", json=batch)).json())["version"] != 1:
+                await asyncio.sleep(0.01)
+
+    asyncio.run(asyncio.wait_for(ask(), 60))
 
 
 @pytest.mark.heavy
