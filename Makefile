@@ -98,6 +98,7 @@ bench: build $(VENV)/.bench $(FBGEMM)/.peers
 	$(BIN)/python benches/streaming.py
 	$(BIN)/python benches/eviction.py
 	$(BIN)/python benches/serving.py
+	tests/loopback-only $(BIN)/python benches/ranks.py
 	$(FBGEMM)/bin/python -m pip -q install --force-reinstall --no-deps target/wheels/*.whl
 	$(FBGEMM)/bin/python benches/models.py
 	$(FBGEMM)/bin/python benches/training.py

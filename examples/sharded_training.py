@@ -2,9 +2,9 @@
 
     python examples/sharded_training.py [--steps 200] [--folder FOLDER]
 
-The workers average their dense layer with DistributedDataParallel, and each sends its own gradient
-to the shared table. The clicks are generated. It joins the Ray at RAY_ADDRESS, or starts one here.
-Needs torch and ray.
+The workers are the ranks of a process group, so each step is one update of the table, with the
+mean of their gradients. The clicks are generated. It joins the Ray at RAY_ADDRESS, or starts one
+here. Needs torch and ray.
 """
 
 import argparse
@@ -52,8 +52,7 @@ def work(
         loss = log_loss(parallel(tags)[:, 0], labels)
         model.zero_grad()
         loss.backward()
-        # With the table's gradient in the norm, each worker would clip by another factor.
-        torch.nn.utils.clip_grad_norm_(ntt.dense_parameters(model), 1.0)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         losses.append(loss.item())
     torch.distributed.destroy_process_group()

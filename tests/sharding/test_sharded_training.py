@@ -126,7 +126,7 @@ def test_two_ranks_train_one_table_and_resume_after_a_node_dies(cluster, ray, ke
         table = keep(ShardedEmbeddingTable("int64", 8, num_shards=3))
         assert set(nodes_of(table)) == {*nodes, doomed.node_id}
         losses, dense = train(table, None, 60)
-        assert table.step == 120 and losses[-1] < losses[0] / 20
+        assert table.step == 60 and losses[-1] < losses[0] / 20
         table.save(tmp_path / "table")
         saved = table[KEYS]
         pid = in_shard(table, nodes_of(table).index(doomed.node_id), lambda _: os.getpid())
@@ -142,7 +142,7 @@ def test_two_ranks_train_one_table_and_resume_after_a_node_dies(cluster, ray, ke
     table = keep(ShardedEmbeddingTable.load(tmp_path / "table", num_shards=2))
     assert table[KEYS].tobytes() == saved.tobytes()
     later, _ = train(table, dense, 10)
-    assert table.step == 140 and later[0] < losses[0] / 20
+    assert table.step == 70 and later[0] < losses[0] / 20
 
 
 def test_the_example_resumes_with_three_shards(cluster):
@@ -154,5 +154,5 @@ def test_the_example_resumes_with_three_shards(cluster):
     )
     stages = re.findall(r"(\d) shards, (\d+) updates.*loss from (\S+) to (\S+)", output)
     (shards, updates, start, end) = np.array(stages, float).T
-    assert (shards.tolist(), updates.tolist()) == ([2, 3], [120, 240])
+    assert (shards.tolist(), updates.tolist()) == ([2, 3], [60, 120])
     assert end[0] < start[0] - 0.02 and start[1] < start[0] - 0.02

@@ -36,7 +36,7 @@ def test_the_signatures_are_as_pinned():
 
     table = (
         "key_shape=(), init='uniform', init_scale=0.05, seed=None, min_count=1, max_rows=None, "
-        "evict='least_recent', ttl=None)"
+        "evict='least_recent', ttl=None, process_group=None)"
     )
     bag = "*, mode='mean', include_last_offset=False"
     assert {name: signature(getattr(ntt, name)) for name in dir(ntt) if name[0] != "_"} == {
@@ -58,7 +58,7 @@ def test_the_signatures_are_as_pinned():
     forward = ntt.EmbeddingBag("str", 1).forward
     assert signature(forward) == "(keys, offsets=None, per_sample_weights=None)"
     added = {name for name in set(dir(forward.__self__)) - set(dir(nn.Module())) if name[0] != "_"}
-    assert added == {"from_table", "table", "mode", "include_last_offset"}
+    assert added == {"from_table", "table", "mode", "include_last_offset", "process_group"}
     assert all(getattr(ntt, name).__doc__ for name in ntt.__all__)
 
 

@@ -1,4 +1,4 @@
-"""Local tables in a process group: `tests/loopback-only pytest -m ray`."""
+"""Local tables in a process group of one rank: `tests/loopback-only pytest -m ray`."""
 
 import pytest
 import torch
@@ -76,18 +76,3 @@ def test_a_distributed_checkpoint_of_a_wrapped_model(one_rank, is_full, tmp_path
         dcp.load(state, checkpoint_id=tmp_path / "checkpoint")
     set_state_dict(loaded, fresh, **state, options=options)
     assert torch.equal(loaded(KEYS), saved(KEYS)) and fresh.param_groups[0]["lr"] == 0.5
-
-
-def read_as_one_of_two_ranks(rank, store):
-    torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
-    parallel = DistributedDataParallel(new_model())
-    with torch.no_grad():
-        parallel(KEYS)
-    with pytest.raises(nt.FailedPreconditionError, match="several ranks"):
-        parallel(KEYS)
-    torch.distributed.destroy_process_group()
-
-
-def test_a_local_table_does_not_train_on_several_ranks(tmp_path):
-    require_loopback()
-    torch.multiprocessing.spawn(read_as_one_of_two_ranks, (tmp_path / "store",), 2)

@@ -21,10 +21,13 @@ Blame: TypeAlias = Callable[[int, Error], NoReturn]
 _OWN_UPDATE = EmbeddingTable.update
 
 
-def update_all(updates: Sequence[Update], blame: Blame, *, dry_run: bool = False) -> None:
+def update_all(
+    updates: Sequence[Update], blame: Blame, *, dry_run: bool = False, token: str | None = None
+) -> None:
     """Make all the updates or none, unless a shard is lost, which no check foresees.
 
-    A `dry_run` only raises what they would.
+    A `dry_run` only raises what they would. A shard takes only one of the updates that come with
+    the same `token`.
     """
     if all(type(table).update is _OWN_UPDATE for table, _, _ in updates):
         return _update_local(updates, range(len(updates)), blame, dry_run=dry_run)
@@ -41,7 +44,9 @@ def update_all(updates: Sequence[Update], blame: Blame, *, dry_run: bool = False
         wait_for_all(sharded, lambda at: updates[at][0]._submit_check(*arguments(at)), blame)
     if dry_run:
         return None
-    wait_for_all(sharded, lambda at: updates[at][0]._submit_update(*arguments(at)), blame)
+    wait_for_all(
+        sharded, lambda at: updates[at][0]._submit_update(*arguments(at), token=token), blame
+    )
     subclassed = [at for at in local if type(updates[at][0]).update is not _OWN_UPDATE]
     for at in subclassed:  # a subclass sees every update
         updates[at][0].update(*arguments(at))

@@ -69,6 +69,14 @@ class Actors:
         """As `run`, but it returns at once, with a function that waits for the answers."""
         return self._submit("run", ((shard, (function, *arguments)) for shard, arguments in calls))
 
+    def submit_once(
+        self, token: str, function: Callable[..., Any], calls: Calls
+    ) -> Callable[[], dict[int, Any]]:
+        """As `submit`, but a shard passes over a call whose `token` it has had already."""
+        return self._submit(
+            "run_once", ((shard, (token, function, *rest)) for shard, rest in calls)
+        )
+
     def run_all(
         self,
         function: Callable[..., Any],

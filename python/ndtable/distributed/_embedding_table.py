@@ -125,6 +125,7 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         optimizer: optimizers.Optimizer,
         pool: Pooling = None,
         weights: TensorLike = None,
+        token: str | None = None,
     ) -> Pending:
         self._actors.check_open()
         checked = optimizers.checked(optimizer)
@@ -139,11 +140,13 @@ class ShardedEmbeddingTable(Handle, HasSettings):
             routes.core.check_gradients(grads.to_argument(), bags)
             self._check_steps(routes, sums, optimizer)
         self._note_zones(keys)
-        calls = (
+        parts = (
             (shard, (routes.keys(shard), sums[span], optimizer))
             for shard, span in enumerate(routes.spans)
         )
-        return self._actors.submit(EmbeddingTable.update, calls)
+        if token is not None:
+            return self._actors.submit_once(token, EmbeddingTable.update, parts)
+        return self._actors.submit(EmbeddingTable.update, parts)
 
     @uses_numpy
     def insert(self, keys: TensorLike, vectors: TensorLike) -> None:

@@ -10,6 +10,7 @@ from ._checkpoints import ShardFile, digest, write_shard
 from ._routing import overlapping, quota_of
 
 _SLICE_BYTES = 16 << 20
+_MOST_TOKENS = 64
 _READS = {
     "len",
     "attrgetter",
@@ -38,6 +39,8 @@ class Shard:
     """The digests of the checkpoints that hold the shard as it stands."""
     _written: str | None = None
     """The checksum of a file that does, and whose checkpoint may not be committed yet."""
+    _tokens: tuple[str, ...] = ()
+    """Those of the latest calls of `run_once`."""
 
     def start(self, template: Table, files: list[ShardFile], shard: int, count: int) -> None:
         """Become `shard` of `count`, of a table like `template` with the entries of any `files`."""
@@ -67,6 +70,12 @@ class Shard:
         if getattr(inner, "__name__", type(inner).__name__) not in _READS:
             self._checkpoints, self._written = (), None
         return function(self._table, *arguments)
+
+    def run_once(self, token: str, function: Callable[..., Any], *arguments: Any) -> None:
+        """As `run`, unless another caller has done it under the same `token`."""
+        if token not in self._tokens:
+            self.run(function, *arguments)
+            self._tokens = (token, *self._tokens[: _MOST_TOKENS - 1])
 
     def committed(self, checksum: str, checkpoint: str) -> None:
         """Learn that the file with `checksum` is part of `checkpoint`."""

@@ -29,6 +29,8 @@ class EmbeddingCollection(torch.nn.Module):
         As in `ndtable.EmbeddingCollection`.
     seed : int, optional
         By default one is drawn from torch's generator.
+    process_group : torch.distributed.ProcessGroup, optional
+        The ranks that train the tables together. By default they are those of the default group.
 
     Examples
     --------
@@ -51,6 +53,7 @@ class EmbeddingCollection(torch.nn.Module):
         max_rows: int | None = None,
         evict: Evict = "least_recent",
         ttl: int | None = None,
+        process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         collection = core.EmbeddingCollection(
             features,
@@ -66,6 +69,8 @@ class EmbeddingCollection(torch.nn.Module):
             ttl=ttl,
         )
         self._start(collection)
+        if process_group is not None:  # a table that was given may have one
+            self.process_group = process_group
 
     @classmethod
     def from_collection(cls, collection: core.EmbeddingCollection) -> Self:
@@ -107,6 +112,19 @@ class EmbeddingCollection(torch.nn.Module):
         """The collection that holds the tables, and has `slices` and `output_dim`."""
         return self._collection
 
+    @property
+    def process_group(self) -> "torch.distributed.ProcessGroup | None":
+        """The ranks that train the tables together, or `None` for those of the default group.
+
+        Set it on each of them, before the module is wrapped or trained.
+        """
+        return self._table_modules[0].process_group
+
+    @process_group.setter
+    def process_group(self, group: "torch.distributed.ProcessGroup | None") -> None:
+        for module in self._table_modules:
+            module.process_group = group
+
     @eager
     def forward(self, batch: BatchLike, weights: Weights = None) -> torch.Tensor:
         """The vectors of the features, side by side.
@@ -124,7 +142,7 @@ class EmbeddingCollection(torch.nn.Module):
         """
         features = self._collection._features
         parameters = [module._parameter() for module in self._table_modules]
-        requires_grad, like = begin_lookup(parameters), parameters[0]._like
+        requires_grad, like = begin_lookup(parameters, self.training), parameters[0]._like
         neither = [False] * len(parameters)
         is_trained = requires_grad if torch.is_grad_enabled() else neither
 

@@ -1,6 +1,7 @@
 """A lookup as a node of torch's graph."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -11,9 +12,11 @@ from .._embeddings.pooling import Bags
 from .._embeddings.updates import keys_of
 from .._errors import FailedPreconditionError
 from .._inputs import rules
+from ._backward import average_later, backward_pass
 from ._dispatch import call_plain, eager
 from ._initialization import Phase
 from ._parameter import TableParameter
+from ._ranks import by_ranks, is_in_group
 from ._sparse_gradient import to_floats
 
 _MOST_UNCLAIMED_PASSES = 16
@@ -24,7 +27,7 @@ def look_up(
     parameter: TableParameter, keys: Tensor, bags: Bags | None, is_training: bool
 ) -> torch.Tensor:
     """The vectors of the keys or the bags. It writes nothing, and so may be repeated."""
-    table, (requires_grad,) = parameter._rows.table, begin_lookup([parameter])
+    table, (requires_grad,) = parameter._rows.table, begin_lookup([parameter], is_training)
     if not (requires_grad and torch.is_grad_enabled()):
         vectors = table._read(keys, bags, is_training and requires_grad)
         return torch.from_numpy(vectors).to(parameter._like)
@@ -49,16 +52,20 @@ def pool_in_torch(
     return pooled.view(*bags.batch, dim)
 
 
-def begin_lookup(parameters: Sequence[TableParameter]) -> list[bool]:
+def begin_lookup(parameters: Sequence[TableParameter], is_training: bool) -> list[bool]:
     """Check that the tables may be read and, unless frozen, trained. Give which are not frozen."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise FailedPreconditionError("A trace would keep the vectors of these keys as constants")
-    flags, has_gradients, ranks = _require_grad(parameters), torch.is_grad_enabled(), _ranks()
+    flags, has_gradients = _require_grad(parameters), torch.is_grad_enabled()
     for parameter, requires_grad in zip(parameters, flags, strict=True):
         parameter._rows.sharing.check_loaded()
         parameter._rows.phase = Phase.USED
         if requires_grad and has_gradients:
-            _check_trainable(parameter, ranks)
+            _check_trainable(parameter)
+    if is_training and has_gradients and is_in_group():
+        for ranks, members in by_ranks(parameter._rows.member for parameter in parameters):
+            # A reentrant checkpoint looks up again in the backward pass.
+            ranks.start(members, are_read=backward_pass() is not None)
     return flags
 
 
@@ -72,9 +79,9 @@ def with_gradient(
     """`vectors` as a tensor whose backward pass adds to the gradients of these tables.
 
     Each input of a node costs autograd as much as a small table's whole step. So one parameter
-    stands for all the tables that no other module has, except in a process group, where
-    `DistributedDataParallel` waits for each. A shared table has a node of its own, so that
-    `backward(inputs=...)` can choose it.
+    stands for all the tables that no other module has, unless `DistributedDataParallel` waits
+    for each, as it does in a model of nothing but tables. A shared table has a node of its own, so
+    that `backward(inputs=...)` can choose it.
     """
     shared = [at for at, one in enumerate(parameters) if one._rows.sharing.is_shared]
     unshared = [at for at in range(len(parameters)) if at not in shared]
@@ -82,7 +89,7 @@ def with_gradient(
     for indices in filter(None, [unshared, *([at] for at in shared)]):
         tables, own = [parameters[at] for at in indices], [groupings[at] for at in indices]
         missing = None if is_training else list(map(_missing, tables, own))
-        inputs = tables if _ranks() else tables[:1]
+        inputs = tables if tables[0]._rows.member.is_awaited else tables[:1]
         outputs.append(_Lookup.apply(_Saved(tables, own, missing, len(inputs)), output, *inputs))
     if len(outputs) == 1:
         # `backward(inputs=[output])` runs the node that made it, which must add no gradient.
@@ -113,13 +120,16 @@ class _Lookup(torch.autograd.Function):
         parameters, groupings, missing, input_count = ctx.saved
         upstream = grads if grads.requires_grad and torch.is_grad_enabled() else None
         terms = _core.sum_gradients(groupings, to_floats(grads))
-        for at, requires_grad in enumerate(_require_grad(parameters)):
+        flags = _require_grad(parameters)
+        for at, requires_grad in enumerate(flags):
             if requires_grad:
                 rows, term, unread = parameters[at]._rows, terms[at], missing and missing[at]
                 read_zeros = unread is not None and bool(term.sums()[unread].any())
                 rows.gradient.add(term, read_zeros, upstream)
                 rows.is_in_backward = at < input_count
-        # `DistributedDataParallel` waits for a gradient of each input.
+        if is_in_group():
+            average_later(parameter._rows.member for parameter in compress(parameters, flags))
+        # `DistributedDataParallel` may wait for a gradient of each input.
         return None, None, *(parameter._like for parameter in parameters[:input_count])
 
 
@@ -147,15 +157,10 @@ def _missing(parameter: TableParameter, grouping: _core.Grouping) -> Array | Non
     return ~table.contains(keys_of(grouping.keys, table._table_schema))
 
 
-def _check_trainable(parameter: TableParameter, ranks: int) -> None:
+def _check_trainable(parameter: TableParameter) -> None:
     rows = parameter._rows
     if parameter._owner is not None or rows.is_clone:
         raise FailedPreconditionError("The parameter of a table cannot be replaced")
-    if ranks > 1 and rows.table._is_local:
-        raise FailedPreconditionError(
-            "A local table cannot be trained in a process group of several ranks: each rank's "
-            "copy would drift from the others. Freeze it, or use a ShardedEmbeddingTable"
-        )
     if rows.is_in_shared_memory and rows.table._is_local:
         raise FailedPreconditionError(
             "A table cannot be trained in shared memory: each process would change its own copy"
@@ -166,10 +171,3 @@ def _check_trainable(parameter: TableParameter, ranks: int) -> None:
             f"The gradient of {rows.table!r} keeps growing, and no optimizer has the table. Give "
             "the model to an optimizer of ndtable.torch, or freeze it with requires_grad_(False)"
         )
-
-
-def _ranks() -> int:
-    """The size of the default process group, or 0 if there is none."""
-    distributed = torch.distributed
-    is_running = distributed.is_available() and distributed.is_initialized()
-    return distributed.get_world_size() if is_running else 0

@@ -33,7 +33,8 @@ public = public_in("ndtable.torch")
 class Embedding(TableModule):
     """`nn.Embedding` for raw keys, over a new `EmbeddingTable` of the same arguments.
 
-    With no `seed`, one is drawn from torch's generator.
+    With no `seed`, one is drawn from torch's generator. `process_group` has the ranks that train
+    the table together.
 
     >>> ntt.Embedding("int64", 8)(torch.tensor([[7, 2**40, -1]])).shape
     torch.Size([1, 3, 8])
@@ -52,10 +53,12 @@ class Embedding(TableModule):
         max_rows: int | None = None,
         evict: Evict = "least_recent",
         ttl: int | None = None,
+        process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl, init, evict)
         table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         super().__init__(table)
+        self.process_group = process_group
 
     @classmethod
     def from_table(cls, table: "_AnyTable") -> Self:
@@ -94,10 +97,12 @@ class EmbeddingBag(TableModule):
         max_rows: int | None = None,
         evict: Evict = "least_recent",
         ttl: int | None = None,
+        process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         settings = Settings(init_scale, seed_or_drawn(seed), min_count, max_rows, ttl, init, evict)
         table = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         self._start(table, mode, include_last_offset)
+        self.process_group = process_group
 
     @classmethod
     def from_table(

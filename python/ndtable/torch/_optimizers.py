@@ -1,19 +1,24 @@
 """The optimizers of `ndtable.torch`."""
 
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import fields
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
 from .._embeddings import optimizers as optim
-from .._embeddings.updates import Update, update_all
-from .._errors import DTypeError, Error, FailedPreconditionError, InvalidArgumentError
+from .._embeddings.updates import Update
+from .._errors import DTypeError, FailedPreconditionError, InvalidArgumentError
 from .._naming import public_in
 from .._util import arguments
+from ._data_parallel import watch
 from ._dispatch import eager
+from ._member import Member
 from ._modules import public
 from ._parameter import TableParameter
+from ._ranks import is_in_group
+from ._step import update, update_together
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
 
@@ -29,12 +34,30 @@ _ROUNDING = 1e-9
 class TableOptimizer(torch.optim.Optimizer):
     """It starts with a parameter group for each table. Its state lies in the tables."""
 
+    _unwatched: "tuple[weakref.ref[torch.nn.Module], ...]" = ()
+    """The modules that it was made for, until there is a process group."""
+
     def __init__(self, model: Model, rule: optim.Optimizer, **defaults: bool) -> None:
-        ours = [one for one in _modules_of(model).parameters() if isinstance(one, TableParameter)]
+        modules = _modules_of(model)
+        named = modules.named_parameters()
+        ours = {name: one for name, one in named if isinstance(one, TableParameter)}
         if not ours:
             raise InvalidArgumentError("The model has no Embedding or EmbeddingBag of ndtable")
-        self._rule = rule
-        super().__init__([{"params": [one]} for one in ours], vars(rule) | defaults)
+        for name, parameter in ours.items():
+            parameter._rows.member.enrol(name.partition(".")[2])
+        self._rule, self._unwatched = rule, tuple(map(weakref.ref, modules))
+        super().__init__([{"params": [one]} for one in ours.values()], vars(rule) | defaults)
+        if is_in_group():
+            self._watch()
+
+    def _watch(self) -> None:
+        modules = torch.nn.ModuleList(one for own in self._unwatched if (one := own()) is not None)
+        members, self._unwatched = self._members(), ()
+        if not all(member.is_watched for member in members):
+            watch(modules.parameters(), members)
+
+    def _members(self) -> list[Member]:
+        return [one._rows.member for group in self.param_groups for one in group["params"]]
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add a group whose `"params"` are the `parameters()` of more tables' modules."""
@@ -45,6 +68,8 @@ class TableOptimizer(torch.optim.Optimizer):
             raise InvalidArgumentError(
                 "A group must hold the parameters of one table or more, and no others"
             )
+        for parameter in parameters:
+            parameter._rows.member.enrol()
         self._claim_tables()
 
     def _claim_tables(self) -> None:
@@ -75,13 +100,11 @@ class TableOptimizer(torch.optim.Optimizer):
         self._update_tables(dry_run=True)
 
     def _update_tables(self, *, dry_run: bool) -> None:
-        updates = self._updates()
-
-        def blame(index: int, error: Error) -> NoReturn:
-            error.add_note(f"The table is {updates[index][0]!r}")
-            raise error
-
-        update_all(updates, blame, dry_run=dry_run)
+        if not is_in_group():
+            return update(self._updates(), dry_run=dry_run)
+        if self._unwatched:
+            self._watch()
+        return update_together(self._members(), self._updates, dry_run=dry_run)
 
     def _updates(self) -> list[Update]:
         updates: dict[Hashable, Update] = {}

@@ -16,6 +16,7 @@ import torch
 
 from .._errors import FailedPreconditionError
 from .._naming import public_in
+from ._backward import DUE, average_overdue
 from ._dispatch import (
     call_plain,
     eager,
@@ -27,6 +28,7 @@ from ._dispatch import (
     tensors_in,
 )
 from ._initialization import Phase, check_initialization
+from ._member import Member
 from ._protocol import TableProtocol
 from ._sparse_gradient import GradientSum
 from ._state import Sharing, version_of
@@ -59,6 +61,7 @@ class TableRows:
     def __init__(self, table: TableProtocol, like: torch.Tensor) -> None:
         self.table = table
         self.gradient = GradientSum(table._table_schema, like)
+        self.member = Member(table, self.gradient)
         self.optimizers: WeakSet[torch.optim.Optimizer] = WeakSet()
         self.phase = Phase.NEW
         self.sharing = Sharing()
@@ -141,6 +144,8 @@ class TableParameter(torch.nn.Parameter):
     def grad(self) -> torch.Tensor | None:
         if self._owner is not None or is_being_compiled():  # the compiler would check its shape
             return None
+        if DUE:
+            average_overdue()
         return self._rows.gradient.get()
 
     @grad.setter
@@ -194,7 +199,9 @@ class TableParameter(torch.nn.Parameter):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         restore, arguments = self.__reduce_ex__(None)
-        return restore(*copy.deepcopy(arguments, memo))
+        copied = restore(*copy.deepcopy(arguments, memo))
+        copied._rows.member.group = self._rows.member.group  # which no pickle can hold
+        return copied
 
     @classmethod
     @eager
@@ -265,6 +272,7 @@ class TableParameter(torch.nn.Parameter):
                     "Tables cannot be tied through data. Use from_table to share one, or copy_"
                 )
             ours.table._copy_from(theirs.table)
+            ours.member.restart()
             ours.phase = Phase.USED
         if not is_copy:
             self.move(lambda _: source._like)
@@ -299,6 +307,11 @@ def _send(parameter: TableParameter) -> Any:
 
 
 ForkingPickler.register(TableParameter, _send)
+
+
+def is_trained(table: TableProtocol) -> bool:
+    """Whether `table` has a parameter that is not frozen."""
+    return (parameter := _BY_TABLE.get(id(table))) is not None and parameter.requires_grad
 
 
 def _find(table: TableProtocol) -> TableParameter | None:

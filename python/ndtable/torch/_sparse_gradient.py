@@ -143,7 +143,8 @@ class _FirstOrderOnly(torch.autograd.Function):
 class GradientSum:
     """The terms that lookups have added. As in a sparse tensor, they are coalesced on demand.
 
-    They stay in Rust, as float32 in main memory, until `get` is asked for a tensor.
+    They stay in Rust, as float32 in main memory, until `get` is asked for a tensor. Among several
+    ranks, `receive` replaces this rank's `own` terms with the mean of all.
     """
 
     def __init__(self, schema: ValueSchema, like: torch.Tensor) -> None:
@@ -158,6 +159,12 @@ class GradientSum:
         self._term_rows, self.read_zeros = 0, False
         self._terms: list[_core.SparseGradient] = []
         self._upstream: tuple[torch.Tensor, ...] = ()
+        self.has_own = self._is_averaged = False
+        """Whether a term has come since the last `receive`; whether that came last."""
+        self._averaged: _core.SparseGradient | None = None
+        """The sum as it was before the first such term, if other ranks have it too."""
+        self._is_mixed = False
+        """Whether that is among the terms, which it is only if the whole sum has been asked for."""
 
     def add(
         self, term: _core.SparseGradient, read_zeros: bool, upstream: torch.Tensor | None
@@ -167,6 +174,9 @@ class GradientSum:
         with self._lock:
             if self._grad is not None:
                 self._take_back()
+            if self._is_averaged:
+                self._averaged, self._terms, self._is_averaged = self._coalesce(), [], False
+            self.has_own = True
             self._terms.append(term)
             self.read_zeros |= read_zeros
             if upstream is not None:
@@ -178,13 +188,39 @@ class GradientSum:
 
     def pending(self) -> _core.SparseGradient | None:
         """The sum, unless `zero_grad` has been by."""
-        if self._is_float32 and len(terms := self._terms) == 1:
+        if self._is_float32 and len(terms := self._terms) == 1 and self._averaged is None:
             return terms[0]
         with self._lock:
+            self._mix()
             if self._terms and self._is_float32:
                 return self._coalesce()
             self.get()  # which rounds as a dense gradient would be
             return self._as_term()
+
+    def own(self) -> _core.SparseGradient | None:
+        """What the sum has gained since the last `receive`."""
+        with self._lock:
+            if self.has_own:
+                self._take_back()
+            if not self.has_own:
+                return None
+            if (averaged := self._averaged) is None or not self._is_mixed:
+                return self._coalesce()
+            return self._coalesce().plus([averaged.keys.with_sums(-averaged.sums())])
+
+    def receive(self, mean: _core.SparseGradient, read_zeros: bool) -> None:
+        """Take `mean` in place of `own`."""
+        with self._lock:
+            self._take_back()
+            if self.has_own:
+                self._terms = [] if self._averaged is None else [self._averaged]
+            self._terms.append(mean)
+            self._coalesce()
+            self._averaged, self._is_averaged = None, True
+            self.has_own = self._is_mixed = False
+            self.read_zeros |= read_zeros
+            if not self._is_float32:
+                self.get()  # or only the ranks that read it would round it
 
     def count_growth(self) -> int:
         """How many of these calls have found more keys, since the gradient was last cleared."""
@@ -195,6 +231,7 @@ class GradientSum:
 
     def get(self) -> Gradient | None:
         with self._lock:
+            self._mix()
             if self._terms:
                 term = self._coalesce()
                 with torch.inference_mode(False), torch.enable_grad():
@@ -212,7 +249,9 @@ class GradientSum:
         """Replace the gradient. A plain tensor takes the keys of the one that it replaces."""
         with self._lock:
             keyed = None if grad is None else self._with_keys(grad, self._schema)
+            has_own = self.has_own and keyed is not None
             self.clear()
+            self.has_own = has_own
             self._grad, self.read_zeros = keyed, keyed is not None and keyed._keys.read_zeros
 
     def _with_keys(self, grad: torch.Tensor, schema: ValueSchema) -> Gradient | None:
@@ -241,6 +280,11 @@ class GradientSum:
         if (grad := self._grad) is None or (grad._was_zeroed and not grad.plain().any()):
             return None
         return grad._keys.distinct.with_sums(to_floats(grad.plain()[: grad._keys.count]))
+
+    def _mix(self) -> None:
+        if self._averaged is not None and not self._is_mixed:
+            self._terms.insert(0, self._averaged)
+            self._is_mixed = True
 
     def _take_back(self) -> None:
         if self._grad is None:

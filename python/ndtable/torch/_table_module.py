@@ -12,6 +12,7 @@ from .._naming import public_in
 from ._initialization import Phase
 from ._parameter import TableParameter, _restore_parameter
 from ._protocol import TableProtocol
+from ._ranks import checked_group
 from ._state import TableBytes, placeholder_for, reference_to, resolved
 
 _PARAMETER, _EXTRA_STATE = "_table_rows", "_extra_state"
@@ -36,6 +37,19 @@ class TableModule(torch.nn.Module):
     def table(self) -> EmbeddingTable | Any:  # a plain union would make every user narrow it
         """The table that holds the vectors and the optimizer's state."""
         return self._table
+
+    @property
+    def process_group(self) -> "torch.distributed.ProcessGroup | None":
+        """The ranks that train the table together, or `None` for those of the default group.
+
+        Set it on each of them, before the module is wrapped or trained.
+        """
+        group: torch.distributed.ProcessGroup | None = self._parameter()._rows.member.group
+        return group
+
+    @process_group.setter
+    def process_group(self, group: "torch.distributed.ProcessGroup | None") -> None:
+        self._parameter()._rows.member.group = checked_group(group)
 
     def _parameter(self) -> TableParameter:
         if not isinstance(parameter := self._parameters.get(_PARAMETER), TableParameter):
@@ -73,6 +87,7 @@ class TableModule(torch.nn.Module):
             raise DTypeError("It must be the uint8 tensor that state_dict gave")
         if len(state := resolved(state)):
             self._table._set_state(state.cpu().contiguous().numpy())
+            self._parameter()._rows.member.restart()
         elif not self._parameter()._rows.sharing.is_shared:
             raise DTypeError("The table was saved by another module, which shared it with this one")
 

@@ -64,7 +64,8 @@ mod _core {
         tables::{
             PyDistinctKeys, PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyLayout, PyModel,
             PyOptimizer, PyPublisher, PyReplica, PySchema, PyShardedBatch, PySparseGradient,
-            PyTable, check_offsets, copy_table, empty_table, sum_gradients, update_tables,
+            PyTable, average_gradients, check_offsets, copy_table, empty_table, gradient_checksum,
+            pack_gradients, sum_gradients, table_checksum, table_version, update_tables,
         },
         text_file::{TextEntries, read_text_file},
     };

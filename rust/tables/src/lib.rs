@@ -1,12 +1,13 @@
 //! The hash table engine of ndtable, and what is built on it. `docs/design.md` gives the reasons.
 //!
 //! Each layer uses only those before it: `schema`, `batch`, `store`, `engine`, `embedding`,
-//! `sharding`, `file`, `table`.
+//! `exchange`, `sharding`, `file`, `table`.
 #![forbid(unsafe_code)]
 
 mod batch;
 mod embedding;
 mod engine;
+pub mod exchange;
 mod file;
 mod schema;
 pub mod sharding;

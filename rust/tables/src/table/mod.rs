@@ -16,6 +16,7 @@ mod replica_table;
 mod storage;
 pub mod stored;
 mod subtotals;
+mod versions;
 
 pub use arithmetic::Op;
 pub use embedding_table::EmbeddingTable;

@@ -1,6 +1,7 @@
 //! Tables against a plain model: random histories, colliding hashes and refused memory.
 
 mod columns;
+mod exchange;
 mod faults;
 mod frequency;
 mod histories;

@@ -3,6 +3,7 @@
 mod base;
 mod collection;
 mod embedding_table;
+mod exchange;
 mod gradients;
 mod hash_table;
 mod index;
@@ -15,6 +16,9 @@ mod sharded_batch;
 pub use base::PyTable;
 pub use collection::PyLayout;
 pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
+pub use exchange::{
+    average_gradients, gradient_checksum, pack_gradients, table_checksum, table_version,
+};
 pub use gradients::{PyDistinctKeys, PyGrouping, PySparseGradient, sum_gradients, update_tables};
 pub use hash_table::PyHashTable;
 pub use index::PyIndex;
