@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ndtable as nt
+from ndtable.distributed import ShardedEmbeddingTable
 from support.embeddings import whole_state
 from support.sharded_training import KINDS
 from support.table_files import edited, header_of, overwrite, seal
@@ -127,6 +128,18 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
         table = pickle.loads(pickle.dumps(table)) if number % 3 else table.copy()
     assert table.stats()["evicted"] > 0
     assert whole_state(table) == whole_state(train(make(600, min_count=2), batches))
+
+
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_a_checkpoint_keeps_the_counts_of_rows_in_any_number_of_shards(count, tmp_path, in_process):
+    table = train(make(2000, ShardedEmbeddingTable, num_shards=3), [HOT] * 9 + list(noise(60)))
+    table.save(tmp_path)
+    loaded = ShardedEmbeddingTable.load(tmp_path, num_shards=count)
+    for one in (table, loaded):
+        assert train(one, noise(100, start=10**6)).contains(HOT).all()
+    assert loaded.evict == "least_frequent"
+    if count == 3:
+        assert loaded.export()[0].tolist() == table.export()[0].tolist()
 
 
 def with_training(file, **changes):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ndtable as nt
+from ndtable.distributed import ShardedEmbeddingTable
 from support.paths import STORED
 from support.table_files import edited, seal
 
@@ -57,3 +58,15 @@ def test_the_largest_totals_stay_there():
 
     table = nt.from_bytes(edited(nt.EmbeddingTable("int64", 1, max_rows=1).to_bytes(), edit))
     assert [train(table, [1], [2]).stats()[name] for name in TOTALS] == [2**64 - 1] * 5
+
+
+def test_resharding_keeps_every_total(tmp_path, in_process):
+    table = ShardedEmbeddingTable("int64", 1, num_shards=3, min_count=2, max_rows=90, ttl=6)
+    train(table, *np.random.default_rng(0).integers(200, size=(30, 40)), [], [], [])
+    stats = table.stats()
+    assert all(stats.values())
+    for count in (3, 7, 2, 4, 1, 5):
+        table.save(tmp_path)
+        table = ShardedEmbeddingTable.load(tmp_path, num_shards=count)
+        assert table.stats() == stats
+        assert table._checkpoints()  # asking is no write

@@ -263,11 +263,12 @@ API = {
             **dict.fromkeys(["min_count", "max_rows", "evict", "ttl"], ATTRIBUTE),
             "__init__": "(key_dtype, dim, *, num_shards, key_shape=(), init='uniform', "
             "init_scale=0.05, seed=0, min_count=1, max_rows=None, "
-            "ttl=None)",
+            "evict='least_recent', ttl=None)",
             "__setitem__": "(keys, vectors)",
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
             "reset_optimizer_state": "()",
+            "stats": "()",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
         },
         "ShardedTable": {

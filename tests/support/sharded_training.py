@@ -105,6 +105,7 @@ class Twins:
         assert len(vectors) == len(self.local)
         assert self.local[keys].tobytes() == vectors.tobytes()
         assert self.local.step == self.sharded.step
+        self.both("stats")
 
     def reshard(self, folder, num_shards):
         self.sharded.save(folder)

@@ -12,7 +12,7 @@ from .._arrays.tensor import Array, DTypeLike, Tensor, TensorLike
 from .._embeddings import optimizers, pooling
 from .._embeddings.embedding_table import SHARDED_STATE, EmbeddingTable
 from .._embeddings.pooling import Bags, Pooling
-from .._embeddings.settings import HasSettings, Init, Settings
+from .._embeddings.settings import Evict, HasSettings, Init, Settings
 from .._embeddings.updates import Pending
 from .._errors import (
     DTypeError,
@@ -56,9 +56,10 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         seed: int = 0,
         min_count: int = 1,
         max_rows: int | None = None,
+        evict: Evict = "least_recent",
         ttl: int | None = None,
     ) -> None:
-        settings = Settings(init_scale, seed, min_count, max_rows, ttl, init)
+        settings = Settings(init_scale, seed, min_count, max_rows, ttl, init, evict)
         template = EmbeddingTable(key_dtype, dim, key_shape=key_shape, **settings._asdict())
         self._start(template, num_shards)
 
@@ -177,6 +178,17 @@ class ShardedEmbeddingTable(Handle, HasSettings):
             table.reset_optimizer_state()
         """
         self._actors.run_all(EmbeddingTable.reset_optimizer_state)
+
+    def stats(self) -> dict[str, int]:
+        """The sums of `EmbeddingTable.stats` over all shards, for the updates of all callers.
+
+        Returns
+        -------
+        dict of str to int
+            Its totals last through a checkpoint, whatever number of shards loads it.
+        """
+        parts = self._actors.run_all(EmbeddingTable.stats)
+        return {name: sum(part[name] for part in parts) for name in parts[0]}
 
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
         return self._submit_read(keys, bags, is_training, to_store=False)()

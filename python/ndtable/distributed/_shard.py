@@ -17,6 +17,7 @@ _READS = {
     "contains",
     "lookup",
     "export",
+    "stats",
     "_rows_to_update",
     "_check_update",
     "_find_overflow",
