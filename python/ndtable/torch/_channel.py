@@ -8,6 +8,7 @@ import struct
 import uuid
 from collections.abc import Callable
 from datetime import timedelta
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -48,15 +49,13 @@ class Channel:
         _HEADER.pack_into(frame.data, 0, kind, len(message))
         if len(message) <= room:
             frame[_HEADER.size :][: len(message)] = message
-        frames = self._all_gather(frame)
+        frames = self._all_gather(frame, [_FRAME_BYTES] * self.size)
         kinds, lengths = zip(*map(_HEADER.unpack_from, frames), strict=True)
-        if (longest := max(lengths)) <= room:
-            padded = frames[:, _HEADER.size :]
-        else:
-            own = _empty(longest)
-            own[: len(message)], own[len(message) :] = message, 0
-            padded = self._all_gather(own)
-        return list(kinds), [one[:length] for one, length in zip(padded, lengths, strict=True)]
+        if max(lengths) > room:
+            return list(kinds), self._all_gather(message, list(lengths))
+        return list(kinds), [
+            one[_HEADER.size :][:n] for one, n in zip(frames, lengths, strict=True)
+        ]
 
     def broadcast(self, message: Array) -> Array:
         """The message of rank 0."""
@@ -66,12 +65,17 @@ class Channel:
         self._run(lambda gloo: gloo.broadcast(torch.from_numpy(received), 0))
         return received
 
-    def _all_gather(self, own: Array) -> Array:
-        gathered = np.empty((self.size, len(own)), np.uint8)
-        outputs = list(map(torch.from_numpy, gathered))
-        self._run(lambda gloo: gloo.allgather(outputs, torch.from_numpy(own)))
-        self.bytes_sent += (self.size - 1) * len(own)
-        return gathered
+    def _all_gather(self, own: Array, lengths: list[int]) -> list[Array]:
+        """gloo's own needs equal lengths, and takes twice as long for the copies that it makes."""
+        outgoing = [len(own)] * self.size
+        lengths[self.rank] = outgoing[self.rank] = 0
+        sent = np.tile(own, self.size - 1) if self.size > 2 else np.require(own, requirements="W")
+        received = _empty(sum(lengths))
+        tensors = torch.from_numpy(received), torch.from_numpy(sent)
+        self._run(lambda gloo: gloo.alltoall_base(*tensors, lengths, outgoing))
+        self.bytes_sent += len(sent)
+        spans = pairwise(accumulate(lengths, initial=0))
+        return [own if rank == self.rank else received[a:b] for rank, (a, b) in enumerate(spans)]
 
     def _run(self, collective: Callable[[Any], Any]) -> None:
         if self._failure is None:
