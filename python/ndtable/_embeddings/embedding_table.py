@@ -260,7 +260,7 @@ class EmbeddingTable(Table, HasSettings):
 
     # The rest is for collections and `ndtable.torch`, whose `TableProtocol` says what each does.
 
-    _is_local = True
+    _is_local = _is_trainable = True
 
     @property
     def _identity(self) -> int:
@@ -276,7 +276,9 @@ class EmbeddingTable(Table, HasSettings):
 
     def _copy_from(self, other: object) -> None:
         if not isinstance(other, EmbeddingTable):
-            raise FailedPreconditionError("A sharded table cannot be copied; insert its export()")
+            raise FailedPreconditionError(
+                "A sharded table or a replica cannot be copied; insert its export()"
+            )
         self._replace_core(_core.copy_table(other._core))
 
     def _replace_core(self, core: CoreTable) -> None:

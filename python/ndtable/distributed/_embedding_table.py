@@ -251,7 +251,7 @@ class ShardedEmbeddingTable(Handle, HasSettings):
 
     # The rest is for `TableProtocol` of `ndtable.torch`, and for calls on many tables.
 
-    _is_local = False
+    _is_local, _is_trainable = False, True
 
     @property
     def _identity(self) -> bytes:

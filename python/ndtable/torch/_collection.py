@@ -7,6 +7,7 @@ import torch
 
 from .._embeddings import collection as core
 from .._embeddings.features import Batch, BatchLike, Weights
+from .._embeddings.replica import Replica
 from .._embeddings.settings import Evict, Init
 from .._errors import DTypeError
 from .._naming import public_in
@@ -14,6 +15,7 @@ from .._util.arguments import ShapeLike
 from ._arguments import bags_on_cpu, flat_weights, is_learned, on_cpu, seed_or_drawn
 from ._dispatch import eager
 from ._lookup import begin_lookup, pool_in_torch, with_gradient
+from ._replica import tables_of
 from ._table_module import TableModule
 
 
@@ -73,12 +75,14 @@ class EmbeddingCollection(torch.nn.Module):
             self.process_group = process_group
 
     @classmethod
-    def from_collection(cls, collection: core.EmbeddingCollection) -> Self:
+    def from_collection(cls, collection: core.EmbeddingCollection | Replica) -> Self:
         """A module over `collection`, whose tables it trains.
 
         Parameters
         ----------
-        collection : ndtable.EmbeddingCollection
+        collection : ndtable.EmbeddingCollection or Replica
+            A module over a replica is always frozen. It follows the replica as that applies files,
+            and each call reads one version.
 
         Returns
         -------
@@ -90,26 +94,28 @@ class EmbeddingCollection(torch.nn.Module):
         >>> ntt.EmbeddingCollection.from_collection(collection).collection is collection
         True
         """
-        if not isinstance(collection, core.EmbeddingCollection):
+        if not isinstance(collection, core.EmbeddingCollection | Replica):
             raise DTypeError(
-                f"collection must be an EmbeddingCollection, not {type(collection).__name__}"
+                "collection must be an EmbeddingCollection or a Replica, "
+                f"not {type(collection).__name__}"
             )
         module = cls.__new__(cls)
         module._start(collection)
         return module
 
-    def _start(self, collection: core.EmbeddingCollection) -> None:
+    def _start(self, collection: Any) -> None:
         super().__init__()
+        tables = tables_of(collection) if isinstance(collection, Replica) else collection._tables
         self._collection, features = collection, collection._features
-        self._table_modules = [TableModule(table) for table in collection._tables]
+        self._table_modules = [TableModule(table) for table in tables]
         for index, module in enumerate(self._table_modules):
             # A `state_dict` knows a table by its first feature. torch reserves the dot.
             name = features.names[features.table_indices.index(index)]
             self.add_module(f"table_{name.replace('%', '%25').replace('.', '%2E')}", module)
 
     @property
-    def collection(self) -> core.EmbeddingCollection:
-        """The collection that holds the tables, and has `slices` and `output_dim`."""
+    def collection(self) -> core.EmbeddingCollection | Any:
+        """The collection or the replica, which has the tables, `slices` and `output_dim`."""
         return self._collection
 
     @property
@@ -154,7 +160,11 @@ class EmbeddingCollection(torch.nn.Module):
         columns = Batch(features, batch, weights, is_trained, bags_on_cpu)
         tables = [parameter._rows.table for parameter in parameters]
         is_training = requires_grad if self.training else neither
-        matrix, groupings = core.look_up(features, tables, columns, is_training, is_trained)
+        if is_trainable := tables[0]._is_trainable:
+            matrix, groupings = core.look_up(features, tables, columns, is_training, is_trained)
+        else:
+            matrix, _ = columns.call(self._collection._core.lookup_features, features.core)
+            groupings = []
 
         trained = [one for one, flag in zip(parameters, is_trained, strict=True) if flag]
         output = with_gradient(matrix, like, trained, list(filter(None, groupings)), self.training)
@@ -165,9 +175,11 @@ class EmbeddingCollection(torch.nn.Module):
                 parameters[features.table_indices[number]],
             )
             assert bags is not None
-            output[:, features.slices[name]] = pool_in_torch(
-                parameter, keys, bags, own, self.training
-            )
+            place = features.slices[name]
+            pooled = pool_in_torch(parameter, keys, bags, own, self.training)
+            if not is_trainable:  # a replica may have moved on, so this gives only the gradient
+                pooled = output[:, place].detach() + (pooled - pooled.detach())
+            output[:, place] = pooled
         return output
 
     def __repr__(self) -> str:
@@ -183,4 +195,8 @@ class EmbeddingCollection(torch.nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         indices, pool = state["_collection"]
         tables = {name: self._table_modules[index].table for name, index in indices.items()}
-        self._collection = core.EmbeddingCollection(tables, pool=pool)
+        first = self._table_modules[0]
+        is_trainable = first._table._is_trainable
+        self._collection = (
+            core.EmbeddingCollection(tables, pool=pool) if is_trainable else first.table
+        )

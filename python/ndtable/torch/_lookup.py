@@ -63,7 +63,8 @@ def begin_lookup(parameters: Sequence[TableParameter], is_training: bool) -> lis
         if requires_grad and has_gradients:
             _check_trainable(parameter)
     if is_training and has_gradients and is_in_group():
-        for ranks, members in by_ranks(parameter._rows.member for parameter in parameters):
+        trainable = (one._rows.member for one in parameters if one._rows.table._is_trainable)
+        for ranks, members in by_ranks(trainable):
             # A reentrant checkpoint looks up again in the backward pass.
             ranks.start(members, are_read=backward_pass() is not None)
     return flags

@@ -9,6 +9,7 @@ from .. import _core, _inputs
 from .._arrays.tensor import DTypeLike, TensorLike
 from .._embeddings import pooling
 from .._embeddings.embedding_table import EmbeddingTable
+from .._embeddings.replica import Replica
 from .._embeddings.settings import Evict, Init, Settings
 from .._errors import InvalidArgumentError
 from .._inputs.ragged import read_offsets
@@ -24,7 +25,7 @@ from ._table_module import TableModule
 if TYPE_CHECKING:
     from ..distributed import ShardedEmbeddingTable
 
-    _AnyTable = EmbeddingTable | ShardedEmbeddingTable
+    _AnyTable = EmbeddingTable | ShardedEmbeddingTable | Replica
 
 public = public_in("ndtable.torch")
 
@@ -62,7 +63,17 @@ class Embedding(TableModule):
 
     @classmethod
     def from_table(cls, table: "_AnyTable") -> Self:
-        """A module over `table`. Those that share one share its gradient, as tied weights do."""
+        """A module over `table`. Those that share one share its gradient, as tied weights do.
+
+        Parameters
+        ----------
+        table : EmbeddingTable, ShardedEmbeddingTable or Replica
+            A module over a replica is always frozen, and follows it as it applies files.
+
+        Returns
+        -------
+        Embedding
+        """
         module = cls.__new__(cls)
         TableModule.__init__(module, table)
         return module
@@ -112,7 +123,19 @@ class EmbeddingBag(TableModule):
         mode: Literal["sum", "mean"] = "mean",
         include_last_offset: bool = False,
     ) -> Self:
-        """A module over `table`. Those that share one share its gradient, as tied weights do."""
+        """A module over `table`. Those that share one share its gradient, as tied weights do.
+
+        Parameters
+        ----------
+        table : EmbeddingTable, ShardedEmbeddingTable or Replica
+            A module over a replica is always frozen, and follows it as it applies files.
+        mode, include_last_offset
+            As in `nn.EmbeddingBag`.
+
+        Returns
+        -------
+        EmbeddingBag
+        """
         module = cls.__new__(cls)
         module._start(table, mode, include_last_offset)
         return module

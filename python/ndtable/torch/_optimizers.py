@@ -18,6 +18,7 @@ from ._member import Member
 from ._modules import public
 from ._parameter import TableParameter
 from ._ranks import is_in_group
+from ._replica import refuse_training
 from ._step import update, update_together
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
@@ -43,6 +44,8 @@ class TableOptimizer(torch.optim.Optimizer):
         ours = {name: one for name, one in named if isinstance(one, TableParameter)}
         if not ours:
             raise InvalidArgumentError("The model has no Embedding or EmbeddingBag of ndtable")
+        if not (ours := {name: one for name, one in ours.items() if one._rows.table._is_trainable}):
+            refuse_training()
         for name, parameter in ours.items():
             parameter._rows.member.enrol(name.partition(".")[2])
         self._rule, self._unwatched = rule, tuple(map(weakref.ref, modules))

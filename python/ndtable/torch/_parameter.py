@@ -30,6 +30,7 @@ from ._dispatch import (
 from ._initialization import Phase, check_initialization
 from ._member import Member
 from ._protocol import TableProtocol
+from ._replica import refuse_training
 from ._sparse_gradient import GradientSum
 from ._state import Sharing, version_of
 
@@ -132,7 +133,7 @@ class TableParameter(torch.nn.Parameter):
             gc.collect()  # or a model that is gone could pass on its gradient, or being frozen
             parameter = _find(table)
         if parameter is None:
-            return cls.create(table, torch.empty(0, table.dim), True)
+            return cls.create(table, torch.empty(0, table.dim), table._is_trainable)
         parameter._rows.sharing.is_shared = True
         return parameter
 
@@ -208,6 +209,10 @@ class TableParameter(torch.nn.Parameter):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, name_of(func)
         access = getattr(func, "__name__", None)
+        if name.startswith("requires_grad") and access != "__get__":
+            is_unfreezing = all([*args[1:], *kwargs.values()])
+            if is_unfreezing and not args[0]._rows.table._is_trainable:
+                refuse_training()
         if name in _METADATA or name in _FACTORIES:
             return call_plain(func, *args, **kwargs)
         if name in _ADVICE:
@@ -256,6 +261,8 @@ class TableParameter(torch.nn.Parameter):
 
     def _clone(self) -> "TableParameter":
         self._check_current()
+        if not self._rows.table._is_trainable:
+            refuse_training()
         if not self._rows.table._is_local:
             raise FailedPreconditionError("A sharded table cannot be cloned; use its save")
         clone = self.create(copy.deepcopy(self._rows.table), self._like.clone(), False)

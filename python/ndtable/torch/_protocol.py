@@ -11,7 +11,7 @@ from .._tables.schema import ValueSchema
 
 @runtime_checkable
 class TableProtocol(Protocol):
-    """`EmbeddingTable` and `ShardedEmbeddingTable` are such tables."""
+    """`EmbeddingTable`, `ShardedEmbeddingTable` and `ReplicaTable` are such tables."""
 
     _table_schema: ValueSchema
 
@@ -22,6 +22,10 @@ class TableProtocol(Protocol):
     @property
     def _is_local(self) -> bool:
         """Whether each process has a copy of its own."""
+
+    @property
+    def _is_trainable(self) -> bool:
+        """If it is not, its modules are always frozen, and a `state_dict` has nothing of it."""
 
     @property
     def dim(self) -> int: ...

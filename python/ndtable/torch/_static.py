@@ -124,16 +124,29 @@ def _freeze_tables(modules: list[_Ours], memo: dict[int, Any]) -> None:
     """Give `memo` a stand-in for each table and collection, which the model may also hold."""
     tables: dict[Hashable, StaticTable] = {}
     for module in modules:
-        for own in _table_modules(module):
-            table = own._table
-            if table._identity not in tables:
-                tables[table._identity] = StaticTable(*table.export()).to(own._parameter().device)
-            memo[id(table)] = tables[table._identity]
+        exported: dict[int, tuple[Any, Any]] = {}
+        for index, own in enumerate(owns := _table_modules(module)):
+            if (identity := own._table._identity) not in tables:
+                # The replica of a collection exports all its tables at once, of one version.
+                exported = exported or _export(module, index)
+                tables[identity] = StaticTable(*exported.pop(index)).to(own._parameter().device)
+            memo[id(own._table)] = tables[identity]
+        frozen = [memo[id(own._table)] for own in owns]
         if isinstance(module, EmbeddingCollection):
-            frozen = [memo[id(own._table)] for own in module._table_modules]
-            memo.update(zip(map(id, module._table_modules), frozen, strict=True))
+            memo.update(zip(map(id, owns), frozen, strict=True))
             features = StaticFeatures(module._collection._features, frozen)
             memo.setdefault(id(module._collection), features)
+        else:
+            memo[id(module.table)] = frozen[0]
+
+
+def _export(module: Any, index: int) -> dict[int, tuple[Any, Any]]:
+    """The keys and the vectors of a table of `module`, and of any that come with it, by index."""
+    exported = _table_modules(module)[index].table.export()
+    if not isinstance(exported, dict):
+        return {index: exported}
+    features = module._collection._features
+    return dict(zip(features.table_indices, exported.values(), strict=True))
 
 
 def _fill(static: StaticModule, module: _Ours, memo: dict[int, Any]) -> None:

@@ -7,12 +7,14 @@ from typing import Any, NoReturn, Self
 import torch
 
 from .._embeddings.embedding_table import EmbeddingTable
+from .._embeddings.replica import Replica
 from .._errors import DTypeError, FailedPreconditionError
 from .._naming import public_in
 from ._initialization import Phase
 from ._parameter import TableParameter, _restore_parameter
 from ._protocol import TableProtocol
 from ._ranks import checked_group
+from ._replica import as_given, as_table
 from ._state import TableBytes, placeholder_for, reference_to, resolved
 
 _PARAMETER, _EXTRA_STATE = "_table_rows", "_extra_state"
@@ -25,18 +27,19 @@ _SAVED_ALREADY: ContextVar[torch.Tensor | None] = ContextVar("saved_already", de
 class TableModule(torch.nn.Module):
     _version = 2
 
-    def __init__(self, table: TableProtocol) -> None:
-        if not isinstance(table, TableProtocol):
+    def __init__(self, table: TableProtocol | Replica) -> None:
+        if not isinstance(table := as_table(table), TableProtocol):
             raise DTypeError(
-                f"table must be an EmbeddingTable, local or sharded, not {type(table).__name__}"
+                "table must be an EmbeddingTable, local or sharded, or a Replica, "
+                f"not {type(table).__name__}"
             )
         super().__init__()
         self.register_parameter(_PARAMETER, TableParameter.of(table))
 
     @property
     def table(self) -> EmbeddingTable | Any:  # a plain union would make every user narrow it
-        """The table that holds the vectors and the optimizer's state."""
-        return self._table
+        """The table that holds the vectors and the optimizer's state, or the replica."""
+        return as_given(self._table)
 
     @property
     def process_group(self) -> "torch.distributed.ProcessGroup | None":
@@ -104,6 +107,8 @@ class TableModule(torch.nn.Module):
             sharing.note_saved(destination, prefix + _EXTRA_STATE, self._table)
         if not keep_vars:
             destination[prefix + _PARAMETER] = placeholder_for(parameter._like, sharing)
+        if not self._table._is_trainable:
+            del destination[prefix + _PARAMETER], destination[prefix + _EXTRA_STATE]
 
     def _load_from_state_dict(
         self,
@@ -118,7 +123,11 @@ class TableModule(torch.nn.Module):
         parameter, key, state = self._parameter(), prefix + _EXTRA_STATE, dict(state_dict)
         rows, entry = parameter._rows, state.pop(prefix + _PARAMETER, None)
         optional = {prefix + _PARAMETER}
-        if key not in state:
+        if not self._table._is_trainable:
+            optional.add(key)
+            if state.pop(key, None) is not None:
+                unexpected_keys.append(key)
+        elif key not in state:
             if isinstance(entry, TableParameter):  # the dict is of `named_parameters`
                 parameter.copy_(entry)
                 optional.add(key)
