@@ -1,7 +1,7 @@
 //! Floats as bytes, since neither a caller's array nor a mapped file need be aligned.
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::lines;
+use ndtable_tensors::LINE;
 
 /// Runs `$body` with `$dim` as a constant if it is a common one, so that its loops are unrolled.
 macro_rules! with_dim {
@@ -46,7 +46,9 @@ pub fn add_scaled(sum: &mut [f32], scale: f32, terms: impl Iterator<Item = f32>)
 /// Starts loading the first few cache lines of `vector`. The CPU follows on by itself.
 #[inline(always)]
 pub fn prefetch<T>(vector: &[T]) {
-    lines(vector.as_ptr(), vector.len()).take(8).for_each(ndtable_tensors::prefetch);
+    for line in 0..size_of_val(vector).div_ceil(LINE).min(8) {
+        ndtable_tensors::prefetch(vector.as_ptr().wrapping_byte_add(line * LINE));
+    }
 }
 
 /// `dim` floats in whole pairs of cache lines, so that no two threads share one.

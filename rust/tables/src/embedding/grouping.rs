@@ -13,7 +13,7 @@ use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
 
 /// Maps each distinct key of a lookup to the outputs that it contributed to. It borrows nothing and
-/// holds no row number, so the table may change meanwhile.
+/// trusts no row number, so the table may change meanwhile.
 pub struct Grouping {
     terms: GradientTerms,
     keys: Arc<DistinctKeys>,
@@ -62,7 +62,8 @@ impl Grouping {
             items.elements.append(keys.elements.view())?;
             items.len += keys.len;
         }
-        Ok(Self { terms, keys: Arc::new(DistinctKeys { schema: schema.clone(), items, zones }) })
+        let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: known };
+        Ok(Self { terms, keys: Arc::new(keys) })
     }
 
     /// The grouping of a batch that is given as indices, `inverse`, into the distinct `keys`.

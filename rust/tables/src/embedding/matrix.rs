@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, Out, Result, cut, threads};
+use ndtable_tensors::{Buffer, Out, Result, cut, lines, prefetch_l2, threads};
 
 use super::Bags;
 use super::floats::{padded, prefetch, with_dim};
@@ -63,15 +63,22 @@ impl<S: VectorSource> FeatureVectors<'_, S> {
     ) {
         let (Self { source, rows, .. }, dim) = (self, sum.len());
         let (start, bytes) = (self.columns.start * size_of::<f32>(), size_of_val(sum));
-        let outs = block.zip(out.chunks_exact_mut(row_bytes).map(|row| &mut row[start..][..bytes]));
         if let Some(bags) = self.bags {
-            return pool_each(source, rows, bags, sum, outs);
+            let outs = out.chunks_exact_mut(row_bytes).map(|row| &mut row[start..][..bytes]);
+            return pool_each(source, rows, bags, sum, block.zip(outs));
         }
-        let stored = |row: Row| source.stored(row).map(|vector| &vector[..dim]);
-        for (position, out) in outs {
-            rows.get(position + VECTORS_AHEAD).and_then(|&later| stored(later)).map(prefetch);
-            if let Some(vector) = stored(rows[position]) {
-                Out::set_all(out, bytemuck::cast_slice(vector));
+        let block_bytes = out.len();
+        for position in block.clone() {
+            if let Some(&later) = rows.get(position + 2 * VECTORS_AHEAD)
+                && let Some(vector) = source.stored(later)
+            {
+                prefetch(&vector[..dim]);
+            }
+            let out = &mut out[(position - block.start) * row_bytes + start..][..bytes];
+            // The CPU does not foresee these stores, so fetch the same place in the next block.
+            lines(out.as_ptr().wrapping_add(block_bytes), bytes).for_each(prefetch_l2);
+            if let Some(vector) = source.stored(rows[position]) {
+                Out::set_all(out, bytemuck::cast_slice(&vector[..dim]));
                 continue;
             }
             match source.initial(position) {

@@ -9,15 +9,17 @@ use super::finite::{magnitude, magnitude_of_all};
 use super::floats::{add_scaled, prefetch};
 use super::gradients::{GradientSink, GradientTerms};
 use super::grouping::distinct;
-use crate::Keys;
 use crate::engine::Zones;
 use crate::schema::Schema;
+use crate::{Keys, Row};
 
 /// Keys for a table of `schema`, none of which is null or stands twice.
 pub struct DistinctKeys {
     pub(crate) schema: Arc<Schema>,
     pub(crate) items: OwnedItems,
     pub(crate) zones: Zones,
+    /// The rows that the first keys had when they were looked up. They may have moved since.
+    pub(crate) hints: Buffer<Row>,
 }
 
 impl DistinctKeys {
@@ -88,7 +90,8 @@ impl SparseGradient {
         for (term, &index) in terms.zip(inverse.iter()) {
             add_scaled(&mut sums[index as usize * dim..][..dim], 1.0, term.iter().copied());
         }
-        Ok(Self::measured(Arc::new(DistinctKeys { schema: schema.clone(), items, zones }), sums))
+        let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: Buffer::default() };
+        Ok(Self::measured(Arc::new(keys), sums))
     }
 
     pub fn keys(&self) -> &Arc<DistinctKeys> {

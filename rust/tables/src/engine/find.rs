@@ -133,6 +133,39 @@ impl Engine {
         Ok(rows)
     }
 
+    /// As [`Self::rows_of`], for keys with no nulls or codes, given the rows that the first of them
+    /// had not long ago. A key that is still in its row needs no probe.
+    pub fn rows_given_hints(&self, keys: Keys, hints: &[Row]) -> Result<Buffer<Row>> {
+        const ROWS_AHEAD: usize = 24;
+        if hints.is_empty() || self.store.len() == 0 || self.store.has_holes() {
+            return self.rows_of(keys);
+        }
+        let (mut all, finder) = (Buffer::<Row>::scratch(keys.len)?, self.finder_of_cold(keys)?);
+        let (store, stored) = (&self.store, self.store.keys());
+        let hint = |at: usize| store.or_first(hints.get(at).copied().unwrap_or(0));
+        (0..ROWS_AHEAD).for_each(|at| store.prefetch(hint(at)));
+        for (chunk, rows) in cut::spans(0..keys.len, CHUNK).zip(all.chunks_mut(CHUNK)) {
+            with_form!(self.key_spec(), form => {
+                let mut scratch = Chunk::new();
+                let keys = form.chunk(finder.probes.keys.elements(), chunk.clone(), &mut scratch);
+                for (at, &key) in keys.iter().enumerate() {
+                    store.prefetch(hint(chunk.start + at + ROWS_AHEAD));
+                    let row = hint(chunk.start + at);
+                    rows[at] = select_unpredictable(form.matches(key, stored, row), row as Row, MISSING);
+                }
+            });
+            if rows.contains(&MISSING) {
+                finder.fill_missing(chunk, rows, 0);
+            }
+        }
+        Ok(all)
+    }
+
+    /// As [`Self::finder`], for a table that others push out of the CPU cache, however small it is.
+    pub fn finder_of_cold<'a>(&'a self, keys: Keys<'a>) -> Result<Finder<'a>> {
+        self.finder(keys).map(|finder| Finder { kernel: Kernel::Pipelined, ..finder })
+    }
+
     #[inline]
     pub(super) fn kernel(&self) -> Kernel<'static> {
         if self.fits_cpu_cache() { Kernel::Simple } else { Kernel::Pipelined }

@@ -50,7 +50,12 @@ impl ShardedBatch {
         }
         let keys = distinct.take(spec, by_shard)?;
         let (items, zones) = (OwnedItems::copy_of(keys.view())?, Zones::default());
-        let own = Arc::new(DistinctKeys { schema: schema.clone(), items, zones });
+        let own = Arc::new(DistinctKeys {
+            schema: schema.clone(),
+            items,
+            zones,
+            hints: Buffer::default(),
+        });
         Ok((Self { inverse, keys: own }, ShardKeys { keys, ends }))
     }
 

@@ -127,7 +127,7 @@ fn rows_of(
     let (engine, mut rest) = (table.storage.engine_for(len), &mut rows[..]);
     for &feature in features {
         let keys = batch[feature].keys;
-        let finder = table.check_zones(keys.zones).and_then(|()| engine.finder(keys));
+        let finder = table.check_zones(keys.zones).and_then(|()| engine.finder_of_cold(keys));
         let finder = finder.map_err(|error| Refusal(Some(feature), error))?;
         finder.map_into(cut::front(&mut rest, keys.len), |row| row);
     }

@@ -132,7 +132,9 @@ impl EmbeddingTable {
             return self.prepare(keys, None, bytemuck::cast_slice(sums), Some(max_abs), optimizer);
         }
         self.check_trainable(optimizer)?;
-        let (rows, plan) = self.training.rows_after_admission(self.storage.engine(), keys)?;
+        let engine = self.storage.engine();
+        let rows = engine.rows_given_hints(keys, &gradient.keys().hints)?;
+        let (rows, plan) = self.training.admit(engine, keys, rows)?;
         let written = match plan {
             None => Buffer::copy_of(&rows)?,
             Some(_) => Buffer::collect(rows.iter().copied().filter(|&row| row != MISSING))?,
@@ -318,7 +320,17 @@ impl TrainingState {
         engine: &Engine,
         keys: Keys,
     ) -> Result<(Buffer<Row>, Option<AdmissionPlan>)> {
-        let (mut rows, next_row) = (engine.rows_of(keys)?, engine.store().len() as Row);
+        self.admit(engine, keys, engine.rows_of(keys)?)
+    }
+
+    /// As [`Self::rows_after_admission`], given the `rows` that the keys have now.
+    fn admit(
+        &self,
+        engine: &Engine,
+        keys: Keys,
+        mut rows: Buffer<Row>,
+    ) -> Result<(Buffer<Row>, Option<AdmissionPlan>)> {
+        let next_row = engine.store().len() as Row;
         let plan = self.admission.plan(&keys, &mut rows, next_row, self.settings.min_count)?;
         // The admitted keys are copies, made after the batch was looked up.
         if let Some(AdmissionPlan { admitted, .. }) = &plan
@@ -426,18 +438,23 @@ impl TrainingState {
 
 /// Gives each of `rows` that is not `MISSING` its one of `sums`, on this thread.
 fn step_in_turn(mut updater: RowUpdater, rows: &[Row], sums: &[f32]) {
-    const ROWS_AHEAD: usize = 12;
+    const ROWS_AHEAD: usize = 16;
     let dim = updater.dim;
-    let fetch =
-        |updater: &RowUpdater, row: Row| (row != MISSING).then(|| updater.prefetch(row as usize));
-    rows.iter().take(ROWS_AHEAD).for_each(|&row| _ = fetch(&updater, row));
+    for &row in rows.iter().take(ROWS_AHEAD).filter(|&&row| row != MISSING) {
+        updater.prefetch(row as usize);
+    }
     vectorized(
         #[inline(always)]
         || {
-            with_dim!(dim => for (at, (&row, sum)) in rows.iter().zip(sums.chunks_exact(dim)).enumerate() {
-                rows.get(at + ROWS_AHEAD).map(|&later| fetch(&updater, later));
-                if row != MISSING {
-                    updater.accept(row as usize, sum);
+            with_dim!(dim => {
+                updater.dim = dim; // so that the compiler knows it
+                for (at, &row) in rows.iter().enumerate() {
+                    if let Some(&later) = rows.get(at + ROWS_AHEAD) && later != MISSING {
+                        updater.prefetch(later as usize);
+                    }
+                    if row != MISSING {
+                        updater.accept(row as usize, &sums[at * dim..][..dim]);
+                    }
                 }
             })
         },
