@@ -37,10 +37,69 @@ pub fn floats_mut(bytes: &mut [u8]) -> &mut [Float] {
     bytemuck::cast_slice_mut(bytes)
 }
 
+/// Calls `change` with the numbers at each position of `vectors`, and the one of `given` there.
+///
+/// It copies some lanes out, changes them, and copies them back. A plain loop of a constant length
+/// is unrolled first, and then stays scalar, since the compiler cannot rule out an overlap.
+#[inline(always)]
+pub fn change_each<const N: usize>(
+    mut vectors: [&mut [Float]; N],
+    given: &[Float],
+    change: impl Fn(&mut [f32; N], f32) + Copy,
+) {
+    let mut at = 0;
+    while at + 16 <= given.len() {
+        at += change_lanes::<16, N>(&mut vectors, given, at, change);
+    }
+    if at + 8 <= given.len() {
+        at += change_lanes::<8, N>(&mut vectors, given, at, change);
+    }
+    if at + 4 <= given.len() {
+        at += change_lanes::<4, N>(&mut vectors, given, at, change);
+    }
+    while at < given.len() {
+        at += change_lanes::<1, N>(&mut vectors, given, at, change);
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "adapters might not be inlined")]
+fn change_lanes<const LANES: usize, const N: usize>(
+    vectors: &mut [&mut [Float]; N],
+    given: &[Float],
+    at: usize,
+    change: impl Fn(&mut [f32; N], f32),
+) -> usize {
+    let (mut copies, mut terms) = ([[Float([0; 4]); LANES]; N], [Float([0; 4]); LANES]);
+    terms.copy_from_slice(&given[at..at + LANES]);
+    for vector in 0..N {
+        copies[vector].copy_from_slice(&vectors[vector][at..at + LANES]);
+    }
+    for lane in 0..LANES {
+        let mut numbers = [0.0; N];
+        for vector in 0..N {
+            numbers[vector] = copies[vector][lane].get();
+        }
+        change(&mut numbers, terms[lane].get());
+        for vector in 0..N {
+            copies[vector][lane].set(numbers[vector]);
+        }
+    }
+    for vector in 0..N {
+        vectors[vector][at..at + LANES].copy_from_slice(&copies[vector]);
+    }
+    LANES
+}
+
 /// `sum += scale * terms`
 #[inline(always)]
-pub fn add_scaled(sum: &mut [f32], scale: f32, terms: impl Iterator<Item = f32>) {
-    sum.iter_mut().zip(terms).for_each(|(sum, term)| *sum += scale * term);
+pub fn add_scaled(sum: &mut [f32], scale: f32, terms: &[Float]) {
+    change_each(
+        [bytemuck::cast_slice_mut(sum)],
+        terms,
+        #[inline(always)]
+        |[sum], term| *sum += scale * term,
+    );
 }
 
 /// Starts loading the first few cache lines of `vector`. The CPU follows on by itself.

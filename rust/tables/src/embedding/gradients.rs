@@ -229,7 +229,7 @@ impl GradientTerms {
                     if let Some(later) = terms.get(at + 2 * TERMS_AHEAD) {
                         prefetch(&gradients[start(later)..][..dim]);
                     }
-                    let gradient = gradients[start(term)..][..dim].iter().map(|grad| grad.get());
+                    let gradient = &gradients[start(term)..][..dim];
                     let sum = &mut sums[term.row as usize * dim..][..dim];
                     add_scaled(sum, term.scaled(multiples).scale, gradient);
                 })
@@ -293,7 +293,7 @@ impl<S: GradientSink> Task<'_, S> {
                 }
             }
             let scaled = term.scaled(multiples);
-            add_scaled(sum, scaled.scale, gradient(scaled).iter().map(|grad| grad.get()));
+            add_scaled(sum, scaled.scale, gradient(scaled));
             if terms.get(at + 1).is_none_or(|next| next.row != term.row) {
                 sink.accept(term.row as usize - first, sum);
                 sum.fill(0.0);

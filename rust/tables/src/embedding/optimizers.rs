@@ -5,7 +5,7 @@ use ndtable_tensors::{Result, bail, cut};
 use serde::{Deserialize, Serialize};
 
 use super::finite::magnitude;
-use super::floats::{Float, prefetch};
+use super::floats::{Float, change_each, prefetch};
 use super::gradients::GradientSink;
 use super::settings::check_setting;
 
@@ -190,20 +190,22 @@ impl Optimizer {
             Self::Sgd { lr, .. } => descend(vector, lr as f32, gradient, decay),
             Self::Adagrad { lr, eps, initial_accumulator_value, rowwise, .. } => {
                 let (lr, eps, initial) = (lr as f32, eps as f32, initial_accumulator_value as f32);
-                // A sum never falls below its start, so one of zero has yet to be started.
-                let add = |sum: &mut Float, square: f32| {
-                    sum.set(if sum.get() == 0.0 { initial } else { sum.get() } + square);
-                    sum.get().sqrt() + eps
-                };
                 if rowwise {
-                    let rate = lr / add(&mut state[0], mean_square(vector, gradient, decay));
-                    return descend(vector, rate, gradient, decay);
+                    let sum =
+                        accumulate(state[0].get(), initial, mean_square(vector, gradient, decay));
+                    state[0].set(sum);
+                    return descend(vector, lr / (sum.sqrt() + eps), gradient, decay);
                 }
-                let sums = &mut state[..vector.len()];
-                for ((number, sum), &grad) in vector.iter_mut().zip(sums).zip(gradient) {
-                    let grad = decay.add_to(grad, *number);
-                    number.set(number.get() - lr * (grad / add(sum, grad * grad)));
-                }
+                change_each(
+                    [vector, state],
+                    bytemuck::cast_slice(gradient),
+                    #[inline(always)]
+                    |[number, sum], grad| {
+                        let grad = decay.add_to(grad, *number);
+                        *sum = accumulate(*sum, initial, grad * grad);
+                        *number -= lr * (grad / (sum.sqrt() + eps));
+                    },
+                );
             }
             Self::Adam { lr, betas, eps, .. } | Self::AdamW { lr, betas, eps, .. } => {
                 adam(lr, betas, eps as f32, vector, state, gradient, decay);
@@ -214,7 +216,7 @@ impl Optimizer {
 
 /// Adds any weight decay to the gradient of one number of a vector.
 trait Decay: Copy {
-    fn add_to(self, grad: f32, number: Float) -> f32;
+    fn add_to(self, grad: f32, number: f32) -> f32;
 }
 
 #[derive(Clone, Copy)]
@@ -222,7 +224,7 @@ struct NoDecay;
 
 impl Decay for NoDecay {
     #[inline(always)]
-    fn add_to(self, grad: f32, _: Float) -> f32 {
+    fn add_to(self, grad: f32, _: f32) -> f32 {
         grad
     }
 }
@@ -235,8 +237,8 @@ struct L2Penalty {
 
 impl Decay for L2Penalty {
     #[inline(always)]
-    fn add_to(self, grad: f32, number: Float) -> f32 {
-        grad + (self.rate * number.get()).max(-self.most).min(self.most)
+    fn add_to(self, grad: f32, number: f32) -> f32 {
+        grad + (self.rate * number).max(-self.most).min(self.most)
     }
 }
 
@@ -276,9 +278,18 @@ impl GradientSink for RowUpdater<'_> {
 
 #[inline(always)]
 fn descend(vector: &mut [Float], rate: f32, gradient: &[f32], decay: impl Decay) {
-    for (number, &grad) in vector.iter_mut().zip(gradient) {
-        number.set(number.get() - rate * decay.add_to(grad, *number));
-    }
+    change_each(
+        [vector],
+        bytemuck::cast_slice(gradient),
+        #[inline(always)]
+        |[number], grad| *number -= rate * decay.add_to(grad, *number),
+    );
+}
+
+/// Adagrad's sum never falls below its `initial` value, so one of zero has yet to be started.
+#[inline(always)]
+fn accumulate(sum: f32, initial: f32, square: f32) -> f32 {
+    (if sum == 0.0 { initial } else { sum }) + square
 }
 
 /// The state is the means, the mean squares, and the row's number of steps. As a float that stops
@@ -300,13 +311,17 @@ fn adam(
     let (rate, root_bias) = ((lr / mean_bias) as f32, square_bias.sqrt() as f32);
     let ([mean_weight, square_weight], kept) =
         (betas.map(|beta| (1.0 - beta) as f32), betas[1] as f32);
-    for (((number, mean), square), &grad) in vector.iter_mut().zip(means).zip(squares).zip(gradient)
-    {
-        let grad = decay.add_to(grad, *number);
-        mean.set(mean.get() + mean_weight * (grad - mean.get()));
-        square.set(square.get() * kept + square_weight * grad * grad);
-        number.set(number.get() - rate * (mean.get() / (square.get().sqrt() / root_bias + eps)));
-    }
+    change_each(
+        [vector, means, squares],
+        bytemuck::cast_slice(gradient),
+        #[inline(always)]
+        |[number, mean, square], grad| {
+            let grad = decay.add_to(grad, *number);
+            *mean += mean_weight * (grad - *mean);
+            *square = *square * kept + square_weight * grad * grad;
+            *number -= rate * (*mean / (square.sqrt() / root_bias + eps));
+        },
+    );
 }
 
 /// Summed in a fixed number of lanes, which any width of vector can follow.
@@ -317,11 +332,11 @@ fn mean_square(vector: &[Float], gradient: &[f32], decay: impl Decay) -> f32 {
     let (whole_numbers, other_numbers) = vector[..gradient.len()].as_chunks::<16>();
     for (grads, numbers) in whole.iter().zip(whole_numbers) {
         for lane in 0..16 {
-            lanes[lane] += square(decay.add_to(grads[lane], numbers[lane]));
+            lanes[lane] += square(decay.add_to(grads[lane], numbers[lane].get()));
         }
     }
     for ((sum, &grad), &number) in lanes.iter_mut().zip(rest).zip(other_numbers) {
-        *sum += square(decay.add_to(grad, number));
+        *sum += square(decay.add_to(grad, number.get()));
     }
     lanes.iter().sum::<f32>() / gradient.len() as f32
 }

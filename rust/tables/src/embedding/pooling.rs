@@ -66,7 +66,7 @@ pub(super) fn pool_each<'o, O: Out<u8> + 'o>(
 
             let weight = bags.weight(position);
             if let Some(vector) = stored(rows[position]) {
-                add_scaled(sum, weight, vector.iter().map(|number| number.get()));
+                add_scaled(sum, weight, vector);
             } else if let Some(vector) = source.initial(position) {
                 vector.write(sum.iter_mut(), |sum, number| *sum += weight * number);
             }

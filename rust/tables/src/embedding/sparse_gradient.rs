@@ -88,7 +88,7 @@ impl SparseGradient {
         let mut sums = Buffer::zeroed(items.len.saturating_mul(dim))?;
         let terms = all().flat_map(|gradient| gradient.sums.chunks_exact(dim));
         for (term, &index) in terms.zip(inverse.iter()) {
-            add_scaled(&mut sums[index as usize * dim..][..dim], 1.0, term.iter().copied());
+            add_scaled(&mut sums[index as usize * dim..][..dim], 1.0, bytemuck::cast_slice(term));
         }
         let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: Buffer::default() };
         Ok(Self::measured(Arc::new(keys), sums))
