@@ -96,6 +96,9 @@ def play(seed, row_counts, universe, path=None):
         else:
             collection.update(batch, grads, by_feature, weights=weights)
             twins = updated
+        if path is not None and rng.random() < 0.3:
+            collection.save(path)
+            collection = nt.load(path)
         for name, one in features.items():
             assert_same(collection.tables[name], twins[one.table])
 

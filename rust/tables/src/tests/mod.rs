@@ -1,5 +1,6 @@
 //! Tables against a plain model: random histories, colliding hashes and refused memory.
 
+mod collections;
 mod columns;
 mod exchange;
 mod faults;

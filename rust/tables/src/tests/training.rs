@@ -13,12 +13,12 @@ use crate::embedding::Init;
 use crate::{Bags, EmbeddingTable, Keys, OnMissing, Optimizer, Pooling, Settings, Table, stored};
 
 pub const DIM: usize = 5;
-const ADAM: Optimizer =
+pub const ADAM: Optimizer =
     Optimizer::Adam { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8, weight_decay: 0.0 };
 const ADAM_W: Optimizer =
     Optimizer::AdamW { lr: 0.1, betas: [0.9, 0.99], eps: 1e-8, weight_decay: 0.1 };
 /// With no `eps`, each of its steps is tried out first.
-const ADAGRAD: Optimizer = Optimizer::Adagrad {
+pub const ADAGRAD: Optimizer = Optimizer::Adagrad {
     lr: 0.1,
     eps: 0.0,
     initial_accumulator_value: 0.1,
@@ -104,7 +104,7 @@ pub fn apply(table: &mut EmbeddingTable, write: &Write, nth: usize) -> Result<()
     })
 }
 
-fn whole_state(table: &EmbeddingTable) -> Vec<u8> {
+pub fn whole_state(table: &EmbeddingTable) -> Vec<u8> {
     table.check_invariants();
     stored::to_bytes(table).unwrap().to_vec()
 }
