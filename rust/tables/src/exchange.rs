@@ -179,13 +179,13 @@ fn mean(parts: &[Part], schema: &Arc<Schema>, rank_count: usize) -> Result<Spars
             for part in parts {
                 with_dim!(dim => for (term, &index) in floats(part.sums).chunks_exact(dim).zip(&mut indices) {
                     let sum = &mut sums[index as usize * dim..][..dim];
-                    add_scaled(sum, 1.0, term.iter().map(|number| number.get()));
+                    add_scaled(sum, 1.0, term);
                 });
             }
             sums.iter_mut().for_each(|sum| *sum /= rank_count as f32);
         },
     );
-    let keys = DistinctKeys { schema: schema.clone(), items, zones };
+    let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: Buffer::default() };
     SparseGradient::new(Arc::new(keys), bytemuck::cast_slice(&sums))
 }
 

@@ -14,7 +14,12 @@ use crate::{DistinctKeys, SparseGradient};
 
 fn gradient(schema: &Arc<Schema>, numbers: &[u16], sums: &[f32]) -> SparseGradient {
     let items = OwnedItems { len: numbers.len(), elements: items(schema.key(), numbers) };
-    let keys = DistinctKeys { schema: schema.clone(), items, zones: Zones::default() };
+    let keys = DistinctKeys {
+        schema: schema.clone(),
+        items,
+        zones: Zones::default(),
+        hints: Default::default(),
+    };
     SparseGradient::new(keys.into(), bytemuck::cast_slice(sums)).unwrap()
 }
 
