@@ -1,6 +1,6 @@
 """Train DeepFM on MovieLens 100K under Lightning, from raw ids and strings.
 
-    python examples/movielens.py FOLDER [--seed 0] [--max-rows N]
+    python examples/movielens.py FOLDER [--seed 0] [--max-rows N] [--evict least_frequent]
 
 FOLDER holds u.data, u.user and u.item, from https://grouplens.org/datasets/movielens/100k/, or
 RecBole's copies of them, ml-100k.inter, .user and .item. The model predicts whether a rating is 4
@@ -127,7 +127,7 @@ def train(ratings: pl.DataFrame, args: argparse.Namespace) -> None:
     lightning.seed_everything(args.seed)
     ratings, tenth = ratings[torch.randperm(len(ratings)).numpy()], len(ratings) // 10
     test, validation, training = ratings[:tenth], ratings[tenth : 2 * tenth], ratings[2 * tenth :]
-    model = DeepFM(max_rows=args.max_rows)
+    model = DeepFM(max_rows=args.max_rows, evict=args.evict)
     best = {"monitor": "validation_auc", "mode": "max"}
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -167,6 +167,9 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=30, help="the most passes over the data")
     parser.add_argument("--batch-size", type=int, default=1024, help="of all ranks together")
     parser.add_argument("--max-rows", type=int, help="the most rows in each table")
+    parser.add_argument(
+        "--evict", choices=["least_recent", "least_frequent"], default="least_recent"
+    )
     ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # which torchrun sets
     parser.add_argument("--devices", type=int, default=ranks, help="how many processes train")
     parser.add_argument("--strategy", default="auto", help="one of Lightning's, such as ddp")

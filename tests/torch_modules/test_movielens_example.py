@@ -78,6 +78,16 @@ def test_it_learns_draws_and_saves_a_model_that_loads(example, folders, run):
     assert logits[liked].mean() > logits[~liked].mean()
 
 
+def test_its_options_bound_the_tables(example, folders, run):
+    limits = ["--max-rows", "25", "--evict", "least_frequent"]
+    output = run("recbole", "--epochs", "1", "--batch-size", "25", *limits)
+    model = example["DeepFM"].load_from_checkpoint(re.search(r"model is in (.*\.ckpt)", output)[1])
+    movies = model.features.collection.tables["movie"]
+    assert movies.evict == "least_frequent" and len(movies) <= 25 < movies.stats()["admitted"]
+    with pytest.raises(SystemExit, match=r"Cannot train: .*max_rows"):
+        run("recbole", *limits)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
