@@ -118,15 +118,20 @@ def read_ratings(folder: Path) -> pl.DataFrame:
     return ratings.with_columns(numbers).select(*FEATURES, liked=pl.col("rating") >= 4)
 
 
+def split(ratings: pl.DataFrame, seed: int) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The ratings to test, validate and train on. `seed` goes on to seed the model."""
+    lightning.seed_everything(seed)
+    ratings, tenth = ratings[torch.randperm(len(ratings)).numpy()], len(ratings) // 10
+    return ratings[:tenth], ratings[tenth : 2 * tenth], ratings[2 * tenth :]
+
+
 def whole(ratings: pl.DataFrame) -> DataLoader:
     """One batch, which every rank gets. The AUC of all the rows is no mean of those of parts."""
     return DataLoader([ratings], batch_size=None)
 
 
 def train(ratings: pl.DataFrame, args: argparse.Namespace) -> None:
-    lightning.seed_everything(args.seed)
-    ratings, tenth = ratings[torch.randperm(len(ratings)).numpy()], len(ratings) // 10
-    test, validation, training = ratings[:tenth], ratings[tenth : 2 * tenth], ratings[2 * tenth :]
+    test, validation, training = split(ratings, args.seed)
     model = DeepFM(max_rows=args.max_rows, evict=args.evict)
     best = {"monitor": "validation_auc", "mode": "max"}
     trainer = lightning.Trainer(

@@ -78,6 +78,17 @@ def test_it_learns_draws_and_saves_a_model_that_loads(example, folders, run):
     assert logits[liked].mean() > logits[~liked].mean()
 
 
+def test_its_model_gives_the_same_scores_when_served(folders, run, monkeypatch, capsys):
+    checkpoint = re.search(r"model is in (.*\.ckpt)", run("grouplens", "--epochs", "1"))[1]
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr("sys.argv", ["movielens_serving.py", "grouplens", checkpoint])
+    with mock.patch.dict(os.environ):
+        runpy.run_path(str(ROOT / "examples" / "movielens_serving.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert float(re.search(r"100 scores differ by at most (\S+)", output)[1]) < 1e-6
+    assert np.load("movielens.npz")["year"].min() == -1  # a null was among them
+
+
 def test_its_options_bound_the_tables(example, folders, run):
     limits = ["--max-rows", "25", "--evict", "least_frequent"]
     output = run("recbole", "--epochs", "1", "--batch-size", "25", *limits)
