@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -193,6 +194,49 @@ def test_a_new_group_goes_to_the_part_that_has_its_settings():
     optimizer.add_param_group({"params": nn.Parameter(torch.ones(1))})
     optimizer.add_param_group({"params": Model().users.parameters(), "rowwise": True})
     assert [len(part.param_groups) for part in parts] == [2, 1, 2, 2]
+
+
+@pytest.mark.parametrize("dense", [optim.AdamW, partial(optim.RMSprop, momentum=0.9)])
+def test_the_tables_of_a_new_group_get_no_setting_of_the_dense_part_alone(dense):
+    def grown():
+        model = Model()
+        parts = ntt.SGD(model.users, 0.1), dense(model.head.parameters(), 0.01)
+        optimizer = ntt.CombinedOptimizer(*parts)
+        more = [*model.hidden.parameters(), *model.items.parameters()]
+        optimizer.add_param_group(parts[1].param_groups[0] | {"params": more})
+        return model, optimizer
+
+    (model, optimizer), (twin, resumed) = grown(), grown()
+    train(model, optimizer)
+    twin.load_state_dict(model.state_dict())
+    resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    assert ["eps" in group for group in resumed.param_groups] == [False, True, False, True]
+    assert train(model, optimizer) == train(twin, resumed)
+
+
+def test_a_setting_that_was_given_to_every_group_does_not_stop_a_load():
+    optimizer = ntt.CombinedOptimizer(ntt.SGD(model := Model(), 0.1), optim.Adam([model.head.bias]))
+    for group in optimizer.param_groups:
+        group["eps"] = 1e-6
+    saved = optimizer.state_dict()
+    optimizer.param_groups[0]["lr"] = 0.5
+    optimizer.load_state_dict(saved)
+    assert rates(optimizer) == [0.1, 0.1, 0.001]
+
+
+@pytest.mark.parametrize("form", ["pairs", "param_names"])
+def test_a_new_group_may_have_names(form):
+    model = Model()
+    parts = ntt.SGD(model.users, 0.1), optim.Adam(model.head.named_parameters())
+    optimizer = ntt.CombinedOptimizer(*parts)
+    more = dict(nn.Sequential(model.items, model.hidden).named_parameters())
+    if form == "pairs":
+        optimizer.add_param_group({"params": more.items()})
+    else:
+        optimizer.add_param_group({"params": more.values(), "param_names": list(more)})
+    assert optimizer.param_groups[-1]["param_names"] == ["1.weight", "1.bias"]
+    train(model, optimizer)
+    assert len(model.items.table) == 3
 
 
 def test_a_refused_group_adds_nothing():

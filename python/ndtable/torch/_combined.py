@@ -102,8 +102,8 @@ class CombinedOptimizer(Optimizer):
     def add_param_group(self, param_group: Group) -> None:
         """Give tables to an optimizer of ours, and other parameters to one of torch's.
 
-        A group with both becomes two. Of several parts that fit, the first takes it, unless
-        another has more of the group's settings.
+        A group with both becomes two, and the tables get no setting that only the other part has.
+        Of several parts that fit, the first takes it, unless another has more of its settings.
         """
         if not isinstance(param_group, dict):
             raise DTypeError(f"param_group must be a dict, not a {type(param_group).__name__}")
@@ -119,11 +119,19 @@ class CombinedOptimizer(Optimizer):
             name_of = dict(zip(map(id, given), names, strict=True))
             for group in groups:
                 group["param_names"] = [name_of[id(one)] for one in group["params"]]
+        takers = [self._parts[self._part_for(group)] for group in groups]
+        if all(halves):
+            for setting in takers[1].defaults.keys() - takers[0].defaults.keys():
+                groups[0].pop(setting, None)
+        if halves[0] and not any("param_names" in one for one in takers[0].param_groups):
+            # torch wants names in all groups or none, and ours take modules, so start with none.
+            groups[0].pop("param_names", None)
+            groups[0]["params"] = [one[1] if isinstance(one, tuple) else one for one in halves[0]]
         before = self.param_groups
         lengths = [len(part.param_groups) for part in self._parts]
         try:
-            for group in groups:
-                self._parts[self._part_for(group)].add_param_group(group)
+            for part, group in zip(takers, groups, strict=True):
+                part.add_param_group(group)
                 self._owned_groups()
         except Exception:
             for part, length in zip(self._parts, lengths, strict=True):

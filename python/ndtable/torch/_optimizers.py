@@ -158,7 +158,8 @@ class TableOptimizer(torch.optim.Optimizer):
         """Take the settings that an optimizer of the same class has saved."""
         groups, own = list(state_dict["param_groups"]), vars(self._rule).keys()
         is_dense = any(state.keys() - {"in_table"} for state in state_dict["state"].values())
-        settings = _SETTINGS - ({"betas"} - own)  # in a `CombinedOptimizer` any group may have them
+        # In a `CombinedOptimizer` a group may have the settings of another part too.
+        settings = _SETTINGS - ({"betas"}.union(*self.param_groups) - own)
         is_own = all(
             group.keys() & settings | {"weight_decay"} == own and self._decays_as(group)
             for group in groups
