@@ -1,6 +1,7 @@
 """`EmbeddingCollection`: its batches, its errors, and that its updates are whole."""
 
 import threading
+from collections import OrderedDict
 
 import numpy as np
 import pandas as pd
@@ -102,6 +103,29 @@ def test_its_members_describe_the_matrix():
             mapping["item"] = None
 
 
+def test_names_become_plain_text():
+    features = nt.EmbeddingCollection(dict.fromkeys(np.array(["a", "b"]), "int64"), 1)
+    assert set(map(type, features.tables)) == {str}
+    with pytest.raises(nt.InvalidArgumentError, match="Feature 'b' has no column"):
+        features.lookup({"a": [1]})
+
+
+def test_finding_names_takes_few_comparisons():
+    class Name(str):
+        comparisons = 0
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            Name.comparisons += 1
+            return super().__eq__(other)
+
+    names = [Name(number) for number in range(200)]
+    features = nt.EmbeddingCollection(dict.fromkeys(names, "int64"), 1, pool=dict.fromkeys(names))
+    batch, optimizers = OrderedDict.fromkeys(names, (1,)), dict.fromkeys(names, SGD(1))
+    features.update(batch, np.ones((1, 200)), optimizers, weights=dict.fromkeys(names))
+    assert Name.comparisons < 20 * len(names)
+
+
 def test_a_seed_comes_from_the_collection_and_the_name():
     def seeds(names, seed):
         made = nt.EmbeddingCollection(dict.fromkeys(names, "int64"), 1, seed=seed, ttl=5)
@@ -119,7 +143,8 @@ def test_a_seed_comes_from_the_collection_and_the_name():
         (({}, 2), {}, "at least one feature"),
         ((["user"], 2), {}, "must be a dict"),
         (({1: "int64"}, 2), {}, "must be a str"),
-        (({"user": "int64"},), {}, "'user' has no table, so dim"),
+        (({"user": "int64"},), {}, "'user' needs an EmbeddingTable, or a key dtype and dim"),
+        (({"user": nt.Index("int64")},), {}, "'user' needs an EmbeddingTable.*only <Index"),
         (({"user": "complex64"}, 2), {}, "Feature 'user'"),
         (({"user": nt.Index("int64")}, 2), {}, "Feature 'user'"),
         (({"user": "int64"}, 2), {"pool": "sum"}, "pool must be a dict"),
@@ -148,6 +173,8 @@ def test_bad_features_are_refused(arguments, options, message):
         (np.ones((3, 2), int), "each of the 3 features"),
         (np.ones((3, 3)), "integer matrix.*float64"),
         (None, "A batch must be"),
+        ([{"user": 1, "city": "Oslo", "tags": []}], "this list is not one$"),
+        ((np.arange(3),) * 3, "A tuple could hold rows or columns"),
     ],
 )
 def test_a_bad_batch_names_its_feature_and_changes_nothing(features, batch, message):
@@ -275,3 +302,25 @@ def test_every_sharded_table_is_asked_before_any_is_waited_for(monkeypatch):
     assert [table.step for table in features.tables.values()] == [1, 1, 1]
     with pytest.raises(nt.FailedPreconditionError, match="feature 'a' has <Sharded"):
         features.nbytes  # noqa: B018
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize(
+    ("base", "options"), [(nt.EmbeddingTable, {}), (ShardedEmbeddingTable, {"num_shards": 2})]
+)
+def test_a_subclass_sees_its_update_and_may_hold_back_the_others(base, options):
+    class Halving(base):
+        def update(self, keys, grads, optimizer):
+            if 13 in keys:
+                raise nt.FailedPreconditionError("Unlucky")
+            super().update(keys, grads / 2, optimizer)
+
+    sharded = ShardedEmbeddingTable("int64", 1, num_shards=2, init_scale=0)
+    tables = {"a": sharded, "b": Halving("int64", 1, init_scale=0, **options), "c": "int64"}
+    features = nt.EmbeddingCollection(tables, 1, init_scale=0)
+    features.update([[1, 1, 1]], [[1, 1, 1]], SGD(1))
+    with pytest.raises(nt.FailedPreconditionError, match="Feature 'b': Unlucky"):
+        features.update([[1, 13, 1]], [[1, 1, 1]], SGD(1))
+    with pytest.raises(nt.InvalidArgumentError, match="Feature 'a': Gradient"):
+        features.update([[1, 1, 1]], [[np.nan, 1, 1]], SGD(1))
+    assert features.lookup([[1, 1, 1]]).tolist() == [[-1, -0.5, -1]]

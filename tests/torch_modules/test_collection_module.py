@@ -169,6 +169,40 @@ def test_training_resumes_bit_for_bit(restore):
     np.testing.assert_array_equal(resumed.collection.lookup(BATCH), resumed(BATCH).detach())
 
 
+class Vocabularies(nt.EmbeddingCollection):
+    pass
+
+
+@pytest.mark.parametrize("restore", [copy.deepcopy, lambda one: pickle.loads(pickle.dumps(one))])
+def test_a_copy_keeps_the_class_and_the_attributes_of_its_collection(restore):
+    collection = Vocabularies({"user": "int64"}, 2)
+    collection.source = "logs"
+    copied = restore(ntt.EmbeddingCollection.from_collection(collection)).collection
+    assert type(copied) is Vocabularies and copied.source == "logs"
+    assert copied.tables["user"] is not collection.tables["user"]
+
+
+def test_a_second_module_over_frozen_tables_collects_garbage_once(monkeypatch):
+    module, calls = new_module().requires_grad_(False), []
+    monkeypatch.setattr("gc.collect", lambda: calls.append(None))
+    second = ntt.EmbeddingCollection.from_collection(module.collection)
+    assert len(calls) == 1 and not second(BATCH).requires_grad
+
+
+def test_learned_weights_in_pieces_name_their_feature():
+    weights = [torch.ones(len(bag), requires_grad=True) for bag in BATCH["history"]]
+    with pytest.raises(nt.InvalidArgumentError, match="Feature 'history': weights that are"):
+        new_module()(BATCH, {"history": weights})
+
+
+@pytest.mark.parametrize("restore", [lambda module: module, copy.deepcopy])
+def test_a_refused_step_names_the_feature(restore):
+    module = restore(new_module())
+    module(BATCH)[:, -1].backward(torch.full([3], torch.nan))
+    with pytest.raises(nt.InvalidArgumentError, match="of feature 'item'"):
+        ntt.SGD(module, 1).step()
+
+
 def test_a_state_dict_knows_tables_by_name_whatever_that_is():
     names = ["type", "a.b", "a%2Eb", ""]
     module = ntt.EmbeddingCollection(dict.fromkeys(names, "int64"), 1)

@@ -75,9 +75,9 @@ class EmbeddingCollection(CollectionFiles):
             raise InvalidArgumentError("A collection needs at least one feature")
         tables = {
             name: _table_for(name, given, dim, key_shape, settings)
-            for name, given in features.items()
+            for name, given in zip(map(_checked_name, features), features.values(), strict=True)
         }
-        pool = {} if pool is None else check_names("pool", pool, list(tables))
+        pool = {} if pool is None else check_names("pool", pool, tables)
         for name, mode in pool.items():
             if mode is not None and not (isinstance(mode, str) and mode in ("sum", "mean")):
                 raise InvalidArgumentError(
@@ -147,10 +147,8 @@ class EmbeddingCollection(CollectionFiles):
         >>> features.lookup([[7, 40]])
         array([[0., 0., 1., 2.]], dtype=float32)
         """
-        columns, is_training = Batch(self._features, batch, weights), [bool(training)]
-        return look_up(self._features, self._tables, columns, is_training * len(self._tables), [])[
-            0
-        ]
+        features, is_training = self._features, [bool(training)] * len(self._tables)
+        return look_up(features, self._tables, Batch(features, batch, weights), is_training, [])[0]
 
     def update(
         self,
@@ -220,7 +218,7 @@ class EmbeddingCollection(CollectionFiles):
             optimizers.checked(given)
             return [given] * len(self._tables)
         features, chosen = self._features, dict[int, Any]()
-        check_names("optimizer", given, features.names)
+        check_names("optimizer", given, features.slices)
         for number, name in enumerate(features.names):
             with features.naming(number):
                 if name in given:
@@ -280,16 +278,23 @@ def _empty_like(table: HasSettings) -> _core.EmbeddingTable:
     return _core.EmbeddingTable(table._table_schema.key, table.dim, settings._asdict())
 
 
-def _table_for(
-    name: object, given: Any, dim: int | None, key_shape: ShapeLike, settings: Settings
-) -> Any:
+def _checked_name(name: object) -> str:
     if not isinstance(name, str):
         raise DTypeError(f"The name of a feature must be a str, not {shown(name)}")
     rules.strings(name, "The name of a feature")
+    return str.__str__(name)  # plain text, even of an enum's member or a NumPy string
+
+
+def _table_for(
+    name: str, given: Any, dim: int | None, key_shape: ShapeLike, settings: Settings
+) -> Any:
     if isinstance(given, HasSettings):
         return given
     if dim is None:
-        raise InvalidArgumentError(f"Feature {name!r} has no table, so dim must be given")
+        raise InvalidArgumentError(
+            f"Feature {name!r} needs an EmbeddingTable, or a key dtype and dim, but has only "
+            f"{shown(given)}"
+        )
     digest = hashlib.blake2b(name.encode(), digest_size=8, key=settings.seed.to_bytes(8, "little"))
     own = settings._replace(seed=int.from_bytes(digest.digest(), "little"))
     try:

@@ -1,7 +1,7 @@
 """The features of a collection: where each lies in its matrix, and reading a batch for them."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
@@ -96,10 +96,16 @@ class Features:
             "A batch must be a dict of columns, a frame, an Arrow table or an integer matrix with "
             f"a column for each of the {len(self.names)} features"
         )
+        if isinstance(batch, tuple) and not all(isinstance(row, tuple) for row in batch):
+            # Columns would pass for rows whenever a batch has as many rows as features.
+            raise InvalidArgumentError(
+                f"{wanted}. A tuple could hold rows or columns; give rows as a list, and columns "
+                "as a dict"
+            )
         try:
             matrix = _inputs.read(batch, rules.key_spec(None, name="The matrix"))
-        except DTypeError as error:
-            raise DTypeError(f"{wanted}. {error}") from None
+        except DTypeError:
+            raise DTypeError(f"{wanted}, and this {type(batch).__name__} is not one") from None
         if matrix.shape[1:] != (len(self.names),):
             raise InvalidArgumentError(f"{wanted}, but has the shape {shape_text(matrix.shape)}")
         if matrix.size and matrix.dtype not in dtypes.INTEGERS:
@@ -169,7 +175,7 @@ class Batch:
         self._columns[number] = schema.key_argument(keys)
 
 
-def check_names(argument: str, given: object, names: Sequence[str]) -> Mapping[str, Any]:
+def check_names(argument: str, given: object, names: Container[str]) -> Mapping[str, Any]:
     """`given`, if it is a mapping whose keys are among the `names` of the features."""
     if not isinstance(given, Mapping):
         raise DTypeError(f"{argument} must be a dict by feature, not a {type(given).__name__}")
@@ -180,7 +186,7 @@ def check_names(argument: str, given: object, names: Sequence[str]) -> Mapping[s
 
 
 def _checked_weights(features: Features, weights: object) -> Mapping[str, Any]:
-    weights = check_names("weights", weights, features.names)
+    weights = check_names("weights", weights, features.slices)
     for name, own in weights.items():
         if own is not None and (pool := features.pool.get(name)) != "sum":
             raise InvalidArgumentError(

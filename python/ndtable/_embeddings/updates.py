@@ -24,7 +24,7 @@ _OWN_UPDATE = EmbeddingTable.update
 def update_all(
     updates: Sequence[Update], blame: Blame, *, dry_run: bool = False, token: str | None = None
 ) -> None:
-    """Make all the updates or none, unless a shard is lost, which no check foresees.
+    """Make all the updates or none, unless a shard is lost or the `update` of a subclass fails.
 
     A `dry_run` only raises what they would. A shard takes only one of the updates that come with
     the same `token`.
@@ -32,27 +32,37 @@ def update_all(
     if all(type(table).update is _OWN_UPDATE for table, _, _ in updates):
         return _update_local(updates, range(len(updates)), blame, dry_run=dry_run)
 
-    local = [at for at, update in enumerate(updates) if isinstance(update[0], EmbeddingTable)]
-    sharded = [at for at in range(len(updates)) if at not in local]
+    local = [at for at, (table, _, _) in enumerate(updates) if table._is_local]
+    sharded = [at for at, (table, _, _) in enumerate(updates) if not table._is_local]
+    subclassed = {at: None for at, (table, _, _) in enumerate(updates) if _overrides_update(table)}
 
     def arguments(at: int) -> tuple[Any, Array, Optimizer]:
         table, gradient, optimizer = updates[at]
         return keys_of(gradient.keys, table._table_schema), gradient.sums(), optimizer
 
     _update_local(updates, local, blame, dry_run=True)
-    if dry_run or len(sharded) > 1:  # one update by itself is whole
+    if dry_run or subclassed or len(sharded) > 1:  # one update by itself is whole
         wait_for_all(sharded, lambda at: updates[at][0]._submit_check(*arguments(at)), blame)
     if dry_run:
         return None
+    for at in subclassed:  # first, since no check foresees what they refuse
+        try:
+            updates[at][0].update(*arguments(at))
+        except Error as error:
+            blame(at, error)
+    local, sharded = ([at for at in some if at not in subclassed] for some in (local, sharded))
     wait_for_all(
         sharded, lambda at: updates[at][0]._submit_update(*arguments(at), token=token), blame
     )
-    subclassed = [at for at in local if type(updates[at][0]).update is not _OWN_UPDATE]
-    for at in subclassed:  # a subclass sees every update
-        updates[at][0].update(*arguments(at))
-    return _update_local(
-        updates, [at for at in local if at not in subclassed], blame, dry_run=False
-    )
+    return _update_local(updates, local, blame, dry_run=False)
+
+
+def _overrides_update(table: Any) -> bool:
+    """Whether its `update` is that of a subclass, which must see every update."""
+    if table._is_local:
+        return type(table).update is not _OWN_UPDATE
+    owner = next(kind for kind in type(table).__mro__ if "update" in vars(kind))
+    return "_submit_update" not in vars(owner)
 
 
 def _update_local(

@@ -1,5 +1,6 @@
 """Finding a column for each field of a record, in whatever holds them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -63,8 +64,10 @@ def _by_name(
     """As `named_in`, but it does not look inside lists."""
 
     def pick(present: Iterable[Any], column: Callable[[str], Any]) -> dict[str, Any]:
-        present = list(present)
-        wanted = [name for name in names or () if name in present] if may_lack else names
+        present, wanted = list(present), names
+        if may_lack:
+            held = {name for name in present if isinstance(name, str)}
+            wanted = [name for name in names or () if name in held]
         return {name: column(name) for name in _checked(present, wanted, subject)}
 
     if isinstance(source, Mapping):
@@ -94,8 +97,11 @@ def _checked(present: list[Any], names: Names, subject: str) -> list[str]:
                 raise DTypeError(f"The name of a field must be a str, not {shown(name)}")
         limits.check_fields(len(present))
     present = [name for name in present if isinstance(name, str)]
+    counts = dict.fromkeys(present, 1)
+    if len(counts) < len(present):
+        counts = Counter(present)
     for name in present if names is None else names:
-        if (count := present.count(name)) != 1:
+        if (count := counts.get(name, 0)) != 1:
             fault = "stands twice in" if count else "is missing from"
             raise InvalidArgumentError(f"{subject} field {shown(name)} {fault} the input")
     return present if names is None else names

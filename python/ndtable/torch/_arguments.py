@@ -34,10 +34,11 @@ def flat_weights(weights: TensorLike) -> TensorLike:
     return weights.contiguous().values() if _is_jagged(weights) else weights
 
 
-def is_learned(weights: TensorLike) -> TypeGuard[torch.Tensor]:
+def is_learned(weights: TensorLike, feature: str | None = None) -> TypeGuard[torch.Tensor]:
     is_learned = torch.is_grad_enabled() and has_gradient(weights)
     if is_learned and not isinstance(weights, torch.Tensor):
-        raise InvalidArgumentError("per_sample_weights that are learned must be one tensor")
+        subject = "per_sample_weights" if feature is None else f"Feature {feature!r}: weights"
+        raise InvalidArgumentError(f"{subject} that are learned must be one tensor")
     return is_learned
 
 

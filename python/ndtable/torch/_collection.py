@@ -15,6 +15,7 @@ from .._util.arguments import ShapeLike
 from ._arguments import bags_on_cpu, flat_weights, is_learned, on_cpu, seed_or_drawn
 from ._dispatch import eager
 from ._lookup import begin_lookup, pool_in_torch, with_gradient
+from ._parameter import TableParameter
 from ._replica import tables_of
 from ._table_module import TableModule
 
@@ -106,12 +107,18 @@ class EmbeddingCollection(torch.nn.Module):
     def _start(self, collection: Any) -> None:
         super().__init__()
         tables = tables_of(collection) if isinstance(collection, Replica) else collection._tables
-        self._collection, features = collection, collection._features
-        self._table_modules = [TableModule(table) for table in tables]
-        for index, module in enumerate(self._table_modules):
-            # A `state_dict` knows a table by its first feature. torch reserves the dot.
-            name = features.names[features.table_indices.index(index)]
+        self._collection = collection
+        self._table_modules = list(map(TableModule._of_parameter, TableParameter.of_each(tables)))
+        for name, module in zip(self._name_tables(), self._table_modules, strict=True):
+            # torch reserves the dot.
             self.add_module(f"table_{name.replace('%', '%25').replace('.', '%2E')}", module)
+
+    def _name_tables(self) -> list[str]:
+        """The name of each table's first feature, by which a `state_dict` and messages know it."""
+        features, names = self._collection._features, dict[int, str]()
+        for index, name in zip(features.table_indices, features.names, strict=True):
+            self._table_modules[index]._parameter()._rows.feature = names.setdefault(index, name)
+        return [names[index] for index in range(len(names))]
 
     @property
     def collection(self) -> core.EmbeddingCollection | Any:
@@ -155,7 +162,7 @@ class EmbeddingCollection(torch.nn.Module):
         learned, batch = {}, on_cpu(batch) if isinstance(batch, torch.Tensor) else batch
         if isinstance(weights, Mapping):
             weights = {name: flat_weights(own) for name, own in weights.items()}
-            learned = {name: own for name, own in weights.items() if is_learned(own)}
+            learned = {name: own for name, own in weights.items() if is_learned(own, name)}
             weights = {name: on_cpu(own) for name, own in weights.items()}
         columns = Batch(features, batch, weights, is_trained, bags_on_cpu)
         tables = [parameter._rows.table for parameter in parameters]
@@ -187,16 +194,19 @@ class EmbeddingCollection(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """The submodules hold the tables, which may be sharded, so the collection is made anew."""
-        state, features = super().__getstate__(), self._collection._features  # type: ignore[no-untyped-call]
-        indices = dict(zip(features.names, features.table_indices, strict=True))
-        return {**state, "_collection": (indices, features.pool)}
+        state, collection = super().__getstate__(), self._collection  # type: ignore[no-untyped-call]
+        if isinstance(collection, Replica):
+            return {**state, "_collection": None}
+        parts = type(collection), collection._features.stored(), collection._extras()
+        return {**state, "_collection": parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        indices, pool = state["_collection"]
-        tables = {name: self._table_modules[index].table for name, index in indices.items()}
-        first = self._table_modules[0]
-        is_trainable = first._table._is_trainable
-        self._collection = (
-            core.EmbeddingCollection(tables, pool=pool) if is_trainable else first.table
-        )
+        tables = [module.table for module in self._table_modules]
+        if state["_collection"] is None:
+            self._collection = tables[0]  # the replica
+        else:
+            kind, features, extras = state["_collection"]
+            self._collection = kind._over(features, tables)
+            vars(self._collection).update(extras)
+        self._name_tables()

@@ -84,8 +84,9 @@ def with_gradient(
     for each, as it does in a model of nothing but tables. A shared table has a node of its own, so
     that `backward(inputs=...)` can choose it.
     """
-    shared = [at for at, one in enumerate(parameters) if one._rows.sharing.is_shared]
-    unshared = [at for at in range(len(parameters)) if at not in shared]
+    shared, unshared = list[int](), list[int]()
+    for at, parameter in enumerate(parameters):
+        (shared if parameter._rows.sharing.is_shared else unshared).append(at)
     output, outputs = torch.from_numpy(vectors).to(like), list[torch.Tensor]()
     for indices in filter(None, [unshared, *([at] for at in shared)]):
         tables, own = [parameters[at] for at in indices], [groupings[at] for at in indices]

@@ -6,7 +6,7 @@ and refuses the rest where they happen, since they would skip the rows in silenc
 
 import copy
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
 from weakref import WeakSet, WeakValueDictionary
@@ -70,6 +70,8 @@ class TableRows:
         """Whether it was copied or unpickled, and so shares no gradient with other handles."""
         self.is_clone = False
         """Whether it is a snapshot, which belongs to no module."""
+        self.feature: str | None = None
+        """The name of its first feature in a collection's module, for messages."""
         self.is_in_backward = False
         self.is_in_shared_memory = False
 
@@ -127,12 +129,21 @@ class TableParameter(torch.nn.Parameter):
     @classmethod
     def of(cls, table: TableProtocol) -> "TableParameter":
         """The parameter that the modules over `table`, or over another handle of it, share."""
-        parameter = _find(table)
-        if parameter is not None and (not parameter.requires_grad or parameter.grad is not None):
-            del parameter
+        return cls.of_each([table])[0]
+
+    @classmethod
+    def of_each(cls, tables: Sequence[TableProtocol]) -> list["TableParameter"]:
+        """As `of`, with one collection of garbage at most, which takes a large part of a second."""
+        found = map(_find, tables)
+        if any(
+            one is not None and (not one.requires_grad or one.grad is not None) for one in found
+        ):
             gc.collect()  # or a model that is gone could pass on its gradient, or being frozen
-            parameter = _find(table)
-        if parameter is None:
+        return list(map(cls._found_or_created, tables))
+
+    @classmethod
+    def _found_or_created(cls, table: TableProtocol) -> "TableParameter":
+        if (parameter := _find(table)) is None:
             return cls.create(table, torch.empty(0, table.dim), table._is_trainable)
         parameter._rows.sharing.is_shared = True
         return parameter
@@ -319,6 +330,13 @@ ForkingPickler.register(TableParameter, _send)
 def is_trained(table: TableProtocol) -> bool:
     """Whether `table` has a parameter that is not frozen."""
     return (parameter := _BY_TABLE.get(id(table))) is not None and parameter.requires_grad
+
+
+def described(table: TableProtocol) -> str:
+    """`table` for a message. Those of a collection look alike, so it names the feature too."""
+    parameter = _BY_TABLE.get(id(table))
+    feature = None if parameter is None else parameter._rows.feature
+    return repr(table) if feature is None else f"{table!r} of feature {feature!r}"
 
 
 def _find(table: TableProtocol) -> TableParameter | None:

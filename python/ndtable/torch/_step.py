@@ -9,6 +9,7 @@ from .._embeddings.updates import Update, update_all
 from .._errors import Error
 from ._backward import average_overdue
 from ._member import Member
+from ._parameter import described
 from ._ranks import by_ranks
 
 Plan = Callable[[], list[Update]]
@@ -18,7 +19,7 @@ def update(updates: Sequence[Update], token: str | None = None, *, dry_run: bool
     """`update_all`, whose error names the table."""
 
     def blame(index: int, error: Error) -> NoReturn:
-        error.add_note(f"The table is {updates[index][0]!r}")
+        error.add_note(f"The table is {described(updates[index][0])}")
         raise error
 
     update_all(updates, blame, dry_run=dry_run, token=token)

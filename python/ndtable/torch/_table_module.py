@@ -36,6 +36,13 @@ class TableModule(torch.nn.Module):
         super().__init__()
         self.register_parameter(_PARAMETER, TableParameter.of(table))
 
+    @classmethod
+    def _of_parameter(cls, parameter: TableParameter) -> Self:
+        module = cls.__new__(cls)
+        torch.nn.Module.__init__(module)
+        module.register_parameter(_PARAMETER, parameter)
+        return module
+
     @property
     def table(self) -> EmbeddingTable | Any:  # a plain union would make every user narrow it
         """The table that holds the vectors and the optimizer's state, or the replica."""
