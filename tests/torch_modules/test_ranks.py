@@ -227,6 +227,12 @@ def test_compiled_autograd_averages_before_clipping():
     check(train_with_compiled_autograd, 2)
 
 
+def test_watching_for_wrappers_breaks_no_graph():
+    layers = nn.Sequential(nn.Tanh(), nn.ReLU(), nn.Tanh())
+    sliced = torch.compile(lambda x: nn.Sequential(*layers)[:2](x), backend="eager", fullgraph=True)
+    assert sliced(-torch.ones(1)).item() == 0
+
+
 def use_tables_unevenly(rank, size, is_one_optimizer):
     """The ranks look up other tables in another order, and some have no backward pass."""
     tables = [ntt.Embedding("int64", 2, seed=10 * rank + at) for at in range(3)]
@@ -377,7 +383,7 @@ def build_before_the_group(rank, size, join=None):
     if join is not None:
         join()
     refuse = mock.Mock(side_effect=AssertionError("A table has used the default group"))
-    with mock.patch.multiple(dist.ProcessGroup, allgather=refuse, broadcast=refuse):
+    with mock.patch.multiple(dist.ProcessGroup, alltoall_base=refuse, broadcast=refuse):
         for step in range(8):
             optimizer.zero_grad()
             loss_of(model, rows_of(step, rank, size), size).backward()
