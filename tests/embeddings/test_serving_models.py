@@ -125,6 +125,61 @@ def test_large_and_small_deltas_in_turn(paths):
         assert len(replica) == sum(map(len, features.tables.values()))
 
 
+@pytest.mark.parametrize("count", [0, 1, 2, 4, 5])
+def test_requests_of_a_few_rows(count, paths):
+    """They are answered a key at a time."""
+    rng, numbers = np.random.default_rng(0), range(-6, 6)
+    keys = {
+        "int8": [*numbers, 300, None],
+        "uint64": [2**64 - 7 + number for number in numbers] + [-1, None],
+        "str": ["word" * (6 + number) for number in numbers] + ["", None],
+        "pair": [[str(number), "x" * 30] for number in numbers] + [["", ""], ["0", None]],
+        "record": [(number, str(number)) for number in numbers] + [(9, ""), (0, None)],
+    }
+    tables = {
+        "pair": nt.EmbeddingTable("str", 9, key_shape=2),
+        "record": nt.EmbeddingTable({"a": "int64", "b": "str"}, 1),
+    }
+    features = nt.EmbeddingCollection({name: tables.get(name, name) for name in keys}, dim=3)
+    replica = nt.Replica(published(features, paths))
+    for number in range(6):
+        for name, table in features.tables.items():
+            table.insert(
+                [keys[name][at] for at in rng.integers(12, size=4)], rng.random((4, table.dim))
+            )
+            table.remove([keys[name][rng.integers(12)]])
+        replica.apply(published(features, paths, full=number == 2))
+        for rows_asked in rng.integers(14, size=(30, count)):
+            batch = {name: [own[at] for at in rows_asked] for name, own in keys.items()}
+            coded = batch | {"str": pa.array(batch["str"], "string").dictionary_encode()}
+            for request in (batch, coded):
+                assert np.array_equal(replica.lookup(request), features.lookup(batch))
+    with pytest.raises(nt.InvalidArgumentError, match="'int8' has no column"):
+        replica.lookup({})
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])
+def test_a_list_of_one_integer_is_read_as_a_longer_one_is(dtype, paths):
+    table, limits = nt.EmbeddingTable(dtype, 1), np.iinfo(dtype)
+    table.insert([limits.min, 1, limits.max], [[1], [2], [3]])
+    replica = nt.Replica(published(nt.EmbeddingCollection({"a": table}), paths))
+    keys = [limits.min - 1, limits.min, 1, limits.max, limits.max + 1, 2**64 + 1]
+    assert [replica.lookup({"a": [key]}).item() for key in keys] == [0, 1, 2, 3, 0, 0]
+    with pytest.raises(nt.DTypeError, match="'a'"):
+        replica.lookup({"a": [True]})
+
+
+def test_the_time_zones_of_a_delta_are_checked(paths):
+    features = nt.EmbeddingCollection({"at": "datetime64[s]"}, dim=1)
+    replica, noon = nt.Replica(published(features, paths)), pd.Timestamp("2026-01-01 12:00")
+    features.tables["at"][noon] = [1]
+    replica.apply(published(features, paths))
+    for count in (1, 9):
+        assert replica.lookup({"at": [noon] * count}).all()
+        with pytest.raises(nt.DTypeError, match=r"'at'.*zone"):
+            replica.lookup({"at": [noon.tz_localize("UTC")] * count})
+
+
 @pytest.mark.parametrize("form", [pl.DataFrame, pd.DataFrame, pa.table])
 def test_a_replica_reads_the_batches_that_its_collection_reads(form, paths):
     replica = nt.Replica(published(features := trained(), paths))

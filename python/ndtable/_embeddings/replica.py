@@ -1,6 +1,7 @@
 """`Replica`: what a server reads."""
 
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NoReturn, TypeAlias, overload
@@ -62,6 +63,7 @@ class Replica(Container, HasVectors):
         self._schemas = [ValueSchema(schema) for schema in self._core.schemas]
         stored = self._core.features
         self._features = Features.of_stored(stored, self._schemas) if stored else None
+        self._names = tuple(sys.intern(feature["name"]) for feature in stored)
 
     @functools.cached_property
     def _table_schema(self) -> ValueSchema:  # type: ignore[override]
@@ -175,7 +177,12 @@ class Replica(Container, HasVectors):
         if (features := self._features) is not None:
             if pool is not None:
                 raise InvalidArgumentError("pool is only for a table; a collection has its own")
-            found = Batch(features, keys, weights).call(self._core.lookup_features, features.core)
+            found = None
+            if type(keys) is dict and weights is None and not features.pooled:
+                found = self._core.lookup_dict(keys, self._names, features.core)
+            if type(found) is not tuple:
+                batch = Batch(features, keys, weights)
+                found = batch.call(self._core.lookup_features, features.core)
             return found if return_arrays else found[0]
         if pool is None and weights is None:
             found = self._core.lookup(keys, None, bool(return_arrays))

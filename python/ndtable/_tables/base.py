@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 from .. import _core
 from .._arrays.tensor import TensorLike
+from .._core import Loaded
 from .._errors import DataLossError
 from .._naming import public_in
 from .._util import arguments, atomic, pickles
@@ -52,7 +53,7 @@ class Table(Container):
         return table
 
     @classmethod
-    def _wrap_all(cls, loaded: _core.Loaded, origin: MappedFile | None) -> list[Self]:
+    def _wrap_all(cls, loaded: Loaded, origin: MappedFile | None) -> list[Self]:
         """The tables of a collection's file."""
         cores = enumerate(loaded.tables)
         return [cls._wrap(core, origin and origin._replace(table=index)) for index, core in cores]
@@ -115,7 +116,7 @@ class Table(Container):
         """
         return self._copy_over(_core.copy_table(self._core))
 
-    def _copy_over(self, core: _core.Table) -> Self:
+    def _copy_over(self, core: Any) -> Self:
         """A copy of this object, given one of its core."""
         table = self._wrap(core)
         vars(table).update(self._extras())

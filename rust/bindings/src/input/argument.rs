@@ -113,6 +113,8 @@ enum Storage<'a> {
         zones: &'a [Zoned],
     },
     Owned(Box<OwnedElements>),
+    /// One integer, and its size.
+    Integer([u8; 8], usize),
     /// Contiguous numbers, in an array that the caller has not seen. Any instants are naive.
     Unwrapped(Array<'a>, Zoned),
     Arrow(Box<arrow::FlatColumn>),
@@ -145,6 +147,12 @@ impl<'a> Argument<'a> {
     }
 
     fn read_other(object: &'a Object, dtype: DType) -> Result<Option<Self>> {
+        if let Some(value) = objects::read_lone_integer(object)
+            && dtype.integer_range().is_some_and(|range| range.contains(&value))
+        {
+            let storage = Storage::Integer((value as u64).to_le_bytes(), dtype.size());
+            return Ok(Some(Self { storage, shape: Shape::from_buf_and_len([1; 4], 1) }));
+        }
         guard_thread_exit(object.py());
         if let Ok(converted) = object.cast_exact::<PyArgument>() {
             return Ok(converted.get().borrow(object.py(), dtype));
@@ -219,6 +227,7 @@ impl<'a> Argument<'a> {
         match &self.storage {
             Storage::Borrowed { elements, .. } => *elements,
             Storage::Owned(elements) => elements.view(),
+            Storage::Integer(bytes, size) => Elements::Numbers(&bytes[..*size]),
             Storage::Unwrapped(array, _) => {
                 Elements::Numbers(arrays::bytes(array).unwrap_or_default())
             }
@@ -230,7 +239,7 @@ impl<'a> Argument<'a> {
     pub fn nulls(&self) -> Nulls<'_> {
         match &self.storage {
             Storage::Borrowed { nulls, .. } => *nulls,
-            Storage::Owned(_) | Storage::Unwrapped(..) => Nulls::NONE,
+            Storage::Owned(_) | Storage::Integer(..) | Storage::Unwrapped(..) => Nulls::NONE,
             Storage::Arrow(column) => Nulls(&column.nulls),
         }
     }

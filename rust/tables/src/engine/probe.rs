@@ -3,11 +3,12 @@
 use std::hint::select_unpredictable;
 
 use arrayvec::ArrayVec;
+use ndtable_tensors::Elements;
 
 use super::Engine;
 use super::buckets::{Slot, UNRESOLVED};
 use super::direct_cache::DirectCache;
-use super::forms::KeyForm;
+use super::forms::{KeyForm, with_form};
 use super::pipeline::Pipeline;
 use crate::batch::compress::positions_where;
 use crate::{CHUNK, MISSING, Row};
@@ -23,6 +24,18 @@ pub(super) enum Kernel<'a> {
 }
 
 impl Engine {
+    /// The row of one of `keys`, which are as rows hold them. It needs none of a kernel's set-up.
+    #[inline]
+    pub fn row_of(&self, keys: Elements, position: usize) -> Option<usize> {
+        if self.store.len() == 0 {
+            return None;
+        }
+        with_form!(self.key_spec(), form => {
+            let key = form.key_at(keys, position);
+            self.probe(form, key, form.hash(key, &self.hasher)).map(|(_, row)| row as usize)
+        })
+    }
+
     #[inline(always)]
     pub(super) fn find_keys<F: KeyForm>(
         &self,

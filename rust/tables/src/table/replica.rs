@@ -3,11 +3,12 @@
 use std::cmp::Ordering;
 use std::mem;
 
-use ndtable_tensors::{Buffer, Out, Result, Thresholds, bail, excerpt, threads};
+use ndtable_tensors::{Buffer, Out, Result, Thresholds, bail, cut, excerpt, threads};
 
 use super::collection::{FeatureKeys, Layout, Refusal};
 use super::replica_table::{Overlay, ReplicaTable};
 use crate::Row;
+use crate::embedding::floats::prefetch;
 use crate::embedding::matrix::{FeatureVectors, read_matrix};
 use crate::file::{Delta, Feature, PoolingMode, TableDelta};
 use crate::schema::ColumnId;
@@ -16,6 +17,9 @@ use crate::store::Version;
 /// An overlay is copied only for a delta of at least this part of its rows, so that applying
 /// takes time in proportion to the delta.
 const MAX_ROWS_COPIED_PER_CHANGE: usize = 32;
+
+/// Up to this many rows, setting up the kernels for a feature takes longer than they save.
+const MAX_ROWS_BY_KEY: usize = 4;
 
 pub struct Replica {
     pub(super) features: Vec<Feature>,
@@ -56,6 +60,11 @@ impl Replica {
         batch: &[FeatureKeys],
         out: &mut [impl Out<u8>],
     ) -> Result<(), Refusal> {
+        if batch.iter().all(|FeatureKeys { keys, bags }| {
+            keys.len <= MAX_ROWS_BY_KEY && keys.codes.is_none() && bags.is_none()
+        }) {
+            return self.lookup_by_key(layout, batch, out);
+        }
         let key_count = batch.iter().map(|feature| feature.keys.len).sum();
         let jobs = layout.features().iter().zip(batch).enumerate();
         let found = threads::map(key_count, jobs, |(index, ((table, _), feature))| {
@@ -70,6 +79,32 @@ impl Replica {
         });
         read_matrix(&features.collect::<Vec<_>>(), layout.width(), out)
             .map_err(|error| Refusal(None, error))
+    }
+
+    fn lookup_by_key(
+        &self,
+        layout: &Layout,
+        batch: &[FeatureKeys],
+        mut out: &mut [impl Out<u8>],
+    ) -> Result<(), Refusal> {
+        let len = batch[0].keys.len;
+        let mut vectors = Vec::with_capacity(batch.len() * len);
+        for (index, ((table, _), feature)) in layout.features().iter().zip(batch).enumerate() {
+            let found =
+                |vector: Option<_>| vectors.push(vector.inspect(|&vector| prefetch(vector)));
+            let outcome = self.tables[*table].find_each(&feature.keys, found);
+            outcome.map_err(|error| Refusal(Some(index), error))?;
+        }
+        for row in 0..len {
+            for (index, (_, columns)) in layout.features().iter().enumerate() {
+                let out = cut::front(&mut out, columns.len() * size_of::<f32>());
+                match vectors[index * len + row] {
+                    Some(vector) => Out::set_all(out, vector),
+                    None => out.iter_mut().for_each(|byte| byte.set(0)),
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a full file with other features, key types or lengths of vectors.

@@ -64,6 +64,7 @@ impl ReplicaTable {
         Ok(Self { base, overlay, is_overlay_likely: AtomicBool::new(false) })
     }
 
+    #[inline]
     pub fn schema(&self) -> &Arc<Schema> {
         self.overlay.engine.store().schema()
     }
@@ -73,8 +74,12 @@ impl ReplicaTable {
     }
 
     /// See [`super::Table::row_cost`].
+    #[inline]
     pub fn row_cost(&self) -> usize {
-        self.base.row_cost().max(self.overlay.engine.store().largest_row_bytes())
+        match self.overlay.len() {
+            0 => self.base.row_cost(),
+            _ => self.base.row_cost().max(self.overlay.engine.store().largest_row_bytes()),
+        }
     }
 
     pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, out: &mut [impl Out<u8>]) -> Result<()> {
@@ -100,6 +105,36 @@ impl ReplicaTable {
         search.find_all(keys.len).map(|rows| (search.vectors, rows))
     }
 
+    /// Gives `found` the vector of each key that has one. There must be no codes.
+    #[inline]
+    pub(super) fn find_each<'a>(
+        &'a self,
+        keys: &Keys,
+        mut found: impl FnMut(Option<&'a [u8]>),
+    ) -> Result<()> {
+        let (base, Overlay { stale, engine: overlay }) = (self.base_for(keys)?, &self.overlay);
+        let probes = keys.probes(self.schema().key())?;
+        let vector = |engine: &'a Engine, row| engine.store().column(ColumnId::VALUE).cell(row);
+        for position in 0..keys.len {
+            let row_in = |engine: &Engine| engine.row_of(probes.keys.elements(), position);
+            found(match probes.nulls.at(position) {
+                true => None,
+                false => row_in(overlay).map(|row| vector(overlay, row)).or_else(|| {
+                    row_in(base).filter(|&row| !stale.contains(row)).map(|row| vector(base, row))
+                }),
+            });
+        }
+        Ok(())
+    }
+
+    /// The base, if the time zones of `keys` suit the table.
+    #[inline]
+    fn base_for(&self, keys: &Keys) -> Result<&Engine> {
+        let base = self.base.engine_for(keys.len);
+        base.zones.check(self.schema().key(), keys.zones)?;
+        self.overlay.engine.zones.check(self.schema().key(), keys.zones).map(|()| base)
+    }
+
     pub fn contains(&self, keys: Keys, found: &mut [MaybeUninit<u8>]) -> Result<()> {
         super::mark_found(&self.search(keys)?.find_all(keys.len)?, found);
         Ok(())
@@ -122,10 +157,7 @@ impl ReplicaTable {
 
     #[inline]
     fn search<'a>(&'a self, keys: Keys<'a>) -> Result<Search<'a>> {
-        let base = self.base.engine_for(keys.len);
-        base.zones.check(self.schema().key(), keys.zones)?;
-        let Overlay { stale, engine: overlay } = &self.overlay;
-        overlay.zones.check(self.schema().key(), keys.zones)?;
+        let (base, Overlay { stale, engine: overlay }) = (self.base_for(&keys)?, &self.overlay);
         let has_changed = stale.len() + self.overlay.len() > 0;
         let is_overlay_first = has_changed && self.is_overlay_likely.load(Relaxed);
         let [first, second] = if is_overlay_first { [overlay, base] } else { [base, overlay] };
@@ -162,6 +194,7 @@ impl ReplicaTable {
 }
 
 impl Overlay {
+    #[inline]
     pub fn len(&self) -> usize {
         self.engine.store().len()
     }

@@ -130,12 +130,14 @@ impl PyLayout {
                  a batch must be equally long"
             );
         }
-        let batch = arguments.iter().zip(bags).map(|(keys, bags)| {
-            let keys = keys.keys();
-            let bags = bags.as_ref().map(|bags| bags.checked(keys.len)).transpose()?;
-            Ok(FeatureKeys { keys, bags })
-        });
-        work(&batch.collect::<Result<Vec<_>>>()?, &[len_of(0), self.layout.width()])
+        let mut batch = Vec::with_capacity(arguments.len());
+        for (keys, bags) in arguments.iter().map(KeyArgument::keys).zip(bags) {
+            match bags {
+                None => batch.push(FeatureKeys { keys, bags: None }),
+                Some(bags) => batch.push(FeatureKeys { keys, bags: Some(bags.checked(keys.len)?) }),
+            }
+        }
+        work(&batch, &[len_of(0), self.layout.width()])
     }
 
     pub(super) fn naming_feature(&self, Refusal(feature, error): Refusal) -> Failure {

@@ -2,14 +2,14 @@
 
 use std::mem;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ndtable_tables::published::{self, NamedArray, PublishedFile};
 use ndtable_tables::{Keys, Replica, ReplicaTable, Schema};
 use ndtable_tensors::{DType, OwnedElements, bail};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyMappingProxy};
+use pyo3::types::{PyDict, PyList, PyMappingProxy, PyTuple};
 
 use super::collection::PyLayout;
 use super::pooling::{PyBags, look_up};
@@ -37,6 +37,8 @@ pub struct PyReplica {
     #[pyo3(get)]
     features: Py<PyAny>,
     schemas: Vec<Arc<Schema>>,
+    /// One that is known to suit the schemas. It is set only with the GIL held.
+    checked_layout: OnceLock<Py<PyLayout>>,
     served: GilSafeLock<Served>,
 }
 
@@ -50,6 +52,7 @@ impl PyReplica {
             (PublishedFile::Full(replica, _), arrays) => Ok(Self {
                 features: features_to_python(py, replica.features())?.unbind(),
                 schemas: replica.tables().iter().map(|table| table.schema().clone()).collect(),
+                checked_layout: OnceLock::new(),
                 served: GilSafeLock::new(Served {
                     replica: *replica,
                     arrays: to_mapping(py, arrays.unwrap_or_default())?,
@@ -138,30 +141,30 @@ impl PyReplica {
     /// The matrix of a batch and the arrays, or what [`PyLayout::with_batch`] gives instead.
     fn lookup_features<'py>(
         &self,
-        py: Python<'py>,
         columns: Vec<Object<'py>>,
         bags: Vec<Option<PyBags<'py>>>,
-        layout: &PyLayout,
+        layout: &Bound<'py, PyLayout>,
     ) -> Result<Object<'py>> {
-        layout.check_tables(self.schemas.iter().map(|schema| &**schema))?;
-        layout.with_batch(py, &columns, &bags, |batch, shape| {
-            let mut matrix = Output::new(py, DType::Float32, shape)?;
-            let out = matrix.elements();
-            let key_count = batch.iter().map(|feature| feature.keys.len).sum();
-            let key_bytes = batch.iter().map(|feature| feature.keys.elements.byte_len()).sum();
-            let least = Cost::of(key_count, out.len().max(key_bytes));
-            let cost = |own: &Served| {
-                let tables =
-                    layout.layout.features().iter().map(|&(at, _)| &own.replica.tables()[at]);
-                let bytes = tables.zip(batch).map(|(table, own)| row_bytes(table, own.keys));
-                least.max(Cost::of(0, bytes.fold(0, usize::saturating_add)))
+        self.look_up(layout, &columns, &bags)
+    }
+
+    /// As `lookup_features`, for the columns `names` of a dict, which are not pooled. It gives an
+    /// empty list if one is missing.
+    fn lookup_dict<'py>(
+        &self,
+        batch: &Bound<'py, PyDict>,
+        names: &Bound<'py, PyTuple>,
+        layout: &Bound<'py, PyLayout>,
+    ) -> Result<Object<'py>> {
+        guard_thread_exit(batch.py());
+        let mut columns = Vec::with_capacity(names.len());
+        for name in names.iter_borrowed() {
+            let Some(column) = batch.get_item(name)? else {
+                return Ok(PyList::empty(batch.py()).into_any());
             };
-            let arrays = self.served.read_with_cost(py, cost, |own| {
-                own.replica.lookup(&layout.layout, batch, out).map(|()| own.arrays.clone())
-            });
-            let arrays = arrays.map_err(|refusal| layout.naming_feature(refusal))?;
-            Ok((matrix.finish()?, &*arrays).into_bound_py_any(py)?)
-        })
+            columns.push(column);
+        }
+        self.look_up(layout, &columns, &Vec::from_iter(columns.iter().map(|_| None)))
     }
 
     /// Which keys the only table has.
@@ -186,6 +189,40 @@ impl PyReplica {
             Ok((keys, results::stacked(py, vectors, &value_of(schema).spec)?))
         });
         tables.collect()
+    }
+}
+
+impl PyReplica {
+    fn look_up<'py>(
+        &self,
+        layout: &Bound<'py, PyLayout>,
+        columns: &[Object<'py>],
+        bags: &[Option<PyBags<'py>>],
+    ) -> Result<Object<'py>> {
+        let (py, own_layout) = (layout.py(), layout.get());
+        if !self.checked_layout.get().is_some_and(|checked| checked.is(layout)) {
+            own_layout.check_tables(self.schemas.iter().map(|schema| &**schema))?;
+            let _ = self.checked_layout.set(layout.clone().unbind());
+        }
+        own_layout.with_batch(py, columns, bags, |batch, shape| {
+            let mut matrix = Output::new(py, DType::Float32, shape)?;
+            let (layout, out) = (&own_layout.layout, matrix.elements());
+            let least = Cost::of(0, out.len());
+            let cost = |own: &Served| {
+                let (mut count, mut bytes) = (0, 0usize);
+                for ((table, _), feature) in layout.features().iter().zip(batch) {
+                    count += feature.keys.len;
+                    bytes =
+                        bytes.saturating_add(work_of(&own.replica.tables()[*table], &feature.keys));
+                }
+                Cost::of(count, bytes).max(least)
+            };
+            let arrays = self.served.read_with_cost(py, cost, |own| {
+                own.replica.lookup(layout, batch, out).map(|()| own.arrays.clone())
+            });
+            let arrays = arrays.map_err(|refusal| own_layout.naming_feature(refusal))?;
+            Ok((matrix.finish()?, &*arrays).into_bound_py_any(py)?)
+        })
     }
 }
 
@@ -217,10 +254,12 @@ fn to_mapping(py: Python, arrays: Vec<NamedArray<OwnedElements>>) -> Result<Arra
     Ok(PyMappingProxy::new(py, mapping.as_mapping()).unbind().into())
 }
 
-fn row_bytes(table: &ReplicaTable, keys: Keys) -> usize {
-    keys.len.saturating_mul(table.row_cost())
+/// About the bytes that are read to look `keys` up.
+#[inline]
+fn work_of(table: &ReplicaTable, keys: &Keys) -> usize {
+    keys.len.saturating_mul(table.row_cost()).max(keys.elements.byte_len())
 }
 
 fn cost_of(table: &ReplicaTable, keys: Keys, other_bytes: usize) -> Cost {
-    Cost::of(keys.len, row_bytes(table, keys).max(keys.elements.byte_len()).max(other_bytes))
+    Cost::of(keys.len, work_of(table, &keys).max(other_bytes))
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use ndtable_tensors::{DType, OwnedElements};
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyType};
+use pyo3::types::{PyInt, PyList, PyString, PyType};
 
 use self::builder::{Builder, Built, gathered_as};
 use self::node::{Leaf, has_custom_type, is_leaf_or_sequence};
@@ -21,6 +21,14 @@ use self::walk::{Visitor, Walker};
 use crate::data::spec::PySpec;
 use crate::errors::Result;
 use crate::{Object, Shape};
+
+/// The value of a list of one plain `int`, which is what each column of a one-row request is.
+#[inline]
+pub fn read_lone_integer(object: &Object) -> Option<i128> {
+    let list = object.cast_exact::<PyList>().ok().filter(|list| list.len() == 1)?;
+    let item = list.get_item(0).ok().filter(|item| item.is_exact_instance_of::<PyInt>())?;
+    if let Ok(Some(Leaf::Int(value))) = Leaf::of_plain(&item) { Some(value) } else { None }
+}
 
 /// The elements and shape of `object`, if it holds from 1 to `most` values, all exactly of `dtype`.
 pub fn read_if_plain(object: &Object, dtype: DType, most: usize) -> Option<(OwnedElements, Shape)> {
