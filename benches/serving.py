@@ -155,7 +155,7 @@ def compare_waits(pair: Pair, folder: Path) -> None:
         pair.replica.apply(full)
         waits.append(max(longest_wait(pair, folder) for _ in range(3)))
     wait = float(np.median(waits)) * 1e3
-    report("A reader's longest wait while a delta of 1M rows is applied", wait, 5, " ms")
+    report("A reader's longest wait while a delta of 1M rows is applied", wait, 4, " ms")
 
 
 def main() -> None:
