@@ -104,6 +104,24 @@ def test_a_mapped_collection_goes_to_a_worker_as_its_path(path):
         pickle.loads(sent)
 
 
+@pytest.mark.parametrize(("is_copy", "expected"), [(False, [False]), (True, [False, True])])
+def test_a_worker_opens_the_file_once_for_all_the_tables(path, monkeypatch, is_copy, expected):
+    mapped = through_a_file(trained(), path, mmap=True)
+    if is_copy:
+        mapped.save(path)
+    verified, load = [], nt._core.load
+
+    def noting(path, *, mmap, verify):
+        verified.append(verify)
+        return load(path, mmap=mmap, verify=verify)
+
+    monkeypatch.setattr(nt._core, "load", noting)
+    features = pickle.loads(ForkingPickler.dumps(mapped))
+    assert verified == expected
+    assert facts(pickle.loads(ForkingPickler.dumps(features))) == facts(mapped)
+    assert verified == [*expected, False]
+
+
 def through_torch(thing):
     import torch
 

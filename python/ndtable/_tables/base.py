@@ -29,7 +29,8 @@ class Table(Container):
     _OWN: ClassVar[set[str]] = {"_core", "_origin", "_publisher", "_table_schema"}
     """The attributes that are not extras."""
     _core: _core.Table
-    _origin: MappedFile | None
+    _origin: tuple[MappedFile, int] | None
+    """The file of a mapped table, and which of its tables this is."""
 
     def _set_core(self, core: Any, schema: Schema | None = None) -> None:
         if schema is None:
@@ -42,21 +43,21 @@ class Table(Container):
             self.reserve(capacity)
 
     @classmethod
-    def _wrap(cls, core: Any, origin: MappedFile | None = None) -> Self:
+    def _wrap(cls, core: Any, origin: MappedFile | None = None, index: int = 0) -> Self:
         table = cls.__new__(cls)
         table._set_core(core)
         if origin is not None:
             from multiprocessing.reduction import ForkingPickler  # too slow for every import
 
-            table._origin = origin
+            table._origin = origin, index
+            ForkingPickler.register(MappedFile, _reduce_file_for_worker)
             ForkingPickler.register(cls, _reduce_for_worker)
         return table
 
     @classmethod
     def _wrap_all(cls, loaded: Loaded, origin: MappedFile | None) -> list[Self]:
         """The tables of a collection's file."""
-        cores = enumerate(loaded.tables)
-        return [cls._wrap(core, origin and origin._replace(table=index)) for index, core in cores]
+        return [cls._wrap(core, origin, index) for index, core in enumerate(loaded.tables)]
 
     @classmethod
     def load(cls, path: PathLike, *, mmap: bool = False, verify: bool = True) -> Self:
@@ -197,17 +198,18 @@ def _reduce_for_worker(table: Table) -> Any:
     """A mapped table goes to a worker process as its path."""
     if table._origin is None:
         return table.__reduce_ex__(4)
-    return _map_again, (type(table), table._origin, table._extras())
+    return _wrap_again, (type(table), *table._origin, table._extras())
 
 
-def _map_again(cls: type[Table], origin: MappedFile, extras: dict[str, Any]) -> Table:
-    def mapped(*, verify: bool) -> tuple[_core.Table, MappedFile | None]:
-        loaded, new_origin = table_files.read(origin.path, mmap=True, verify=verify)
-        table_files.require_same_file(origin.path, origin.checksum, loaded.checksum)
-        return loaded.tables[origin.table], new_origin and new_origin._replace(table=origin.table)
+def _reduce_file_for_worker(file: MappedFile) -> Any:
+    """A collection's tables share `file`, so a pickle holds it once and a worker maps it once."""
+    return table_files.map_again, tuple(file)
 
-    table = cls._wrap(mapped(verify=False)[0], origin)
-    if origin.verified_file not in (None, table_files.identity(origin.path)):
-        table = cls._wrap(*mapped(verify=True))  # it is a copy, which may have been damaged
+
+def _wrap_again(
+    cls: type[Table], file: tuple[list[_core.Table], MappedFile], index: int, extras: dict[str, Any]
+) -> Table:
+    cores, origin = file
+    table = cls._wrap(cores[index], origin, index)
     vars(table).update(extras)
     return table

@@ -22,8 +22,6 @@ class MappedFile(NamedTuple):
     checksum: str
     verified_file: tuple[int, int] | None
     """Its device and inode, if its data was verified."""
-    table: int = 0
-    """Which of a collection's tables it is."""
 
 
 def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, MappedFile | None]:
@@ -38,6 +36,19 @@ def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, MappedFi
     if not loaded.is_in_place:
         warn_of_slow_mapping(path, "Saving the table again")
     return loaded, MappedFile(os.path.realpath(path), loaded.checksum, verified_file)
+
+
+def map_again(
+    path: str, checksum: str, verified_file: tuple[int, int] | None
+) -> tuple[list[_core.Table], MappedFile | None]:
+    """In a worker, the tables of the `MappedFile` that has these fields, and their origin."""
+    loaded, _ = read(path, mmap=True, verify=False)
+    require_same_file(path, checksum, loaded.checksum)
+    if verified_file in (None, identity(path)):
+        return loaded.tables, MappedFile(path, checksum, verified_file)
+    loaded, origin = read(path, mmap=True, verify=True)  # it is a copy, which may have been damaged
+    require_same_file(path, checksum, loaded.checksum)
+    return loaded.tables, origin
 
 
 def read_header(path: str) -> _core.Loaded:
