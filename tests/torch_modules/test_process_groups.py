@@ -58,7 +58,7 @@ def test_distributed_data_parallel_leaves_the_gradient_alone(one_rank, options):
         nn.utils.clip_grad_value_([one for one in model.parameters() if one.requires_grad], 1.5)
         optimizer.step()
     assert model[0].table[[1, 2, 3]].tolist() == [[-2], [-2.5], [-1]]
-    with pytest.raises(nt.FailedPreconditionError, match="differ from rank to rank"):
+    with pytest.raises(nt.FailedPreconditionError, match="dense_parameters"):
         torch.distributed.all_reduce(next(model.parameters()).grad)
 
 

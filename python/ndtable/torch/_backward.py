@@ -29,7 +29,8 @@ def average_later(members: Iterable[Member]) -> None:
         for wrapper in {member.wrapper() for member in own}:
             if wrapper is None:
                 DUE.setdefault(ranks, Kind.GRADIENTS)
-            elif wrapper.require_backward_grad_sync:
+            # The second tells of a forward pass outside `no_sync`, by which the wrapper decides.
+            elif wrapper.require_backward_grad_sync or wrapper.require_forward_param_sync:
                 DUE[ranks] = Kind.WRAPPED_GRADIENTS
     if DUE:
         _queue()

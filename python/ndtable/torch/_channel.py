@@ -5,6 +5,7 @@ come in one order on every rank, which those of `DistributedDataParallel` and ou
 """
 
 import struct
+import time
 import uuid
 from collections.abc import Callable
 from datetime import timedelta
@@ -21,6 +22,7 @@ _HEADER = struct.Struct("<BQ")
 """The kind of a message, and its length."""
 _FRAME_BYTES = 4096
 """What each rank sends first. A message that fits in it, after its header, takes one collective."""
+_POLL_SECONDS = 0.02
 
 
 class Channel:
@@ -30,8 +32,7 @@ class Channel:
         self.rank: int = group.rank()
         self.size: int = group.size()
         self.bytes_sent = 0
-        prefixed = torch.distributed.PrefixStore  # type: ignore[attr-defined]
-        self._store = prefixed("ndtable", group.get_group_store())
+        self._store = _prefixed("ndtable", group.get_group_store())
         # torch has no public way to read a group's timeout.
         self._timeout: timedelta = group._get_backend(group._device_types[0]).options._timeout
         self._gloo: Any = None
@@ -96,11 +97,40 @@ class Channel:
         )
 
     def _connect(self) -> Any:
+        # A store may outlive its group, as under `torchrun --max-restarts`, with the old addresses.
+        self._name = self._ask_for_name() if self.rank else self._give_out_name()
         # `new_group` would need the ranks outside this group too, and renumber the program's own.
         gloo = torch.distributed.ProcessGroupGloo
-        self._gloo = gloo(self._store, self.rank, self.size, self._timeout)
-        self._name = self._store.compare_set("name", "", uuid.uuid4().hex).decode()
+        self._gloo = gloo(_prefixed(self._name, self._store), self.rank, self.size, self._timeout)
         return self._gloo
+
+    def _ask_for_name(self) -> str:
+        """The reply comes under a new key, so it cannot be one for an earlier group."""
+        self._store.set(f"request/{self.rank}", nonce := uuid.uuid4().hex)
+        self._store.wait([nonce], self._timeout)
+        name: str = self._store.get(nonce).decode()
+        self._store.set(f"{name}/received/{self.rank}", "")
+        self._store.wait([f"{name}/ready"], self._timeout)
+        return name
+
+    def _give_out_name(self) -> str:
+        """Reply until every rank has the name, as a request may be left from an earlier group."""
+        name, others, answered = uuid.uuid4().hex, range(1, self.size), set[bytes]()
+        deadline = time.monotonic() + self._timeout.total_seconds()
+        self._store.wait(requests := [f"request/{rank}" for rank in others], self._timeout)
+        while not self._store.check([f"{name}/received/{rank}" for rank in others]):
+            if time.monotonic() > deadline:
+                raise RuntimeError("the wait for a connection timed out")
+            for nonce in set(self._store.multi_get(requests)) - answered:
+                self._store.set(nonce.decode(), name)
+                answered.add(nonce)
+            time.sleep(_POLL_SECONDS)
+        self._store.set(f"{name}/ready", "")  # gloo would wait several times its timeout for a rank
+        return name
+
+
+def _prefixed(prefix: str, store: Any) -> Any:
+    return torch.distributed.PrefixStore(prefix, store)  # type: ignore[attr-defined]
 
 
 def _empty(length: int) -> Array:

@@ -5,12 +5,16 @@ from collections.abc import Iterable
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.hooks import RemovableHandle
 
 from ._backward import average_later, backward_pass
 from ._dispatch import eager
 from ._member import Member
 from ._parameter import TableParameter, is_trained
-from ._ranks import by_ranks, is_in_group
+from ._ranks import Ranks, by_ranks, is_in_group
+
+_UNSTARTED = weakref.WeakKeyDictionary[torch.nn.Module, tuple[list[Member], RemovableHandle]]()
+"""For each `DistributedDataParallel` that has had no training pass, its tables and its hook."""
 
 
 def watch(parameters: Iterable[torch.Tensor], members: list[Member]) -> None:
@@ -63,10 +67,28 @@ def _join_wrapper(wrapper: DistributedDataParallel, model: torch.nn.Module) -> N
     if not members:
         return
     watch(dense, list(members))
+    for ranks, own in _in_group_of(wrapper, members):
+        ranks.copy_from_first(own.copy)
+    _UNSTARTED[wrapper] = list(members), wrapper.register_forward_pre_hook(_start_training)
+
+
+@eager
+def _start_training(wrapper: DistributedDataParallel, inputs: object) -> None:
+    """A frozen table may be filled after the wrapping, and then read by no training lookup."""
+    is_training = wrapper.module.training and torch.is_grad_enabled()
+    if is_training and wrapper in _UNSTARTED and is_in_group():
+        members, hook = _UNSTARTED.pop(wrapper)
+        hook.remove()
+        for ranks, own in _in_group_of(wrapper, members):
+            ranks.start(own)
+
+
+def _in_group_of(
+    wrapper: DistributedDataParallel, members: Iterable[Member]
+) -> list[tuple[Ranks, list[Member]]]:
+    """The ranks of another group need not be where those of the wrapper are."""
     wrapped = torch.distributed.get_process_group_ranks(wrapper.process_group)
-    for ranks, own in by_ranks(members):
-        if ranks.order[0] == wrapped:  # the ranks of another group need not be here
-            ranks.copy_from_first(own.copy)
+    return [(ranks, own) for ranks, own in by_ranks(members) if ranks.order[0] == wrapped]
 
 
 # A module is not told when it is wrapped, and a read in `eval` may be the next thing that it sees.

@@ -25,6 +25,8 @@ class Member:
         """That of its parameter in the model, if an optimizer or a wrapper has told it."""
         self.started_in: object = None
         """Stands for the group whose ranks have agreed on its `number` and its rows."""
+        self.numbered_in: object = None
+        """The same, but it stays when the rows are replaced."""
         self.number = -1
         self.wrapper: Callable[[], Any] = lambda: None
         """A weak reference to the `DistributedDataParallel` that it is in."""

@@ -58,26 +58,52 @@ class Ranks:
         `are_read` says that this rank has used their vectors already.
         """
         if waiting := self.enrol(members):
-            self._start_enrolled(waiting if are_read else ())
+            self._start_enrolled(waiting, waiting if are_read else ())
 
-    def _start_enrolled(self, read: Collection[Member]) -> None:
+    def _start_enrolled(
+        self, needed: Collection[Member] = (), read: Collection[Member] = ()
+    ) -> None:
         """All start at once, since another rank may never look up the one that this rank needs."""
+        diverged = self._compare_replaced()
 
         def waiting() -> list[Member]:
-            return [one for one in self._members() if one.started_in is not self._token]
+            return [
+                one
+                for one in self._members()
+                if one.started_in is not self._token and (one in needed or one not in diverged)
+            ]
 
         for member in self.copy_from_first(waiting, read):
-            member.started_in, member.number = self._token, self._next_number
-            self._next_number += 1
+            member.started_in = member.numbered_in = self._token
+            member.number, self._next_number = self._next_number, self._next_number + 1
+
+    def _compare_replaced(self) -> list[Member]:
+        """Of the tables that only some ranks have replaced, as rank 0 may to evaluate a checkpoint,
+        resume those that are equal again. Return the rest, which are no fault until they train."""
+        known = {one.number: one for one in self._members() if one.numbered_in is self._token}
+        own = [number for number, one in known.items() if one.started_in is not self._token]
+        replaced = list(map(set, self._gather_start(own)))
+        if not (numbers := sorted(set.union(*replaced) - set.intersection(*replaced))):
+            return []
+        members, diverged = list(map(known.get, numbers)), []
+        checksums = self._gather_start([one and one.checksum() for one in members])
+        for member, *of_ranks in zip(members, *checksums, strict=True):
+            if member is not None and _are_equal(of_ranks):
+                member.started_in = self._token
+            elif member is not None:
+                diverged.append(member)
+        return diverged
 
     def copy_from_first(
         self, find: Callable[[], list[Member]], read: Collection[Member] = ()
     ) -> list[Member]:
         """Make the tables that `find` gives equal to rank 0's, and return them."""
-        if not _are_equal(self._gather_start([one.describe() for one in find()])):
-            gc.collect()  # a model that is gone may have been collected on some ranks only
-            _check_same_models(self._gather_start([one.describe() for one in find()]))
         members, too_late = find(), []
+        if not _are_equal(self._gather_start([one.describe() for one in members])):
+            del members
+            gc.collect()  # a model that is gone may have been collected on some ranks only
+            members = find()
+            _check_same_models(self._gather_start([one.describe() for one in members]))
         states = self._gather_start([[one.checksum(), one in read] for one in members])
         for member, *of_ranks in zip(members, *states, strict=True):
             first = of_ranks[0][0]
@@ -114,7 +140,7 @@ class Ranks:
             if Kind.START not in kinds:
                 return self._receive(members, kinds, messages)
             del members
-            self._start_enrolled(())
+            self._start_enrolled()
 
     def _receive(self, members: list[Member], kinds: list[int], messages: list[Array]) -> None:
         if Kind.STEP in kinds and Kind.WRAPPED_GRADIENTS in kinds:
@@ -143,7 +169,7 @@ class Ranks:
             facts = [(one.number, one.history(), *step) for one, step in planned]
             kinds, messages = self.channel.gather(Kind.STEP, _encode(facts))
             if Kind.START in kinds:
-                self._start_enrolled(())
+                self._start_enrolled()
             elif not _are_equal(kinds):
                 self._receive(self._members(), kinds, messages)
             elif not _are_equal([message.tobytes() for message in messages]):

@@ -90,7 +90,8 @@ class Gradient(PickledAsPlain):
         kwargs, name = kwargs or {}, name_of(func)
         if (getattr(func, "__module__", None) or "").startswith("torch.distributed"):
             raise FailedPreconditionError(
-                f"{name} cannot take a table's gradient, whose keys differ from rank to rank"
+                f"{name} cannot take a table's gradient, which backward averages over the ranks "
+                "by itself. Give it only the gradients of ndtable.torch.dense_parameters(model)"
             )
         if name.startswith(("_foreach_", "_amp_foreach_")):
             for operands in zip(*(one for one in args if isinstance(one, list | tuple))):  # noqa: B905
@@ -249,9 +250,11 @@ class GradientSum:
         """Replace the gradient. A plain tensor takes the keys of the one that it replaces."""
         with self._lock:
             keyed = None if grad is None else self._with_keys(grad, self._schema)
-            has_own = self.has_own and keyed is not None
+            self._mix()
+            exchange = self.has_own, self._is_averaged, self._averaged, self._is_mixed
             self.clear()
-            self.has_own = has_own
+            if keyed is not None:  # `grad /= 2` comes here, and must be as `grad.div_(2)`
+                self.has_own, self._is_averaged, self._averaged, self._is_mixed = exchange
             self._grad, self.read_zeros = keyed, keyed is not None and keyed._keys.read_zeros
 
     def _with_keys(self, grad: torch.Tensor, schema: ValueSchema) -> Gradient | None:
