@@ -182,6 +182,17 @@ def test_a_copy_keeps_the_class_and_the_attributes_of_its_collection(restore):
     assert copied.tables["user"] is not collection.tables["user"]
 
 
+@pytest.mark.parametrize("make", [new_module, ntt.Embedding.from_table])
+def test_a_table_that_holds_its_own_module_can_be_pickled(make):
+    items = nt.EmbeddingTable("int64", 4)
+    items.owner = make(items)
+    copied = pickle.loads(pickle.dumps(items))
+    copied.owner(BATCH if make is new_module else [1, 2, 3, 4, 5]).sum().backward()
+    nn.utils.clip_grad_norm_(copied.owner.parameters(), 1)
+    ntt.SGD(copied.owner, 1).step()
+    assert (len(copied), len(items)) == (5, 0)
+
+
 def test_a_second_module_over_frozen_tables_collects_garbage_once(monkeypatch):
     module, calls = new_module().requires_grad_(False), []
     monkeypatch.setattr("gc.collect", lambda: calls.append(None))

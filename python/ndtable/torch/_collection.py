@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import torch
 
 from .._embeddings import collection as core
-from .._embeddings.features import Batch, BatchLike, Weights
+from .._embeddings.features import Batch, BatchLike, StoredFeatures, Weights
 from .._embeddings.replica import Replica
 from .._embeddings.settings import Evict, Init
 from .._errors import DTypeError
@@ -109,14 +109,16 @@ class EmbeddingCollection(torch.nn.Module):
         tables = tables_of(collection) if isinstance(collection, Replica) else collection._tables
         self._collection = collection
         self._table_modules = list(map(TableModule._of_parameter, TableParameter.of_each(tables)))
-        for name, module in zip(self._name_tables(), self._table_modules, strict=True):
+        names = self._name_tables(collection._features.stored())
+        for name, module in zip(names, self._table_modules, strict=True):
             # torch reserves the dot.
             self.add_module(f"table_{name.replace('%', '%25').replace('.', '%2E')}", module)
 
-    def _name_tables(self) -> list[str]:
+    def _name_tables(self, features: StoredFeatures) -> list[str]:
         """The name of each table's first feature, by which a `state_dict` and messages know it."""
-        features, names = self._collection._features, dict[int, str]()
-        for index, name in zip(features.table_indices, features.names, strict=True):
+        names: dict[int, str] = {}
+        for feature in features:
+            index, name = feature["table"], feature["name"]
             self._table_modules[index]._parameter()._rows.feature = names.setdefault(index, name)
         return [names[index] for index in range(len(names))]
 
@@ -209,4 +211,4 @@ class EmbeddingCollection(torch.nn.Module):
             kind, features, extras = state["_collection"]
             self._collection = kind._over(features, tables)
             vars(self._collection).update(extras)
-        self._name_tables()
+            self._name_tables(features)

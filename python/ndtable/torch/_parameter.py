@@ -61,7 +61,7 @@ class TableRows:
 
     def __init__(self, table: TableProtocol, like: torch.Tensor) -> None:
         self.table = table
-        self.gradient = GradientSum(table._table_schema, like)
+        self.gradient = GradientSum(table, like)
         self.member = Member(table, self.gradient)
         self.optimizers: WeakSet[torch.optim.Optimizer] = WeakSet()
         self.phase = Phase.NEW

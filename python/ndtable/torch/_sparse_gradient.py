@@ -23,6 +23,7 @@ from ._dispatch import (
     tensors_in,
     untraced,
 )
+from ._protocol import TableProtocol
 
 _OTHER_ROWS = names("_base T mT t transpose mm matmul __matmul__")
 """These may give a matrix of the same shape whose rows are not those of the keys."""
@@ -148,8 +149,9 @@ class GradientSum:
     ranks, `receive` replaces this rank's `own` terms with the mean of all.
     """
 
-    def __init__(self, schema: ValueSchema, like: torch.Tensor) -> None:
-        self._lock, self._schema = threading.RLock(), schema
+    def __init__(self, table: TableProtocol, like: torch.Tensor) -> None:
+        # In a cyclic pickle the table has no schema yet.
+        self._lock, self._table = threading.RLock(), table
         self._last_count = self._growths = 0
         self.clear()
         self.move(like)
@@ -241,7 +243,7 @@ class GradientSum:
                         rows = rows.new_zeros(1, rows.shape[1])
                     if self._upstream:
                         rows = _FirstOrderOnly.apply(rows, *self._upstream)
-                    keys = GradientKeys(term.keys, self._schema, self.read_zeros)
+                    keys = GradientKeys(term.keys, self._table._table_schema, self.read_zeros)
                     self._grad = Gradient.of(rows, keys)
                 self._terms = []
             return self._grad
@@ -249,7 +251,7 @@ class GradientSum:
     def set(self, grad: torch.Tensor | None) -> None:
         """Replace the gradient. A plain tensor takes the keys of the one that it replaces."""
         with self._lock:
-            keyed = None if grad is None else self._with_keys(grad, self._schema)
+            keyed = None if grad is None else self._with_keys(grad, self._table._table_schema)
             self._mix()
             exchange = self.has_own, self._is_averaged, self._averaged, self._is_mixed
             self.clear()
