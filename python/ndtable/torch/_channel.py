@@ -51,7 +51,7 @@ class Channel:
         if len(message) <= room:
             frame[_HEADER.size :][: len(message)] = message
         frames = self._all_gather(frame, [_FRAME_BYTES] * self.size)
-        kinds, lengths = zip(*map(_HEADER.unpack_from, frames), strict=True)
+        kinds, lengths = zip(*(_HEADER.unpack_from(one.data) for one in frames), strict=True)
         if max(lengths) > room:
             return list(kinds), self._all_gather(message, list(lengths))
         return list(kinds), [
