@@ -133,6 +133,46 @@ def compare_requests(folder: Path) -> None:
     report("26 lookups of one key, over that request", ratio, 5, is_floor=True)
 
 
+def compare_small_rows(folder: Path) -> None:
+    """1M rows of 64 floats. We pool from raw keys, and torch from ready row numbers."""
+    import torch
+    from torch.ao.nn import quantized
+    from torch.ao.quantization import float_qparams_weight_only_qconfig
+
+    keys, vectors = distinct_integers(M), RNG.standard_normal((M, 64), np.float32)
+    table, sizes = nt.EmbeddingTable("int64", 64), {}
+    table.insert(keys, vectors)
+    for dtype in "float32", "float16", "int8":
+        table.publish(folder / dtype, dtype=dtype)
+        sizes[dtype] = (folder / dtype).stat().st_size
+    for dtype, target in ("float16", 0.55), ("int8", 0.35):
+        ratio = sizes[dtype] / sizes["float32"]
+        report(f"A file of 64 floats a row as {dtype}, over float32", ratio, target)
+
+    replica = nt.Replica(folder / "int8")
+    plain = torch.nn.EmbeddingBag.from_pretrained(
+        torch.from_numpy(vectors), mode="sum", include_last_offset=True
+    )
+    plain.qconfig = float_qparams_weight_only_qconfig
+    peer, offsets = quantized.EmbeddingBag.from_float(plain), torch.arange(4097) * 20
+    torch.set_num_threads(nt.get_num_threads())
+    count = 10 * 4096 * 20
+    draws = {
+        "Zipf": RNG.permutation(M)[zipf_ranks(RNG, M, count)],
+        "uniform": RNG.integers(M, size=count),
+    }
+    for title, rows in draws.items():
+        bags, numbers = keys[rows].reshape(10, 4096, 20), torch.from_numpy(rows).reshape(10, -1)
+        calls = {
+            "ours": on_each(functools.partial(replica.lookup, pool="sum"), list(bags)),
+            "torch": on_each(functools.partial(peer, offsets=offsets), list(numbers)),
+        }
+        assert np.allclose(calls["ours"](), calls["torch"]().numpy(), atol=0.1)
+        times = in_turns(calls, 21)
+        title = f"Pooled int8 lookups of {title} keys, as a share of torch.ao's speed"
+        report(title, times["torch"] / times["ours"], 0.7, is_floor=True)
+
+
 def longest_wait(pair: Pair, folder: Path) -> float:
     """The slowest lookup of one key while a delta of 1M rows is applied."""
     pair.table.insert(RNG.choice(pair.keys, M, replace=False), RNG.random((M, DIM), np.float32))
@@ -180,6 +220,7 @@ def main() -> None:
         compare_waits(large, folder)
         compare_steps(large)
         compare_requests(folder)
+        compare_small_rows(folder)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,19 @@ use std::mem::MaybeUninit;
 use ndtable_tables::collection::{FeatureKeys, Layout};
 use ndtable_tables::published::{self, Delta, PublishedFile};
 use ndtable_tables::stored::Verify;
-use ndtable_tables::{Keys, Replica, ReplicaTable};
+use ndtable_tables::{Bags, Keys, Pooling, Replica, ReplicaTable};
 use ndtable_tensors::{OwnedElements, OwnedItems, Thresholds};
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored");
-const CHAINS: [&str; 4] =
-    ["v2/published/int64", "v2/published/str", "v3/published/table", "v3/published/collection"];
+const CHAINS: [&str; 7] = [
+    "v2/published/int64",
+    "v2/published/str",
+    "v3/published/table",
+    "v3/published/collection",
+    "quantized_v3/float16",
+    "quantized_v3/int8",
+    "quantized_v3/collection",
+];
 
 fn sample(chain: &str, number: usize) -> PublishedFile {
     let file = File::open(format!("{STORED}/{chain}-{number}.safetensors")).unwrap();
@@ -28,10 +35,12 @@ fn is_narrow(table: &ReplicaTable) -> bool {
 fn look_up(table: &ReplicaTable, keys: &OwnedItems) {
     let width = table.schema().dim() * size_of::<f32>();
     table.lookup(Keys::plain(keys.view()), None, &mut vec![0u8; keys.len * width]).unwrap();
+    let bags = Bags::new(&[0, 0, keys.len as i64], keys.len, Pooling::Sum).unwrap();
+    table.lookup(Keys::plain(keys.view()), Some(&bags), &mut vec![0u8; 2 * width]).unwrap();
     table.contains(Keys::plain(keys.view()), &mut vec![MaybeUninit::uninit(); keys.len]).unwrap();
 }
 
-/// Exports every table, and asks a collection for a matrix of those keys.
+/// Exports every table, looks those keys up, and asks a collection for a matrix of them.
 fn read_everything(replica: &Replica) -> Option<()> {
     let tables = Some(replica.tables()).filter(|tables| tables.iter().all(is_narrow))?;
     let keys: Vec<_> =
@@ -42,6 +51,7 @@ fn read_everything(replica: &Replica) -> Option<()> {
         Some(OwnedItems { len, elements: elements.ok()? })
     };
     let keys: Vec<_> = tables.iter().zip(&keys).map(first).collect::<Option<_>>()?;
+    tables.iter().zip(&keys).for_each(|(table, keys)| look_up(table, keys));
     let numbers: Vec<_> = replica.features().iter().map(|feature| feature.table).collect();
     let dims: Vec<_> = tables.iter().map(|table| table.schema().dim()).collect();
     let layout = Layout::new(&numbers, &dims).ok()?;

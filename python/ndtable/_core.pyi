@@ -265,6 +265,7 @@ class Publisher:
         new_chain: str,
         arrays: Sequence[NamedArray],
         *,
+        dtype: str,
         has_new_arrays: bool,
         full: bool,
     ) -> int: ...

@@ -39,6 +39,8 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
 
     Raises
     ------
+    DTypeError
+        If the file was published as float16 or int8, which only a `Replica` reads.
     DataLossError
         If the file is damaged, cut short, not a table, or too new for this release.
 

@@ -39,7 +39,7 @@ def seal(header):
     keys = ["format", "version", "class"]
     for column in ("key", "stamp", "state", "value"):
         keys += [f"{column}_dtype", f"{column}_shape"]
-    keys += ["entries", "rows", "lookup", "training", "delta", "key_fields"]
+    keys += ["entries", "rows", "lookup", "training", "delta", "key_fields", "quantized"]
     lines = [f"{key}={metadata[key]}\n" for key in keys if key in metadata]
     for name, info in sorted(header.items()):
         if not name.startswith(("index.", "__")):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from .. import _core
-from .._arrays.tensor import TensorLike
+from .._arrays.tensor import DTypeLike, TensorLike
 from .._naming import public_in
 from .._tables import table_files
 from .._tables.table_files import MappedFile
@@ -122,13 +122,18 @@ class CollectionFiles:
         return collection
 
     def publish(
-        self, path: PathLike, *, full: bool = False, arrays: Mapping[str, TensorLike] | None = None
+        self,
+        path: PathLike,
+        *,
+        full: bool = False,
+        dtype: DTypeLike = "float32",
+        arrays: Mapping[str, TensorLike] | None = None,
     ) -> int:
         """Write one version of all the tables and of `arrays`, atomically, for a `Replica`.
 
         Parameters
         ----------
-        path, full, arrays
+        path, full, dtype, arrays
             As in `EmbeddingTable.publish`. If one table needs a full file, the whole file is full.
 
         Returns
@@ -140,6 +145,8 @@ class CollectionFiles:
         ------
         FailedPreconditionError
             If a table is sharded.
+        InvalidArgumentError
+            If `dtype` cannot hold a vector. Nothing is published.
 
         Examples
         --------
@@ -149,7 +156,8 @@ class CollectionFiles:
         >>> Replica("v0.safetensors").lookup({"user": [7]})
         array([[0., 0.]], dtype=float32)
         """
-        return publishing.publish(self, self._model("publish"), path, full=full, arrays=arrays)
+        model = self._model("publish")
+        return publishing.publish(self, model, path, full=full, dtype=dtype, arrays=arrays)
 
     def __copy__(self) -> Self:
         return self.copy()

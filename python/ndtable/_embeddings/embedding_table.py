@@ -211,7 +211,12 @@ class EmbeddingTable(Table, HasSettings):
         return self._core.export()
 
     def publish(
-        self, path: PathLike, *, full: bool = False, arrays: Mapping[str, TensorLike] | None = None
+        self,
+        path: PathLike,
+        *,
+        full: bool = False,
+        dtype: DTypeLike = "float32",
+        arrays: Mapping[str, TensorLike] | None = None,
     ) -> int:
         """Write a file for a `Replica`, atomically, and return its place in its chain.
 
@@ -225,6 +230,9 @@ class EmbeddingTable(Table, HasSettings):
             new file is full, so that nothing which a server needs is lost.
         full : bool, default False
             Whether to begin a new chain with a full file in any case.
+        dtype : {"float32", "float16", "int8"}, default "float32"
+            How the file and a replica hold the vectors. Lookups give float32. int8 keeps a scale
+            and a bias for each row. A change of dtype gives a full file.
         arrays : dict, optional
             Maps names to arrays or tensors that belong to this version, such as the dense weights.
             None keeps the last ones that were given.
@@ -233,6 +241,11 @@ class EmbeddingTable(Table, HasSettings):
         -------
         int
 
+        Raises
+        ------
+        InvalidArgumentError
+            If `dtype` cannot hold a vector, as float16 holds no 1e5. Nothing is published.
+
         Examples
         --------
         >>> table = EmbeddingTable("int64", 2)
@@ -240,7 +253,7 @@ class EmbeddingTable(Table, HasSettings):
         [0, 1, 2]
         """
         model = _core.Model([], [self._core])
-        return publishing.publish(self, model, path, full=full, arrays=arrays)
+        return publishing.publish(self, model, path, full=full, dtype=dtype, arrays=arrays)
 
     def _get_settings(self) -> Settings:
         return Settings(**self._core.settings)

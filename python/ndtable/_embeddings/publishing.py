@@ -1,5 +1,6 @@
 """Writing the next full file or delta of an `EmbeddingTable` or an `EmbeddingCollection`."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Mapping
@@ -8,13 +9,15 @@ from weakref import WeakSet
 
 from .. import _core, _inputs
 from .._arrays import dtypes
-from .._arrays.tensor import Array, Spec, TensorLike
+from .._arrays.tensor import Array, DTypeLike, Spec, TensorLike
 from .._errors import DataLossError, DTypeError, FailedPreconditionError
 from .._inputs import rules
 from .._util import arguments, atomic
 from .._util.arguments import PathLike, Shape, shown
 from .._util.guards import uses_numpy
 from .._util.imported import is_instance
+
+_DTYPES = ("float32", "float16", "int8")
 
 
 class NamedArray(NamedTuple):
@@ -30,6 +33,7 @@ class _Publisher:
     def __init__(self) -> None:
         self.core = _core.Publisher()
         self.chain: str | None = None
+        self.dtype: str | None = None
         self.needs_full_file = False
         # The last ones that were given, which every full file holds, and whether they await a file.
         self.arrays: list[NamedArray] = []
@@ -42,7 +46,13 @@ class _Publisher:
         self.is_busy = False
 
     def publish(
-        self, model: _core.Model, path: str, arrays: list[NamedArray] | None, *, full: bool
+        self,
+        model: _core.Model,
+        path: str,
+        arrays: list[NamedArray] | None,
+        dtype: str,
+        *,
+        full: bool,
     ) -> int:
         with self.lock:
             if self.is_busy:
@@ -53,11 +63,12 @@ class _Publisher:
                 self.is_busy = True
                 if arrays is not None:
                     self.has_new_arrays, self.arrays = True, arrays
-                return self._write(model, path, full=full or self.needs_full_file)
+                full = full or self.needs_full_file or dtype != self.dtype
+                return self._write(model, path, dtype, full=full)
             finally:
                 self.is_busy = False
 
-    def _write(self, model: _core.Model, path: str, *, full: bool) -> int:
+    def _write(self, model: _core.Model, path: str, dtype: str, *, full: bool) -> int:
         needed_full_file, new_chain = self.needs_full_file, os.urandom(16).hex()
 
         def on_discard() -> None:
@@ -71,6 +82,7 @@ class _Publisher:
                     temporary,
                     new_chain,
                     self.arrays,
+                    dtype=dtype,
                     has_new_arrays=self.has_new_arrays,
                     full=full,
                 )
@@ -82,7 +94,7 @@ class _Publisher:
             self.core.abort(model)
             raise
         if version == 0:
-            self.chain = new_chain
+            self.chain, self.dtype = new_chain, dtype
         self.needs_full_file = self.has_new_arrays = False
         return version
 
@@ -114,10 +126,11 @@ def publish(
     path: PathLike,
     *,
     full: bool,
+    dtype: DTypeLike,
     arrays: Mapping[str, TensorLike] | None,
 ) -> int:
     """Write the next file in the chain of `owner`, which keeps that in its `_publisher`."""
-    path = arguments.path(path)
+    path, dtype = arguments.path(path), parse_dtype(dtype)
     if arrays is not None and not isinstance(arrays, Mapping):
         raise DTypeError(f"arrays must map names to arrays, but is a {type(arrays).__name__}")
     copies = None if arrays is None else [_copy_of(*item) for item in arrays.items()]
@@ -125,7 +138,15 @@ def publish(
     publisher: _Publisher = attributes.get("_publisher") or attributes.setdefault(
         "_publisher", _Publisher()
     )
-    return publisher.publish(model, path, copies, full=bool(full))
+    return publisher.publish(model, path, copies, dtype, full=bool(full))
+
+
+def parse_dtype(dtype: DTypeLike) -> str:
+    """The name of a dtype in which vectors can be published."""
+    with contextlib.suppress(DTypeError):
+        if (name := dtypes.parse(dtype)) in _DTYPES:
+            return name
+    raise DTypeError(f"dtype must be 'float32', 'float16' or 'int8', not {shown(dtype)}")
 
 
 @uses_numpy

@@ -151,6 +151,8 @@ class Replica(Container, HasVectors):
     ) -> Any:
         """What the `lookup` of the table or the collection gave when it published, bit for bit.
 
+        The result is float32. Rows that were published as float16 or int8 are rounded.
+
         Parameters
         ----------
         keys : array_like, or a batch

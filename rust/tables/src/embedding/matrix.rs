@@ -6,8 +6,9 @@ use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Out, Result, cut, lines, prefetch_l2, threads};
 
 use super::Bags;
-use super::floats::{padded, prefetch, with_dim};
+use super::floats::{padded, with_dim};
 use super::pooling::{VECTORS_AHEAD, VectorSource, pool_each};
+use super::precision::Element;
 use crate::Row;
 
 /// The features take turns on about this many bytes of the matrix, which so stay in the cache.
@@ -25,8 +26,8 @@ pub struct FeatureVectors<'a, S> {
 /// Fills `out`, a matrix with `width` floats in a row. Each feature has a vector for each row.
 ///
 /// Threads divide the rows of the matrix, so that no two write to one cache line.
-pub fn read_matrix(
-    features: &[FeatureVectors<impl VectorSource>],
+pub fn read_matrix<E: Element>(
+    features: &[FeatureVectors<impl VectorSource<E>>],
     width: usize,
     out: &mut [impl Out<u8>],
 ) -> Result<()> {
@@ -43,7 +44,7 @@ pub fn read_matrix(
                 let dim = feature.columns.len();
                 vectorized(
                     #[inline(always)]
-                    || with_dim!(dim => feature.read(block.clone(), &mut sum[..dim], row_bytes, out)),
+                    || with_dim!(dim => feature.read::<E>(block.clone(), &mut sum[..dim], row_bytes, out)),
                 );
             }
         }
@@ -51,17 +52,19 @@ pub fn read_matrix(
     Ok(())
 }
 
-impl<S: VectorSource> FeatureVectors<'_, S> {
+impl<S> FeatureVectors<'_, S> {
     /// Writes its columns of `out`, which is the rows `block` of the matrix. `sum` is a scratch vector.
     #[inline(always)]
-    fn read(
+    fn read<E: Element>(
         &self,
         block: Range<usize>,
         sum: &mut [f32],
         row_bytes: usize,
         out: &mut [impl Out<u8>],
-    ) {
-        let (Self { source, rows, .. }, dim) = (self, sum.len());
+    ) where
+        S: VectorSource<E>,
+    {
+        let (Self { source, rows, .. }, len) = (self, E::row_len(sum.len()));
         let (start, bytes) = (self.columns.start * size_of::<f32>(), size_of_val(sum));
         if let Some(bags) = self.bags {
             let outs = out.chunks_exact_mut(row_bytes).map(|row| &mut row[start..][..bytes]);
@@ -72,13 +75,13 @@ impl<S: VectorSource> FeatureVectors<'_, S> {
             if let Some(&later) = rows.get(position + 2 * VECTORS_AHEAD)
                 && let Some(vector) = source.stored(later)
             {
-                prefetch(&vector[..dim]);
+                E::prefetch(&vector[..len]);
             }
             let out = &mut out[(position - block.start) * row_bytes + start..][..bytes];
             // The CPU does not foresee these stores, so fetch the same place in the next block.
             lines(out.as_ptr().wrapping_add(block_bytes), bytes).for_each(prefetch_l2);
             if let Some(vector) = source.stored(rows[position]) {
-                Out::set_all(out, bytemuck::cast_slice(&vector[..dim]));
+                E::write(&vector[..len], out);
                 continue;
             }
             match source.initial(position) {

@@ -3,7 +3,8 @@
 use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Out, Result, cut, threads};
 
-use super::floats::{Float, add_scaled, padded, prefetch, with_dim};
+use super::floats::{Float, padded, with_dim};
+use super::precision::Element;
 use super::{Bags, InitialVector};
 use crate::Row;
 
@@ -11,8 +12,8 @@ use crate::Row;
 pub(super) const VECTORS_AHEAD: usize = 12;
 
 /// The vectors of a batch of keys. A key that has none adds nothing to its bag.
-pub trait VectorSource: Sync {
-    fn stored(&self, row: Row) -> Option<&[Float]>;
+pub trait VectorSource<E = Float>: Sync {
+    fn stored(&self, row: Row) -> Option<&[E]>;
 
     /// The initial vector of the key at `position`, which has no stored one.
     fn initial(&self, _position: usize) -> Option<InitialVector> {
@@ -45,28 +46,28 @@ pub fn pool(
 
 /// Writes each bag of `outs`, which follow each other.
 #[inline(always)]
-pub(super) fn pool_each<'o, O: Out<u8> + 'o>(
-    source: &impl VectorSource,
+pub(super) fn pool_each<'o, E: Element, O: Out<u8> + 'o>(
+    source: &impl VectorSource<E>,
     rows: &[Row],
     bags: &Bags,
     sum: &mut [f32],
     outs: impl Iterator<Item = (usize, &'o mut [O])>,
 ) {
-    let (dim, mut fetched) = (sum.len(), 0);
-    let stored = |row: Row| source.stored(row).map(|vector| &vector[..dim]);
+    let (len, mut fetched) = (E::row_len(sum.len()), 0);
+    let stored = |row: Row| source.stored(row).map(|vector| &vector[..len]);
     for (bag, out) in outs {
         sum.fill(0.0);
         for position in bags.positions(bag) {
             let ahead = (position + VECTORS_AHEAD).min(rows.len());
             let later = &rows[fetched.max(position)..ahead];
             for &row in later {
-                stored(row).map(prefetch);
+                stored(row).map(E::prefetch);
             }
             fetched = ahead;
 
             let weight = bags.weight(position);
             if let Some(vector) = stored(rows[position]) {
-                add_scaled(sum, weight, vector);
+                E::add(vector, weight, sum);
             } else if let Some(vector) = source.initial(position) {
                 vector.write(sum.iter_mut(), |sum, number| *sum += weight * number);
             }

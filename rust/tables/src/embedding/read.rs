@@ -68,16 +68,22 @@ impl Vectors<'_> {
             }
         }
     }
+
+    /// The bytes of `row`, if it is in either column.
+    #[inline(always)]
+    pub(super) fn cell(&self, row: Row) -> Option<&[u8]> {
+        let (column, row) = match (row as usize).checked_sub(self.first.row_count) {
+            None => (&self.first, row as usize),
+            Some(row) => (self.second.as_ref().filter(|second| row < second.row_count)?, row),
+        };
+        Some(column.cell(row))
+    }
 }
 
 impl VectorSource for Vectors<'_> {
     #[inline(always)]
     fn stored(&self, row: Row) -> Option<&[Float]> {
-        let (column, row) = match (row as usize).checked_sub(self.first.row_count) {
-            None => (&self.first, row as usize),
-            Some(row) => (self.second.as_ref().filter(|second| row < second.row_count)?, row),
-        };
-        Some(floats(column.cell(row)))
+        Some(floats(self.cell(row)?))
     }
 
     #[inline(always)]

@@ -71,8 +71,13 @@ impl Engine {
 
     /// Right-sized buckets for the current keys, if the engine has far too many.
     pub fn fitted_buckets(&self) -> Result<Option<Buckets>> {
+        self.buckets_within(4)
+    }
+
+    /// Right-sized buckets, if the engine has more than `factor` times as many.
+    pub fn buckets_within(&self, factor: usize) -> Result<Option<Buckets>> {
         let planned = Buckets::count_for(self.store.scan_cost());
-        if self.buckets.count() <= 4 * planned {
+        if self.buckets.count() <= factor * planned {
             return Ok(None);
         }
         let mut buckets = Buckets::new(planned)?;

@@ -10,7 +10,8 @@ use super::plan::FilePlan;
 use super::reader::{Reader, as_data_loss};
 use super::{Feature, NamedArray, damaged, names};
 use crate::batch::compress::positions_where;
-use crate::engine::{Engine, Zones};
+use crate::embedding::Precision;
+use crate::engine::{Buckets, Engine, Zones};
 use crate::schema::{ColumnId, ColumnSchema, Kind, Schema};
 use crate::store::{Changes, Version};
 use crate::{Keys, MAX_ENTRIES, MISSING, Row};
@@ -38,6 +39,8 @@ pub struct Delta {
 
 pub struct TableDelta {
     pub key: Spec,
+    pub precision: Precision,
+    /// That of a row of `vectors`, as it is stored.
     pub vector: Spec,
     pub keys: OwnedItems,
     pub vectors: OwnedItems,
@@ -49,19 +52,21 @@ pub struct TableDelta {
 pub fn save_full(
     features: &[Feature],
     engines: &[&Engine],
+    precision: Precision,
     arrays: &[NamedArray<Elements>],
     chain: &str,
     out: &mut (impl Write + Seek),
 ) -> Result<Version> {
-    let fitted = engines.iter().map(|engine| engine.fitted_buckets());
+    let fitted = engines.iter().map(|engine| fitted_buckets(engine, precision));
     let fitted = fitted.collect::<Result<Vec<_>>>()?;
-    let plans = engines.iter().zip(&fitted).map(|(engine, fitted)| {
-        let mut plan = plan_rows(Header::new(Kind::HashTable), engine, None);
-        plan.add_default(&engine.store().schema()[ColumnId::VALUE]);
+    let plans = engines.iter().zip(&fitted).enumerate().map(|(number, (engine, fitted))| {
+        let (header, feature) = (Header::new(Kind::HashTable), first_of(features, number));
+        let mut plan = plan_rows(header, engine, None, precision, feature)?;
+        plan.add_zero_default(&precision.row(engine.store().schema().dim())?);
         plan.add_index(engine, fitted.as_ref());
-        plan
+        Ok(plan)
     });
-    let mut plan = FilePlan::of_tables(features, plans);
+    let mut plan = FilePlan::of_tables(features, plans.collect::<Result<Vec<_>>>()?);
     plan.set(names::CHAIN, chain);
     if !arrays.is_empty() {
         plan.add_arrays(arrays);
@@ -74,6 +79,7 @@ pub fn save_full(
 pub fn save_delta(
     features: &[Feature],
     tables: &[(&Engine, &Changes)],
+    precision: Precision,
     new_arrays: Option<&[NamedArray<Elements>]>,
     out: &mut (impl Write + Seek),
 ) -> Result<Version> {
@@ -89,29 +95,46 @@ pub fn save_delta(
         Ok((engine, rows, still_absent(engine, Keys::plain(changes.removed.view()))?))
     });
     let changed = changed.collect::<Result<Vec<_>>>()?;
-    let plans = changed.iter().map(|(engine, rows, removed)| {
-        let mut plan = plan_rows(Header::of_delta(), engine, Some(rows));
+    let plans = changed.iter().enumerate().map(|(table, (engine, rows, removed))| {
+        let feature = first_of(features, table);
+        let mut plan = plan_rows(Header::of_delta(), engine, Some(rows), precision, feature)?;
         plan.set(names::DELTA, note(removed.len));
         let key = engine.store().schema().key();
         plan.add_elements(names::REMOVED, key, &[removed.len], removed.elements.view());
-        plan
+        Ok(plan)
     });
-    let mut plan = FilePlan::of_tables(features, plans);
+    let mut plan = FilePlan::of_tables(features, plans.collect::<Result<Vec<_>>>()?);
     plan.set(names::DELTA, note(changed.iter().map(|(.., removed)| removed.len).sum()));
     new_arrays.inspect(|arrays| plan.add_arrays(arrays));
     Ok(Version { chain: chain.clone(), number: number + 1, checksum: plan.write(out)? })
 }
 
 /// The keys and the vectors of the `chosen` rows, or else of all.
-fn plan_rows<'a>(header: Header, engine: &'a Engine, chosen: Option<&'a [Row]>) -> FilePlan<'a> {
+pub(super) fn plan_rows<'a>(
+    header: Header,
+    engine: &'a Engine,
+    chosen: Option<&'a [Row]>,
+    precision: Precision,
+    feature: Option<&'a Feature>,
+) -> Result<FilePlan<'a>> {
     let store = engine.store();
     let len = chosen.map_or(store.len(), <[Row]>::len);
     let mut plan = FilePlan::new(header, len, len);
     plan.set_zones(engine);
-    for id in [ColumnId::KEY, ColumnId::VALUE] {
-        plan.add_column(&store.schema()[id].name, store.column(id), chosen);
+    plan.add_column(ColumnSchema::KEY, store.column(ColumnId::KEY), chosen);
+    plan.add_vectors(store, chosen, precision, feature).map(|()| plan)
+}
+
+/// Beside small rows, spare buckets would be much of the file.
+pub(super) fn fitted_buckets(engine: &Engine, precision: Precision) -> Result<Option<Buckets>> {
+    match precision {
+        Precision::Float32 => engine.fitted_buckets(),
+        Precision::Float16 | Precision::Int8 => engine.buckets_within(2),
     }
-    plan
+}
+
+fn first_of(features: &[Feature], table: usize) -> Option<&Feature> {
+    features.iter().find(|feature| feature.table == table)
 }
 
 fn still_absent(engine: &Engine, keys: Keys) -> Result<OwnedItems> {
@@ -163,6 +186,7 @@ impl Reader<'_> {
             vectors: written(ColumnSchema::VALUE, &vector)?,
             removed: self.read_items(names::REMOVED, &key, removed)?,
             zones: self.zones(&key)?,
+            precision: self.precision()?,
             key,
             vector,
         };

@@ -341,7 +341,7 @@ impl Header {
             keys.extend([names::TRAINING, names::DELTA, names::FIELDS].map(String::from));
         }
         if self.version() >= 3 {
-            keys.extend([names::FEATURES, names::ARRAYS].map(String::from));
+            keys.extend([names::FEATURES, names::ARRAYS, names::QUANTIZED].map(String::from));
         }
         keys
     }

@@ -17,6 +17,7 @@ mod reshard;
 mod save;
 mod sink;
 mod training;
+mod vectors;
 
 pub use arrays::NamedArray;
 pub use collection::{Feature, PoolingMode};

@@ -15,6 +15,8 @@ pub const CHAIN: &str = "chain";
 pub const DELTA: &str = "delta";
 pub const FEATURES: &str = "features";
 pub const ARRAYS: &str = "arrays";
+/// The dtype of published vectors, unless that is float32.
+pub const QUANTIZED: &str = "quantized";
 pub const REMOVED: &str = "removed.keys";
 /// The dtype of a key that has fields, and the metadata that lists those.
 pub const RECORD: &str = "record";

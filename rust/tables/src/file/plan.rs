@@ -175,6 +175,17 @@ impl<'a> FilePlan<'a> {
         self.add(name, TensorType::of(dtype, shape), |sink| sink.write(bytes));
     }
 
+    /// Numeric items of `spec`, whose bytes `write` gives.
+    pub(super) fn add_written(
+        &mut self,
+        name: String,
+        spec: &Spec,
+        batch: &[usize],
+        write: impl Fn(&mut ChecksumWriter) -> Result<()> + 'a,
+    ) {
+        self.add(name, TensorType::of_items(spec, batch), write);
+    }
+
     fn add_strings<I>(&mut self, stem: &str, count: usize, strings: impl Fn() -> I + Copy + 'a)
     where
         I: Iterator<Item = &'a [u8]>,

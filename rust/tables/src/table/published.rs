@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{Seek, Write};
 use std::sync::Arc;
 
-use ndtable_tensors::{Elements, MappedFile, OwnedElements, Result};
+use ndtable_tensors::{Elements, MappedFile, OwnedElements, Result, bail};
 
 use super::storage::HasStorage;
 use super::{EmbeddingTable, Replica, ReplicaTable, Table, stored};
 use crate::file::{self, Feature, Input, Reader, Verify};
 use crate::store::{Changes, Journal, Version};
 
+pub use crate::embedding::Precision;
 pub use crate::file::{Delta, NamedArray, TableDelta};
 
 /// Whoever writes one chain of files. A table may have several: itself, and its collections.
@@ -29,6 +30,8 @@ pub struct Model<'a> {
     /// There are none for a single table.
     pub features: &'a [Feature],
     pub tables: &'a [&'a EmbeddingTable],
+    /// A delta must have that of its full file.
+    pub precision: Precision,
     pub arrays: &'a [NamedArray<Elements<'a>>],
     /// Whether `arrays` may differ from those of the last file.
     pub has_new_arrays: bool,
@@ -57,7 +60,7 @@ pub fn write(
     let version = delta.unwrap_or_else(|| {
         stored::with_contents(model.tables, |tables| {
             let engines: Vec<_> = tables.iter().map(|table| table.engine).collect();
-            file::save_full(model.features, &engines, model.arrays, new_chain, out)
+            file::save_full(model.features, &engines, model.precision, model.arrays, new_chain, out)
         })
     })?;
     for table in model.tables {
@@ -82,7 +85,8 @@ fn write_delta(
     });
     let new_arrays = model.has_new_arrays.then_some(model.arrays);
     let tables = tables.collect::<Option<Vec<_>>>();
-    let version = tables.map(|tables| file::save_delta(model.features, &tables, new_arrays, out));
+    let version = tables
+        .map(|tables| file::save_delta(model.features, &tables, model.precision, new_arrays, out));
     for (table, changes) in model.tables.iter().zip(taken) {
         journal(table).with_change_sets(&publisher.0, |sets| sets.committed = changes);
     }
@@ -121,10 +125,14 @@ pub fn read(file: &File, verify: Verify) -> Result<(PublishedFile, Arrays)> {
         let replica = Replica {
             features: reader.features()?,
             tables: reader.each_table(|reader| {
-                ReplicaTable::over(stored::mapped(reader, &file, &mut is_in_place)?)
+                let precision = reader.precision()?;
+                ReplicaTable::over(stored::mapped(reader, &file, &mut is_in_place)?, precision)
             })?,
             version: reader.full_version()?,
         };
+        if replica.tables.iter().any(|table| table.precision != replica.precision()) {
+            bail!(DataLoss, "The table file is damaged: its tables differ in dtype");
+        }
         Ok((PublishedFile::Full(replica.into(), is_in_place), reader.arrays()?))
     })
 }

@@ -8,10 +8,10 @@ use ndtable_tensors::{Buffer, Out, Result, Thresholds, bail, cut, excerpt, threa
 use super::collection::{FeatureKeys, Layout, Refusal};
 use super::replica_table::{Overlay, ReplicaTable};
 use crate::Row;
+use crate::embedding::Precision;
 use crate::embedding::floats::prefetch;
-use crate::embedding::matrix::{FeatureVectors, read_matrix};
+use crate::embedding::matrix::FeatureVectors;
 use crate::file::{Delta, Feature, PoolingMode, TableDelta};
-use crate::schema::ColumnId;
 use crate::store::Version;
 
 /// An overlay is copied only for a delta of at least this part of its rows, so that applying
@@ -49,6 +49,12 @@ impl Replica {
         &self.tables
     }
 
+    /// That of all the tables.
+    #[inline]
+    pub(super) fn precision(&self) -> Precision {
+        self.tables[0].precision
+    }
+
     pub fn number(&self) -> u64 {
         self.version.number
     }
@@ -77,7 +83,8 @@ impl Replica {
             bags: batch[index].bags.as_ref(),
             columns: layout.features()[index].1.clone(),
         });
-        read_matrix(&features.collect::<Vec<_>>(), layout.width(), out)
+        self.precision()
+            .read_matrix(&features.collect::<Vec<_>>(), layout.width(), out)
             .map_err(|error| Refusal(None, error))
     }
 
@@ -87,7 +94,7 @@ impl Replica {
         batch: &[FeatureKeys],
         mut out: &mut [impl Out<u8>],
     ) -> Result<(), Refusal> {
-        let len = batch[0].keys.len;
+        let (len, precision) = (batch[0].keys.len, self.precision());
         let mut vectors = Vec::with_capacity(batch.len() * len);
         for (index, ((table, _), feature)) in layout.features().iter().zip(batch).enumerate() {
             let found =
@@ -99,7 +106,7 @@ impl Replica {
             for (index, (_, columns)) in layout.features().iter().enumerate() {
                 let out = cut::front(&mut out, columns.len() * size_of::<f32>());
                 match vectors[index * len + row] {
-                    Some(vector) => Out::set_all(out, vector),
+                    Some(vector) => precision.decode(vector, out),
                     None => out.iter_mut().for_each(|byte| byte.set(0)),
                 }
             }
@@ -195,11 +202,14 @@ impl Replica {
 
     fn check_follows(&self, delta: &Delta) -> Result<()> {
         let own = &self.version;
-        let schemas = self.tables.iter().map(ReplicaTable::schema);
-        let specs = schemas.map(|schema| (schema.key(), &schema[ColumnId::VALUE].spec));
         let is_same_chain = delta.version.chain == own.chain
             && delta.features == self.features
-            && specs.eq(delta.tables.iter().map(|table| (&table.key, &table.vector)));
+            && delta.tables.len() == self.tables.len()
+            && self
+                .tables
+                .iter()
+                .zip(&delta.tables)
+                .all(|(table, delta)| table.is_suited_by(delta));
         let cause = match (delta.version.number - 1).cmp(&own.number) {
             Ordering::Less if is_same_chain => "it is repeated",
             Ordering::Greater if is_same_chain => "it is early, as a delta between them is missing",

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndtable_tensors::{Buffer, DType, Out, OwnedElements, OwnedItems, Result, bail, cut, threads};
+use ndtable_tensors::{Buffer, Out, OwnedElements, OwnedItems, Result, bail, cut, threads};
 
 use super::storage::TableStorage;
-use crate::embedding::{Bags, Vectors};
+use crate::embedding::matrix::FeatureVectors;
+use crate::embedding::{Bags, Precision, Vectors};
 use crate::engine::{Engine, Finder, check_entries};
 use crate::file::TableDelta;
 use crate::schema::{ColumnId, Schema};
@@ -17,6 +18,9 @@ use crate::{CHUNK, Keys, MISSING, Row};
 
 pub struct ReplicaTable {
     base: TableStorage,
+    /// With float32 vectors, as lookups give them. The engines hold rows of `precision`.
+    schema: Arc<Schema>,
+    pub(super) precision: Precision,
     pub(super) overlay: Overlay,
     /// Whether most keys of the last chunk were in `overlay`, as the popular ones are.
     is_overlay_likely: AtomicBool,
@@ -49,24 +53,33 @@ struct Search<'a> {
 }
 
 impl ReplicaTable {
-    pub(super) fn over(base: TableStorage) -> Result<Self> {
+    pub(super) fn over(base: TableStorage, precision: Precision) -> Result<Self> {
         let schema = base.engine().store().schema();
-        let Some(value) = schema.value().filter(|value| {
-            value.spec.dtype() == DType::Float32
-                && matches!(value.spec.shape(), &[dim] if dim > 0)
-                && value.default().numbers().iter().all(|&byte| byte == 0)
+        let Some(dim) = schema.value().and_then(|value| {
+            let is_zeros = |_: &usize| value.default().numbers().iter().all(|&byte| byte == 0);
+            precision.dim_of(&value.spec).filter(is_zeros)
         }) else {
             bail!(DType, "A replica needs a table of float32 vectors whose default is zeros");
         };
-        let zeros = OwnedElements::copy_of(value.default())?;
-        let schema = Schema::hash_table(schema.key().clone(), value.spec.clone(), zeros)?;
-        let overlay = Overlay { stale: RowSet::default(), engine: Engine::new(schema.into()) };
-        Ok(Self { base, overlay, is_overlay_likely: AtomicBool::new(false) })
+        let schema_of = |precision: Precision| {
+            let row = precision.row(dim)?;
+            let zeros = OwnedElements::Numbers(Buffer::zeroed(row.width())?);
+            Schema::hash_table(schema.key().clone(), row, zeros).map(Arc::new)
+        };
+        let (stored, schema) = (schema_of(precision)?, schema_of(Precision::Float32)?);
+        let overlay = Overlay { stale: RowSet::default(), engine: Engine::new(stored) };
+        Ok(Self { base, schema, precision, overlay, is_overlay_likely: AtomicBool::new(false) })
     }
 
     #[inline]
     pub fn schema(&self) -> &Arc<Schema> {
-        self.overlay.engine.store().schema()
+        &self.schema
+    }
+
+    /// Whether `delta` has the keys and the rows of this table.
+    pub(super) fn is_suited_by(&self, delta: &TableDelta) -> bool {
+        let row = &self.overlay.engine.store().schema()[ColumnId::VALUE].spec;
+        (self.schema.key(), row, self.precision) == (&delta.key, &delta.vector, delta.precision)
     }
 
     pub fn entries(&self) -> usize {
@@ -83,6 +96,11 @@ impl ReplicaTable {
     }
 
     pub fn lookup(&self, keys: Keys, bags: Option<&Bags>, out: &mut [impl Out<u8>]) -> Result<()> {
+        if self.precision != Precision::Float32 {
+            let ((source, rows), dim) = (self.find(keys)?, self.schema.dim());
+            let feature = FeatureVectors { source, rows: &rows, bags, columns: 0..dim };
+            return self.precision.read_matrix(&[feature], dim, out);
+        }
         let search = self.search(keys)?;
         let (vectors, width) = (&search.vectors, search.vectors.first.spec.width());
         if bags.is_some() {
@@ -105,7 +123,7 @@ impl ReplicaTable {
         search.find_all(keys.len).map(|rows| (search.vectors, rows))
     }
 
-    /// Gives `found` the vector of each key that has one. There must be no codes.
+    /// Gives `found` the stored row of each key that has one. There must be no codes.
     #[inline]
     pub(super) fn find_each<'a>(
         &'a self,
@@ -152,7 +170,23 @@ impl ReplicaTable {
             items.elements.append(changed.elements.view())?;
             Ok(OwnedItems { len: items.len + changed.len, ..items })
         };
-        Ok((take(ColumnId::KEY)?, take(ColumnId::VALUE)?))
+        Ok((take(ColumnId::KEY)?, self.decoded(take(ColumnId::VALUE)?)?))
+    }
+
+    /// The float32 vectors of stored `rows`.
+    fn decoded(&self, rows: OwnedItems) -> Result<OwnedItems> {
+        if self.precision == Precision::Float32 {
+            return Ok(rows);
+        }
+        let (dim, stored) = (self.schema.dim(), rows.elements.view().numbers());
+        let (row_width, width) = (self.precision.row(dim)?.width(), dim * size_of::<f32>());
+        let mut vectors = Buffer::<u8>::scratch(rows.len * width)?;
+        threads::for_each(threads::tasks(rows.len, &mut vectors, width), |(span, out)| {
+            for (row, out) in span.zip(out.chunks_exact_mut(width)) {
+                self.precision.decode(&stored[row * row_width..][..row_width], out);
+            }
+        });
+        Ok(OwnedItems { len: rows.len, elements: OwnedElements::Numbers(vectors) })
     }
 
     #[inline]

@@ -2,10 +2,11 @@
 
 use std::io::{Seek, Write};
 
-use ndtable_tensors::{Buffer, MappedFile, Result};
+use ndtable_tensors::{Buffer, MappedFile, Result, bail};
 
 use super::storage::TableStorage;
 use super::{AnyTable, Table};
+use crate::embedding::Precision;
 use crate::engine::Engine;
 use crate::file::{self, Contents, Reader};
 pub use crate::file::{Feature, Input, PoolingMode, ShardFilter, Verify};
@@ -125,7 +126,16 @@ pub fn insert_shard(
     })
 }
 
-fn loaded(reader: &Reader, open: impl FnMut(&Reader) -> Result<AnyTable>) -> Result<Loaded> {
+fn loaded(reader: &Reader, mut open: impl FnMut(&Reader) -> Result<AnyTable>) -> Result<Loaded> {
+    let open = |reader: &Reader| match reader.precision()? {
+        precision if precision == Precision::Float32 || reader.is_delta() => open(reader),
+        precision => bail!(
+            DType,
+            "The file was published as {}, which only an ndtable.Replica reads; its export() \
+             gives the keys and float32 vectors",
+            precision.name()
+        ),
+    };
     Ok(Loaded {
         features: reader.features()?,
         tables: reader.each_table(open)?,

@@ -11,7 +11,7 @@ use super::samples::{items, key_specs};
 use super::training::{DIM, HISTORY, apply, table_of};
 use crate::engine::Engine;
 use crate::file::save_delta;
-use crate::published::{self, FileKind, Model, NamedArray, PublishedFile, Publisher};
+use crate::published::{self, FileKind, Model, NamedArray, Precision, PublishedFile, Publisher};
 use crate::store::{Changes, Version};
 use crate::stored::{self, Feature, Input, Verify};
 use crate::{EmbeddingTable, Keys, OnMissing, Replica, Table};
@@ -36,7 +36,8 @@ fn write(publisher: &Publisher, tables: &[EmbeddingTable]) -> File {
     let (features, tables) = (&features_for(tables.len()), &Vec::from_iter(tables));
     let (name, elements) = ("bias".into(), Elements::Numbers(&[7, 9]));
     let arrays = &[NamedArray { name, dtype: DType::UInt8, shape: vec![2], elements }];
-    let model = Model { features, tables, arrays, has_new_arrays: true };
+    let model =
+        Model { features, tables, precision: Precision::Float32, arrays, has_new_arrays: true };
     persist(|| {
         let mut file = tempfile::tempfile()?;
         let written = published::write(publisher, &model, FileKind::Changes, "chain", &mut file);
@@ -160,7 +161,7 @@ fn a_delta_with_sound_checksums_and_unfit_keys_is_refused() {
         changes.removed.len = removed.len();
         let mut file = tempfile::tempfile().unwrap();
         let engine = Engine::new(table_of(&key).schema().clone());
-        save_delta(&[], &[(&engine, &changes)], None, &mut file).unwrap();
+        save_delta(&[], &[(&engine, &changes)], Precision::Float32, None, &mut file).unwrap();
         let outcome = published::read(&file, Verify::Header);
         assert!(matches!(outcome, Err(Error::DataLoss(text)) if text.contains(cause)));
     }

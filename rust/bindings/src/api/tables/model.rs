@@ -155,21 +155,23 @@ impl PyPublisher {
     }
 
     /// Writes the next file into the empty one at `path`.
-    #[pyo3(signature = (model, path, new_chain, arrays, *, has_new_arrays, full))]
+    #[pyo3(signature = (model, path, new_chain, arrays, *, dtype, has_new_arrays, full))]
+    #[expect(clippy::too_many_arguments, reason = "Python passes the last ones by name")]
     fn write(
         &self,
         model: &Bound<PyModel>,
         path: PathBuf,
         new_chain: &str,
         arrays: Vec<PyNamedArray>,
+        dtype: &Object,
         has_new_arrays: bool,
         full: bool,
     ) -> Result<u64> {
         let kind = if full { FileKind::Full } else { FileKind::Changes };
         let arrays = &arrays.iter().map(PyNamedArray::checked).collect::<Result<Vec<_>>>()?;
-        let features = &model.get().features;
+        let (features, precision) = (&model.get().features, deserialized(dtype)?);
         model.get().write(model.py(), &path, |tables, file| {
-            let model = Model { features, tables, arrays, has_new_arrays };
+            let model = Model { features, tables, precision, arrays, has_new_arrays };
             published::write(&self.0, &model, kind, new_chain, file)
         })
     }
