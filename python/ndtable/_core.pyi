@@ -42,6 +42,7 @@ __all__ = [
     "Replica",
     "Schema",
     "ShardedBatch",
+    "SlicedFile",
     "SparseGradient",
     "Strings",
     "Table",
@@ -61,6 +62,7 @@ __all__ = [
     "hash_bucket",
     "hash_cross",
     "is_debug_build",
+    "key_slices",
     "leaf_types",
     "limit_vector_width",
     "list_diff",
@@ -72,6 +74,7 @@ __all__ = [
     "read_string_array",
     "read_text_file",
     "record_width",
+    "row_slice",
     "serialize_tensor",
     "set_error_types",
     "set_num_threads",
@@ -273,6 +276,12 @@ class Publisher:
     def abort(self, model: Model) -> None: ...
 
 @final
+class SlicedFile:
+    def __new__(cls, schema: Schema, dtype: str, scratch: str) -> Self: ...
+    def add(self, rows: NDArray[np.uint8]) -> None: ...
+    def write(self, path: str, chain: str) -> None: ...
+
+@final
 class Replica:
     @staticmethod
     def open(path: str, *, verify: bool, if_slow: Callable[[], None]) -> Replica: ...
@@ -401,5 +410,7 @@ def serialize_tensor(dtype: str, tensor: Argument) -> bytes: ...
 def load(path: str, *, mmap: bool, verify: bool) -> Loaded: ...
 def load_empty(path: str) -> Loaded: ...
 def chain_of_delta(path: str) -> str | None: ...
+def key_slices(table: EmbeddingTable, len: int) -> list[NDArray[np.uint8]]: ...
+def row_slice(table: EmbeddingTable, keys: NDArray[np.uint8], dtype: str) -> NDArray[np.uint8]: ...
 def from_bytes(bytes: bytes | NDArray[np.uint8]) -> Loaded: ...
 def read_text_file(path: str, format: TextFormat) -> TextEntries: ...

@@ -268,6 +268,7 @@ API = {
             "insert": "(keys, vectors)",
             "lookup": "(keys, *, pool=None, weights=None, training=False)",
             "reset_optimizer_state": "()",
+            "publish": "(path, *, dtype='float32')",
             "stats": "()",
             "update": "(keys, grads, optimizer, *, pool=None, weights=None)",
         },

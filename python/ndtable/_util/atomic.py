@@ -37,7 +37,7 @@ def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Ite
     access = _access_to(path)
     target = os.path.realpath(path)  # so that a symbolic link stays one
     folder, mode = os.path.dirname(target), 0o666 if access is None else 0o600
-    temporary = os.path.join(folder, f".ndtable-{os.urandom(8).hex()}.tmp")
+    temporary = _temporary_in(folder)
     writable_path, unnamed = temporary, _open_unnamed(folder, mode)
     try:
         if unnamed is None:
@@ -74,6 +74,26 @@ def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Ite
         raise OSError(error.errno, f"{problem} ({error.strerror}); save again", path) from error
 
 
+@contextlib.contextmanager
+def scratch_beside(path: str) -> Iterator[str]:
+    """Give the path of a private, empty file in the folder of `path`, and then delete it."""
+    folder = os.path.dirname(os.path.realpath(path))
+    scratch = _temporary_in(folder)
+    try:
+        with contextlib.ExitStack() as stack:
+            if (unnamed := _open_unnamed(folder, 0o600)) is None:
+                os.close(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+                stack.callback(os.unlink, scratch)
+            else:
+                stack.callback(os.close, unnamed)
+                scratch = f"{_DESCRIPTORS}/{unnamed}"
+            yield scratch
+    except OSError as error:
+        if error.filename == scratch:
+            error.filename = path
+        raise
+
+
 def sync_folder(folder: str) -> None:
     """Make the names in `folder` durable, if the file system can."""
     if sys.platform == "win32":  # which cannot open a folder
@@ -96,6 +116,10 @@ def require_regular_file(path: str) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise InvalidArgumentError(f"{path} is not a regular file")
     return status
+
+
+def _temporary_in(folder: str) -> str:
+    return os.path.join(folder, f".ndtable-{os.urandom(8).hex()}.tmp")
 
 
 def _open_unnamed(folder: str, mode: int) -> int | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays.tensor import Array, DTypeLike, Tensor, TensorLike
-from .._embeddings import optimizers, pooling
+from .._embeddings import optimizers, pooling, publishing
 from .._embeddings.embedding_table import SHARDED_STATE, EmbeddingTable
 from .._embeddings.pooling import Bags, Pooling
 from .._embeddings.settings import Evict, HasSettings, Init, Settings
@@ -22,8 +22,10 @@ from .._errors import (
 )
 from .._naming import public_in
 from .._tables.schema import ValueSchema
-from .._util.arguments import ShapeLike
+from .._util import arguments
+from .._util.arguments import PathLike, ShapeLike
 from .._util.guards import uses_numpy
+from . import _publishing
 from ._handle import Handle
 from ._routing import DistinctRoutes, Payload, quota_of
 
@@ -189,6 +191,37 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         """
         parts = self._actors.run_all(EmbeddingTable.stats)
         return {name: sum(part[name] for part in parts) for name in parts[0]}
+
+    def publish(self, path: PathLike, *, dtype: DTypeLike = "float32") -> int:
+        """Write a full file for a `Replica`, atomically, a slice at a time.
+
+        This process holds all the keys, but no process holds all the vectors. Others may write
+        meanwhile: a key that has a row throughout is in the file once, with a vector that it had.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to make or replace. Only this process needs to see it. Its folder needs room
+            for the vectors twice while the call runs.
+        dtype : {"float32", "float16", "int8"}, default "float32"
+            As in `EmbeddingTable.publish`.
+
+        Returns
+        -------
+        int
+            0, the place of a full file in its chain.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If `dtype` cannot hold a vector.
+        UnavailableError
+            If a shard is lost. After either error `path` is as it was.
+        """
+        self._actors.check_open()
+        path, dtype = arguments.path(path), publishing.parse_dtype(dtype)
+        _publishing.publish(self._actors, self._table_schema.core, self.dim, path, dtype)
+        return 0
 
     def _read(self, keys: Tensor, bags: Bags | None, is_training: bool) -> Array:
         return self._submit_read(keys, bags, is_training, to_store=False)()

@@ -22,6 +22,8 @@ _READS = {
     "_check_update",
     "_find_overflow",
     "_check_zones",
+    "_key_slices",
+    "_row_slice",
 }
 
 

@@ -63,9 +63,10 @@ mod _core {
         strings::PyStrings,
         tables::{
             PyDistinctKeys, PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyLayout, PyModel,
-            PyOptimizer, PyPublisher, PyReplica, PySchema, PyShardedBatch, PySparseGradient,
-            PyTable, average_gradients, check_offsets, copy_table, empty_table, gradient_checksum,
-            pack_gradients, sum_gradients, table_checksum, table_version, update_tables,
+            PyOptimizer, PyPublisher, PyReplica, PySchema, PyShardedBatch, PySlicedFile,
+            PySparseGradient, PyTable, average_gradients, check_offsets, copy_table, empty_table,
+            gradient_checksum, key_slices, pack_gradients, row_slice, sum_gradients,
+            table_checksum, table_version, update_tables,
         },
         text_file::{TextEntries, read_text_file},
     };

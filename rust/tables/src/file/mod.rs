@@ -16,6 +16,7 @@ mod reader;
 mod reshard;
 mod save;
 mod sink;
+mod slices;
 mod training;
 mod vectors;
 
@@ -27,6 +28,7 @@ pub use input::Input;
 pub use reader::{Reader, Verify};
 pub use reshard::ShardFilter;
 pub use save::{Contents, plan_without_index, save};
+pub use slices::{SlicedFile, key_slices, row_slice};
 
 use ndtable_tensors::{Error, error};
 

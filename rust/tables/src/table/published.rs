@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Seek, Write};
 use std::sync::Arc;
 
-use ndtable_tensors::{Elements, MappedFile, OwnedElements, Result, bail};
+use ndtable_tensors::{Buffer, Elements, MappedFile, OwnedElements, Result, bail};
 
 use super::storage::HasStorage;
 use super::{EmbeddingTable, Replica, ReplicaTable, Table, stored};
@@ -12,7 +12,7 @@ use crate::file::{self, Feature, Input, Reader, Verify};
 use crate::store::{Changes, Journal, Version};
 
 pub use crate::embedding::Precision;
-pub use crate::file::{Delta, NamedArray, TableDelta};
+pub use crate::file::{Delta, NamedArray, SlicedFile, TableDelta};
 
 /// Whoever writes one chain of files. A table may have several: itself, and its collections.
 #[derive(Default)]
@@ -105,6 +105,16 @@ pub fn abort(publisher: &Publisher, table: &EmbeddingTable) {
 
 fn journal(table: &EmbeddingTable) -> &Journal {
     table.storage().engine().store().journal()
+}
+
+/// The keys of a shard as they are now, in slices of up to `len`, for a [`SlicedFile`].
+pub fn key_slices(table: &EmbeddingTable, len: usize) -> Result<Vec<Buffer<u8>>> {
+    file::key_slices(table.storage().engine_for_all(), len)
+}
+
+/// The rows that a shard still has for one of its [`key_slices`].
+pub fn row_slice(table: &EmbeddingTable, keys: &[u8], precision: Precision) -> Result<Buffer<u8>> {
+    file::row_slice(table.storage().engine_for_all(), keys, precision)
 }
 
 /// The chain that `file` belongs to, if it is a delta. Only its header is read.

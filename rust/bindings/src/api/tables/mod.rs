@@ -12,6 +12,7 @@ mod pooling;
 mod replica;
 mod schema;
 mod sharded_batch;
+mod slices;
 
 pub use base::PyTable;
 pub use collection::PyLayout;
@@ -27,6 +28,7 @@ pub use pooling::check_offsets;
 pub use replica::PyReplica;
 pub use schema::PySchema;
 pub use sharded_batch::PyShardedBatch;
+pub use slices::{PySlicedFile, key_slices, row_slice};
 
 use std::fs::File;
 use std::path::Path;
