@@ -1,4 +1,4 @@
-"""Code that initializes all parameters may pass a table's rows by, until they are used."""
+"""Code that initializes all parameters may skip a table's rows, until they are used."""
 
 from enum import Enum
 

@@ -63,7 +63,7 @@ def resolved(state: torch.Tensor) -> torch.Tensor:
 class Placeholder(PickledAsPlain):
     """The entry for a table's parameter, which tools that walk the parameters look for.
 
-    A loop that averages or copies one model's entries into another's would pass the table by.
+    A loop that averages or copies one model's entries into another's would skip the table.
     """
 
     _sharing: "Sharing | None" = None

@@ -186,7 +186,7 @@ fn mean(parts: &[Part], schema: &Arc<Schema>, rank_count: usize) -> Result<Spars
         },
     );
     let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: Buffer::default() };
-    SparseGradient::new(Arc::new(keys), bytemuck::cast_slice(&sums))
+    Ok(SparseGradient::measured(Arc::new(keys), sums))
 }
 
 fn damaged(cause: &str) -> Error {

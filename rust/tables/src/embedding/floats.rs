@@ -63,7 +63,6 @@ pub fn change_each<const N: usize>(
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "adapters might not be inlined")]
 fn change_lanes<const LANES: usize, const N: usize>(
     vectors: &mut [&mut [Float]; N],
     given: &[Float],

@@ -66,7 +66,7 @@ impl SparseGradient {
         Ok(Self::measured(keys, sums))
     }
 
-    fn measured(keys: Arc<DistinctKeys>, sums: Buffer<f32>) -> Self {
+    pub(crate) fn measured(keys: Arc<DistinctKeys>, sums: Buffer<f32>) -> Self {
         let max_abs = magnitude_of_all(bytemuck::cast_slice(&sums), keys.schema.dim());
         Self { keys, sums, max_abs }
     }
