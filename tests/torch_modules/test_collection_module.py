@@ -90,14 +90,19 @@ def test_a_table_that_another_module_has_gets_one_gradient_and_one_update():
     assert items[[1, 2, 6]][:, 0].tolist() == [-2, -4, -1] and items.step == users.step == 1
 
 
-def test_backward_can_choose_a_table_that_another_module_has():
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_backward_can_choose_any_table(is_shared):
     module = new_module()
     users, items = module.parameters()
-    ntt.Embedding.from_table(module.collection.tables["item"])
+    other_module = ntt.Embedding.from_table(module.collection.tables["user"]) if is_shared else None
     for chosen, other in ((users, items), (items, users)):
         module.zero_grad()
-        module(BATCH).sum().backward(inputs=[chosen])
+        loss = module(BATCH).sum() + (other_module([7]).sum() if is_shared else 0)
+        loss.backward(inputs=[chosen], retain_graph=True)
         assert chosen.grad is not None and other.grad is None
+        first = chosen.grad.clone()
+        loss.backward()
+        assert torch.equal(chosen.grad, 2 * first) and other.grad is not None
 
 
 @pytest.mark.parametrize("name", ["user", "item"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -14,6 +14,7 @@ from .._errors import FailedPreconditionError
 from .._inputs import rules
 from ._backward import average_later, backward_pass
 from ._dispatch import call_plain, eager
+from ._graph import SavedLookup
 from ._initialization import Phase
 from ._parameter import TableParameter
 from ._ranks import by_ranks, is_in_group
@@ -80,49 +81,39 @@ def with_gradient(
     """`vectors` as a tensor whose backward pass adds to the gradients of these tables.
 
     Each input of a node costs autograd as much as a small table's whole step. So one parameter
-    stands for all the tables that no other module has, unless `DistributedDataParallel` waits
-    for each, as it does in a model of nothing but tables. A shared table has a node of its own, so
-    that `backward(inputs=...)` can choose it.
+    stands for them all, unless `DistributedDataParallel` waits for each, as it does in a model of
+    nothing but tables.
     """
-    shared, unshared = list[int](), list[int]()
-    for at, parameter in enumerate(parameters):
-        (shared if parameter._rows.sharing.is_shared else unshared).append(at)
-    output, outputs = torch.from_numpy(vectors).to(like), list[torch.Tensor]()
-    for indices in filter(None, [unshared, *([at] for at in shared)]):
-        tables, own = [parameters[at] for at in indices], [groupings[at] for at in indices]
-        missing = None if is_training else list(map(_missing, tables, own))
-        inputs = tables if tables[0]._rows.member.is_awaited else tables[:1]
-        outputs.append(_Lookup.apply(_Saved(tables, own, missing, len(inputs)), output, *inputs))
-    if len(outputs) == 1:
-        # `backward(inputs=[output])` runs the node that made it, which must add no gradient.
-        return outputs[0].view_as(output)
-    return _Join.apply(*outputs) if outputs else output
-
-
-class _Saved(NamedTuple):
-    """What a lookup keeps for its backward pass."""
-
-    parameters: list[TableParameter]
-    groupings: list[_core.Grouping]
-    missing: list[Array | None] | None
-    """Which of each table's distinct keys read zeros in place of their initial vectors."""
-    input_count: int
-    """How many of the parameters are inputs of the node."""
+    output: torch.Tensor = torch.from_numpy(vectors).to(like)
+    if not parameters:
+        return output
+    missing = None if is_training else list(map(_missing, parameters, groupings))
+    inputs = parameters if parameters[0]._rows.member.is_awaited else parameters[:1]
+    output = _Lookup.apply(
+        SavedLookup(parameters, groupings, missing, len(inputs)), output, *inputs
+    )
+    # `backward(inputs=[output])` runs the node that made it, which must add no gradient.
+    return output.view_as(output)
 
 
 class _Lookup(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, saved: _Saved, output: torch.Tensor, *_: TableParameter) -> torch.Tensor:
+    def forward(
+        ctx: Any, saved: SavedLookup, output: torch.Tensor, *_: TableParameter
+    ) -> torch.Tensor:
         ctx.saved = saved
         return output.detach()
 
     @staticmethod
     @eager
     def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        parameters, groupings, missing, input_count = ctx.saved
+        saved: SavedLookup = ctx.saved
+        parameters, missing, input_count = saved.parameters, saved.missing, saved.input_count
         upstream = grads if grads.requires_grad and torch.is_grad_enabled() else None
-        terms = _core.sum_gradients(groupings, to_floats(grads))
+        terms = _core.sum_gradients(saved.groupings, to_floats(grads))
         flags = _require_grad(parameters)
+        if saved.is_chosen is not None:
+            flags = list(map(all, zip(flags, saved.is_chosen, strict=True)))
         for at, requires_grad in enumerate(flags):
             if requires_grad:
                 rows, term, unread = parameters[at]._rows, terms[at], missing and missing[at]
@@ -133,18 +124,6 @@ class _Lookup(torch.autograd.Function):
             average_later(parameter._rows.member for parameter in compress(parameters, flags))
         # `DistributedDataParallel` may wait for a gradient of each input.
         return None, None, *(parameter._like for parameter in parameters[:input_count])
-
-
-class _Join(torch.autograd.Function):
-    """One tensor, given by several nodes, each of which gets its whole gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, *outputs: torch.Tensor) -> torch.Tensor:
-        return outputs[0].detach()
-
-    @staticmethod
-    def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return (grads,) * len(ctx.needs_input_grad)
 
 
 def _require_grad(parameters: Sequence[TableParameter]) -> list[bool]:

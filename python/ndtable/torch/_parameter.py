@@ -27,6 +27,7 @@ from ._dispatch import (
     no_arithmetic,
     tensors_in,
 )
+from ._graph import backward_to
 from ._initialization import Phase, check_initialization
 from ._member import Member
 from ._protocol import TableProtocol
@@ -206,8 +207,8 @@ class TableParameter(torch.nn.Parameter):
             return torch.Tensor.detach, (self._owner,)
         rows = self._rows
         is_used = rows.phase is Phase.USED or len(rows.table) > 0
-        facts = {"is_used": is_used, "is_tied": rows.sharing.is_shared, "is_clone": rows.is_clone}
-        return _restore_parameter, (rows.table, self._like, self.requires_grad, facts)
+        flags = {"is_used": is_used, "is_tied": rows.sharing.is_shared, "is_clone": rows.is_clone}
+        return _restore_parameter, (rows.table, self._like, self.requires_grad, flags)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         restore, arguments = self.__reduce_ex__(None)
@@ -224,6 +225,8 @@ class TableParameter(torch.nn.Parameter):
             is_unfreezing = all([*args[1:], *kwargs.values()])
             if is_unfreezing and not args[0]._rows.table._is_trainable:
                 refuse_training()
+        if func is torch.autograd.backward and kwargs.get("inputs"):
+            return backward_to(func, *args, **kwargs)
         if name in _METADATA or name in _FACTORIES:
             return call_plain(func, *args, **kwargs)
         if name in _ADVICE:
@@ -236,13 +239,9 @@ class TableParameter(torch.nn.Parameter):
         first, *others = tensors_in([*args, *kwargs.values()])
         if name in _MOVES and access != "__set__":
             result = call_plain(func, *args, **kwargs)
-            if not isinstance(first, cls) or type(result) is not torch.Tensor:
-                return result
-            view = cls._make(first._rows, result.detach(), False, first.owner())
-            view._converted_at = first._converted_at
-            if name not in ("data", "detach") and view._converted_at is None:
-                view._converted_at = version_of(first._rows.table)
-            return view
+            if isinstance(first, cls) and type(result) is torch.Tensor:
+                return first._view(result, name)
+            return result
         if isinstance(first, cls):
             if name == "clone":
                 return first._clone()
@@ -250,7 +249,20 @@ class TableParameter(torch.nn.Parameter):
                 return first._assign(others[0], is_copy=name == "copy_")
         if name == "equal":
             return _are_equal(first, others[0])
+        return cls._initialize(func, args, kwargs)
 
+    def _view(self, like: torch.Tensor, name: str) -> "TableParameter":
+        """The result of the move called `name`, which gave `like` for the empty tensor."""
+        view = self._make(self._rows, like.detach(), False, self.owner())
+        view._converted_at = self._converted_at
+        if name not in ("data", "detach") and view._converted_at is None:
+            view._converted_at = version_of(self._rows.table)
+        return view
+
+    @classmethod
+    def _initialize(cls, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Any other operation is refused, unless it initializes a table that is not yet in use."""
+        name, (first, *others) = name_of(func), tensors_in([*args, *kwargs.values()])
         target, *more = (one for one in (first, *others) if isinstance(one, cls))
         if more:
             raise no_arithmetic(name)
@@ -304,15 +316,15 @@ def _end_backward(parameter: TableParameter) -> None:
 
 @public_in("ndtable.torch", "_restore_parameter")
 def _restore_parameter(
-    table: TableProtocol, like: torch.Tensor, requires_grad: bool, facts: dict[str, bool]
+    table: TableProtocol, like: torch.Tensor, requires_grad: bool, flags: dict[str, bool]
 ) -> TableParameter:
     if id(table) in _BY_TABLE:  # a deep copy was told to leave the table as it is
         return TableParameter.of(table)
     parameter = TableParameter.create(table, like, requires_grad)
     rows = parameter._rows
-    rows.phase = Phase.USED if facts["is_used"] else Phase.NEW
-    rows.is_copy, rows.sharing.is_shared, rows.is_clone = True, facts["is_tied"], facts["is_clone"]
-    rows.is_in_shared_memory = facts.get("is_in_shared_memory", False)
+    rows.phase = Phase.USED if flags["is_used"] else Phase.NEW
+    rows.is_copy, rows.sharing.is_shared, rows.is_clone = True, flags["is_tied"], flags["is_clone"]
+    rows.is_in_shared_memory = flags.get("is_in_shared_memory", False)
     return parameter
 
 

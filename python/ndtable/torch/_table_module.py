@@ -196,7 +196,7 @@ class FormerGradient:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         table, anchor = state["table"], state["_parameters"]["anchor"]
-        facts = {"is_used": True, "is_tied": False, "is_clone": False}
+        flags = {"is_used": True, "is_tied": False, "is_clone": False}
         like = anchor.new_empty(0, table.dim)
-        self.parameter = _restore_parameter(table, like, anchor.requires_grad, facts)
+        self.parameter = _restore_parameter(table, like, anchor.requires_grad, flags)
         self.is_taken = False

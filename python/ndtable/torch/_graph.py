@@ -1,0 +1,51 @@
+"""What a lookup keeps in torch's graph, and `backward(inputs=...)` through that."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import _core
+from .._arrays.tensor import Array
+from ._dispatch import call_plain
+
+
+@dataclass(slots=True)
+class SavedLookup:
+    """What a lookup keeps for its backward pass."""
+
+    parameters: list[Any]
+    groupings: list[_core.Grouping]
+    missing: list[Array | None] | None
+    """Which of each table's distinct keys read zeros in place of their initial vectors."""
+    input_count: int
+    """How many of the parameters are inputs of the node. The first stands for the rest."""
+    is_chosen: list[bool] | None = None
+    """Which of them the present pass has among its `inputs`, if it was given any."""
+
+
+def backward_to(
+    backward: Callable[..., None], roots: Sequence[Any], *, inputs: Sequence[Any], **options: Any
+) -> None:
+    """`torch.autograd.backward`, whose `inputs` may be tables that are no input of any node."""
+    wanted, lookups = set(map(id, inputs)), list(_lookups_below(roots))
+    for lookup in lookups:
+        lookup.is_chosen = [id(parameter) in wanted for parameter in lookup.parameters]
+    firsts = [lookup.parameters[0] for lookup in lookups if any(lookup.is_chosen or ())]
+    try:
+        call_plain(backward, roots, inputs=[*inputs, *firsts], **options)
+    finally:
+        for lookup in lookups:
+            lookup.is_chosen = None
+
+
+def _lookups_below(roots: Sequence[Any]) -> Iterator[SavedLookup]:
+    nodes = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
+    seen = {None}
+    while nodes:
+        if (node := nodes.pop()) not in seen:
+            seen.add(node)
+            nodes.extend(below for below, _ in node.next_functions)
+            if isinstance(saved := getattr(node, "saved", None), SavedLookup):
+                yield saved
