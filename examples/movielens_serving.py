@@ -1,9 +1,9 @@
-"""Serve the model of movielens.py as ONNX, without ndtable.
+"""Serve the model of movielens.py in two ways: from small rows, and as ONNX without ndtable.
 
     python examples/movielens_serving.py FOLDER CHECKPOINT [--seed 0]
 
 FOLDER and --seed are those that movielens.py had, and CHECKPOINT is the file that it wrote. This
-writes movielens.onnx, with its inputs and
+prints the test AUC from a replica of each dtype. It then writes movielens.onnx, with its inputs and
 the original's scores in movielens.npz, and compares ONNX Runtime's scores with those.
 Needs what movielens.py needs, and onnx, onnxscript and onnxruntime.
 """
@@ -11,6 +11,7 @@ Needs what movielens.py needs, and onnx, onnxscript and onnxruntime.
 import argparse
 import copy
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +19,25 @@ import onnxruntime
 import polars as pl
 import torch
 from movielens import FEATURES, DeepFM, read_ratings, split
+from torchmetrics.functional.classification import binary_auroc
 
 import ndtable as nt
 import ndtable.torch as ntt
 
 ABSENT = -1
 """No table has this key, so it reads zeros, as a null does."""
+
+
+def compare_dtypes(model: DeepFM, test: pl.DataFrame, folder: Path) -> None:
+    def auc(one: DeepFM) -> float:
+        return binary_auroc(one(test).sigmoid(), test["liked"].to_torch().long()).item()
+
+    served, original = copy.deepcopy(model), auc(model)
+    for dtype in ("float32", "float16", "int8"):
+        model.features.collection.publish(path := folder / dtype, dtype=dtype)
+        served.features = ntt.EmbeddingCollection.from_collection(nt.Replica(path))
+        own, size = auc(served), path.stat().st_size
+        print(f"{dtype}: test AUC {own:.6f}, a loss of {original - own:.6f}, in {size:,} bytes")
 
 
 class OnIntegers(torch.nn.Module):
@@ -96,7 +110,8 @@ def main() -> None:
         model = DeepFM.load_from_checkpoint(args.checkpoint).eval()
     except (OSError, pl.exceptions.PolarsError) as error:
         sys.exit(f"Cannot read the data or the model: {error}")
-    with torch.no_grad():
+    with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+        compare_dtypes(model, test, Path(folder))
         export(model, test)
 
 

@@ -86,6 +86,8 @@ def test_its_model_gives_the_same_scores_when_served(folders, run, monkeypatch, 
         runpy.run_path(str(ROOT / "examples" / "movielens_serving.py"), run_name="__main__")
     output = capsys.readouterr().out
     assert float(re.search(r"100 scores differ by at most (\S+)", output)[1]) < 1e-6
+    losses = dict(re.findall(r"(\w+): test AUC \S+ a loss of (\S+),", output))
+    assert float(losses["float32"]) == 0 and abs(float(losses["int8"])) < 0.01  # of 100 ratings
     assert np.load("movielens.npz")["year"].min() == -1  # a null was among them
 
 
