@@ -360,6 +360,8 @@ def test_the_weights_of_a_torch_model(paths):
         ({"w": ["text"]}, "'w' must hold numbers"),
         ({"w": [1, None]}, "'w'.* null"),
         ({"w": object()}, "'w'"),
+        ({"w": [[1], [1, 2]]}, "'w'.* ragged"),
+        ({"w": pd.DataFrame({"a": [1]})}, "'w'.* DataFrame"),
         ({"w": np.ones(2, np.clongdouble)}, "'w'"),
     ],
 )

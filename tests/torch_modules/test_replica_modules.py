@@ -178,6 +178,19 @@ def test_a_state_dict_holds_nothing_of_a_replica():
         trained.load_state_dict(served.state_dict())
 
 
+@pytest.mark.parametrize("entries", [nn.Module.state_dict, nn.Module.named_parameters])
+def test_the_arrays_of_a_whole_model_leave_out_its_tables(entries):
+    collection = collection_of()
+    trained = nn.Sequential(ntt.EmbeddingCollection.from_collection(collection), nn.Linear(8, 1))
+    trained[0].tied = ntt.Embedding.from_table(collection.tables["item"])
+    collection.publish("full", arrays=dict(entries(trained)))
+    replica = nt.Replica("full")
+    assert list(replica.arrays) == ["1.weight", "1.bias"]
+    served = nn.Sequential(ntt.EmbeddingCollection.from_collection(replica), nn.Linear(8, 1))
+    served.load_state_dict({name: torch.tensor(array) for name, array in replica.arrays.items()})
+    assert torch.equal(served(BATCH), trained.eval()(BATCH))
+
+
 def test_a_replica_of_the_wrong_kind_is_refused():
     collection = collection_of()
     with pytest.raises(nt.DTypeError, match="from_collection"):

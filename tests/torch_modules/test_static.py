@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import re
 import subprocess
 import sys
 import weakref
@@ -93,6 +94,13 @@ def test_bags_come_in_every_form(mode, has_last):
         if mode == "sum":
             assert_alike(module, keys, given, weights)
             assert_alike(module, jagged(keys, offsets), None, jagged(weights, offsets))
+
+
+def test_padding_adds_nothing_whatever_its_weight():
+    module = ntt.EmbeddingBag.from_table(table_of(range(5)), mode="sum")
+    keys, weights = torch.tensor([[1, -1], [-1, -1]]), torch.tensor([[2, np.nan], [np.inf, 0]])
+    assert_alike(module, keys, None, weights)
+    assert_alike(module, keys.flatten(), torch.tensor([0, 2]), weights.flatten())
 
 
 def features():
@@ -251,6 +259,28 @@ def test_bad_input_gets_the_error_of_the_original():
             ntt.to_static(module)(*arguments)
 
 
+@pytest.mark.parametrize("is_learned", [False, True])
+def test_jagged_weights_must_have_the_rows_of_the_keys(is_learned):
+    table, keys = table_of(range(5)), torch.arange(4)
+    bag = ntt.EmbeddingBag.from_table(table, mode="sum").eval()
+    collection = ntt.EmbeddingCollection({"a": table}, pool={"a": "sum"}).eval()
+    rows = [jagged(keys, [0, 2, 4]), keys.view(2, 2)]
+    forms = [(bag, lambda own: (keys, torch.tensor([0, 2]), own))]
+    forms += [(bag, lambda own, bags=bags: (bags, None, own)) for bags in rows]
+    forms += [(collection, lambda own, bags=bags: ({"a": bags}, {"a": own})) for bags in rows]
+    weights = torch.randn(4, requires_grad=is_learned)
+    expected = (torch.from_numpy(table[keys]) * weights[:, None]).view(2, 2, 3).sum(1)
+    for original, arguments in forms:
+        for module in (original, ntt.to_static(original)):
+            with torch.enable_grad():
+                output = module(*arguments(jagged(weights, [0, 2, 4])))
+                torch.testing.assert_close(output, expected)
+                assert not is_learned or torch.autograd.grad(output.sum(), weights)[0].all()
+                for offsets in ([0, 1, 4], [0, 4], [0, 2, 4, 4]):
+                    with pytest.raises(nt.InvalidArgumentError, match="rows of the weights"):
+                        module(*arguments(jagged(weights, offsets)))
+
+
 def test_what_only_a_table_can_do_gets_a_clear_error():
     static = ntt.to_static(Model())
     with pytest.raises(nt.DTypeError, match="plain tensor after to_static, not a list"):
@@ -262,6 +292,14 @@ def test_what_only_a_table_can_do_gets_a_clear_error():
             owner.lookup([1])
     with pytest.raises(nt.DTypeError, match=r"must be a torch\.nn\.Module"):
         ntt.to_static(table_of([1]))
+
+
+def test_exporting_the_original_points_to_to_static():
+    matrix = torch.ones(2, 1, dtype=torch.int64)
+    modules = ntt.Embedding("int64", 2), ntt.EmbeddingBag("int64", 2)
+    for module in (*modules, ntt.EmbeddingCollection({"a": "int64"}, 2)):
+        with pytest.raises(nt.Error, match="to_static"):
+            torch.export.export(module.eval(), (matrix,))
 
 
 WITHOUT_NDTABLE = """
@@ -338,6 +376,21 @@ def test_an_export_takes_any_batch_without_ndtable(suffix, tmp_path):
     outcomes = run_elsewhere(path, calls + bad)
     assert_outputs(model, calls, outcomes[: len(calls)])
     assert all("bounds" in error for error in outcomes[len(calls) :])
+
+
+@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
+def test_an_export_refuses_weights_whose_rows_differ_from_the_bags(suffix, tmp_path):
+    module = ntt.EmbeddingBag.from_table(table_of(range(5)), mode="sum")
+    module.register_forward_hook(lambda _, __, output: (output,))
+    good, bad = ((torch.arange(4), torch.tensor([0, at]), torch.randn(2, 2)) for at in (2, 1))
+    program, path = torch.export.export(ntt.to_static(module), good), tmp_path / f"model{suffix}"
+    if suffix == ".onnx":
+        torch.onnx.export(program, f=path, verbose=False)
+    else:
+        torch.export.save(program, path)
+    outputs, error = run_elsewhere(path, [good, bad])
+    assert_outputs(module, [good], [outputs])
+    assert re.search("out of (data bounds|bounds|range)", error)
 
 
 class EveryDType(nn.Module):

@@ -235,7 +235,8 @@ class EmbeddingTable(Table, HasSettings):
             and a bias for each row. A change of dtype gives a full file.
         arrays : dict, optional
             Maps names to arrays or tensors that belong to this version, such as the dense weights.
-            None keeps the last ones that were given.
+            None keeps the last ones that were given. A torch model's entries for its tables, as in
+            its `state_dict`, are left out.
 
         Returns
         -------

@@ -11,7 +11,7 @@ from .. import _core, _inputs
 from .._arrays import dtypes
 from .._arrays.tensor import Array, DTypeLike, Spec, TensorLike
 from .._errors import DataLossError, DTypeError, FailedPreconditionError
-from .._inputs import rules
+from .._inputs import records, rules
 from .._util import arguments, atomic
 from .._util.arguments import PathLike, Shape, shown
 from .._util.guards import uses_numpy
@@ -131,9 +131,7 @@ def publish(
 ) -> int:
     """Write the next file in the chain of `owner`, which keeps that in its `_publisher`."""
     path, dtype = arguments.path(path), parse_dtype(dtype)
-    if arrays is not None and not isinstance(arrays, Mapping):
-        raise DTypeError(f"arrays must map names to arrays, but is a {type(arrays).__name__}")
-    copies = None if arrays is None else [_copy_of(*item) for item in arrays.items()]
+    copies = None if arrays is None else _copies_of(arrays)
     attributes = vars(owner)
     publisher: _Publisher = attributes.get("_publisher") or attributes.setdefault(
         "_publisher", _Publisher()
@@ -149,6 +147,18 @@ def parse_dtype(dtype: DTypeLike) -> str:
     raise DTypeError(f"dtype must be 'float32', 'float16' or 'int8', not {shown(dtype)}")
 
 
+def _copies_of(arrays: object) -> list[NamedArray]:
+    """It leaves out a torch model's entries for its tables, which would put all their rows and
+    training state in every delta."""
+    if not isinstance(arrays, Mapping):
+        raise DTypeError(f"arrays must map names to arrays, but is a {type(arrays).__name__}")
+    return [
+        _copy_of(name, array)
+        for name, array in arrays.items()
+        if not hasattr(type(array), "_stands_for_table")
+    ]
+
+
 @uses_numpy
 def _copy_of(name: object, array: Any) -> NamedArray:
     """Training goes on to change a weight in place, and a later full file must hold it as it is."""
@@ -158,7 +168,8 @@ def _copy_of(name: object, array: Any) -> NamedArray:
     if is_instance(array, "torch", "Tensor") and not array.is_meta:
         array = array.detach().cpu()
     spec = Spec(f"Array {shown(name)}")
-    tensor = _inputs.read(array, spec)
+    with records.errors_naming(spec):
+        tensor = _inputs.read(array, spec)
     if tensor.dtype not in dtypes.NUMBERS | dtypes.TIMES:
         raise DTypeError(f"{spec.name} must hold numbers, not {tensor.dtype}")
     elements = rules.whole(tensor, spec._replace(dtype=tensor.dtype)).decoded().numbers

@@ -51,7 +51,8 @@ def _from_torch(tensor: Any) -> Any:
             raise _symbolic()
         raise InvalidArgumentError(
             f"A {type(tensor).__name__} has no values of its own; "
-            "call ndtable eagerly, with a plain tensor"
+            "call ndtable eagerly, with a plain tensor, or export a model after "
+            "ndtable.torch.to_static"
         )
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if not _has_memory(tensor):

@@ -31,6 +31,7 @@ def bags_on_cpu(source: TensorLike) -> TensorLike:
 
 
 def flat_weights(weights: TensorLike) -> TensorLike:
+    """What torch multiplies by. It has lost its rows, so `bags_on_cpu` gives what is checked."""
     return weights.contiguous().values() if _is_jagged(weights) else weights
 
 

@@ -163,9 +163,9 @@ class EmbeddingCollection(torch.nn.Module):
 
         learned, batch = {}, on_cpu(batch) if isinstance(batch, torch.Tensor) else batch
         if isinstance(weights, Mapping):
-            weights = {name: flat_weights(own) for name, own in weights.items()}
-            learned = {name: own for name, own in weights.items() if is_learned(own, name)}
-            weights = {name: on_cpu(own) for name, own in weights.items()}
+            flat = {name: flat_weights(own) for name, own in weights.items()}
+            learned = {name: own for name, own in flat.items() if is_learned(own, name)}
+            weights = {name: bags_on_cpu(own) for name, own in weights.items()}
         columns = Batch(features, batch, weights, is_trained, bags_on_cpu)
         tables = [parameter._rows.table for parameter in parameters]
         is_training = requires_grad if self.training else neither

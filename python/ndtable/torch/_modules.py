@@ -161,15 +161,12 @@ class EmbeddingBag(TableModule):
         schema, weights = self.table._table_schema, per_sample_weights
         if weights is not None and self.mode != "sum":
             raise InvalidArgumentError("per_sample_weights are only for mode='sum'")
-        if offsets is None:
-            keys, weights = bags_on_cpu(keys), flat_weights(weights)
-        else:
-            keys = self._cut(schema, keys, offsets)
-        keys, bags = pooling.read(schema, keys, self.mode, on_cpu(weights))
+        keys = bags_on_cpu(keys) if offsets is None else self._cut(schema, keys, offsets)
+        keys, bags = pooling.read(schema, keys, self.mode, bags_on_cpu(weights))
         assert bags is not None
         if not bags.batch:
             raise InvalidArgumentError("Flat keys need offsets, which say where each bag begins")
-        if is_learned(weights):
+        if is_learned(weights := flat_weights(weights)):
             return pool_in_torch(self._parameter(), keys, bags, weights, self.training)
         return look_up(self._parameter(), keys, bags, self.training)
 

@@ -93,6 +93,7 @@ class TableParameter(torch.nn.Parameter):
     scaling find it, while autograd and `DistributedDataParallel` see only an empty one.
     """
 
+    _stands_for_table = True
     _rows: TableRows
     _like: torch.Tensor
     """A plain tensor of the same dtype and device, which is quicker to ask."""

@@ -24,6 +24,8 @@ _AVERAGES = names("add __add__ __radd__ lerp stack")
 class TableBytes(PickledAsPlain):
     """The extra state of a module: the bytes of its table's file."""
 
+    _stands_for_table = True
+
     def __create_write_items__(self, name: str, _: object) -> list[Any]:
         """Have `torch.distributed.checkpoint` store an object, which may load at any size."""
         from torch.distributed.checkpoint.metadata import MetadataIndex
@@ -40,6 +42,7 @@ class Reference(PickledAsPlain):
     """
 
     __torch_function__ = torch.nn.Parameter.__torch_function__  # its results are plain
+    _stands_for_table = True
     _target: torch.Tensor
 
     def plain(self) -> torch.Tensor:
@@ -66,6 +69,7 @@ class Placeholder(PickledAsPlain):
     A loop that averages or copies one model's entries into another's would skip the table.
     """
 
+    _stands_for_table = True
     _sharing: "Sharing | None" = None
 
     def __create_chunk_list__(self) -> list[Any]:

@@ -20,6 +20,7 @@ from .._util.arguments import shape_text
 _INTEGERS = frozenset(
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
 )
+_UNEQUAL_ROWS = "The rows of the weights must be as long as those of the keys"
 
 
 def _no_attribute(kind: str, name: str, kept: str) -> AttributeError:
@@ -61,8 +62,8 @@ class StaticTable(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.key_dtype} -> float32[{self.dim}], {self._count} entries"
 
-    def forward(self, keys: torch.Tensor) -> torch.Tensor:
-        """The vectors of integer keys of any shape, as float32."""
+    def forward(self, keys: torch.Tensor, weights: torch.Tensor | None = None) -> torch.Tensor:
+        """The vectors of integer keys of any shape, as float32, times any `weights`."""
         wanted = keys.to(self.sorted_keys.device, torch.int64)
         # A binary search of fixed depth, as ONNX has no `searchsorted`.
         position, span = torch.zeros_like(wanted), self._count
@@ -73,7 +74,11 @@ class StaticTable(torch.nn.Module):
         if (keys.dtype == torch.uint64) != self._is_uint64:
             is_found = is_found & (wanted >= 0)  # or -1 would pass for 2**64 - 1
         rows = torch.where(is_found, position, self._count)
-        return torch.nn.functional.embedding(rows, self.vectors).float()
+        vectors = torch.nn.functional.embedding(rows, self.vectors).float()
+        if weights is None:
+            return vectors
+        # A key without a row adds nothing, even with a weight that is not finite.
+        return vectors * torch.where(is_found, weights.to(vectors), 0)[..., None]
 
 
 def _take(vector: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
@@ -216,9 +221,8 @@ def _pool(
     """A vector for each run between two `offsets` or, with none, along the last axis."""
     if offsets is not None and keys.ndim != 1:
         raise InvalidArgumentError(f"Keys with offsets must be flat, not {_shape(keys)}")
-    vectors: torch.Tensor = table(keys)
-    if weights is not None:
-        vectors = vectors * _weights(weights, keys, offsets).to(vectors)[..., None]
+    weights = None if weights is None else _weights(weights, keys, offsets)
+    vectors: torch.Tensor = table(keys, weights)
     if offsets is None:
         sums, lengths = (
             vectors.sum(keys.ndim - 1),
@@ -251,13 +255,21 @@ def _weights(
     if _tensor(weights, "Weights").is_complex():
         raise DTypeError(f"Weights must be real numbers, not {weights.dtype}")
     if weights.layout == torch.jagged:
-        weights = weights.contiguous().values()
+        jagged: Any = weights.contiguous()
+        lengths = jagged.offsets().diff().cpu()
+        expected = (
+            lengths.new_full((keys.shape[:-1].numel(),), keys.shape[-1])
+            if offsets is None
+            else offsets.diff().cpu()
+        )
+        if (weights := jagged.values()).numel() and not torch.equal(lengths, expected):
+            raise InvalidArgumentError(_UNEQUAL_ROWS)
     elif offsets is not None and weights.ndim == 2:  # rows that happen to be even
-        if not torch.compiler.is_compiling() and (offsets.diff() != weights.shape[1]).any():
-            raise InvalidArgumentError(
-                "The rows of the weights must be as long as those of the keys"
-            )
-        weights = weights.flatten()
+        is_wrong = (offsets[1:] - offsets[:-1] != weights.shape[1]).any()
+        if not torch.compiler.is_compiling() and is_wrong:
+            raise InvalidArgumentError(_UNEQUAL_ROWS)
+        # An exported graph cannot raise, so it reads out of bounds, which fails.
+        weights = weights[None].index_select(0, is_wrong.to(weights.device).long()[None]).flatten()
     if weights.shape != ((keys.numel(),) if weights.ndim == 1 else keys.shape):
         raise InvalidArgumentError(
             f"Expected a weight for each of the keys {_shape(keys)}, not weights {_shape(weights)}"

@@ -63,6 +63,8 @@ class TableModule(torch.nn.Module):
 
     def _parameter(self) -> TableParameter:
         if not isinstance(parameter := self._parameters.get(_PARAMETER), TableParameter):
+            if torch.compiler.is_exporting():  # which puts fake tensors in the place of parameters
+                raise FailedPreconditionError("A table cannot be exported; use to_static first")
             raise FailedPreconditionError("The parameter of a table cannot be replaced")
         return parameter
 
