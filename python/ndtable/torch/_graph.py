@@ -41,7 +41,9 @@ def backward_to(
 
 
 def _lookups_below(roots: Sequence[Any]) -> Iterator[SavedLookup]:
-    nodes = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
+    nodes: list[Any] = [
+        root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots
+    ]
     seen = {None}
     while nodes:
         if (node := nodes.pop()) not in seen:

@@ -93,7 +93,8 @@ def with_gradient(
         SavedLookup(parameters, groupings, missing, len(inputs)), output, *inputs
     )
     # `backward(inputs=[output])` runs the node that made it, which must add no gradient.
-    return output.view_as(output)
+    view: torch.Tensor = output.view_as(output)
+    return view
 
 
 class _Lookup(torch.autograd.Function):
@@ -116,7 +117,8 @@ class _Lookup(torch.autograd.Function):
             flags = list(map(all, zip(flags, saved.is_chosen, strict=True)))
         for at, requires_grad in enumerate(flags):
             if requires_grad:
-                rows, term, unread = parameters[at]._rows, terms[at], missing and missing[at]
+                rows, term = parameters[at]._rows, terms[at]
+                unread = None if missing is None else missing[at]
                 read_zeros = unread is not None and bool(term.sums()[unread].any())
                 rows.gradient.add(term, read_zeros, upstream)
                 rows.is_in_backward = at < input_count
