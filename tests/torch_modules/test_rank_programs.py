@@ -113,7 +113,20 @@ def load_one_model_on_rank_0_and_train_another(rank, size):
     return outcome(model)
 
 
+def evict_from_a_table_of_several_features_and_lookups(rank, size):
+    table = nt.EmbeddingTable("int64", 2, max_rows=300, seed=0)
+    model = ntt.EmbeddingCollection({"a": table, "b": table})
+    optimizer, generator = ntt.SGD(model, 0.1), torch.Generator().manual_seed(0)
+    for _ in range(8):
+        optimizer.zero_grad()
+        batches = torch.randint(2000, (2, 50, 2), generator=generator)
+        (sum(model(one.chunk(size)[rank]).sum() for one in batches) * size).backward()
+        optimizer.step()
+    return outcome(model)
+
+
 PROGRAMS = [
+    evict_from_a_table_of_several_features_and_lookups,
     put_only_backward_under_no_sync,
     use_a_static_graph,
     compile_the_wrapper,

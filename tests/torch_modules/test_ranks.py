@@ -162,7 +162,7 @@ def test_only_what_is_new_is_sent_and_averaged():
     assert vectors == same == [[-2.5], [-0.5], [-0.5], [-2], [-0.5], [-0.5]]
     kinds, lengths = zip(*sent, strict=True)
     assert kinds == (Kind.WRAPPED_GRADIENTS, Kind.WRAPPED_GRADIENTS, Kind.GRADIENTS, Kind.STEP)
-    assert lengths[:3] == (24 + 2 * 12, 24 + 2 * 12, 24 + 12)
+    assert lengths[:3] == (24 + 2 * 12, 24 + 2 * 4 + 2 * 12, 24 + 12)
 
 
 class Checkpointed(nn.Module):

@@ -1,8 +1,9 @@
 //! The gradients that the ranks of a process group send each other, and their mean.
 //!
 //! A message is a run of parts, one for each table that has a gradient. A part has a [`PartHeader`],
-//! a byte for each zone flag, the keys, and a float32 vector for each key. String keys are their
-//! offsets and then their bytes. Nothing is aligned, and all numbers are little-endian.
+//! a byte for each zone flag, the [`DistinctKeys::starts`] as uint32, the keys, and a float32 vector
+//! for each key. String keys are their offsets and then their bytes.
+//! Nothing is aligned, and all numbers are little-endian.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,12 +17,12 @@ use ndtable_tensors::{
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::Keys;
 use crate::embedding::floats::{add_scaled, floats, with_dim};
 use crate::embedding::grouping::distinct;
 use crate::embedding::{DistinctKeys, SparseGradient};
 use crate::engine::Zones;
 use crate::schema::{ColumnId, Schema};
+use crate::{Keys, MISSING, Row};
 
 const OFFSET_BYTES: usize = size_of::<u64>();
 /// Each is sent as its position here.
@@ -40,8 +41,9 @@ pub struct Numbered<G> {
 struct PartHeader {
     number: u64,
     len: u64,
-    zone_count: u32,
-    read_zeros: u32,
+    start_count: u32,
+    zone_count: u16,
+    read_zeros: u16,
 }
 
 /// One rank's gradient of one table, within its message.
@@ -49,6 +51,8 @@ struct Part<'a> {
     read_zeros: bool,
     len: usize,
     zones: Zones,
+    /// 0, the [`DistinctKeys::starts`], and `len`.
+    bounds: Buffer<usize>,
     keys: PackedKeys<'a>,
     sums: &'a [u8],
 }
@@ -71,14 +75,16 @@ pub fn pack(gradients: &[Numbered<&SparseGradient>]) -> Result<Buffer<u8>> {
 }
 
 fn write_part(part: &Numbered<&SparseGradient>, mut write: impl FnMut(&[u8])) {
-    let keys = part.gradient.keys().view();
+    let (keys, starts) = (part.gradient.keys().view(), &part.gradient.keys().starts[..]);
     write(bytemuck::bytes_of(&PartHeader {
         number: part.number,
         len: keys.len as u64,
-        zone_count: keys.zones.len() as u32,
+        start_count: starts.len() as u32,
+        zone_count: keys.zones.len() as u16,
         read_zeros: part.read_zeros.into(),
     }));
     keys.zones.iter().for_each(|zoned| write(&[zoned.map_or(0, |zoned| 1 + u8::from(zoned))]));
+    write(bytemuck::cast_slice(starts));
     match &part.gradient.keys().items.elements {
         OwnedElements::Numbers(bytes) => write(bytes),
         OwnedElements::Strings(strings) => {
@@ -97,7 +103,8 @@ pub fn checksum(gradient: &SparseGradient) -> u64 {
 }
 
 /// For each table that any of `messages` has a part for, the sum of those parts in order, divided
-/// by the number of messages. Its keys come in order of first appearance.
+/// by the number of messages. Its keys come as they would in one process: by feature or lookup,
+/// and then by rank.
 pub fn average(
     messages: &[&[u8]],
     schemas: &BTreeMap<u64, Arc<Schema>>,
@@ -142,6 +149,12 @@ fn read_part<'a>(
             .collect::<Option<_>>()
             .and_then(|flags| Zones::of(key, flags)),
     };
+    let starts = take(header.start_count as usize, size_of::<Row>())?;
+    let starts = starts.chunks_exact(size_of::<Row>()).map(bytemuck::pod_read_unaligned::<Row>);
+    let bounds = Buffer::collect([0].into_iter().chain(starts.map(|at| at as usize)).chain([len]))?;
+    if !bounds.is_sorted() {
+        return Err(damaged("their lookups are out of order"));
+    }
     let keys = if key.dtype().is_string() {
         let offsets = take(len.saturating_mul(key.count()).saturating_add(1), OFFSET_BYTES)?;
         let end = offsets.last_chunk().map_or(0, |&end| usize::from_le_bytes(end));
@@ -155,7 +168,7 @@ fn read_part<'a>(
     };
     let zones = zones.ok_or_else(|| damaged("their zones do not fit the keys"))?;
     let sums = take(len, schema.dim() * size_of::<f32>())?;
-    Ok((header.number, Part { read_zeros: header.read_zeros != 0, len, zones, keys, sums }))
+    Ok((header.number, Part { read_zeros: header.read_zeros != 0, len, zones, bounds, keys, sums }))
 }
 
 fn mean(parts: &[Part], schema: &Arc<Schema>, rank_count: usize) -> Result<SparseGradient> {
@@ -170,7 +183,11 @@ fn mean(parts: &[Part], schema: &Arc<Schema>, rank_count: usize) -> Result<Spars
         keys.len += part.len;
     }
     schema[ColumnId::KEY].check_storable(keys.elements.view(), Some)?;
-    let (items, inverse) = distinct(key, Keys::plain(keys.view()))?;
+    let (mut items, mut inverse) = distinct(key, Keys::plain(keys.view()))?;
+    if parts.iter().any(|part| part.bounds.len() > 2) {
+        let order = renumber_by_lookup(parts, &mut inverse, items.len)?;
+        items = Keys::plain(items.view()).take(key, &order)?;
+    }
     let mut sums = Buffer::<f32>::zeroed(items.len * dim)?;
     vectorized(
         #[inline(always)]
@@ -185,8 +202,31 @@ fn mean(parts: &[Part], schema: &Arc<Schema>, rank_count: usize) -> Result<Spars
             sums.iter_mut().for_each(|sum| *sum /= rank_count as f32);
         },
     );
-    let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: Buffer::default() };
+    let (hints, starts) = (Buffer::default(), Buffer::default());
+    let keys = DistinctKeys { schema: schema.clone(), items, zones, hints, starts };
     Ok(SparseGradient::measured(Arc::new(keys), sums))
+}
+
+/// Numbers the `count` keys of `inverse` by lookup and then by rank. It returns their old numbers.
+fn renumber_by_lookup(parts: &[Part], inverse: &mut [Row], count: usize) -> Result<Buffer<usize>> {
+    let mut numbers = Buffer::collect(std::iter::repeat_n(MISSING, count))?;
+    let mut order = Buffer::<usize>::default();
+    for lookup in 0..parts.iter().map(|part| part.bounds.len() - 1).max().unwrap_or(0) {
+        let mut offset = 0;
+        for part in parts {
+            if let Some(&[start, end]) = part.bounds.get(lookup..lookup + 2) {
+                for &index in &inverse[offset + start..offset + end] {
+                    if numbers[index as usize] == MISSING {
+                        numbers[index as usize] = order.len() as Row;
+                        order.push(index as usize)?;
+                    }
+                }
+            }
+            offset += part.len;
+        }
+    }
+    inverse.iter_mut().for_each(|index| *index = numbers[*index as usize]);
+    Ok(order)
 }
 
 fn damaged(cause: &str) -> Error {

@@ -58,11 +58,20 @@ impl Grouping {
             rows
         };
         let mut items = store.column(ColumnId::KEY).take_scattered(&known)?;
+        let mut starts = Buffer::<Row>::zeroed(keys.len().saturating_sub(1))?;
+        if let Some(MissingKeys { positions, inverse, .. }) = &missing {
+            let ends = keys[..starts.len()].iter().scan(0, |end, keys| {
+                *end += keys.len;
+                Some(positions.partition_point(|&position| position < *end))
+            });
+            starts = distinct_before(inverse, ends)?;
+        }
+        starts.iter_mut().for_each(|start| *start += known.len() as Row);
         if let Some(MissingKeys { keys, .. }) = missing {
             items.elements.append(keys.elements.view())?;
             items.len += keys.len;
         }
-        let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: known };
+        let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: known, starts };
         Ok(Self { terms, keys: Arc::new(keys) })
     }
 
@@ -133,6 +142,20 @@ impl MissingKeys {
             rows[position] = row_of(index as usize);
         }
     }
+}
+
+/// For each of the ascending `ends`, how many distinct keys come before it. `inverse` is as
+/// [`distinct`] gives it.
+pub(crate) fn distinct_before(
+    inverse: &[Row],
+    ends: impl Iterator<Item = usize>,
+) -> Result<Buffer<Row>> {
+    let (mut start, mut count): (usize, Row) = (0, 0);
+    Buffer::collect(ends.map(|end| {
+        count = inverse[start..end].iter().fold(count, |count, &index| count.max(index + 1));
+        start = end;
+        count
+    }))
 }
 
 /// The distinct `keys` in order of first appearance, and the index of each key among them.

@@ -8,7 +8,7 @@ use ndtable_tensors::{Buffer, OwnedElements, OwnedItems, Result, bail, cut};
 use super::finite::{magnitude, magnitude_of_all};
 use super::floats::{add_scaled, prefetch};
 use super::gradients::{GradientSink, GradientTerms};
-use super::grouping::distinct;
+use super::grouping::{distinct, distinct_before};
 use crate::engine::Zones;
 use crate::schema::Schema;
 use crate::{Keys, Row};
@@ -20,6 +20,9 @@ pub struct DistinctKeys {
     pub(crate) zones: Zones,
     /// The rows that the first keys had when they were looked up. They may have moved since.
     pub(crate) hints: Buffer<Row>,
+    /// Where the new keys of each later feature or lookup begin, so that the ranks can put theirs
+    /// in the order of one process. Eviction breaks ties by that order.
+    pub(crate) starts: Buffer<Row>,
 }
 
 impl DistinctKeys {
@@ -77,8 +80,11 @@ impl SparseGradient {
             (&self.keys.schema, || [self].into_iter().chain(others.iter().copied()));
         let (key, dim, mut zones) = (schema.key(), schema.dim(), Zones::default());
         let mut keys = OwnedItems { len: 0, elements: OwnedElements::empty(key.dtype())? };
+        let mut starts = Buffer::<usize>::default();
         for gradient in all() {
             gradient.check_fits(schema)?;
+            starts.push(keys.len)?;
+            gradient.keys.starts.iter().try_for_each(|&at| starts.push(keys.len + at as usize))?;
             let own = gradient.keys.view();
             zones.check(key, own.zones).map(|()| zones.note(own.zones))?;
             keys.elements.append(own.elements)?;
@@ -90,7 +96,9 @@ impl SparseGradient {
         for (term, &index) in terms.zip(inverse.iter()) {
             add_scaled(&mut sums[index as usize * dim..][..dim], 1.0, bytemuck::cast_slice(term));
         }
-        let keys = DistinctKeys { schema: schema.clone(), items, zones, hints: Buffer::default() };
+        let starts = distinct_before(&inverse, starts[1..].iter().copied())?;
+        let keys =
+            DistinctKeys { schema: schema.clone(), items, zones, hints: Buffer::default(), starts };
         Ok(Self::measured(Arc::new(keys), sums))
     }
 

@@ -55,6 +55,7 @@ impl ShardedBatch {
             items,
             zones,
             hints: Buffer::default(),
+            starts: Buffer::default(),
         });
         Ok((Self { inverse, keys: own }, ShardKeys { keys, ends }))
     }

@@ -19,6 +19,7 @@ fn gradient(schema: &Arc<Schema>, numbers: &[u16], sums: &[f32]) -> SparseGradie
         items,
         zones: Zones::default(),
         hints: Default::default(),
+        starts: Default::default(),
     };
     SparseGradient::new(keys.into(), bytemuck::cast_slice(sums)).unwrap()
 }
