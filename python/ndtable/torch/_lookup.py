@@ -89,9 +89,8 @@ def with_gradient(
         return output
     missing = None if is_training else list(map(_missing, parameters, groupings))
     inputs = parameters if parameters[0]._rows.member.is_awaited else parameters[:1]
-    output = _Lookup.apply(
-        SavedLookup(parameters, groupings, missing, len(inputs)), output, *inputs
-    )
+    saved = SavedLookup(parameters, groupings, missing, len(inputs))
+    tracked: torch.Tensor = _Lookup.apply(saved, output, *inputs)
     # `backward(inputs=[output])` runs the node that made it, which must add no gradient.
     view: torch.Tensor = output.view_as(output)
     return view
