@@ -89,11 +89,10 @@ def compare_steps(pair: Pair) -> None:
         "Zipf": lambda: zipf_ranks(RNG, len(pair.keys), 81_920) * 7919 % len(pair.keys),
         "uniform": lambda: RNG.integers(len(pair.keys), size=81_920),
     }
-    path = next(pair.paths)
     for title, draw in draws.items():
         ratios = []
         for number in range(60):
-            pair.table.publish(path)
+            pair.table.publish(next(pair.paths))
             keys = pair.keys[draw()].reshape(-1, 20)
             names = sorted(tables, reverse=bool(number % 2))
             times = in_turns(
