@@ -190,13 +190,11 @@ impl Element for Code {
     #[inline(always)]
     fn add(row: &[Self], weight: f32, sum: &mut [f32]) {
         let (codes, scale, bias, factor) = Self::split(row);
-        add_each(
-            codes,
-            sum,
-            weight * factor,
-            #[inline(always)]
-            |code| code.get(scale, bias),
-        );
+        // At a constant length this loop would be unrolled, and its conversions would stay scalar.
+        let (len, weight) = (std::hint::black_box(codes.len()), weight * factor);
+        for (sum, code) in sum[..len].iter_mut().zip(&codes[..len]) {
+            *sum += weight * code.get(scale, bias);
+        }
     }
 
     #[inline(always)]
