@@ -1,6 +1,6 @@
 """The settings of an embedding table, local or sharded."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from .._arrays.tensor import TensorLike
 from .._errors import InvalidArgumentError
@@ -9,8 +9,9 @@ from .._naming import public_in
 from .._tables.keyed import HasVectors
 from .._util.arguments import integer, real, shown
 
-Init: TypeAlias = Literal["uniform", "normal"]
-Evict: TypeAlias = Literal["least_recent", "least_frequent"]
+# As unions, since stubtest takes an alias of one `Literal` with several values for a mismatch.
+Init: TypeAlias = Literal["uniform"] | Literal["normal"]
+Evict: TypeAlias = Literal["least_recent"] | Literal["least_frequent"]
 _Choice = TypeVar("_Choice", bound=str)
 
 MUTABLE_SETTINGS = ("min_count", "max_rows", "evict", "ttl")
@@ -37,8 +38,8 @@ class Settings(NamedTuple):
             integer("min_count", self.min_count, 1, 2**32 - 1),
             None if self.max_rows is None else integer("max_rows", self.max_rows, 1),
             None if self.ttl is None else integer("ttl", self.ttl, 0),
-            _one_of("init", self.init, get_args(Init)),
-            _one_of("evict", self.evict, get_args(Evict)),
+            _one_of("init", self.init, ("uniform", "normal")),
+            _one_of("evict", self.evict, ("least_recent", "least_frequent")),
         )
 
 

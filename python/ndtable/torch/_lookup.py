@@ -92,8 +92,29 @@ def with_gradient(
     saved = SavedLookup(parameters, groupings, missing, len(inputs))
     tracked: torch.Tensor = _Lookup.apply(saved, output, *inputs)
     # `backward(inputs=[output])` runs the node that made it, which must add no gradient.
-    view: torch.Tensor = output.view_as(output)
-    return view
+    return tracked.view_as(output)
+
+
+@eager
+def _backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    saved: SavedLookup = ctx.saved
+    parameters, missing, input_count = saved.parameters, saved.missing, saved.input_count
+    upstream = grads if grads.requires_grad and torch.is_grad_enabled() else None
+    terms = _core.sum_gradients(saved.groupings, to_floats(grads))
+    flags = _require_grad(parameters)
+    if saved.is_chosen is not None:
+        flags = list(map(all, zip(flags, saved.is_chosen, strict=True)))
+    for at, requires_grad in enumerate(flags):
+        if requires_grad:
+            rows, term = parameters[at]._rows, terms[at]
+            unread = None if missing is None else missing[at]
+            read_zeros = unread is not None and bool(term.sums()[unread].any())
+            rows.gradient.add(term, read_zeros, upstream)
+            rows.is_in_backward = at < input_count
+    if is_in_group():
+        average_later(parameter._rows.member for parameter in compress(parameters, flags))
+    # `DistributedDataParallel` may wait for a gradient of each input.
+    return None, None, *(parameter._like for parameter in parameters[:input_count])
 
 
 class _Lookup(torch.autograd.Function):
@@ -104,27 +125,7 @@ class _Lookup(torch.autograd.Function):
         ctx.saved = saved
         return output.detach()
 
-    @staticmethod
-    @eager
-    def backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        saved: SavedLookup = ctx.saved
-        parameters, missing, input_count = saved.parameters, saved.missing, saved.input_count
-        upstream = grads if grads.requires_grad and torch.is_grad_enabled() else None
-        terms = _core.sum_gradients(saved.groupings, to_floats(grads))
-        flags = _require_grad(parameters)
-        if saved.is_chosen is not None:
-            flags = list(map(all, zip(flags, saved.is_chosen, strict=True)))
-        for at, requires_grad in enumerate(flags):
-            if requires_grad:
-                rows, term = parameters[at]._rows, terms[at]
-                unread = None if missing is None else missing[at]
-                read_zeros = unread is not None and bool(term.sums()[unread].any())
-                rows.gradient.add(term, read_zeros, upstream)
-                rows.is_in_backward = at < input_count
-        if is_in_group():
-            average_later(parameter._rows.member for parameter in compress(parameters, flags))
-        # `DistributedDataParallel` may wait for a gradient of each input.
-        return None, None, *(parameter._like for parameter in parameters[:input_count])
+    backward: Any = staticmethod(_backward)
 
 
 def _require_grad(parameters: Sequence[TableParameter]) -> list[bool]:
