@@ -40,6 +40,12 @@ def set_threads():
 
 
 @pytest.fixture
+def sandbox(tmp_path, monkeypatch, set_threads):
+    """For the manual's examples, which write files where they run and resize the thread pool."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def in_process(monkeypatch):
     """Puts the shards of new tables in this process, for tests that are not about Ray."""
     from support.shards import ActorsInProcess

@@ -1,6 +1,6 @@
-"""The optimizers of `EmbeddingTable.update`. They are only settings: their state lies in the table.
+"""The optimizers of `EmbeddingTable.update`. They hold only settings. The table holds the state.
 
->>> optim.Adagrad(lr=0.05, rowwise=True)
+>>> nt.optim.Adagrad(lr=0.05, rowwise=True)
 Adagrad(lr=0.05, eps=1e-10, initial_accumulator_value=0.0, rowwise=True, weight_decay=0.0)
 """
 

@@ -35,19 +35,28 @@ class Optimizer:
 @public
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Each row behaves as under `torch.optim.SGD`. It needs no state.
+    """Stochastic gradient descent. Each row behaves as it would under `torch.optim.SGD`.
+
+    It has no :ref:`state <optimizer state>`, and leaves alone any that the table holds.
 
     Parameters
     ----------
     lr : float
         The learning rate.
     weight_decay : float, default 0.0
-        This much of its vector is added to the gradient of each row of the update.
+        The multiple of a row's vector that is added to its gradient. See :ref:`weight decay`.
+
+    Raises
+    ------
+    InvalidArgumentError
+        If a setting is negative or not finite.
 
     Examples
     --------
-    >>> optim.SGD(0.1)
-    SGD(lr=0.1, weight_decay=0.0)
+    >>> table = nt.EmbeddingTable("str", 2, init_scale=0)
+    >>> table.update(["oak"], [[2, 4]], nt.optim.SGD(lr=0.5))
+    >>> table["oak"]
+    array([-1., -2.], dtype=float32)
     """
 
     _variant = "Sgd"
@@ -62,25 +71,34 @@ class SGD(Optimizer):
 @public
 @dataclass(frozen=True)
 class Adagrad(Optimizer):
-    """Each row behaves as under `torch.optim.Adagrad`, and has state as large as its vector.
+    """Adagrad. Each row behaves as it would under `torch.optim.Adagrad`.
+
+    Its :ref:`state <optimizer state>` is `dim` floats for each row, or one float with `rowwise`.
 
     Parameters
     ----------
     lr : float
         The learning rate.
     eps : float, default 1e-10
-        What is added to the divisor of a step.
+        A term that is added to the denominator of a step.
     initial_accumulator_value : float, default 0.0
-        Where each sum of squares starts.
+        The value from which each sum of squares starts.
     rowwise : bool, default False
-        Whether the state is one number a row: the sum of its gradients' mean squares.
+        Whether a row keeps a single sum, of the mean squares of its gradients.
     weight_decay : float, default 0.0
-        This much of its vector is added to the gradient of each row of the update.
+        As for `SGD`.
+
+    Raises
+    ------
+    InvalidArgumentError
+        If a setting is negative or not finite.
 
     Examples
     --------
-    >>> optim.Adagrad(0.05).eps
-    1e-10
+    >>> table = nt.EmbeddingTable("str", 2, init_scale=0)
+    >>> table.update(["oak"], [[2, -4]], nt.optim.Adagrad(lr=0.5))
+    >>> table["oak"]
+    array([-0.5,  0.5], dtype=float32)
     """
 
     _variant = "Adagrad"
@@ -99,25 +117,33 @@ class Adagrad(Optimizer):
 @public
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Each row behaves as a parameter of its own under `torch.optim.Adam`, with its own steps.
+    """Adam. Each row behaves as a separate parameter would under `torch.optim.Adam`.
 
-    Its state is twice as large as its vector.
+    A row counts its own steps, so the :ref:`state <optimizer state>` is `2 * dim + 1` floats for
+    each row.
 
     Parameters
     ----------
     lr : float
         The learning rate.
     betas : tuple of float, default (0.9, 0.999)
-        How much of the mean gradient, and of its mean square, each step keeps.
+        The decay rates of the moving averages of the gradient and of its square.
     eps : float, default 1e-8
-        What is added to the divisor of a step.
+        A term that is added to the denominator of a step.
     weight_decay : float, default 0.0
-        This much of its vector is added to the gradient of each row of the update.
+        As for `SGD`.
+
+    Raises
+    ------
+    InvalidArgumentError
+        If a setting is negative or not finite, or a beta is not below 1.
 
     Examples
     --------
-    >>> optim.Adam(1e-3).betas
-    (0.9, 0.999)
+    >>> table = nt.EmbeddingTable("str", 2, init_scale=0)
+    >>> table.update(["oak"], [[2, -4]], nt.optim.Adam(lr=0.5))
+    >>> table["oak"].round(3)
+    array([-0.5,  0.5], dtype=float32)
     """
 
     _variant = "Adam"
@@ -133,26 +159,27 @@ class Adam(Optimizer):
 @public
 @dataclass(frozen=True)
 class AdamW(Optimizer):
-    """Each row behaves as a parameter of its own under `torch.optim.AdamW`.
+    """Adam with decoupled weight decay. Each row behaves as it would under `torch.optim.AdamW`.
 
     Its state is that of `Adam`, so a table can change from one to the other.
 
     Parameters
     ----------
-    lr : float
-        The learning rate.
-    betas : tuple of float, default (0.9, 0.999)
-        How much of the mean gradient, and of its mean square, each step keeps.
-    eps : float, default 1e-8
-        What is added to the divisor of a step.
+    lr, betas, eps
+        As for `Adam`.
     weight_decay : float, default 0.01
-        Each row of the update is multiplied by ``1 - lr * weight_decay`` before its step.
+        Before its step, a row is multiplied by `1 - lr * weight_decay`. See :ref:`weight decay`.
+
+    Raises
+    ------
+    InvalidArgumentError
+        If a setting is negative or not finite, or a beta is not below 1.
 
     Examples
     --------
-    >>> table = EmbeddingTable("str", 2)
+    >>> table = nt.EmbeddingTable("str", 2)
     >>> table["oak"] = [4, 8]
-    >>> table.update(["oak"], [[0, 0]], optim.AdamW(lr=0.5, weight_decay=0.5))
+    >>> table.update(["oak"], [[0, 0]], nt.optim.AdamW(lr=0.5, weight_decay=0.5))
     >>> table["oak"]
     array([3., 6.], dtype=float32)
     """

@@ -22,11 +22,32 @@ from .decoding import decode_raw
 @public
 @dataclass(frozen=True, init=False)
 class TypeShape:
-    """The dtype and shape of a kind of constant. `tag` tells apart kinds that share both.
+    """A kind of tensor that a `ConstantPool` holds.
 
-    With `batch_input`, its ids stand for rows of a batch that is given later.
+    It is immutable, and can be pickled or used as a `dict` key. Each argument is also an attribute.
 
-    >>> TypeShape("float32", [3], "position").shape
+    Parameters
+    ----------
+    dtype : dtype
+        A dtype of numbers or strings.
+    shape : int or tuple of int
+        The shape of one tensor.
+    tag : str, default ""
+        A name that separates kinds of the same dtype and shape.
+    batch_input : bool, default False
+        Whether the ids of this kind stand for rows of a batch that is given later, and not for
+        constants.
+
+    Raises
+    ------
+    DTypeError
+        If the dtype is not supported, or `tag` is not text.
+    InvalidArgumentError
+        If the length of an axis is negative.
+
+    Examples
+    --------
+    >>> nt.TypeShape("float32", [3], "position").shape
     (3,)
     """
 
@@ -57,12 +78,27 @@ class TypeShape:
 
 @public
 class ConstantPool:
-    """Stores constants of some distinct `TypeShape`s, and numbers them from 0 in call order.
+    """A store that numbers small tensors one by one, and later returns many of them as one batch.
 
-    Wherever a call takes `ts`, that is a `TypeShape` or its position in `type_shapes`.
+    All kinds share one series of ids, which starts at 0. A call that raises uses up no id.
+    `len(pool)` is the number of ids, and a pool can be pickled.
 
-    >>> pair = TypeShape("int32", [2])
-    >>> pool = ConstantPool([pair])
+    Parameters
+    ----------
+    type_shapes : iterable of TypeShape
+        The kinds of tensor that the pool will hold.
+
+    Raises
+    ------
+    DTypeError
+        If an item is not a `TypeShape`.
+    InvalidArgumentError
+        If two of them are equal.
+
+    Examples
+    --------
+    >>> pair = nt.TypeShape("int32", [2])
+    >>> pool = nt.ConstantPool([pair])
     >>> pool.gather([pool.make_constant(pair, [1, 2])] * 2)
     array([[1, 2],
            [1, 2]], dtype=int32)
@@ -87,16 +123,38 @@ class ConstantPool:
 
     @property
     def type_shapes(self) -> tuple[TypeShape, ...]:
-        """The pool's `TypeShape`s, in the order given."""
+        """The kinds of tensor that the pool holds, in the order in which they were given."""
         return self._type_shapes
 
     def make_constant_serialized(
         self, ts: TypeShape | int, data: bytes | bytearray | memoryview
     ) -> int:
-        """Store a tensor of shape `ts.shape` from its little-endian bytes, and give its id.
+        r"""Store a numeric tensor that is given as raw bytes.
 
-        >>> ConstantPool([TypeShape("int16", [2])]).make_constant_serialized(0, b"\\1\\0\\2\\0")
-        0
+        Parameters
+        ----------
+        ts : TypeShape or int
+            The kind, or its position in `type_shapes`.
+        data : bytes, bytearray or memoryview
+            Exactly the little-endian bytes of one tensor.
+
+        Returns
+        -------
+        int
+            The id of the constant.
+
+        Raises
+        ------
+        DTypeError
+            If the kind holds strings, or `data` is not bytes.
+        InvalidArgumentError
+            If `data` has the wrong length, or `make_constant` would refuse the kind.
+
+        Examples
+        --------
+        >>> pool = nt.ConstantPool([nt.TypeShape("int16", [2])])
+        >>> pool.gather(pool.make_constant_serialized(0, b"\x01\x00\x02\x00"))
+        array([1, 2], dtype=int16)
         """
         position = self._position_of(ts)
         ts = self._type_shapes[position]
@@ -112,9 +170,30 @@ class ConstantPool:
         return self.make_constant(position, decode_raw(data, ts.dtype).reshape(ts.shape))
 
     def make_constant(self, ts: TypeShape | int, value: TensorLike) -> int:
-        """Store `value`, of shape `ts.shape` and cast as table values are, and give its id.
+        """Store a tensor.
 
-        >>> ConstantPool([TypeShape("str", [])]).make_constant(0, "word")
+        Parameters
+        ----------
+        ts : TypeShape or int
+            The kind, or its position in `type_shapes`.
+        value : array_like
+            A tensor of the kind's shape. It is :ref:`cast <values>` to the kind's dtype.
+
+        Returns
+        -------
+        int
+            The id of the constant.
+
+        Raises
+        ------
+        DTypeError
+            If the value cannot be cast.
+        InvalidArgumentError
+            If the value has the wrong shape, or the kind is not in the pool or has `batch_input`.
+
+        Examples
+        --------
+        >>> nt.ConstantPool([nt.TypeShape("str", [])]).make_constant(0, "word")
         0
         """
         position = self._position_of(ts)
@@ -126,9 +205,28 @@ class ConstantPool:
         return self._core.add_constant(position, tensor.to_argument())
 
     def batch_input(self, ts: TypeShape | int, row: int) -> int:
-        """An id that stands for `row` of the batch, `[n] + ts.shape`, that `gather` will be given.
+        """Make an id that stands for one row of the batch that `gather` will be given.
 
-        >>> pool = ConstantPool([TypeShape("int64", [], batch_input=True)])
+        Parameters
+        ----------
+        ts : TypeShape or int
+            A kind with `batch_input=True`, or its position in `type_shapes`.
+        row : int
+            The number of the row.
+
+        Returns
+        -------
+        int
+            The id, which can be gathered from one batch after another.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If `row` is negative, or the kind is not in the pool or lacks `batch_input`.
+
+        Examples
+        --------
+        >>> pool = nt.ConstantPool([nt.TypeShape("int64", [], batch_input=True)])
         >>> pool.gather([pool.batch_input(0, 2)], batch=[10, 20, 30])
         array([30])
         """
@@ -140,11 +238,28 @@ class ConstantPool:
         return self._core.add_batch_input(position, arguments.integer("row", row, 0))
 
     def gather(self, ids: TensorLike, batch: TensorLike = None) -> Array:
-        """The tensors of `ids`, which must be of one TypeShape: `ids.shape + ts.shape`.
+        """Return the tensors of some ids as one array.
 
-        Batch-mode ids read `batch`, and others ignore it.
+        Parameters
+        ----------
+        ids : array_like of int
+            Ids that are all of one kind. If there are none, the kind is the pool's first.
+        batch : array_like, optional
+            The rows that ids from `batch_input` stand for. Other ids ignore it.
 
-        >>> pool = ConstantPool([TypeShape("int64", [2])])
+        Returns
+        -------
+        numpy.ndarray
+            An array of shape `ids.shape + ts.shape`, where `ts` is the kind.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If an id is unknown or of another kind than the first, or its row is not in `batch`.
+
+        Examples
+        --------
+        >>> pool = nt.ConstantPool([nt.TypeShape("int64", [2])])
         >>> pool.gather(pool.make_constant(0, [1, 2]))
         array([1, 2])
         """
@@ -158,17 +273,42 @@ class ConstantPool:
         return self._core.gather(position, flat, shape, rows)
 
     def stack(self, ts: TypeShape | int) -> Array:
-        """All the constants of `ts`, `[n] + ts.shape`, in order of creation.
+        """Return every constant of one kind, oldest first.
 
-        >>> ConstantPool([TypeShape("int64", [2])]).stack(0).shape
-        (0, 2)
+        Parameters
+        ----------
+        ts : TypeShape or int
+            The kind, or its position in `type_shapes`.
+
+        Returns
+        -------
+        numpy.ndarray
+            An array of shape `(n,) + ts.shape`.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If the kind is not in the pool.
+
+        Examples
+        --------
+        >>> pool = nt.ConstantPool([nt.TypeShape("int64", [])])
+        >>> ids = [pool.make_constant(0, value) for value in (7, 9)]
+        >>> pool.stack(0)
+        array([7, 9])
         """
         return self._core.stack(self._position_of(ts))
 
     def clear(self) -> None:
-        """Forget every constant. Ids count from 0 again.
+        """Forget every constant, and count ids from 0 again.
 
-        >>> ConstantPool([]).clear()
+        Examples
+        --------
+        >>> pool = nt.ConstantPool([nt.TypeShape("int64", [])])
+        >>> first = pool.make_constant(0, 7)
+        >>> pool.clear()
+        >>> len(pool)
+        0
         """
         self._core.clear()
 

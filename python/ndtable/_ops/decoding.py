@@ -31,13 +31,36 @@ def decode_raw(
     little_endian: bool = True,
     fixed_length: int | None = None,
 ) -> Array:
-    """Read bytes as numbers, as `tf.io.decode_raw` does.
+    r"""Read bytes as numbers, like `tf.io.decode_raw`.
 
-    `data` is one buffer or a tensor of byte strings, and the result has its shape and one more
-    axis. The strings must be of one length, unless `fixed_length` cuts or pads them to so many
-    bytes. An array of NumPy's `S` dtype keeps its trailing NULs here.
+    Parameters
+    ----------
+    data : bytes, bytearray, memoryview or array_like
+        One buffer, or an array of byte strings. This is the only call that reads the trailing NULs
+        of a NumPy `S` array as data.
+    dtype : dtype
+        Any dtype of numbers. For `bool`, every byte but zero is true.
+    little_endian : bool, default True
+        Whether the least significant byte of a number comes first.
+    fixed_length : int, optional
+        The number of bytes to which each string is cut or padded with zeros.
 
-    >>> decode_raw([b"\\x01\\x00\\x02\\x00"], "int16")
+    Returns
+    -------
+    numpy.ndarray
+        A vector for one buffer. An array of strings gains a last axis.
+
+    Raises
+    ------
+    DTypeError
+        If `dtype` is not of numbers, or `data` is not bytes.
+    InvalidArgumentError
+        If the strings differ in length without `fixed_length`, or their length is not a multiple of
+        the dtype's size.
+
+    Examples
+    --------
+    >>> nt.decode_raw([b"\x01\x00\x02\x00"], "int16")
     array([[1, 2]], dtype=int16)
     """
     dtype = dtypes.parse_timeless(dtype)
@@ -67,12 +90,36 @@ def decode_raw(
 @public
 @uses_numpy
 def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: int = 2**31) -> Any:
-    """The tensor in a serialized `TensorProto`, in its own shape, with strings as bytes.
+    """Read a serialized `TensorProto`, like `tf.io.parse_tensor`.
 
-    It must be of `dtype`, if that is given. A result of more than `max_bytes` is refused before
-    it is allocated.
+    Parameters
+    ----------
+    serialized : bytes, bytearray or memoryview
+        One message.
+    dtype : dtype, optional
+        The dtype that the message must hold.
+    max_bytes : int, default 2**31
+        The largest result to allow. A message of a few bytes can describe a huge tensor, so lower
+        this for data that you do not trust.
 
-    >>> parse_tensor(serialize_tensor([[1, 2]]), "int64")
+    Returns
+    -------
+    numpy.ndarray
+        The tensor. The format has no text, so strings come back as bytes.
+
+    Raises
+    ------
+    DTypeError
+        If the message holds another dtype than `dtype`.
+    InvalidArgumentError
+        If the message is malformed. For example, it has over 64 axes, more elements than an int64
+        can count, or a bool byte above 1.
+    ResourceExhaustedError
+        If the result would pass `max_bytes`. Nothing is allocated.
+
+    Examples
+    --------
+    >>> nt.parse_tensor(nt.serialize_tensor([[1, 2]]), "int64")
     array([[1, 2]])
     """
     if not isinstance(serialized, _BUFFERS):
@@ -89,9 +136,28 @@ def parse_tensor(serialized: TensorLike, dtype: DTypeLike = None, *, max_bytes: 
 @public
 @uses_numpy
 def serialize_tensor(tensor: TensorLike) -> bytes:
-    """A tensor of any shape as the `TensorProto` that `tf.io.serialize_tensor` writes.
+    """Write a `TensorProto`, byte for byte as `tf.io.serialize_tensor` does.
 
-    >>> serialize_tensor(True).hex()
+    Parameters
+    ----------
+    tensor : array_like
+        Numbers or strings, of any shape.
+
+    Returns
+    -------
+    bytes
+        The message, which `parse_tensor` reads.
+
+    Raises
+    ------
+    DTypeError
+        If the format has no such dtype.
+    InvalidArgumentError
+        If an element is null.
+
+    Examples
+    --------
+    >>> nt.serialize_tensor(True).hex()
     '080a1200220101'
     """
     tensor = rules.in_own_dtype(tensor, Spec("Element"))

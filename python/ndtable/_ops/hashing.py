@@ -21,11 +21,32 @@ _HASH_KEY = 0xDECAFCAFFE
 @public
 @uses_numpy
 def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
-    """The int64 bucket of each string, in the same shape, as `tf.strings.to_hash_bucket_fast`.
+    """Hash each string into a bucket, like `tf.strings.to_hash_bucket_fast`.
 
-    Integers are hashed as their decimal text, as in Keras's `Hashing`.
+    The hash is FarmHash's `Fingerprint64`. The results equal TensorFlow's, in every process.
 
-    >>> hash_bucket(["Hello", "TensorFlow", "2.x"], 3)
+    Parameters
+    ----------
+    strings : array_like
+        Strings or integers. An integer is hashed as its decimal text, as in Keras's `Hashing`.
+    num_buckets : int
+        The number of buckets, at least 1.
+
+    Returns
+    -------
+    numpy.ndarray
+        An int64 below `num_buckets` for each string, in the shape of `strings`.
+
+    Raises
+    ------
+    DTypeError
+        If the input holds neither strings nor integers.
+    InvalidArgumentError
+        If an element is null, or `num_buckets` is below 1.
+
+    Examples
+    --------
+    >>> nt.hash_bucket(["Hello", "TensorFlow", "2.x"], 3)
     array([0, 2, 2])
     """
     num_buckets = arguments.integer("num_buckets", num_buckets, 1)
@@ -39,12 +60,32 @@ def hash_bucket(strings: TensorLike, num_buckets: int) -> Integers:
 def hash_cross(
     columns: Sequence[TensorLike], num_buckets: int, *, hash_key: int = _HASH_KEY
 ) -> Integers:
-    """The int64 bucket of each row of some columns, as in Keras's `HashedCrossing`.
+    """Hash each row of several columns into a bucket, like Keras's `HashedCrossing`.
 
-    The columns hold strings or integers, and have one shape, which the result has too. As in
-    TensorFlow, a `hash_key` of 0 means the default.
+    Parameters
+    ----------
+    columns : list of array_like
+        Columns of strings or integers, all of one shape. Their order affects the result.
+    num_buckets : int
+        The number of buckets, at least 1.
+    hash_key : int, default 0xDECAFCAFFE
+        The seed of the hash. As in TensorFlow, 0 means the default.
 
-    >>> hash_cross([["a", "b"], [1, 2]], 1000)
+    Returns
+    -------
+    numpy.ndarray
+        An int64 below `num_buckets` for each row, in the shape of a column.
+
+    Raises
+    ------
+    DTypeError
+        If `columns` is not a list, or a column holds neither strings nor integers.
+    InvalidArgumentError
+        If there is no column, their shapes differ, or an element is null.
+
+    Examples
+    --------
+    >>> nt.hash_cross([["a", "b"], [1, 2]], 1000)
     array([485, 357])
     """
     if not isinstance(columns, list | tuple | np.ndarray) or getattr(columns, "ndim", 1) == 0:

@@ -55,13 +55,34 @@ def string_join(
     null: str | bytes | None = None,
     packed: bool = False,
 ) -> Any:
-    """Join a list of string tensors element by element, as `tf.strings.join` does.
+    """Concatenate the strings at the same position in several arrays, like `tf.strings.join`.
 
-    Inputs of shape `()` broadcast; the others must have one shape, which the result has too. It
-    is text if the inputs and the separator all are, and otherwise bytes. A null becomes `null`,
-    or is an error if that is None. `packed=True` gives `PackedStrings`.
+    Parameters
+    ----------
+    inputs : list of array_like
+        Arrays of strings, all of one shape. A single string is broadcast to that shape.
+    separator : str or bytes, default ""
+        What to put between the strings.
+    null : str or bytes, optional
+        What to put in the place of a null. By default a null is an error.
+    packed : bool, default False
+        Whether to return `PackedStrings` in place of an array.
 
-    >>> string_join([["red", "blue"], "car"], "_").tolist()
+    Returns
+    -------
+    numpy.ndarray or PackedStrings
+        Text if the inputs and the separator are all text, and otherwise bytes.
+
+    Raises
+    ------
+    DTypeError
+        If `inputs` is not a list, or one of them does not hold strings.
+    InvalidArgumentError
+        If the shapes differ, or there is a null and no `null`.
+
+    Examples
+    --------
+    >>> nt.string_join([["red", "blue"], "car"], "_").tolist()
     ['red_car', 'blue_car']
     """
     if not isinstance(inputs, list | tuple | np.ndarray) or getattr(inputs, "ndim", 1) == 0:

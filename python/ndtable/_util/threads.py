@@ -13,11 +13,20 @@ _VARIABLE = "NDTABLE_NUM_THREADS"
 
 @public
 def get_num_threads() -> int:
-    """The threads that a large call uses: by default, the CPUs that the process may use.
+    """Return the number of threads that a large call uses.
 
-    A forked child that moves to fewer CPUs before its first large call uses no more than those.
+    By default it is the number of CPUs that the process may use. A forked child that moves to fewer
+    CPUs before its first large call uses no more threads than it has CPUs, unless it then calls
+    `set_num_threads`.
 
-    >>> get_num_threads() >= 1
+    Returns
+    -------
+    int
+        The size of the thread pool.
+
+    Examples
+    --------
+    >>> nt.get_num_threads() >= 1
     True
     """
     return _core.get_num_threads()
@@ -25,9 +34,25 @@ def get_num_threads() -> int:
 
 @public
 def set_num_threads(n: int) -> None:
-    """Have large calls use `n` threads, from 1 to 1024. Results never depend on it.
+    """Set the number of threads that a large call uses. No result depends on it.
 
-    >>> set_num_threads(2)
+    The environment variable `NDTABLE_NUM_THREADS` sets the same number when ndtable is imported.
+
+    Parameters
+    ----------
+    n : int
+        The number of threads, from 1 to 1024.
+
+    Raises
+    ------
+    InvalidArgumentError
+        If `n` is out of that range.
+
+    Examples
+    --------
+    >>> nt.set_num_threads(2)
+    >>> nt.get_num_threads()
+    2
     """
     _core.set_num_threads(arguments.integer("The number of threads", n, 1, _MAX_THREADS))
 

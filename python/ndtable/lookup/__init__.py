@@ -1,7 +1,7 @@
 """The classes of `tf.lookup`, so that eager TensorFlow code ports with few changes.
 
->>> init = lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
->>> lookup.StaticHashTable(init, default_value=-1).lookup(["b", "z"])
+>>> init = nt.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
+>>> nt.lookup.StaticHashTable(init, default_value=-1).lookup(["b", "z"])
 array([ 2, -1])
 """
 

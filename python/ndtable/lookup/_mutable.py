@@ -22,36 +22,106 @@ class _Writable(LookupInterface):
     def lookup(
         self, keys: TensorLike, dynamic_default_values: TensorLike = None, name: str | None = None
     ) -> Array:
-        """The values of the keys: `batch + key_shape` to `batch + value_shape`.
+        """Look up the value of each key.
 
-        `dynamic_default_values` is one value, or one value a key, for the misses.
+        Parameters
+        ----------
+        keys, name
+            As for `LookupInterface.lookup`.
+        dynamic_default_values : array_like, optional
+            What a miss returns in place of the table's default: one value, or one value per key.
 
-        >>> lookup.MutableHashTable("int64", "int64", 0).lookup([1, 2], [10, 20])
+        Returns
+        -------
+        numpy.ndarray
+            The values, of shape `batch + value_shape`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys or the defaults have the wrong dtype or shape.
+
+        Examples
+        --------
+        >>> nt.lookup.MutableHashTable("int64", "int64", 0).lookup([1, 2], [10, 20])
         array([10, 20])
         """
         return self._find(keys, dynamic_default_values)
 
     def insert(self, keys: TensorLike, values: TensorLike, name: str | None = None) -> None:
-        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape`.
+        """Set the value of each key. A key that repeats in the batch keeps its last value.
 
-        >>> lookup.MutableHashTable("int64", "int64", 0).insert([1, 2], [10, 20])
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
+        values : array_like
+            Values of shape `batch + value_shape`.
+        name : str, optional
+            Ignored.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys or the values have the wrong dtype or shape, or hold a null.
+
+        Examples
+        --------
+        >>> table = nt.lookup.MutableHashTable("int64", "int64", 0)
+        >>> table.insert([1, 2], [10, 20])
+        >>> table[[2, 3]]
+        array([20,  0])
         """
         entries = self._table_schema.entries(self._read_keys(keys), self._read_values(values))
         self._table.insert(*entries)
 
     def remove(self, keys: TensorLike, name: str | None = None) -> None:
-        """Remove those of the keys, `batch + key_shape`, that are present.
+        """Remove the keys. Those that are absent are ignored.
 
-        >>> lookup.MutableHashTable("int64", "int64", 0).remove([1, 2])
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
+        name : str, optional
+            Ignored.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys do not have the table's dtype or key shape.
+
+        Examples
+        --------
+        >>> table = nt.lookup.MutableHashTable("int64", "int64", 0)
+        >>> table.insert([1, 2], [10, 20])
+        >>> table.remove([2, 3])
+        >>> table.size()
+        np.int64(1)
         """
         self._table.remove(self._read_keys(keys))
 
 
 @public
 class MutableHashTable(_Writable):
-    """A table from scalar keys to values of the shape of `default_value`.
+    """A writable table from scalar keys to values, like TensorFlow's class of this name.
 
-    >>> table = lookup.MutableHashTable("str", "int64", default_value=[0, 0])
+    Parameters
+    ----------
+    key_dtype, value_dtype : dtype
+        The :ref:`dtypes` of the keys and the values. Keys cannot be records.
+    default_value : array_like
+        What a miss returns. Its shape is that of every value.
+    name, checkpoint, experimental_is_anonymous
+        Ignored.
+
+    Raises
+    ------
+    DTypeError
+        If a dtype is not supported, or `default_value` does not have `value_dtype`.
+
+    Examples
+    --------
+    >>> table = nt.lookup.MutableHashTable("str", "int64", default_value=[0, 0])
     >>> table.insert(["a"], [[1, 2]])
     >>> table.lookup(["a", "z"])
     array([[1, 2],
@@ -72,28 +142,80 @@ class MutableHashTable(_Writable):
         self._table = new_table(key_dtype, value_dtype, default_value)
 
     def export(self, name: str | None = None) -> tuple[Array, Array]:
-        """The keys, `[n]`, and their values, `[n] + value_shape`.
+        """Return all the entries, in the order of `ndtable.HashTable.export`.
 
-        >>> lookup.MutableHashTable("int64", "int64", 0).export()
-        (array([], dtype=int64), array([], dtype=int64))
+        Parameters
+        ----------
+        name : str, optional
+            Ignored.
+
+        Returns
+        -------
+        keys, values : numpy.ndarray
+            Arrays of shape `(n,)` and `(n,) + value_shape`.
+
+        Examples
+        --------
+        >>> table = nt.lookup.MutableHashTable("int64", "int64", 0)
+        >>> table.insert([1, 2], [10, 20])
+        >>> table.export()
+        (array([1, 2]), array([10, 20]))
         """
         return self._table.export()
 
     def import_values(self, keys: TensorLike, values: TensorLike, name: str | None = None) -> None:
-        """Replace the whole contents with entries shaped as for `insert`.
+        """Replace all the entries.
 
-        >>> lookup.MutableHashTable("int64", "int64", 0).import_values([1], [10])
+        Parameters
+        ----------
+        keys, values, name
+            As for `insert`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            As `insert` does.
+
+        Examples
+        --------
+        >>> table = nt.lookup.MutableHashTable("int64", "int64", 0)
+        >>> table.insert([1], [10])
+        >>> table.import_values([2], [20])
+        >>> table.export()
+        (array([2]), array([20]))
         """
         self._table.import_values(self._read_keys(keys), self._read_values(values))
 
 
 @public
 class DenseHashTable(_Writable):
-    """A table from keys of the shape of `empty_key` to values of the shape of `default_value`.
+    """A writable table whose keys may be tensors, like TensorFlow's class of this name.
 
-    The two reserved keys must differ, and using either is an error.
+    Two keys are reserved, and giving either to `lookup`, `insert` or `remove` is an
+    `InvalidArgumentError`. `insert_or_assign` and `erase` are other names for the last two.
 
-    >>> table = lookup.DenseHashTable("int64", "int64", -1, empty_key=[0, 0], deleted_key=[0, 1])
+    Parameters
+    ----------
+    key_dtype, value_dtype, default_value
+        As for `MutableHashTable`.
+    empty_key, deleted_key : array_like
+        The reserved keys. Their shape is that of every key.
+    initial_num_buckets : int, optional
+        A power of two, at least 4. The table reserves room for half as many entries.
+    name, checkpoint, experimental_is_anonymous
+        Ignored.
+
+    Raises
+    ------
+    DTypeError
+        If a dtype is not supported, or the default or a reserved key does not have its dtype.
+    InvalidArgumentError
+        If the reserved keys are equal or differ in shape, or `initial_num_buckets` is not such a
+        number.
+
+    Examples
+    --------
+    >>> table = nt.lookup.DenseHashTable("int64", "int64", -1, empty_key=[0, 0], deleted_key=[0, 1])
     >>> table.insert([[3, 4]], [34])
     >>> table.lookup([[3, 4], [4, 3]])
     array([34, -1])
@@ -135,9 +257,21 @@ class DenseHashTable(_Writable):
     erase = _Writable.remove
 
     def export(self, name: str | None = None) -> tuple[Array, Array]:
-        """The entries as matrices, `[n, key_size]` and `[n, value_size]`; a scalar has size 1.
+        """Return all the entries as two matrices, with each key and value flattened into a row.
 
-        >>> table = lookup.DenseHashTable("int64", "int64", 0, empty_key=-1, deleted_key=-2)
+        Parameters
+        ----------
+        name : str, optional
+            Ignored.
+
+        Returns
+        -------
+        keys, values : numpy.ndarray
+            Matrices of shape `(n, key_size)` and `(n, value_size)`. A scalar has size 1.
+
+        Examples
+        --------
+        >>> table = nt.lookup.DenseHashTable("int64", "int64", 0, empty_key=-1, deleted_key=-2)
         >>> table.insert([5], [50])
         >>> table.export()
         (array([[5]]), array([[50]]))
@@ -147,11 +281,27 @@ class DenseHashTable(_Writable):
         return keys.reshape(rows, schema.key.elements), values.reshape(rows, schema.value.elements)
 
     def import_values(self, keys: TensorLike, values: TensorLike, name: str | None = None) -> None:
-        """Replace the whole contents with matrices shaped as `export` gives them.
+        """Replace all the entries.
 
-        Rows that hold a reserved key are skipped, so it takes TensorFlow's own exports.
+        Rows that hold a reserved key are skipped, so TensorFlow's own exports are accepted.
 
-        >>> table = lookup.DenseHashTable("int64", "int64", 0, empty_key=-1, deleted_key=-2)
+        Parameters
+        ----------
+        keys, values : array_like
+            Matrices of the shapes that `export` returns, with their rows in any order.
+        name : str, optional
+            Ignored.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If a matrix has the wrong dtype or shape.
+        FailedPreconditionError
+            If one key has two different values.
+
+        Examples
+        --------
+        >>> table = nt.lookup.DenseHashTable("int64", "int64", 0, empty_key=-1, deleted_key=-2)
         >>> table.import_values([[5], [-1]], [[50], [0]])
         >>> table.size()
         np.int64(1)

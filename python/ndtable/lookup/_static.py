@@ -20,12 +20,30 @@ from ._policy import import_consistent, public, read_exact
 
 @public
 class StaticHashTable(LookupInterface):
-    """A table of an initializer's entries, with values of the shape of `default_value`.
+    """A table that is filled once and then only read, like TensorFlow's class of this name.
 
-    One key with two values is a `FailedPreconditionError`.
+    Parameters
+    ----------
+    initializer : KeyValueTensorInitializer or TextFileInitializer
+        The source of the entries.
+    default_value : array_like
+        What a miss returns. Its shape is that of every value.
+    name, experimental_is_anonymous
+        Ignored.
 
-    >>> init = lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
-    >>> lookup.StaticHashTable(init, default_value=-1)[["b", "z"]]
+    Raises
+    ------
+    FailedPreconditionError
+        If one key has two different values.
+    DTypeError, InvalidArgumentError
+        If the default does not suit the values, or a line of the initializer's file is malformed.
+    FileNotFoundError
+        If the initializer's file does not exist.
+
+    Examples
+    --------
+    >>> init = nt.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
+    >>> nt.lookup.StaticHashTable(init, default_value=-1)[["b", "z"]]
     array([ 2, -1])
     """
 
@@ -42,26 +60,53 @@ class StaticHashTable(LookupInterface):
 
     @property
     def default_value(self) -> Any:
-        """A copy of the value that a miss gives, of shape `value_shape`."""
+        """A copy of the value that a miss returns."""
         return self._table.default
 
     def lookup(
         self, keys: TensorLike, dynamic_default_values: TensorLike = None, name: str | None = None
     ) -> Array:
-        """The values of the keys: `batch` to `batch + value_shape`.
+        """Look up the value of each key.
 
-        `dynamic_default_values` is one value, or one value a key, for the misses.
+        Parameters
+        ----------
+        keys, dynamic_default_values, name
+            As for `MutableHashTable.lookup`.
 
-        >>> init = lookup.KeyValueTensorInitializer([1], [10])
-        >>> lookup.StaticHashTable(init, -1).lookup([1, 2], 0)
+        Returns
+        -------
+        numpy.ndarray
+            The values, of shape `keys.shape + value_shape`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys or the defaults have the wrong dtype or shape.
+
+        Examples
+        --------
+        >>> init = nt.lookup.KeyValueTensorInitializer([1], [10])
+        >>> nt.lookup.StaticHashTable(init, -1).lookup([1, 2], 0)
         array([10,  0])
         """
         return self._find(keys, dynamic_default_values)
 
     def export(self, name: str | None = None) -> tuple[Array, Array]:
-        """The keys, `[n]`, and their values, `[n] + value_shape`.
+        """Return all the entries, in the initializer's order.
 
-        >>> lookup.StaticHashTable(lookup.KeyValueTensorInitializer([1], [10]), -1).export()
+        Parameters
+        ----------
+        name : str, optional
+            Ignored.
+
+        Returns
+        -------
+        keys, values : numpy.ndarray
+            Arrays of shape `(n,)` and `(n,) + value_shape`.
+
+        Examples
+        --------
+        >>> nt.lookup.StaticHashTable(nt.lookup.KeyValueTensorInitializer([1], [10]), -1).export()
         (array([1]), array([10]))
         """
         return self._table.export()
@@ -69,13 +114,36 @@ class StaticHashTable(LookupInterface):
 
 @public
 class StaticVocabularyTable(LookupInterface):
-    """A table from strings or integers to int64 ids, which hashes unknown keys into buckets.
+    """A vocabulary that hashes unknown keys into buckets, like TensorFlow's class of this name.
 
-    A miss is `entries + hash_bucket(key, num_oov_buckets)`, with integers hashed as decimal text.
-    An entry whose id lies among those buckets is an `InvalidArgumentError`.
+    An unknown key gets the number of entries plus `ndtable.hash_bucket(key, num_oov_buckets)`.
 
-    >>> init = lookup.KeyValueTensorInitializer(["oak", "elm", "fir"], [0, 1, 2])
-    >>> lookup.StaticVocabularyTable(init, num_oov_buckets=1).lookup(["elm", "ash"])
+    Parameters
+    ----------
+    initializer : KeyValueTensorInitializer, TextFileInitializer or None
+        The source of the entries, with string or int64 keys and int64 ids. With `None`, every key
+        is hashed.
+    num_oov_buckets : int
+        The number of out-of-vocabulary buckets, at least 1.
+    lookup_key_dtype : dtype, optional
+        The dtype of the keys that `lookup` takes. By default it is the initializer's, or else
+        bytes.
+    name, experimental_is_anonymous
+        Ignored.
+
+    Raises
+    ------
+    DTypeError
+        If the keys or the ids have another dtype, or `lookup_key_dtype` does not suit the keys.
+    InvalidArgumentError
+        If there is no bucket, or the id of an entry is also that of a bucket.
+    FailedPreconditionError, FileNotFoundError
+        As `StaticHashTable` does.
+
+    Examples
+    --------
+    >>> init = nt.lookup.KeyValueTensorInitializer(["oak", "elm", "fir"], [0, 1, 2])
+    >>> nt.lookup.StaticVocabularyTable(init, num_oov_buckets=1).lookup(["elm", "ash"])
     array([1, 3])
     """
 
@@ -105,18 +173,50 @@ class StaticVocabularyTable(LookupInterface):
         return dtypes.to_numpy(self._lookup_dtype)
 
     def size(self, name: str | None = None) -> np.int64:
-        """The number of entries and buckets.
+        """Count the ids.
 
-        >>> lookup.StaticVocabularyTable(None, num_oov_buckets=7).size()
+        Parameters
+        ----------
+        name : str, optional
+            Ignored.
+
+        Returns
+        -------
+        numpy.int64
+            The number of entries plus the number of buckets.
+
+        Examples
+        --------
+        >>> nt.lookup.StaticVocabularyTable(None, num_oov_buckets=7).size()
         np.int64(7)
         """
         return np.int64(len(self._table) + self._buckets)
 
     @uses_numpy
     def lookup(self, keys: TensorLike, name: str | None = None) -> Integers:
-        """The id or the bucket of each key, in the shape of `keys`.
+        """Look up the id or the bucket of each key.
 
-        >>> lookup.StaticVocabularyTable(None, num_oov_buckets=7).lookup(["elm", "ash"])
+        A null key gets the first bucket, as does a Python integer that is too large for the key
+        dtype.
+
+        Parameters
+        ----------
+        keys, name
+            As for `LookupInterface.lookup`.
+
+        Returns
+        -------
+        numpy.ndarray
+            The int64 ids, in the shape of `keys`.
+
+        Raises
+        ------
+        DTypeError
+            If the keys do not have the dtype `key_dtype`.
+
+        Examples
+        --------
+        >>> nt.lookup.StaticVocabularyTable(None, num_oov_buckets=7).lookup(["elm", "ash"])
         array([2, 6])
         """
         if _composite.is_composite(keys):

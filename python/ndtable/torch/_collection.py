@@ -22,24 +22,28 @@ from ._table_module import TableModule
 
 @public_in("ndtable.torch")
 class EmbeddingCollection(torch.nn.Module):
-    """The embeddings of all of a model's features, over a new `ndtable.EmbeddingCollection`.
+    """The embedding layers of all of a model's features, looked up in one call.
 
-    Each table has a parameter of its own, which any other module over that table shares.
+    Each table has a parameter of its own, which any other module over that table shares. A
+    `state_dict` names each table after its first feature.
 
     Parameters
     ----------
     features, dim, pool, key_shape, init, init_scale, min_count, max_rows, evict, ttl
-        As in `ndtable.EmbeddingCollection`.
-    seed : int, optional
-        By default one is drawn from torch's generator.
-    process_group : torch.distributed.ProcessGroup, optional
-        The ranks that train the tables together. By default they are those of the default group.
+        The arguments of the `ndtable.EmbeddingCollection` that the module makes.
+    seed, process_group
+        As for `Embedding`.
+
+    Raises
+    ------
+    DTypeError, InvalidArgumentError
+        If `ndtable.EmbeddingCollection` refuses an argument, or `process_group` is not a group.
 
     Examples
     --------
     >>> features = ntt.EmbeddingCollection({"user": "int64", "city": "str"}, dim=8)
-    >>> features({"user": torch.tensor([7, 9]), "city": ["Oslo", "Lima"]}).shape
-    torch.Size([2, 16])
+    >>> features.collection.output_dim
+    16
     """
 
     def __init__(
@@ -77,21 +81,26 @@ class EmbeddingCollection(torch.nn.Module):
 
     @classmethod
     def from_collection(cls, collection: core.EmbeddingCollection | Replica) -> Self:
-        """A module over `collection`, whose tables it trains.
+        """Make a module over an existing collection.
 
         Parameters
         ----------
         collection : ndtable.EmbeddingCollection or Replica
-            A module over a replica is always frozen. It follows the replica as that applies files,
-            and each call reads one version.
+            The collection, which is not copied. For a replica, see :ref:`modules over a replica`.
 
         Returns
         -------
         EmbeddingCollection
+            A module whose `.collection` is `collection`.
+
+        Raises
+        ------
+        DTypeError
+            If `collection` is of another class, or is the replica of a single table.
 
         Examples
         --------
-        >>> collection = EmbeddingCollection({"user": "int64"}, dim=8)
+        >>> collection = nt.EmbeddingCollection({"user": "int64"}, dim=8)
         >>> ntt.EmbeddingCollection.from_collection(collection).collection is collection
         True
         """
@@ -124,14 +133,14 @@ class EmbeddingCollection(torch.nn.Module):
 
     @property
     def collection(self) -> core.EmbeddingCollection | Any:
-        """The collection or the replica, which has the tables, `slices` and `output_dim`."""
+        """The collection, which has the `tables`, `slices` and `output_dim`, or the replica."""
         return self._collection
 
     @property
     def process_group(self) -> "torch.distributed.ProcessGroup | None":
         """The ranks that train the tables together, or `None` for those of the default group.
 
-        Set it on each of them, before the module is wrapped or trained.
+        Set it on every rank before the module is wrapped or trained. See :ref:`process groups`.
         """
         return self._table_modules[0].process_group
 
@@ -142,18 +151,31 @@ class EmbeddingCollection(torch.nn.Module):
 
     @eager
     def forward(self, batch: BatchLike, weights: Weights = None) -> torch.Tensor:
-        """The vectors of the features, side by side.
+        """Look up every feature, and put the vectors side by side.
 
         Parameters
         ----------
         batch, weights
-            As in `ndtable.EmbeddingCollection.lookup`. Tensors may be on any device, bags may be
-            jagged tensors, and weights may be learned.
+            As for `ndtable.EmbeddingCollection.lookup`. In addition, tensors may be on any device,
+            bags may be jagged tensors, and a feature's weights may be learned if they are one
+            tensor.
 
         Returns
         -------
         torch.Tensor
-            Of shape `(rows, output_dim)`, and of the module's dtype and device.
+            A matrix of shape `(rows, output_dim)`. For keys that have no row, see
+            :ref:`what a module returns`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            As `ndtable.EmbeddingCollection.lookup` does.
+
+        Examples
+        --------
+        >>> features = ntt.EmbeddingCollection({"user": "int64", "city": "str"}, dim=8)
+        >>> features({"user": torch.tensor([7, 9]), "city": ["Oslo", "Lima"]}).shape
+        torch.Size([2, 16])
         """
         features = self._collection._features
         parameters = [module._parameter() for module in self._table_modules]

@@ -20,13 +20,36 @@ Group: TypeAlias = dict[str, Any]
 
 @public_in("ndtable.torch")
 class CombinedOptimizer(Optimizer):
-    """One optimizer over several, for trainers, schedulers and scalers that take one.
+    """One `torch.optim.Optimizer` made of several, for trainers and schedulers that take only one.
+
+    The optimizers that it is given are its *parts*. It has no settings or state of its own, so a
+    change to a part shows in the combination, and the other way round.
 
     Parameters
     ----------
     *optimizers : torch.optim.Optimizer
-        Its parts, which must have no parameter in common. Each keeps its own settings and state,
-        which the combination reads and writes in place.
+        The parts. Usually one trains the tables and another trains the `dense_parameters`.
+
+    Raises
+    ------
+    DTypeError
+        If an argument is not an optimizer.
+    InvalidArgumentError
+        If there is no part, a parameter is in two parts, or a table is in one of torch's
+        optimizers.
+
+    Notes
+    -----
+    `defaults` takes each setting from the first part that has it. The combination's own hooks run
+    around those of the parts, while global hooks and the profiler see only the parts. Pickle and
+    `deepcopy` work as they do for any optimizer.
+
+    Every scheduler of torch works. `OneCycleLR` and `CyclicLR` cycle the momentum or the first beta
+    of each part that has one. They expect `betas` in every group or in none, so if one part has
+    `betas`, the groups of the other parts get that entry too.
+
+    `GradScaler` unscales the gradients itself, even for a fused part, and skips either all the
+    parts or none.
 
     Examples
     --------
@@ -69,7 +92,7 @@ class CombinedOptimizer(Optimizer):
 
     @property  # type: ignore[override]
     def state(self) -> MutableMapping[Any, Any]:
-        """The state of all the parts, by parameter. That of a table's rows lies in the table."""
+        """The state of all the parts, by parameter. The state of a table's rows is in the table."""
         return _State(self._parts)
 
     @state.setter
@@ -81,7 +104,7 @@ class CombinedOptimizer(Optimizer):
 
     @property
     def param_groups(self) -> list[Group]:
-        """The parts' own groups, in the order in which they were added."""
+        """The groups of the parts, in the order of the parts. Groups added later come last."""
         return _Groups(self, (group for _, group in self._owned_groups()))
 
     @param_groups.setter
@@ -100,10 +123,30 @@ class CombinedOptimizer(Optimizer):
             part._claim_tables()
 
     def add_param_group(self, param_group: Group) -> None:
-        """Give tables to an optimizer of ours, and other parameters to one of torch's.
+        """Add a group, giving its tables to a table optimizer and its other parameters to torch's.
 
-        A group with both becomes two, and the tables get no setting that only the other part has.
-        Of several parts that fit, the first takes it, unless another has more of its settings.
+        A group that has both kinds becomes two groups. The tables come first, and get no setting
+        that only the other part has. If several parts fit, the one that knows most of the group's
+        settings takes it, and among equals the first.
+
+        Parameters
+        ----------
+        param_group : dict
+            The parameters under "params", and any settings of their own.
+
+        Raises
+        ------
+        DTypeError
+            If the group is not a dict, or its parameters are a set.
+        InvalidArgumentError
+            If no part can take a parameter, or another part has it already.
+
+        Examples
+        --------
+        >>> optimizer = ntt.CombinedOptimizer(ntt.SGD(ntt.Embedding("int64", 8), lr=0.1))
+        >>> optimizer.add_param_group({"params": ntt.Embedding("str", 8).parameters(), "lr": 0.5})
+        >>> [group["lr"] for group in optimizer.param_groups]
+        [0.1, 0.5]
         """
         if not isinstance(param_group, dict):
             raise DTypeError(f"param_group must be a dict, not a {type(param_group).__name__}")
@@ -184,16 +227,52 @@ class CombinedOptimizer(Optimizer):
                     )
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Call `zero_grad` of each part."""
+        """Call `zero_grad` on each part.
+
+        Parameters
+        ----------
+        set_to_none : bool, default True
+            It is passed to each part.
+
+        Examples
+        --------
+        >>> users = ntt.Embedding("int64", 8)
+        >>> optimizer = ntt.CombinedOptimizer(ntt.SGD(users, lr=0.1))
+        >>> users([7]).sum().backward()
+        >>> optimizer.zero_grad()
+        >>> [parameter.grad for parameter in users.parameters()]
+        [None]
+        """
         for part in self._parts:
             part.zero_grad(set_to_none)
 
     @eager
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Run any `closure` once, step each part, and return the closure's result.
+        """Step each part. The tables go first, so no weight changes if one refuses its update.
 
-        The tables go first, so nothing changes if one refuses its update. A part that needs the
-        closure, as `LBFGS` does, goes last and runs it again as often as it likes.
+        Parameters
+        ----------
+        closure : callable, optional
+            A function that computes the loss and calls `backward`. It is run once before any part
+            steps. A part that needs it, such as `LBFGS`, goes last and runs it again as required.
+
+        Returns
+        -------
+        object
+            The result of `closure`, or `None`.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If a part needs a closure and none is given. The errors of the parts pass through.
+
+        Examples
+        --------
+        >>> users = ntt.Embedding("int64", 8)
+        >>> optimizer = ntt.CombinedOptimizer(ntt.SGD(users, lr=0.1))
+        >>> optimizer.step(lambda: users([7, 9]).sum().backward())
+        >>> len(users.table)
+        2
         """
         args: tuple[Any, ...] = (self,)
         kwargs: dict[str, Any] = {} if closure is None else {"closure": closure}
@@ -229,7 +308,21 @@ class CombinedOptimizer(Optimizer):
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        """The groups and the state of all the parts, numbered as those of one optimizer."""
+        """Return the groups and the state of all the parts, numbered as those of one optimizer.
+
+        The state of a table's rows is not in it. That is :ref:`saved with the model <state dicts>`.
+
+        Returns
+        -------
+        dict
+            The flat form that torch's optimizers use, which `torch.distributed.checkpoint` accepts.
+
+        Examples
+        --------
+        >>> optimizer = ntt.CombinedOptimizer(ntt.SGD(ntt.Embedding("int64", 8), lr=0.1))
+        >>> sorted(optimizer.state_dict())
+        ['param_groups', 'state']
+        """
         for before in self._optimizer_state_dict_pre_hooks.values():
             before(self)
         owners = [at for at, _ in self._owned_groups()]
@@ -258,7 +351,27 @@ class CombinedOptimizer(Optimizer):
         return whole
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Load what a combination of the same optimizers has saved, into all the parts or none."""
+        """Load what a combination of the same optimizers has saved, into all the parts or none.
+
+        Parameters
+        ----------
+        state_dict : dict
+            A result of `CombinedOptimizer.state_dict`.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If it has another number of groups, or a table optimizer of another class saved it.
+
+        Examples
+        --------
+        >>> users = ntt.Embedding("int64", 8)
+        >>> saved = ntt.CombinedOptimizer(ntt.SGD(users, lr=0.5)).state_dict()
+        >>> optimizer = ntt.CombinedOptimizer(ntt.SGD(users, lr=0.1))
+        >>> optimizer.load_state_dict(saved)
+        >>> optimizer.param_groups[0]["lr"]
+        0.5
+        """
         state_dict = dict(state_dict)
         for before in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = before(self, state_dict) or state_dict

@@ -32,12 +32,28 @@ public = public_in("ndtable.torch")
 
 @public
 class Embedding(TableModule):
-    """`nn.Embedding` for raw keys, over a new `EmbeddingTable` of the same arguments.
+    """An embedding layer for raw keys, whose table grows as it trains.
 
-    With no `seed`, one is drawn from torch's generator. `process_group` has the ranks that train
-    the table together.
+    It takes the place of `torch.nn.Embedding`, and needs no vocabulary.
 
-    >>> ntt.Embedding("int64", 8)(torch.tensor([[7, 2**40, -1]])).shape
+    Parameters
+    ----------
+    key_dtype, dim, key_shape, init, init_scale, min_count, max_rows, evict, ttl
+        The arguments of the `ndtable.EmbeddingTable` that the module makes.
+    seed : int, optional
+        The seed of the initial vectors. By default it is drawn from torch's generator.
+    process_group : torch.distributed.ProcessGroup, optional
+        The ranks that train the table together. By default they are those of the default group.
+
+    Raises
+    ------
+    DTypeError, InvalidArgumentError
+        If `ndtable.EmbeddingTable` refuses an argument, or `process_group` is not a group.
+
+    Examples
+    --------
+    >>> users = ntt.Embedding("int64", 8, max_rows=1_000_000)
+    >>> users(torch.tensor([[7, 2**40, -1]])).shape
     torch.Size([1, 3, 8])
     """
 
@@ -63,16 +79,31 @@ class Embedding(TableModule):
 
     @classmethod
     def from_table(cls, table: "_AnyTable") -> Self:
-        """A module over `table`. Those that share one share its gradient, as tied weights do.
+        """Make a module over an existing table.
+
+        Modules that share a table behave like modules with tied weights. They have one gradient and
+        one update, and they are frozen and moved together.
 
         Parameters
         ----------
         table : EmbeddingTable, ShardedEmbeddingTable or Replica
-            A module over a replica is always frozen, and follows it as it applies files.
+            The table, which is not copied. For a replica, see :ref:`modules over a replica`.
 
         Returns
         -------
         Embedding
+            A module whose `.table` is `table`.
+
+        Raises
+        ------
+        DTypeError
+            If `table` is of another class, or is the replica of a collection.
+
+        Examples
+        --------
+        >>> table = nt.EmbeddingTable("str", 8)
+        >>> ntt.Embedding.from_table(table).table is table
+        True
         """
         module = cls.__new__(cls)
         TableModule.__init__(module, table)
@@ -80,15 +111,56 @@ class Embedding(TableModule):
 
     @eager
     def forward(self, keys: TensorLike) -> torch.Tensor:
-        """The vectors of the keys: `batch + key_shape` to `batch + (dim,)`."""
+        """Look up the vector of each key.
+
+        Parameters
+        ----------
+        keys : array_like
+            Any :ref:`input <inputs>` of shape `batch + key_shape`. A tensor may be on any device.
+
+        Returns
+        -------
+        torch.Tensor
+            The vectors, of shape `batch + (dim,)`. For keys that have no row, see
+            :ref:`what a module returns`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys do not have the table's dtype or key shape.
+
+        Examples
+        --------
+        >>> ntt.Embedding("str", 2).eval()(["oak"]).tolist()
+        [[0.0, 0.0]]
+        """
         keys = self.table._table_schema.query(on_cpu(keys))
         return look_up(self._parameter(), keys, None, self.training)
 
 
 @public
 class EmbeddingBag(TableModule):
-    """`nn.EmbeddingBag` for raw keys, over a new `EmbeddingTable` of the same arguments.
+    """An embedding layer that sums or averages the vectors of each bag of raw keys.
 
+    It takes the place of `torch.nn.EmbeddingBag`, and needs no vocabulary.
+
+    Parameters
+    ----------
+    key_dtype, dim, key_shape, init, init_scale, seed, min_count, max_rows, evict, ttl,
+    process_group
+        As for `Embedding`.
+    mode : {"mean", "sum"}, default "mean"
+        How the vectors of a bag are :ref:`pooled <pooling>`. It is also an attribute.
+    include_last_offset : bool, default False
+        Whether the offsets given to `forward` end with the number of keys. It is also an attribute.
+
+    Raises
+    ------
+    DTypeError, InvalidArgumentError
+        If `Embedding` would refuse an argument, or `mode` is neither of the two.
+
+    Examples
+    --------
     >>> ntt.EmbeddingBag("str", 8, mode="sum")([["oak", "elm"], [], ["fir"]]).shape
     torch.Size([3, 8])
     """
@@ -123,18 +195,33 @@ class EmbeddingBag(TableModule):
         mode: Literal["sum", "mean"] = "mean",
         include_last_offset: bool = False,
     ) -> Self:
-        """A module over `table`. Those that share one share its gradient, as tied weights do.
+        """Make a module over an existing table, as `Embedding.from_table` does.
 
         Parameters
         ----------
         table : EmbeddingTable, ShardedEmbeddingTable or Replica
-            A module over a replica is always frozen, and follows it as it applies files.
+            The table, which is not copied.
         mode, include_last_offset
-            As in `nn.EmbeddingBag`.
+            As for `EmbeddingBag`.
 
         Returns
         -------
         EmbeddingBag
+            A module whose `.table` is `table`.
+
+        Raises
+        ------
+        DTypeError
+            If `table` is of another class, or is the replica of a collection.
+        InvalidArgumentError
+            If `mode` is neither "mean" nor "sum".
+
+        Examples
+        --------
+        >>> items = ntt.Embedding("int64", 8)
+        >>> history = ntt.EmbeddingBag.from_table(items.table, mode="sum")
+        >>> torch.equal(history([[7]]), items([7]))
+        True
         """
         module = cls.__new__(cls)
         module._start(table, mode, include_last_offset)
@@ -156,8 +243,39 @@ class EmbeddingBag(TableModule):
     def forward(
         self, keys: TensorLike, offsets: TensorLike = None, per_sample_weights: TensorLike = None
     ) -> torch.Tensor:
-        """One vector for each bag: a row of `keys`, which may be ragged, or a run of flat keys
-        that begins at one of `offsets`."""
+        """Look up the keys, and pool the vectors of each bag.
+
+        Parameters
+        ----------
+        keys : array_like
+            :ref:`Bags of keys <pooling>`, or a jagged tensor. With `offsets`, a flat vector of
+            keys.
+        offsets : array_like of int, optional
+            The position in `keys` at which each bag begins, as for `torch.nn.EmbeddingBag`.
+        per_sample_weights : array_like, optional
+            A weight for each key, with `mode="sum"` only. Weights that are learned must be one
+            tensor.
+
+        Returns
+        -------
+        torch.Tensor
+            One vector for each bag. For keys that have no row, see :ref:`what a module returns`.
+
+        Raises
+        ------
+        DTypeError
+            If the keys do not have the table's dtype.
+        InvalidArgumentError
+            If flat keys come without offsets, the offsets do not rise from 0 within the keys, or
+            the weights do not suit the keys or the mode.
+
+        Examples
+        --------
+        >>> bags = ntt.EmbeddingBag("int64", 1, mode="sum")
+        >>> bags.table[[7, 8, 9]] = [[1], [2], [4]]
+        >>> bags(torch.tensor([7, 8, 9]), offsets=torch.tensor([0, 2])).tolist()
+        [[3.0], [4.0]]
+        """
         schema, weights = self.table._table_schema, per_sample_weights
         if weights is not None and self.mode != "sum":
             raise InvalidArgumentError("per_sample_weights are only for mode='sum'")

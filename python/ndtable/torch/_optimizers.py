@@ -63,7 +63,25 @@ class TableOptimizer(torch.optim.Optimizer):
         return [one._rows.member for group in self.param_groups for one in group["params"]]
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Add a group whose `"params"` are the `parameters()` of more tables' modules."""
+        """Add more tables to the optimizer.
+
+        Parameters
+        ----------
+        param_group : dict
+            The `parameters()` of the tables' modules under "params", and any settings of their own.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If the group holds a parameter that is not a table's.
+
+        Examples
+        --------
+        >>> optimizer = ntt.SGD(ntt.Embedding("int64", 8), lr=0.1)
+        >>> optimizer.add_param_group({"params": ntt.Embedding("str", 8).parameters(), "lr": 0.5})
+        >>> [group["lr"] for group in optimizer.param_groups]
+        [0.1, 0.5]
+        """
         super().add_param_group(param_group)
         parameters = self.param_groups[-1]["params"]
         if not all(isinstance(one, TableParameter) and one._owner is None for one in parameters):
@@ -82,7 +100,22 @@ class TableOptimizer(torch.optim.Optimizer):
 
     @eager
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradient of each table, keys and all."""
+        """Reset the gradient of each table.
+
+        Parameters
+        ----------
+        set_to_none : bool, default True
+            Whether to set each `grad` to `None`, and not to zeros.
+
+        Examples
+        --------
+        >>> users = ntt.Embedding("int64", 8)
+        >>> optimizer = ntt.SGD(users, lr=0.1)
+        >>> users([7]).sum().backward()
+        >>> optimizer.zero_grad()
+        >>> [parameter.grad for parameter in users.parameters()]
+        [None]
+        """
         if not set_to_none:
             return super().zero_grad(set_to_none)
         for group in self.param_groups:
@@ -92,7 +125,41 @@ class TableOptimizer(torch.optim.Optimizer):
 
     @eager
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each table that has a gradient. It returns the result of any `closure`."""
+        """Make one `ndtable.EmbeddingTable.update` of each table that has a gradient.
+
+        Every update is checked first, so if one table refuses its update, no table changes. The
+        error names that table.
+
+        Parameters
+        ----------
+        closure : callable, optional
+            A function that computes the loss and calls `backward`. It is run once.
+
+        Returns
+        -------
+        object
+            The result of `closure`, or `None`.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If a gradient is :ref:`NaN or infinite <nan and infinity>`, or a group asks for
+            `momentum`, `lr_decay`, `amsgrad` or `maximize`.
+        FailedPreconditionError
+            If a table holds another kind of :ref:`optimizer state`, or a key without a row was
+            looked up in `eval()` mode.
+        ResourceExhaustedError
+            If the step needs more rows than `max_rows`.
+
+        Examples
+        --------
+        >>> users = ntt.Embedding("int64", 2, init_scale=0)
+        >>> optimizer = ntt.SGD(users, lr=0.5)
+        >>> users([7]).sum().backward()
+        >>> optimizer.step()
+        >>> users.table[7]
+        array([-0.5, -0.5], dtype=float32)
+        """
         with torch.enable_grad():
             loss = None if closure is None else closure()
         self._update_tables(dry_run=False)
@@ -147,7 +214,18 @@ class TableOptimizer(torch.optim.Optimizer):
         return bool(group.get(_DECOUPLED)) == isinstance(self._rule, optim.AdamW)
 
     def state_dict(self) -> dict[str, Any]:
-        """The settings of the groups. The state of each row is saved with its table."""
+        """Return the settings of the groups. The state of each row is saved with the model.
+
+        Returns
+        -------
+        dict
+            The "state" and the "param_groups", as for any optimizer of torch.
+
+        Examples
+        --------
+        >>> ntt.SGD(ntt.Embedding("int64", 8), lr=0.1).state_dict()["param_groups"][0]["lr"]
+        0.1
+        """
         saved = super().state_dict()
         numbers = (number for group in saved["param_groups"] for number in group["params"])
         # `torch.distributed.checkpoint` wants some state for every parameter that is trained.
@@ -155,7 +233,26 @@ class TableOptimizer(torch.optim.Optimizer):
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take the settings that an optimizer of the same class has saved."""
+        """Load the settings that an optimizer of the same class has saved.
+
+        Parameters
+        ----------
+        state_dict : dict
+            A result of `SGD.state_dict`.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If an optimizer of another class saved it.
+
+        Examples
+        --------
+        >>> users = ntt.Embedding("int64", 8)
+        >>> optimizer = ntt.SGD(users, lr=0.1)
+        >>> optimizer.load_state_dict(ntt.SGD(users, lr=0.5).state_dict())
+        >>> optimizer.param_groups[0]["lr"]
+        0.5
+        """
         groups, own = list(state_dict["param_groups"]), vars(self._rule).keys()
         is_dense = any(state.keys() - {"in_table"} for state in state_dict["state"].values())
         # In a `CombinedOptimizer` a group may have the settings of another part too.
@@ -188,14 +285,30 @@ class TableOptimizer(torch.optim.Optimizer):
 
 @public
 class SGD(TableOptimizer):
-    """`ndtable.optim.SGD` for the tables in a module, or in a list of modules.
+    """A `torch.optim.Optimizer` that trains a model's tables by stochastic gradient descent.
 
     Parameters
     ----------
-    model : torch.nn.Module or iterable of them
-        Each of its tables gets a parameter group.
+    model : torch.nn.Module or iterable of torch.nn.Module
+        The modules to search for tables. Each table gets a parameter group, and other parameters
+        are left out.
     lr, weight_decay
-        As for `ndtable.optim.SGD`. Only the rows that have a gradient decay.
+        As for `ndtable.optim.SGD`.
+
+    Raises
+    ------
+    DTypeError
+        If `model` is not a module or a list of modules. `model.parameters()` is not accepted.
+    InvalidArgumentError
+        If the model has no table, or a setting is out of range.
+    FailedPreconditionError
+        If all of the model's tables are replicas.
+
+    Examples
+    --------
+    >>> model = torch.nn.Sequential(ntt.Embedding("str", 8), torch.nn.Linear(8, 1))
+    >>> len(ntt.SGD(model, lr=0.1).param_groups)
+    1
     """
 
     def __init__(self, model: Model, lr: float, *, weight_decay: float = 0.0) -> None:
@@ -204,14 +317,26 @@ class SGD(TableOptimizer):
 
 @public
 class Adagrad(TableOptimizer):
-    """`ndtable.optim.Adagrad` for the tables in a module, or in a list of modules.
+    """A `torch.optim.Optimizer` that trains a model's tables with Adagrad.
+
+    It has the same methods as `SGD`.
 
     Parameters
     ----------
-    model : torch.nn.Module or iterable of them
-        Each of its tables gets a parameter group.
+    model : torch.nn.Module or iterable of torch.nn.Module
+        As for `SGD`.
     lr, eps, initial_accumulator_value, rowwise, weight_decay
-        As for `ndtable.optim.Adagrad`. Only the rows that have a gradient decay.
+        As for `ndtable.optim.Adagrad`.
+
+    Raises
+    ------
+    DTypeError, InvalidArgumentError, FailedPreconditionError
+        As `SGD` does.
+
+    Examples
+    --------
+    >>> ntt.Adagrad(ntt.Embedding("int64", 8), lr=0.05, rowwise=True).defaults["rowwise"]
+    True
     """
 
     def __init__(
@@ -230,14 +355,26 @@ class Adagrad(TableOptimizer):
 
 @public
 class Adam(TableOptimizer):
-    """`ndtable.optim.Adam` for the tables in a module, or in a list of modules.
+    """A `torch.optim.Optimizer` that trains a model's tables with Adam.
+
+    It has the same methods as `SGD`.
 
     Parameters
     ----------
-    model : torch.nn.Module or iterable of them
-        Each of its tables gets a parameter group.
+    model : torch.nn.Module or iterable of torch.nn.Module
+        As for `SGD`.
     lr, betas, eps, weight_decay
-        As for `ndtable.optim.Adam`. Only the rows that have a gradient decay.
+        As for `ndtable.optim.Adam`.
+
+    Raises
+    ------
+    DTypeError, InvalidArgumentError, FailedPreconditionError
+        As `SGD` does.
+
+    Examples
+    --------
+    >>> ntt.Adam(ntt.Embedding("int64", 8), lr=1e-3).param_groups[0]["betas"]
+    (0.9, 0.999)
     """
 
     def __init__(
@@ -254,14 +391,21 @@ class Adam(TableOptimizer):
 
 @public
 class AdamW(TableOptimizer):
-    """`ndtable.optim.AdamW` for the tables in a module, or in a list of modules.
+    """A `torch.optim.Optimizer` that trains a model's tables with AdamW.
+
+    It has the same methods as `SGD`.
 
     Parameters
     ----------
-    model : torch.nn.Module or iterable of them
-        Each of its tables gets a parameter group.
+    model : torch.nn.Module or iterable of torch.nn.Module
+        As for `SGD`.
     lr, betas, eps, weight_decay
-        As for `ndtable.optim.AdamW`. Only the rows that have a gradient decay.
+        As for `ndtable.optim.AdamW`.
+
+    Raises
+    ------
+    DTypeError, InvalidArgumentError, FailedPreconditionError
+        As `SGD` does.
 
     Examples
     --------
@@ -283,10 +427,28 @@ class AdamW(TableOptimizer):
 
 @public
 def dense_parameters(model: Model) -> list[torch.nn.Parameter]:
-    """The parameters of a module, or of a list of modules, that belong to no table.
+    """List the parameters that belong to no table, for an optimizer of torch.
 
-    >>> ntt.dense_parameters(ntt.Embedding("int64", 8))
-    []
+    Parameters
+    ----------
+    model : torch.nn.Module or iterable of torch.nn.Module
+        The modules whose parameters to list.
+
+    Returns
+    -------
+    list of torch.nn.Parameter
+        The parameters, in the order of `model.parameters()`.
+
+    Raises
+    ------
+    DTypeError
+        If `model` is not a module or a list of modules.
+
+    Examples
+    --------
+    >>> model = torch.nn.Sequential(ntt.Embedding("str", 8), torch.nn.Linear(8, 1))
+    >>> [tuple(parameter.shape) for parameter in ntt.dense_parameters(model)]
+    [(1, 8), (1,)]
     """
     return [one for one in _modules_of(model).parameters() if not isinstance(one, TableParameter)]
 

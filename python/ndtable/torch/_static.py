@@ -41,28 +41,28 @@ def to_static(model: _Model) -> _Model: ...
 
 @public_in("ndtable.torch")
 def to_static(model: torch.nn.Module) -> torch.nn.Module:
-    """A copy of `model` in plain torch, for `torch.export` and ONNX.
+    """Copy a model into plain torch, for `torch.export` and ONNX.
 
-    Each `Embedding`, `EmbeddingBag` and `EmbeddingCollection` becomes a frozen module that has its
-    table's keys and vectors as buffers. It has the same `forward` on tensors, and gives what the
-    original gives in `eval` mode. An export of the copy runs without ndtable.
+    Each `Embedding`, `EmbeddingBag` and `EmbeddingCollection` becomes a frozen module that holds
+    its keys and vectors as buffers. An export of the copy takes any batch size, and runs without
+    ndtable. :ref:`static copies` describes what the copy accepts.
 
     Parameters
     ----------
     model : torch.nn.Module
-        One of our modules, or a model that has some. It is left as it is.
+        One of those modules, or a model that contains some. It is not changed.
 
     Returns
     -------
     torch.nn.Module
-        The copy, in `eval` mode. Modules that shared a table share its buffers.
+        The copy, in `eval()` mode.
 
     Raises
     ------
     DTypeError
-        If the keys of a table are not scalar integers. Serve such a table with a `Replica`.
+        If the keys of a table are not scalar integers. The message names the module or feature.
     FailedPreconditionError
-        If one of our modules has had its `forward` replaced, as by a subclass.
+        If a subclass of one of those modules overrides `forward`.
 
     Examples
     --------

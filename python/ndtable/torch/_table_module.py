@@ -45,14 +45,14 @@ class TableModule(torch.nn.Module):
 
     @property
     def table(self) -> EmbeddingTable | Any:  # a plain union would make every user narrow it
-        """The table that holds the vectors and the optimizer's state, or the replica."""
+        """The table that holds the vectors and their optimizer state, or the replica."""
         return as_given(self._table)
 
     @property
     def process_group(self) -> "torch.distributed.ProcessGroup | None":
         """The ranks that train the table together, or `None` for those of the default group.
 
-        Set it on each of them, before the module is wrapped or trained.
+        Set it on every rank before the module is wrapped or trained. See :ref:`process groups`.
         """
         group: torch.distributed.ProcessGroup | None = self._parameter()._rows.member.group
         return group
