@@ -27,26 +27,28 @@ class EmbeddingCollection(CollectionFiles):
     Parameters
     ----------
     features : dict
-        Maps each feature's name to a key dtype, for which a table is made, or to an embedding
-        table of your own, of any `dim`, local or sharded. Features may share a table.
+        Maps the name of each feature to a key dtype or to a table. For a key dtype, the collection
+        makes a table. A table of your own may be local or sharded, keeps its own `dim` and
+        settings, and may be shared by several features.
     dim : int, optional
-        The floats in a vector of each table that is made.
+        The number of floats in a vector, for each table that the collection makes.
     pool : dict, optional
-        Maps the features whose columns hold bags of keys to "sum" or "mean".
+        Maps each feature whose column holds :ref:`bags of keys <pooling>` to "sum" or "mean".
     key_shape, init, init_scale, seed, min_count, max_rows, evict, ttl
-        As in `EmbeddingTable`, for each table that is made. Its own seed comes from `seed` and its
-        feature's name, so equal keys of two features start apart.
+        As for `EmbeddingTable`. They apply separately to each table that the collection makes. A
+        table's own seed comes from `seed` and the feature's name, so equal keys of two features
+        have different initial vectors.
 
     Raises
     ------
     DTypeError
         If a name is not text, or a feature has neither a key dtype nor an embedding table.
     InvalidArgumentError
-        If there is no feature, `dim` is needed and missing, or `pool` names no feature.
+        If there is no feature, `dim` is needed and missing, or `pool` names an unknown feature.
 
     Examples
     --------
-    >>> features = EmbeddingCollection({"user": "int64", "tags": "str"}, 4, pool={"tags": "sum"})
+    >>> features = nt.EmbeddingCollection({"user": "int64", "tags": "str"}, 4, pool={"tags": "sum"})
     >>> features.lookup({"user": [7, 9], "tags": [["oak", "elm"], []]}).shape
     (2, 8)
     """
@@ -96,7 +98,7 @@ class EmbeddingCollection(CollectionFiles):
 
     @property
     def tables(self) -> Mapping[str, EmbeddingTable | Any]:
-        """The table of each feature. The mapping is read-only, and the tables are not."""
+        """The table of each feature, by name. The mapping is read-only, but the tables are not."""
         names, indices = self._features.names, self._features.table_indices
         return MappingProxyType(
             dict(zip(names, map(self._tables.__getitem__, indices), strict=True))
@@ -104,47 +106,46 @@ class EmbeddingCollection(CollectionFiles):
 
     @property
     def slices(self) -> Mapping[str, slice]:
-        """Where each feature's vector lies on the last axis of a result."""
+        """The columns that each feature fills in the result of `lookup`, as a read-only mapping."""
         return MappingProxyType(self._features.slices)
 
     @property
     def output_dim(self) -> int:
-        """The floats in a row of a result."""
+        """The number of columns in the result of `lookup`."""
         return self._features.output_dim
 
     @property
     def nbytes(self) -> int:
-        """The bytes that the tables hold or map. With a sharded table it raises."""
+        """The bytes that all the tables hold or map. It raises if a table is sharded."""
         return sum(table.nbytes for table in self._local_tables("nbytes"))
 
     def lookup(self, batch: BatchLike, *, weights: Weights = None, training: bool = False) -> Array:
-        """The vectors of the features, side by side. It changes nothing.
+        """Look up every feature, and put the vectors side by side.
 
         Parameters
         ----------
-        batch : dict, frame, Arrow table or integer matrix
-            A column for each feature, found by name, or for a matrix by position. Other columns are
-            ignored. A feature with record keys and no column takes its fields from the batch.
+        batch : dict, data frame, Arrow table or integer matrix
+            A column for each feature. See :ref:`batches of features`.
         weights : dict, optional
             Maps features that are pooled by "sum" to a weight for each of their keys.
         training : bool, default False
-            Whether a key without a row reads its initial vector, and not zeros.
+            Whether a key without a row returns its initial vector in place of zeros.
 
         Returns
         -------
         numpy.ndarray
-            float32, of shape `(rows, output_dim)`.
+            A float32 matrix of shape `(rows, output_dim)`.
 
         Raises
         ------
-        InvalidArgumentError, DTypeError
-            If a column is missing, or of another length or dtype. The message names the feature.
+        DTypeError, InvalidArgumentError
+            If a column is missing, or has the wrong length or dtype. The message names the feature.
 
         Examples
         --------
-        >>> features = EmbeddingCollection({"user": "int64", "item": "int64"}, 2)
+        >>> features = nt.EmbeddingCollection({"user": "int64", "item": "int64"}, 2)
         >>> features.tables["item"][40] = [1, 2]
-        >>> features.lookup([[7, 40]])
+        >>> features.lookup({"user": [7], "item": [40]})
         array([[0., 0., 1., 2.]], dtype=float32)
         """
         features, is_training = self._features, [bool(training)] * len(self._tables)
@@ -158,28 +159,41 @@ class EmbeddingCollection(CollectionFiles):
         *,
         weights: Weights = None,
     ) -> None:
-        """One update of each table, bit for bit as its own `update`. All change, or none does.
+        """Take one step of training on every table.
 
-        A table that features share gets one update, with their keys in the order of the features.
+        Each table gets, bit for bit, what its own `EmbeddingTable.update` would do. A table that
+        features share gets one update, with their keys in the order of the features.
 
         Parameters
         ----------
         batch, weights
-            As in `lookup`.
+            As for `lookup`.
         grads : array_like
-            Of the shape that `lookup` gives.
+            The gradient of the loss with respect to the result of `lookup`, in the same shape.
         optimizer : optimizer of ndtable.optim, or dict
-            One for all the tables, or a dict by feature that gives each table one.
+            One optimizer for all the tables, or a dict by feature that gives each table exactly
+            one.
 
         Raises
         ------
-        InvalidArgumentError, DTypeError, FailedPreconditionError, ResourceExhaustedError
+        DTypeError, InvalidArgumentError, FailedPreconditionError, ResourceExhaustedError
             As `lookup` and `EmbeddingTable.update` do. The message names the feature.
+
+        Notes
+        -----
+        Either all the local tables change or none does, and a lookup on another thread sees all of
+        an update or none of it. Sharded tables are all sent their requests before any is waited
+        for. They check the update before any table changes, so only the loss of a shard can leave
+        it partly applied.
+
+        If a table's subclass overrides `update`, that method is called with the distinct keys and
+        their summed gradients. Such calls are made one by one, after the checks and before the
+        other tables change. If one raises, those before it are not undone.
 
         Examples
         --------
-        >>> features = EmbeddingCollection({"user": "int64", "item": "str"}, 1, init_scale=0)
-        >>> features.update({"user": [7], "item": ["oak"]}, [[1, 2]], optim.SGD(lr=1))
+        >>> features = nt.EmbeddingCollection({"user": "int64", "item": "str"}, 1, init_scale=0)
+        >>> features.update({"user": [7], "item": ["oak"]}, [[1, 2]], nt.optim.SGD(lr=1))
         >>> features.tables["item"]["oak"]
         array([-2.], dtype=float32)
         """

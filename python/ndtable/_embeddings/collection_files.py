@@ -48,28 +48,29 @@ class CollectionFiles:
 
     @classmethod
     def load(cls, path: PathLike, *, mmap: bool = False, verify: bool = True) -> Self:
-        """The collection that `save` wrote, with new tables that are shared as the old ones were.
+        """Read a collection that `save` wrote. Features that shared a table share it again.
 
         Parameters
         ----------
         path, mmap, verify
-            As in `ndtable.load`.
+            As for `ndtable.load`.
 
         Returns
         -------
         EmbeddingCollection
+            The collection, with new tables.
 
         Raises
         ------
         DTypeError
-            If the file is of another class.
-        DataLossError
-            If the file is damaged, cut short, not a table, or too new for this release.
+            If the file holds another class.
+        DataLossError, FileNotFoundError
+            As `ndtable.load` does.
 
         Examples
         --------
-        >>> EmbeddingCollection({"user": "int64"}, 4).save("features.safetensors")
-        >>> EmbeddingCollection.load("features.safetensors", mmap=True).tables["user"].read_only
+        >>> nt.EmbeddingCollection({"user": "int64"}, 4).save("features.safetensors")
+        >>> nt.EmbeddingCollection.load("features.safetensors", mmap=True).tables["user"].read_only
         True
         """
         path = arguments.path(path)
@@ -80,40 +81,68 @@ class CollectionFiles:
         return cls._of_file(loaded, origin)
 
     def save(self, path: PathLike) -> None:
-        """Write the features and all the tables to one safetensors file, atomically and durably.
+        """Write the features and all the tables to one file, as they are at one moment.
+
+        Writes to any of the tables wait while the rows are written out.
 
         Parameters
         ----------
         path : str or os.PathLike
-            The file to make or replace. A symbolic link is followed.
+            The file to make or replace. See :ref:`replacing a file`.
 
         Raises
         ------
         FailedPreconditionError
-            If a table is sharded.
+            If a table is sharded. The message names its feature.
         OSError
-            As `EmbeddingTable.save` does.
+            As `HashTable.save` does.
 
         Examples
         --------
-        >>> EmbeddingCollection({"user": "int64"}, 4).save("features.safetensors")
+        >>> nt.EmbeddingCollection({"user": "int64"}, 4).save("features.safetensors")
+        >>> nt.load("features.safetensors")
+        <EmbeddingCollection of 1 features in 1 tables, output_dim=4>
         """
         model = self._model("save")
         with atomic.replacing(arguments.path(path)) as temporary:
             model.save(temporary)
 
     def to_bytes(self) -> bytes:
-        """A collection's file in memory, for `ndtable.from_bytes`. With a sharded table it raises.
+        """Return the collection's file as bytes, which `ndtable.from_bytes` reads.
 
-        >>> from_bytes(EmbeddingCollection({"user": "int64"}, 4).to_bytes()).output_dim
+        Returns
+        -------
+        bytes
+            The features and all the tables, as they are at one moment.
+
+        Raises
+        ------
+        FailedPreconditionError
+            If a table is sharded.
+
+        Examples
+        --------
+        >>> nt.from_bytes(nt.EmbeddingCollection({"user": "int64"}, 4).to_bytes()).output_dim
         4
         """
         return self._model("to_bytes").to_bytes()
 
     def copy(self) -> Self:
-        """A collection with a writable copy of each table. With a sharded table it raises.
+        """Copy the collection and its tables.
 
-        >>> features = EmbeddingCollection({"user": "int64"}, 4)
+        Returns
+        -------
+        EmbeddingCollection
+            A collection with a writable copy of each table, shared among the features as before.
+
+        Raises
+        ------
+        FailedPreconditionError
+            If a table is sharded.
+
+        Examples
+        --------
+        >>> features = nt.EmbeddingCollection({"user": "int64"}, 4)
         >>> features.copy().tables["user"] is features.tables["user"]
         False
         """
@@ -129,12 +158,12 @@ class CollectionFiles:
         dtype: DTypeLike = "float32",
         arrays: Mapping[str, TensorLike] | None = None,
     ) -> int:
-        """Write one version of all the tables and of `arrays`, atomically, for a `Replica`.
+        """Write one version of all the tables and of `arrays` to a file for a `Replica`.
 
         Parameters
         ----------
         path, full, dtype, arrays
-            As in `EmbeddingTable.publish`. If one table needs a full file, the whole file is full.
+            As for `EmbeddingTable.publish`.
 
         Returns
         -------
@@ -145,15 +174,15 @@ class CollectionFiles:
         ------
         FailedPreconditionError
             If a table is sharded.
-        InvalidArgumentError
-            If `dtype` cannot hold a vector. Nothing is published.
+        DTypeError, InvalidArgumentError, OSError
+            As `EmbeddingTable.publish` does.
 
         Examples
         --------
-        >>> features = EmbeddingCollection({"user": "int64"}, 2)
+        >>> features = nt.EmbeddingCollection({"user": "int64"}, 2)
         >>> features.publish("v0.safetensors", arrays={"bias": [0.5]})
         0
-        >>> Replica("v0.safetensors").lookup({"user": [7]})
+        >>> nt.Replica("v0.safetensors").lookup({"user": [7]})
         array([[0., 0.]], dtype=float32)
         """
         model = self._model("publish")

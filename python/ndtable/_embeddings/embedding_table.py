@@ -23,36 +23,47 @@ SHARDED_STATE = b"ndtable sharded checkpoint "
 
 @public
 class EmbeddingTable(Table, HasSettings):
-    """A float32 vector for each key, trained a batch at a time. Only writes add and forget keys.
+    """A table that holds a float32 vector for each key, and trains it.
+
+    Reading never changes the table. Only `update` and `insert` add, count and evict keys. Results
+    have the same bits for any number of threads and on any CPU. Files, pickles and copies hold the
+    optimizer's state too, so training resumes bit for bit.
 
     Parameters
     ----------
     key_dtype : dtype or dict
-        Any key dtype of a `HashTable`.
+        The :ref:`dtype <dtypes>` of the keys.
     dim : int
-        The floats in a vector.
+        The number of floats in a vector.
     key_shape : int or tuple of int, default ()
         The shape of one key.
     init : {"uniform", "normal"}, default "uniform"
-        The distribution of a key's initial vector, from which its row starts.
+        The distribution of a key's *initial vector*, from which its row starts.
     init_scale : float, default 0.05
-        The bound of a uniform number, or the standard deviation of a normal one.
+        Uniform numbers lie within plus or minus this. For normal ones it is the standard deviation.
     seed : int, default 0
-        An initial vector depends only on the key, this, `init` and `init_scale`.
+        An initial vector depends only on the key, `seed`, `init` and `init_scale`, on every
+        platform.
     min_count : int, default 1
-        A key gets its row in this update that holds it.
+        The number of updates that must contain a key before it gets a row. See :ref:`admission`.
     max_rows : int, optional
-        The most rows that a write leaves.
+        The most rows that the table keeps. See :ref:`eviction`.
     evict : {"least_recent", "least_frequent"}, default "least_recent"
-        Which rows go first past `max_rows`: those written longest ago, or those whose keys the
-        fewest updates have held of late.
+        Which rows are evicted first when `max_rows` is reached.
     ttl : int, optional
-        The updates that a row outlives unwritten.
+        The number of updates for which a row is kept after its last write.
+
+    Raises
+    ------
+    DTypeError
+        If `key_dtype` cannot be that of a key.
+    InvalidArgumentError
+        If a setting is out of range.
 
     Examples
     --------
-    >>> table = EmbeddingTable("str", 2, init_scale=0)
-    >>> table.update(["oak", "elm", "oak"], [[1, 0], [0, 1], [1, 0]], optim.SGD(lr=0.5))
+    >>> table = nt.EmbeddingTable("str", 2, init_scale=0)
+    >>> table.update(["oak", "elm", "oak"], [[1, 0], [0, 1], [1, 0]], nt.optim.SGD(lr=0.5))
     >>> table.lookup([["oak", "elm"], ["ash"]], pool="sum")
     array([[-1. , -0.5],
            [ 0. ,  0. ]], dtype=float32)
@@ -82,7 +93,7 @@ class EmbeddingTable(Table, HasSettings):
 
     @property
     def step(self) -> int:
-        """The number of updates so far. It is the table's only clock."""
+        """The number of updates so far, which is the table's only clock. `clear` keeps it."""
         return self._core.step
 
     def lookup(
@@ -93,14 +104,41 @@ class EmbeddingTable(Table, HasSettings):
         weights: TensorLike = None,
         training: bool = False,
     ) -> Array:
-        """The vectors of the keys: `batch + key_shape` to `batch + (dim,)`. It changes nothing.
+        """Look up the vector of each key, or the pooled vector of each bag of keys.
 
-        A key without a row reads zeros or, with `training`, its initial vector. `pool` gives one
-        vector for each row of ragged keys, or for each run along the last batch axis. `weights`,
-        one a key, is for "sum".
+        `table[keys]` is short for `table.lookup(keys)`.
 
-        >>> EmbeddingTable("int64", 3).lookup([[7, 9], [8]], pool="mean").shape
-        (2, 3)
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape` or, with `pool`, :ref:`bags of keys <pooling>`.
+        pool : {"sum", "mean"}, optional
+            How to combine the vectors of each bag. By default nothing is pooled.
+        weights : array_like, optional
+            A weight for each key, with `pool="sum"` only.
+        training : bool, default False
+            Whether a key without a row returns its initial vector in place of zeros. A null key
+            always returns zeros.
+
+        Returns
+        -------
+        numpy.ndarray
+            A float32 vector for each key or bag, on a last axis of length `dim`.
+
+        Raises
+        ------
+        DTypeError
+            If the keys do not suit the table's dtype.
+        InvalidArgumentError
+            If the keys have the wrong shape, or the weights do not suit the keys or `pool`.
+
+        Examples
+        --------
+        >>> table = nt.EmbeddingTable("str", 2)
+        >>> table.insert(["oak", "elm"], [[1, 2], [3, 4]])
+        >>> table.lookup([["oak", "elm"], ["oak", "ash"]], pool="mean")
+        array([[2. , 3. ],
+               [0.5, 1. ]], dtype=float32)
         """
         if pool is None and weights is None:
             vectors = self._core.lookup(keys, None, bool(training))
@@ -117,21 +155,34 @@ class EmbeddingTable(Table, HasSettings):
         pool: Pooling = None,
         weights: TensorLike = None,
     ) -> None:
-        """One step of training. `grads` has the shape that `lookup` gives for the same arguments.
+        """Take one step of training.
 
-        The gradients of equal keys are summed, and each row is updated once. Nulls are skipped.
+        The gradients of equal keys are summed, and each row is updated once. A new row starts from
+        its key's initial vector. Null keys are skipped.
+
+        Parameters
+        ----------
+        keys, pool, weights
+            As for `lookup`.
+        grads : array_like
+            The gradient of the loss with respect to the result of `lookup`, in the same shape.
+        optimizer : ndtable.optim.SGD, Adagrad, Adam or AdamW
+            The rule of the step, and its settings.
 
         Raises
         ------
-        InvalidArgumentError
-            If a gradient or a weight is NaN or infinite, or a step would overflow float32.
+        DTypeError, InvalidArgumentError
+            If an argument has the wrong dtype or shape, or the step would put
+            :ref:`NaN or infinity <nan and infinity>` in a row.
         FailedPreconditionError
-            If `optimizer` has state, and the rows hold that of another kind.
+            If the table is read-only, or holds another kind of :ref:`optimizer state`.
+        ResourceExhaustedError
+            If this update alone needs more rows than `max_rows`.
 
         Examples
         --------
-        >>> table = EmbeddingTable("int64", 2, init_scale=0)
-        >>> table.update([[7, 9]], [[4, 2]], optim.SGD(lr=1), pool="mean")
+        >>> table = nt.EmbeddingTable("int64", 2, init_scale=0)
+        >>> table.update([[7, 9]], [[4, 2]], nt.optim.SGD(lr=1), pool="mean")
         >>> table[7]
         array([-2., -1.], dtype=float32)
         """
@@ -143,18 +194,30 @@ class EmbeddingTable(Table, HasSettings):
         self._core.update(schema.key_argument(keys), bags, grads.to_argument(), checked)
 
     def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
-        """Set rows, with fresh optimizer state and no admission: a warm start.
+        """Set the vector of each key, for example to start from pretrained ones.
 
-        Within a batch the last duplicate wins. `table[keys] = vectors` does the same.
+        The rows get fresh optimizer state, and do not wait for admission. A key that repeats in the
+        batch keeps its last vector. `table[keys] = vectors` does the same.
+
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
+        vectors : array_like
+            Vectors of shape `batch + (dim,)`.
 
         Raises
         ------
-        InvalidArgumentError
-            If a vector holds NaN or infinity.
+        DTypeError, InvalidArgumentError
+            If an argument has the wrong dtype or shape, a key is null, or a vector is not finite.
+        FailedPreconditionError
+            If the table is read-only.
+        ResourceExhaustedError
+            If there are more distinct keys than `max_rows`.
 
         Examples
         --------
-        >>> table = EmbeddingTable("str", 2, min_count=5)
+        >>> table = nt.EmbeddingTable("str", 2, min_count=5)
         >>> table.insert(["oak"], [[1, 2]])
         >>> table["oak"]
         array([1., 2.], dtype=float32)
@@ -164,7 +227,9 @@ class EmbeddingTable(Table, HasSettings):
             self._core.insert(keys.to_argument(), vectors.to_argument())
 
     def reset_optimizer_state(self) -> None:
-        """Give every row fresh optimizer state, of no kind yet. The vectors and `step` stay.
+        """Drop the :ref:`optimizer state` of every row, so that any optimizer can follow.
+
+        The vectors and `step` stay as they are.
 
         Raises
         ------
@@ -173,29 +238,35 @@ class EmbeddingTable(Table, HasSettings):
 
         Examples
         --------
-        >>> table = EmbeddingTable("int64", 2)
-        >>> table.update([7], [[1, 1]], optim.Adagrad(lr=0.1))
+        >>> table = nt.EmbeddingTable("int64", 2)
+        >>> table.update([7], [[1, 1]], nt.optim.Adagrad(lr=0.1))
         >>> table.reset_optimizer_state()
-        >>> table.update([7], [[1, 1]], optim.Adam(lr=0.1))
+        >>> table.update([7], [[1, 1]], nt.optim.Adam(lr=0.1))
         """
         self._core.reset_optimizer_state()
 
     def stats(self) -> dict[str, int]:
-        """What the table holds, and totals since it was made, which are saved with it.
+        """Count the table's rows, admissions, evictions and unknown keys.
+
+        All the counts but the first two are totals since the table was made. They are saved with
+        the table, and `clear` does not reset them. In a file from version 0.1.0 they start at zero.
 
         Returns
         -------
         dict of str to int
-            `rows` and `waiting` count the keys that have a row, and those that wait for one.
-            `admitted`, `evicted` and `expired` count the rows that updates have added, and that
-            `max_rows` and `ttl` have removed. `updated_keys` counts the distinct keys of each
-            update, and `unknown_keys` those of them that had no row.
+            - `"rows"`: the keys that have a row.
+            - `"waiting"`: the keys that are waiting for :ref:`admission`.
+            - `"admitted"`: the rows that `update` has added. Those of `insert` are not counted.
+            - `"evicted"`: the rows that `max_rows` has removed.
+            - `"expired"`: the rows that `ttl` has removed.
+            - `"updated_keys"`: the distinct keys of each update, without nulls.
+            - `"unknown_keys"`: those of them that had no row before that update.
 
         Examples
         --------
-        >>> table = EmbeddingTable("str", 1, min_count=2)
+        >>> table = nt.EmbeddingTable("str", 1, min_count=2)
         >>> for keys in (["oak", "elm"], ["oak", "oak"]):
-        ...     table.update(keys, [[1], [1]], optim.SGD(lr=0.1))
+        ...     table.update(keys, [[1], [1]], nt.optim.SGD(lr=0.1))
         >>> stats = table.stats()
         >>> stats["rows"], stats["waiting"], stats["updated_keys"]
         (1, 1, 3)
@@ -203,10 +274,21 @@ class EmbeddingTable(Table, HasSettings):
         return self._core.stats()
 
     def export(self) -> tuple[KeysOut, Array]:
-        """The keys that have rows, `[n] + key_shape`, and their vectors, `[n, dim]`.
+        """Return the keys that have rows, and their vectors.
 
-        >>> EmbeddingTable("int64", 2).export()[1].shape
-        (0, 2)
+        Returns
+        -------
+        keys : numpy.ndarray or dict
+            The keys, of shape `(n,) + key_shape`. :ref:`records` are a dict of arrays.
+        vectors : numpy.ndarray
+            Their vectors, of shape `(n, dim)`.
+
+        Examples
+        --------
+        >>> table = nt.EmbeddingTable("int64", 2)
+        >>> table[7] = [1, 2]
+        >>> table.export()
+        (array([7]), array([[1., 2.]], dtype=float32))
         """
         return self._core.export()
 
@@ -218,38 +300,42 @@ class EmbeddingTable(Table, HasSettings):
         dtype: DTypeLike = "float32",
         arrays: Mapping[str, TensorLike] | None = None,
     ) -> int:
-        """Write a file for a `Replica`, atomically, and return its place in its chain.
+        """Write the keys and vectors, or what has changed in them, to a file for a `Replica`.
 
-        0 is a full file, of all keys and vectors. 1, 2 and so on are deltas, of what has changed
-        since the last publish. The first file of a new, loaded, copied or cleared table is full.
+        The file has no training state. :ref:`full files and deltas` says when it holds every row,
+        and when only the changes since the last publish.
 
         Parameters
         ----------
         path : str or os.PathLike
-            The file to make or replace. If it holds a whole table or a delta of this chain, the
-            new file is full, so that nothing which a server needs is lost.
+            The file to make or replace. It appears whole or not at all.
         full : bool, default False
-            Whether to begin a new chain with a full file in any case.
+            Whether to write a full file even if a delta would do.
         dtype : {"float32", "float16", "int8"}, default "float32"
-            How the file and a replica hold the vectors. Lookups give float32. int8 keeps a scale
-            and a bias for each row. A change of dtype gives a full file.
-        arrays : dict, optional
-            Maps names to arrays or tensors that belong to this version, such as the dense weights.
-            None keeps the last ones that were given. A torch model's entries for its tables, as in
-            its `state_dict`, are left out.
+            How the file and its replicas store the vectors. See :ref:`quantized rows`.
+        arrays : mapping, optional
+            Named arrays or tensors of numbers that belong to this version, such as the dense
+            weights. See :ref:`published arrays`.
 
         Returns
         -------
         int
+            The file's place in its chain: 0 for a full file, and 1, 2 and so on for deltas.
 
         Raises
         ------
+        DTypeError
+            If `dtype` is none of the three, or an array does not hold numbers.
         InvalidArgumentError
-            If `dtype` cannot hold a vector, as float16 holds no 1e5. Nothing is published.
+            If `dtype` cannot hold a vector. The message names its key, and nothing is published.
+        FailedPreconditionError
+            If it is called inside another publish of the same table, as from a signal handler.
+        OSError
+            As `save` does. No change is lost: the next publish holds it.
 
         Examples
         --------
-        >>> table = EmbeddingTable("int64", 2)
+        >>> table = nt.EmbeddingTable("int64", 2)
         >>> [table.publish(f"v{number}.safetensors") for number in range(3)]
         [0, 1, 2]
         """

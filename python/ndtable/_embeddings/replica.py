@@ -24,33 +24,46 @@ Arrays: TypeAlias = Mapping[str, Array]
 
 @public
 class Replica(Container, HasVectors):
-    """What an `EmbeddingTable` or an `EmbeddingCollection` has published. It maps a full file, and
-    holds only the deltas and the arrays in memory. Each call reads exactly one version.
+    """A read-only copy of what an `EmbeddingTable` or an `EmbeddingCollection` has published.
+
+    It maps a full file, so the processes of one machine share those rows. Only the deltas and the
+    arrays are held in its own memory. Each call reads exactly one version.
+
+    `len(replica)` counts the rows of all its tables. `key_dtype`, `key_shape`, `dim`, `contains`
+    and `in` are for the replica of a single table, while `slices` and `output_dim` are for that of
+    a collection.
 
     Parameters
     ----------
     path : str or os.PathLike
-        A full file.
+        A full file from `EmbeddingTable.publish` or `EmbeddingCollection.publish`.
     verify : bool, default True
-        Whether to check all of it against its checksums. Without that it opens at once, and
-        damage can give wrong vectors.
+        Whether to check the whole file against its :ref:`checksums`. Without that it opens at once,
+        which suits a file that another process has just verified.
 
     Raises
     ------
     DataLossError
         If the file is damaged, cut short, not a table, or too new for this release.
+    FailedPreconditionError
+        If the file is a delta.
+
+    Notes
+    -----
+    A file from `save` also serves as a full file, though no delta follows it. It must hold an
+    `EmbeddingTable`, an `EmbeddingCollection`, or a `HashTable` of float32 vectors whose default is
+    zeros.
+
+    A replica cannot be pickled or copied, so each process opens the files itself. A forked worker
+    has a replica of its own, and must apply the later files too.
 
     Examples
     --------
-    >>> table = EmbeddingTable("str", 2)
+    >>> table = nt.EmbeddingTable("str", 2)
+    >>> table["oak"] = [1, 2]
     >>> table.publish("v0.safetensors")
     0
-    >>> replica = Replica("v0.safetensors")
-    >>> table["oak"] = [1, 2]
-    >>> table.publish("v1.safetensors")
-    1
-    >>> replica.apply("v1.safetensors")
-    >>> replica["oak"]
+    >>> nt.Replica("v0.safetensors")["oak"]
     array([1., 2.], dtype=float32)
     """
 
@@ -77,25 +90,49 @@ class Replica(Container, HasVectors):
         return self._features
 
     def apply(self, path: PathLike, *, verify: bool = True) -> None:
-        """Take the next delta, or any full file of the same features, key types and `dim`.
+        """Take the next delta, or change over to a full file of the same model.
 
-        Other threads see one version or the next. After an error the replica is as it was.
+        If it raises, the replica stays as it was.
 
         Parameters
         ----------
         path : str or os.PathLike
-            A file from `publish`.
+            The next delta of the replica's chain, or any full file with the same features, key
+            types and `dim`.
         verify : bool, default True
             Whether to check a full file against its checksums. A delta is always checked.
 
         Raises
         ------
         FailedPreconditionError
-            If a delta is repeated, early or of another chain.
+            If a delta has been applied already, comes too early, or belongs to another chain. The
+            message names both places.
         DTypeError
-            If a full file is another model's.
+            If a full file has another key type or `dim`, or its features differ in name, order,
+            pooling or sharing.
         DataLossError
             If the file is damaged, cut short, not a table, or too new for this release.
+
+        Notes
+        -----
+        Other threads keep reading while the file is read and checked, and each call sees one
+        version or the next. A large delta goes into a copy of the rows that are in memory, and
+        readers wait only for the swap. A small delta is written in place while they wait. It is
+        small if it has up to 8,192 keys and 2 MiB of vectors, or under a 32nd of the rows in
+        memory.
+
+        Examples
+        --------
+        >>> table = nt.EmbeddingTable("str", 2)
+        >>> table.publish("v0.safetensors")
+        0
+        >>> replica = nt.Replica("v0.safetensors")
+        >>> table["oak"] = [1, 2]
+        >>> table.publish("v1.safetensors")
+        1
+        >>> replica.apply("v1.safetensors")
+        >>> replica["oak"]
+        array([1., 2.], dtype=float32)
         """
         path = arguments.path(path)
         with table_files.reading(path):
@@ -103,22 +140,26 @@ class Replica(Container, HasVectors):
 
     @property
     def version(self) -> int:
-        """The place in its chain of the last file taken: 0 for a full file."""
+        """The place in its chain of the last file that was applied, which is 0 for a full file."""
         return self._core.version
 
     @property
     def arrays(self) -> Arrays:
-        """The arrays of the present version, by name. The mapping and the arrays are read-only."""
+        """The :ref:`published arrays` of the current version, as a read-only mapping.
+
+        The arrays are read-only too. The mapping stays the same object until a file is full or
+        brings new arrays, so a server can tell when to load them into its model.
+        """
         return self._core.arrays
 
     @property
     def slices(self) -> Mapping[str, slice]:
-        """For a collection, where each feature's vector lies on the last axis of a result."""
+        """The columns that each feature of a collection fills in the result of `lookup`."""
         return MappingProxyType(self._require_features("slices").slices)
 
     @property
     def output_dim(self) -> int:
-        """For a collection, the floats in a row of a result."""
+        """The number of columns in the result of a collection's `lookup`."""
         return self._require_features("output_dim").output_dim
 
     @overload
@@ -149,30 +190,41 @@ class Replica(Container, HasVectors):
         weights: Any = None,
         return_arrays: bool = False,
     ) -> Any:
-        """What the `lookup` of the table or the collection gave when it published, bit for bit.
+        """Return what the table's or the collection's `lookup` gave when it was published.
 
-        The result is float32. Rows that were published as float16 or int8 are rounded.
+        The result has the same bits, unless the rows are :ref:`quantized <quantized rows>`. A key
+        without a row returns zeros. `replica[keys]` is short for `replica.lookup(keys)`.
 
         Parameters
         ----------
         keys : array_like, or a batch
-            A table's keys, or a collection's batch.
+            The keys for a table, or the :ref:`batch <batches of features>` for a collection.
         pool : {"sum", "mean"}, optional
-            As for a table. A collection's file says how its features are pooled.
+            As for `EmbeddingTable.lookup`. A collection's file says how its features are pooled.
         weights : array_like or dict, optional
-            As for the table or the collection.
+            As for `EmbeddingTable.lookup` or `EmbeddingCollection.lookup`.
         return_arrays : bool, default False
-            Whether to give the `arrays` of the same version too.
+            Whether to return the arrays of the same version too, whatever is being applied
+            meanwhile.
 
         Returns
         -------
-        numpy.ndarray, or a tuple of that and the arrays
+        vectors : numpy.ndarray
+            The float32 vectors.
+        arrays : mapping
+            As `Replica.arrays`. It is returned only with `return_arrays`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the publisher's `lookup` would refuse the arguments, or `pool` is given for a
+            collection.
 
         Examples
         --------
-        >>> EmbeddingTable("int64", 2).publish("v0.safetensors", arrays={"bias": [0.5]})
+        >>> nt.EmbeddingTable("int64", 2).publish("v0.safetensors", arrays={"bias": [0.5]})
         0
-        >>> vectors, arrays = Replica("v0.safetensors").lookup([7], return_arrays=True)
+        >>> vectors, arrays = nt.Replica("v0.safetensors").lookup([7], return_arrays=True)
         >>> vectors + arrays["bias"]
         array([[0.5, 0.5]])
         """
@@ -194,11 +246,30 @@ class Replica(Container, HasVectors):
         return self._core.lookup(self._table_schema.key_argument(keys), bags, bool(return_arrays))
 
     def contains(self, keys: TensorLike) -> Flags:
-        """Whether each key has a row: `batch + key_shape` to `batch`. It is only for a table.
+        """Test whether each key has a row. `key in replica` tests one key.
 
-        >>> EmbeddingTable("int64", 2).publish("v0.safetensors")
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
+
+        Returns
+        -------
+        numpy.ndarray
+            Bools of shape `batch`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys do not suit the table's dtype or key shape.
+        FailedPreconditionError
+            If this is the replica of a collection.
+
+        Examples
+        --------
+        >>> nt.EmbeddingTable("int64", 2).publish("v0.safetensors")
         0
-        >>> Replica("v0.safetensors").contains([7])
+        >>> nt.Replica("v0.safetensors").contains([7])
         array([False])
         """
         if self._features is not None:
@@ -206,19 +277,19 @@ class Replica(Container, HasVectors):
         return super().contains(keys)
 
     def export(self) -> Any:
-        """The keys and the vectors of one version, in no particular order.
+        """Return the keys and the float32 vectors of one version, in no particular order.
 
         Returns
         -------
         tuple or dict
             `(keys, vectors)`, as from `EmbeddingTable.export`. For a collection it is a dict of
-            those by feature, in which features that share a table have the same pair.
+            such pairs by feature, in which features that share a table have the same pair.
 
         Examples
         --------
-        >>> EmbeddingCollection({"user": "int64"}, 2).publish("v0.safetensors")
+        >>> nt.EmbeddingCollection({"user": "int64"}, 2).publish("v0.safetensors")
         0
-        >>> Replica("v0.safetensors").export()["user"][1].shape
+        >>> nt.Replica("v0.safetensors").export()["user"][1].shape
         (0, 2)
         """
         tables = self._core.export()

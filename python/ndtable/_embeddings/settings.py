@@ -61,19 +61,19 @@ class HasSettings(HasVectors):
 
     @property
     def init_scale(self) -> float:
-        """The bound of the numbers in an initial vector or, if they are normal, their deviation."""
+        """The bound of the numbers in an initial vector, or their standard deviation if normal."""
         return self._get_settings().init_scale
 
     @property
     def seed(self) -> int:
-        """What decides the initial vectors, beside the keys."""
+        """The seed of the initial vectors."""
         return self._get_settings().seed
 
     @property
     def min_count(self) -> int:
-        """A key gets its row in this update that holds it, whichever callers make them.
+        """The number of updates that must contain a key before it gets a row.
 
-        A local table's can be changed, with effect from the next write.
+        On a local table it can be set, and applies from the next write.
         """
         return self._get_settings().min_count
 
@@ -83,9 +83,9 @@ class HasSettings(HasVectors):
 
     @property
     def max_rows(self) -> int | None:
-        """The most rows that a write leaves. Each shard of a sharded table keeps to its share.
+        """The most rows that the table keeps, or `None` for no limit.
 
-        A local table's can be changed, with effect from the next write.
+        On a local table it can be set, and applies from the next write.
         """
         return self._get_settings().max_rows
 
@@ -95,9 +95,9 @@ class HasSettings(HasVectors):
 
     @property
     def evict(self) -> Evict:
-        """Which rows go first past `max_rows`: the "least_recent" or the "least_frequent".
+        """Which rows are evicted first: the "least_recent" or the "least_frequent".
 
-        A local table's can be changed. It counts updates only while this is "least_frequent".
+        On a local table it can be set, and applies from the next write.
         """
         return self._get_settings().evict
 
@@ -107,9 +107,9 @@ class HasSettings(HasVectors):
 
     @property
     def ttl(self) -> int | None:
-        """The updates, of all callers, that a row outlives unwritten.
+        """The number of updates for which a row is kept after its last write, or `None` for ever.
 
-        A local table's can be changed, with effect from the next write.
+        On a local table it can be set, and applies from the next write.
         """
         return self._get_settings().ttl
 

@@ -1,10 +1,9 @@
-"""Tables spread over a Ray cluster. This module needs the extra `ray`.
+"""Tables spread over a Ray cluster. This module needs the extra `ray`, and a running Ray.
 
-Each shard is a Ray actor that holds a local table:
-
-    ray.init()
-    counts = ShardedTable("str", "int64", num_shards=4)
-    users = ShardedEmbeddingTable("int64", 64, num_shards=4)
+>>> counts = ShardedTable("str", "int64", num_shards=2)
+>>> counts.accumulate(["to", "be", "to"], 1)
+>>> counts[["to", "or"]]
+array([2, 0])
 """
 
 try:

@@ -32,16 +32,37 @@ from ._routing import DistinctRoutes, Payload, quota_of
 
 @public_in("ndtable.distributed")
 class ShardedEmbeddingTable(Handle, HasSettings):
-    """An `EmbeddingTable` spread over `num_shards` Ray actors, on a Ray that is already running.
+    """An `ndtable.EmbeddingTable` that is spread over the actors of a Ray cluster.
 
-    The other arguments are those of `EmbeddingTable`, and `max_rows` is divided among the shards.
-    A pickled or copied handle refers to the same table, and the updates of all callers count. A
-    call that needs a lost shard raises `UnavailableError`.
+    With one caller and no `max_rows`, its vectors equal those of a local table bit for bit,
+    whatever the number of shards. Its settings are read-only. It also has the `contains`, `remove`,
+    `export`, `save`, `load` and `close` of a `ShardedTable`.
 
-        ray.init()
-        table = ShardedEmbeddingTable("str", 64, num_shards=4, min_count=2)
-        vectors = table.lookup(bags, pool="mean", training=True)
-        table.update(bags, grads, ndtable.optim.Adagrad(lr=0.05), pool="mean")
+    Parameters
+    ----------
+    key_dtype, dim, key_shape, init, init_scale, seed, min_count, evict, ttl
+        As for `ndtable.EmbeddingTable`. The updates of all callers count towards `min_count` and
+        `ttl`.
+    num_shards : int
+        As for `ShardedTable`.
+    max_rows : int, optional
+        The most rows that the table keeps, at least `num_shards`. It is divided evenly, and each
+        shard evicts by its own share.
+
+    Raises
+    ------
+    FailedPreconditionError
+        If Ray is not running.
+    DTypeError, InvalidArgumentError
+        If `ndtable.EmbeddingTable` refuses an argument, `num_shards` is out of range, or `max_rows`
+        is less than it.
+
+    Examples
+    --------
+    >>> tags = ShardedEmbeddingTable("str", 2, num_shards=2, init_scale=0)
+    >>> tags.update([["oak", "elm"], ["oak"]], [[1, 0], [0, 1]], nt.optim.SGD(lr=1), pool="sum")
+    >>> tags["oak"]
+    array([-1., -1.], dtype=float32)
     """
 
     _NAME, _LOCAL = "ShardedEmbeddingTable", EmbeddingTable
@@ -80,7 +101,7 @@ class ShardedEmbeddingTable(Handle, HasSettings):
 
     @property
     def step(self) -> int:
-        """The number of updates so far, of all callers. It asks every shard."""
+        """The number of updates so far, by all callers. It needs every shard to be alive."""
         steps: list[int] = self._actors.run_all(attrgetter("step"))
         return max(steps)
 
@@ -93,11 +114,30 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         weights: TensorLike = None,
         training: bool = False,
     ) -> Array:
-        """The vectors of the keys or bags, as `EmbeddingTable.lookup` gives them.
+        """Look up the vector of each key, or the pooled vector of each bag of keys.
 
-        Each distinct key is fetched once, and the pooling is done here.
+        Each distinct key is fetched once, and the calling process does the pooling.
 
-            table.lookup([["oak", "elm"], ["ash"]], pool="mean")
+        Parameters
+        ----------
+        keys, pool, weights, training
+            As for `ndtable.EmbeddingTable.lookup`.
+
+        Returns
+        -------
+        numpy.ndarray
+            A float32 vector for each key or bag.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            As `ndtable.EmbeddingTable.lookup` does.
+
+        Examples
+        --------
+        >>> tags = ShardedEmbeddingTable("str", 8, num_shards=1)
+        >>> tags.lookup([["oak", "elm"], ["ash"]], pool="mean").shape
+        (2, 8)
         """
         self._actors.check_open()
         return self._read(*pooling.read(self._table_schema, keys, pool, weights), bool(training))
@@ -111,12 +151,32 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         pool: Pooling = None,
         weights: TensorLike = None,
     ) -> None:
-        """One step of training, as `EmbeddingTable.update`. It advances the clock of every shard.
+        """Take one step of training.
 
-        The gradients of equal keys are summed here, and no part is ever applied twice. An update
-        that would ruin a row is refused before any shard writes.
+        The calling process sums the gradients of equal keys before it sends them. Every update goes
+        to every shard and advances its clock, so all the shards must be alive. All callers must use
+        one kind of optimizer, or SGD.
 
-            table.update(["oak", "elm"], grads, ndtable.optim.SGD(lr=0.1))
+        Parameters
+        ----------
+        keys, grads, optimizer, pool, weights
+            As for `ndtable.EmbeddingTable.update`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError, FailedPreconditionError
+            As `ndtable.EmbeddingTable.update` does. A step that would put NaN or infinity in a row
+            is refused before any shard writes.
+        ResourceExhaustedError
+            If the update needs more than one shard's share of `max_rows`. No shard changes, unless
+            another caller admitted its keys meanwhile.
+
+        Examples
+        --------
+        >>> tags = ShardedEmbeddingTable("str", 2, num_shards=1)
+        >>> tags.update(["oak", "elm"], np.ones((2, 2)), nt.optim.SGD(lr=0.1))
+        >>> len(tags), tags.step
+        (2, 1)
         """
         self._submit_update(keys, grads, optimizer, pool, weights)()
 
@@ -153,11 +213,26 @@ class ShardedEmbeddingTable(Handle, HasSettings):
 
     @uses_numpy
     def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
-        """Set rows, with fresh optimizer state and no admission: a warm start.
+        """Set the vector of each key. All the shards must be alive.
 
-        Within a batch the last duplicate wins. `table[keys] = vectors` does the same.
+        Parameters
+        ----------
+        keys, vectors
+            As for `ndtable.EmbeddingTable.insert`.
 
-            table.insert(words, pretrained)
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            As `ndtable.EmbeddingTable.insert` does. No shard changes.
+        ResourceExhaustedError
+            If the keys need more than one shard's share of `max_rows`. No shard changes.
+
+        Examples
+        --------
+        >>> tags = ShardedEmbeddingTable("str", 2, num_shards=1)
+        >>> tags.insert(["oak"], [[1, 2]])
+        >>> tags["oak"]
+        array([1., 2.], dtype=float32)
         """
         self._actors.check_open()
         keys, vectors = self._table_schema.entries(keys, vectors)
@@ -173,50 +248,73 @@ class ShardedEmbeddingTable(Handle, HasSettings):
         )
 
     def reset_optimizer_state(self) -> None:
-        """Give every row of every shard fresh optimizer state, of no kind yet.
+        """Drop the :ref:`optimizer state` of every row, so that any optimizer can follow.
 
-        It holds for all callers, so call it while none of them updates.
+        It affects all callers, so call it once, while none of them is updating.
 
-            table.reset_optimizer_state()
+        Examples
+        --------
+        >>> tags = ShardedEmbeddingTable("str", 2, num_shards=1)
+        >>> tags.update(["oak"], [[1, 1]], nt.optim.Adagrad(lr=0.1))
+        >>> tags.reset_optimizer_state()
+        >>> tags.update(["oak"], [[1, 1]], nt.optim.Adam(lr=0.1))
         """
         self._actors.run_all(EmbeddingTable.reset_optimizer_state)
 
     def stats(self) -> dict[str, int]:
-        """The sums of `EmbeddingTable.stats` over all shards, for the updates of all callers.
+        """Sum `ndtable.EmbeddingTable.stats` over all the shards.
 
         Returns
         -------
         dict of str to int
-            Its totals last through a checkpoint, whatever number of shards loads it.
+            The counts. The totals survive a checkpoint, whatever number of shards loads it.
+
+        Examples
+        --------
+        >>> tags = ShardedEmbeddingTable("str", 2, num_shards=1)
+        >>> tags.update(["oak", "elm"], np.ones((2, 2)), nt.optim.SGD(lr=0.1))
+        >>> tags.stats()["admitted"]
+        2
         """
         parts = self._actors.run_all(EmbeddingTable.stats)
         return {name: sum(part[name] for part in parts) for name in parts[0]}
 
     def publish(self, path: PathLike, *, dtype: DTypeLike = "float32") -> int:
-        """Write a full file for a `Replica`, atomically, a slice at a time.
+        """Write a full file for a `ndtable.Replica`, atomically. No delta can follow it.
 
-        This process holds all the keys, but no process holds all the vectors. Others may write
-        meanwhile: a key that has a row throughout is in the file once, with a vector that it had.
+        The calling process fetches 8 MiB of vectors at a time, and holds only the keys and their
+        index. Other callers may write meanwhile. A key that has a row throughout the call is in the
+        file once, with a vector that it had during the call. A key that is added or removed
+        meanwhile is there once or not at all.
 
         Parameters
         ----------
         path : str or os.PathLike
-            The file to make or replace. Only this process needs to see it. Its folder needs room
-            for the vectors twice while the call runs.
+            The file to make or replace. Only the calling process needs to see it. The vectors wait
+            in a scratch file beside it, so the folder needs room for them twice.
         dtype : {"float32", "float16", "int8"}, default "float32"
-            As in `EmbeddingTable.publish`.
+            As for `ndtable.EmbeddingTable.publish`.
 
         Returns
         -------
         int
-            0, the place of a full file in its chain.
+            0, which is the place of a full file in its chain.
 
         Raises
         ------
         InvalidArgumentError
             If `dtype` cannot hold a vector.
         UnavailableError
-            If a shard is lost. After either error `path` is as it was.
+            If a shard is lost. After either error, `path` is as it was.
+
+        Examples
+        --------
+        >>> tags = ShardedEmbeddingTable("str", 2, num_shards=1)
+        >>> tags["oak"] = [1, 2]
+        >>> tags.publish("tags.safetensors")
+        0
+        >>> nt.Replica("tags.safetensors")["oak"]
+        array([1., 2.], dtype=float32)
         """
         self._actors.check_open()
         path, dtype = arguments.path(path), publishing.parse_dtype(dtype)

@@ -48,11 +48,36 @@ class Handle(Container):
 
     @classmethod
     def load(cls, folder: PathLike, *, num_shards: int | None = None) -> Self:
-        """The table that `save` wrote to `folder`, by default in as many shards as it had.
+        """Start a new table from a :ref:`checkpoint <sharded checkpoints>`.
 
-        Each shard reads and verifies only the files that hold its keys.
+        Parameters
+        ----------
+        folder : str or os.PathLike
+            A folder that `save` wrote. It may be read-only.
+        num_shards : int, optional
+            The number of shards to start. By default it is the number that was saved.
 
-            table = ShardedTable.load("/mnt/shared/counts", num_shards=8)
+        Returns
+        -------
+        ShardedTable or ShardedEmbeddingTable
+            A table of the class on which this is called.
+
+        Raises
+        ------
+        FileNotFoundError
+            If the manifest or a shard's file is missing.
+        DataLossError
+            If the manifest is damaged, foreign or too new, or a shard's file is damaged or swapped.
+        DTypeError
+            If the checkpoint is of the other class.
+        UnavailableError
+            If Ray has not yet noticed that a node is gone. Call it again.
+
+        Examples
+        --------
+        >>> ShardedTable("str", "int64", num_shards=1).save("counts")
+        >>> ShardedTable.load("counts", num_shards=2).num_shards
+        2
         """
         wanted = None if num_shards is None else _shard_count(num_shards)
         table, started, folder = cls.__new__(cls), dict[int, Actors](), _absolute(folder)
@@ -98,11 +123,29 @@ class Handle(Container):
 
     @uses_numpy
     def contains(self, keys: TensorLike) -> Flags:
-        """Whether each key is present: `batch + key_shape` to `batch`.
+        """Test whether each key is in the table. `key in table` tests one key.
 
-        `key in table` asks about one key.
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
 
-            table.contains([9, 5])  # [True, False]
+        Returns
+        -------
+        numpy.ndarray
+            Bools of shape `batch`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys do not suit the table's dtype or key shape.
+
+        Examples
+        --------
+        >>> table = ShardedTable("int64", "int64", num_shards=1)
+        >>> table[7] = 70
+        >>> table.contains([7, 9])
+        array([ True, False])
         """
         routes = self._routes(keys)
         found = np.zeros(routes.batch, bool)
@@ -113,21 +156,49 @@ class Handle(Container):
 
     @uses_numpy
     def remove(self, keys: TensorLike) -> int:
-        """Remove those of the keys, `batch + key_shape`, that are present, and count them.
+        """Remove the keys. Those that are absent are ignored.
 
-        A key that stands twice counts once.
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
 
-            table.remove([9, 9, 5])  # 1
+        Returns
+        -------
+        int
+            The number of entries that were removed.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys do not suit the table's dtype or key shape.
+
+        Examples
+        --------
+        >>> table = ShardedTable("int64", "int64", num_shards=1)
+        >>> table[7] = 70
+        >>> table.remove([7, 7, 9])
+        1
         """
         return sum(self._send(Table.remove, self._routes(keys)).values())
 
     @uses_numpy
     def export(self) -> tuple[KeysOut, Array]:
-        """The keys, `[n] + key_shape`, and their values or vectors, in no set order.
+        """Bring all the entries into the calling process, in no particular order.
 
-        This brings the whole table into the calling process, which `save` does not.
+        Returns
+        -------
+        keys : numpy.ndarray or dict
+            The keys, of shape `(n,) + key_shape`. :ref:`records` are a dict of arrays.
+        values : numpy.ndarray
+            Their values or vectors.
 
-            keys, values = table.export()
+        Examples
+        --------
+        >>> table = ShardedTable("int64", "int64", num_shards=1)
+        >>> table[7] = 70
+        >>> table.export()
+        (array([7]), array([70]))
         """
         keys, values = zip(*self._actors.run_all(self._LOCAL.export), strict=True)
         if isinstance(keys[0], dict):
@@ -136,11 +207,27 @@ class Handle(Container):
         return np.concatenate(keys), np.concatenate(values)
 
     def save(self, folder: PathLike) -> None:
-        """Write a checkpoint, which atomically and durably replaces any that `folder` holds.
+        """Write a :ref:`checkpoint <sharded checkpoints>`, atomically replacing any in the folder.
 
-        Each shard writes its own file, so every node must see `folder` at the same path.
+        Parameters
+        ----------
+        folder : str or os.PathLike
+            A folder that the caller and every node see at the same path. A relative path starts
+            from the caller's working directory.
 
-            table.save("/mnt/shared/counts")
+        Raises
+        ------
+        FailedPreconditionError
+            If the nodes do not share the folder.
+        OSError
+            If the file system fails.
+
+        Examples
+        --------
+        >>> import os
+        >>> ShardedTable("str", "int64", num_shards=1).save("counts")
+        >>> os.path.exists("counts/ndtable-checkpoint.json")
+        True
         """
         self._actors.check_open()
 
@@ -156,12 +243,18 @@ class Handle(Container):
             self._actors.call("committed", enumerate((own, digest) for own in checksums))
 
     def close(self) -> None:
-        """Free the table, for every copy of the handle. It does no harm to close twice.
+        """Free the table's entries, for every copy of the handle.
 
-        Any other call is then a `FailedPreconditionError`.
+        Closing again does nothing. Any other call is then a `ndtable.FailedPreconditionError`, as
+        is any call on another copy that reaches a shard. The emptied actors end once those copies
+        are closed or dropped.
 
-            with contextlib.closing(ShardedTable("str", "int64", num_shards=4)) as counts:
-                counts.accumulate(words, 1)
+        Examples
+        --------
+        >>> table = ShardedTable("str", "int64", num_shards=1)
+        >>> table.close()
+        >>> table
+        <ShardedTable str -> int64, 1 shards, closed>
         """
         self._actors.close()
 

@@ -20,17 +20,32 @@ from ._routing import Routes
 
 @public_in("ndtable.distributed")
 class ShardedTable(Handle, HasValues):
-    """A `HashTable` spread over `num_shards` Ray actors, on a Ray that is already running.
+    """A `ndtable.HashTable` that is spread over the actors of a Ray cluster.
 
-    Keys have shape `batch + key_shape`, and values `batch + value_shape`. The other arguments are
-    those of `HashTable`. A pickled or copied handle refers to the same table, which lasts until it
-    is closed, its last handle goes, or the process that made it ends. A batch is atomic within each
-    shard, but not across them. A call that needs a lost shard raises `UnavailableError`.
+    Its calls take the same inputs and give the same results and errors as those of a local table. A
+    batch with a bad argument reaches no shard. See also :ref:`atomicity` and :ref:`lost shards`.
 
-        ray.init()
-        table = ShardedTable("int64", "float32", num_shards=4, value_shape=(2,))
-        table.insert([7, 9], [[1, 2], [3, 4]])
-        table.lookup([9, 5])  # [[3, 4], [0, 0]]
+    Parameters
+    ----------
+    key_dtype, value_dtype, key_shape, value_shape, default
+        As for `ndtable.HashTable`.
+    num_shards : int
+        The number of Ray actors that hold the table, from 1 to 65,536.
+
+    Raises
+    ------
+    FailedPreconditionError
+        If Ray is not running. ndtable never starts it.
+    DTypeError, InvalidArgumentError
+        If `ndtable.HashTable` refuses an argument, or `num_shards` is out of range.
+
+    Examples
+    --------
+    >>> table = ShardedTable("int64", "int64", num_shards=2, value_shape=(2,))
+    >>> table.insert([7, 9], [[1, 2], [3, 4]])
+    >>> table.lookup([9, 5])
+    array([[3, 4],
+           [0, 0]])
     """
 
     _NAME, _LOCAL = "ShardedTable", HashTable
@@ -55,11 +70,24 @@ class ShardedTable(Handle, HasValues):
 
     @uses_numpy
     def insert(self, keys: TensorLike, values: TensorLike) -> None:
-        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape` or a scalar.
+        """Set the value of each key. `table[keys] = values` does the same.
 
-        Within a batch the last duplicate wins. `table[keys] = values` does the same.
+        Parameters
+        ----------
+        keys, values
+            As for `ndtable.HashTable.insert`.
 
-            table.insert([7, 9], [[1, 2], [3, 4]])
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            As `ndtable.HashTable.insert` does.
+
+        Examples
+        --------
+        >>> table = ShardedTable("int64", "int64", num_shards=1)
+        >>> table.insert([7, 9], [70, 90])
+        >>> len(table)
+        2
         """
         self._actors.check_open()
         self._write(HashTable.insert, keys, values)
@@ -72,12 +100,26 @@ class ShardedTable(Handle, HasValues):
     def accumulate(
         self, keys: TensorLike, values: TensorLike, op: Literal["add", "min", "max"] = "add"
     ) -> None:
-        """Do `table[k] = op(table[k], v)` for each key in order, as `HashTable.accumulate` does.
+        """Add to the value of each key, or keep the least or the greatest value.
 
-        `values` is `batch + value_shape`, or a scalar. No part is ever applied twice, and callers
-        that accumulate at once all count.
+        Calls that several processes make at the same time all count.
 
-            counts.accumulate(["to", "be", "to"], 1)
+        Parameters
+        ----------
+        keys, values, op
+            As for `ndtable.HashTable.accumulate`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            As `ndtable.HashTable.accumulate` does.
+
+        Examples
+        --------
+        >>> counts = ShardedTable("str", "int64", num_shards=1)
+        >>> counts.accumulate(["to", "be", "to"], 1)
+        >>> counts[["to", "be"]]
+        array([2, 1])
         """
         self._actors.check_open()
         self._table_schema.core.check_accumulate(op)
@@ -122,11 +164,31 @@ class ShardedTable(Handle, HasValues):
         out: Array | None = None,
         return_found: bool = False,
     ) -> Any:
-        """The values of the keys: `batch + key_shape` to `batch + value_shape`.
+        """Look up the value of each key. `table[keys]` is short for `table.lookup(keys)`.
 
-        `default`, `out` and `return_found` are as for `HashTable.lookup`.
+        Parameters
+        ----------
+        keys, default, out, return_found
+            As for `ndtable.HashTable.lookup`.
 
-            values, found = table.lookup([9, 5], -1, return_found=True)
+        Returns
+        -------
+        values : numpy.ndarray
+            The values, of shape `batch + value_shape`.
+        found : numpy.ndarray
+            Whether each key is in the table. It is returned only with `return_found`.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            As `ndtable.HashTable.lookup` does.
+
+        Examples
+        --------
+        >>> table = ShardedTable("int64", "int64", num_shards=1)
+        >>> table[7] = 70
+        >>> table.lookup([7, 9], default=-1, return_found=True)
+        (array([70, -1]), array([ True, False]))
         """
         self._actors.check_open()
         keys, default = self._table_schema.lookup_arguments(keys, default, out)
