@@ -11,10 +11,10 @@ class Error(Exception):
     """The base of every error that ndtable defines.
 
     >>> try:
-    ...     Index("float32")
+    ...     Index("complex64")
     ... except Error as error:
     ...     print(error)
-    Keys must be integers, strings or times, not float32
+    Keys must be real numbers, strings or times, not complex64
     """
 
 

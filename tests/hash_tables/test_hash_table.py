@@ -71,8 +71,8 @@ class TestDtypes:
         with pytest.raises(nt.DTypeError):
             nt.HashTable("int64", dtype)
 
-    @pytest.mark.parametrize("dtype", ["bool", "float32", "bfloat16", "complex64", object])
-    def test_keys_are_integers_or_strings(self, dtype):
+    @pytest.mark.parametrize("dtype", ["complex64", "complex128", object])
+    def test_what_is_no_key(self, dtype):
         with pytest.raises(nt.DTypeError):
             nt.HashTable(dtype, "int64")
 

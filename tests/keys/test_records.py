@@ -316,7 +316,7 @@ class TestBadInput:
         ("key_dtype", "message"),
         [
             ({}, "at least one field"),
-            ({"a": "float32"}, "field 'a' must be integers, strings or times, not float32"),
+            ({"a": "complex64"}, "field 'a' must be real numbers, strings or times, not complex64"),
             ({"a": object}, "field 'a'.* give str or bytes"),
             ({"a": {"b": "int8"}}, "field 'a'.* nested"),
             ({1: "int8"}, "must be a str"),

@@ -45,6 +45,19 @@ def times():
     return changing(np.where(np.arange(SIZE) % 5000 == 4999, np.datetime64("NaT"), days), days)
 
 
+def floats():
+    """In places they are -0.0, then NaN, and then fit to store."""
+    numbers, places = np.arange(SIZE, dtype="float64"), np.arange(SIZE) % 5000
+    return changing(
+        np.where(places == 0, -0.0, numbers), np.where(places, numbers, np.nan), numbers
+    )
+
+
+def bools():
+    flags = changing(*(np.resize(np.uint8([0, true, 1]), SIZE) for true in (2, 1)))
+    return Changing(flags.source.view(bool), *flags.parts)
+
+
 def masked():
     keys, mask = integers(), changing(np.arange(SIZE) % 2 == 0, np.zeros(SIZE, bool))
     return Changing(np.ma.MaskedArray(keys.source, mask.source), *keys.parts, *mask.parts)
@@ -90,6 +103,8 @@ KEYS = {
     "triples": ("int64", (3,), lambda: integers((3,))),
     "wide vectors": ("int64", (5,), lambda: integers((5,))),
     "times": ("datetime64[s]", (), times),
+    "floats": ("float64", (), floats),
+    "bools": ("bool", (), bools),
     "masked": ("int64", (), masked),
     "short text": ("str", (), lambda: strings(8, "bytes")),
     "long text": ("str", (), lambda: strings(40)),
@@ -99,6 +114,7 @@ KEYS = {
     "dictionary": ("str", (), dictionary),
     "records": ({"a": "str", "b": "int64"}, (), lambda: records(a=strings(8, "bytes"), b=sizes())),
     "dated records": ({"a": "datetime64[s]"}, (), lambda: records(a=times())),
+    "float records": ({"a": "float64", "b": "bool"}, (), lambda: records(a=floats(), b=bools())),
 }
 
 

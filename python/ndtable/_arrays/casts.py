@@ -68,7 +68,22 @@ def _as_number(tensor: Tensor, spec: Spec, target: str) -> tuple[Array, Flags | 
         raise wrong_dtype(spec, tensor)
     with np.errstate(all="ignore"):
         data = tensor.numbers.astype(dtypes.to_numpy(target))
+        if spec.is_exact:
+            return data, _changed(tensor.numbers, data)
     return data, _lost(tensor.numbers, data) if source != "bool" else None
+
+
+def _changed(before: Array, after: Array) -> Flags | None:
+    """Where a cast to floats gave another value."""
+    if before.dtype.kind in "iu":
+        # NumPy would compare them as floats, and a float past the range has no integer.
+        wide, limits = after.astype(np.float64), np.iinfo(before.dtype)
+        is_outside = (wide < limits.min) | (wide >= float(limits.max + 1))
+        return np.asarray(is_outside | (wide.astype(before.dtype) != before))
+    if before.itemsize < after.itemsize:
+        return None
+    common = np.float32 if before.itemsize == 2 else before.dtype
+    return np.asarray((after.astype(common) != before) & ~np.isnan(before))
 
 
 def _lost(before: Array, after: Array) -> Flags | None:

@@ -40,9 +40,16 @@ class Spec(NamedTuple):
     shape: Shape = ()
     """The shape of one key or value."""
     is_key: bool = False
-    """If so, True is not the number 1, and `NaT` is null."""
+    """If so, True is not 1, NaN and `NaT` are null, and only a Python float is rounded."""
     fields: tuple[tuple[str, str], ...] | None = None
     """The name and the dtype of each, for a record."""
+    rounds: bool = False
+    """If so, any key is rounded to a float dtype, as a value is."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether these are float keys, which compare by exact value."""
+        return self.is_key and not self.rounds and self.dtype in dtypes.FLOATS
 
     @property
     def elements(self) -> int:
@@ -156,6 +163,14 @@ class Tensor:
             times = times.with_nulls(np.isnat(times.numbers))
         has_no_times = times.size == 0 or ((own := times.given_nulls(1)) is not None and own.all())
         return replace(times, zones=()) if has_no_times else times
+
+    def as_keys(self) -> "Tensor":
+        """This tensor with every NaN and `NaT` null."""
+        if self.dtype not in dtypes.FLOATS:
+            return self.with_nat_as_null()
+        if not np.isnan(self.numbers).any():
+            return self
+        return replace(self.decoded(), nulls=self.nan_or_null())
 
     def nan_or_null(self) -> Flags:
         """Which of these floats are null or NaN."""

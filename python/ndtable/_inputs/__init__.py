@@ -81,4 +81,4 @@ def _simplify(spec: Spec, item: Any) -> tuple[Any, str | None]:
     if not is_time and tensor.dtype not in dtypes.NUMBERS | dtypes.STRINGS:
         return item, None
     limits.check_walk(tensor.shape)
-    return zones.to_list(tensor), None if is_time else tensor.dtype
+    return zones.to_list(tensor, may_be_keys=spec.is_exact), None if is_time else tensor.dtype

@@ -61,7 +61,11 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
 def _from_arrow_scalar(scalar: Any) -> Any:
     """As Python objects. pyarrow would give an extension type's storage, and cut times short."""
     if not (scalar.is_valid and _needs_own_reading(scalar.type)):
-        return scalar.as_py()
+        plain = scalar.as_py()
+        if isinstance(plain, float):  # as a key, a Python float would be rounded
+            return np.float64(plain)
+        if not isinstance(plain, list) or not _holds_floats(scalar.type):
+            return plain
     pyarrow = sys.modules["pyarrow"]
     if isinstance(scalar, pyarrow.DictionaryScalar):
         return _from_arrow_scalar(scalar.value)
@@ -72,6 +76,12 @@ def _from_arrow_scalar(scalar: Any) -> Any:
         array = scalar.values if is_list else pyarrow.repeat(scalar, 1)
     rows = zones.to_list(arrow.read(arrow.require_column(array), Spec("Row")))
     return rows if is_list else rows[0]
+
+
+def _holds_floats(kind: Any) -> bool:
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    return bool(sys.modules["pyarrow"].types.is_floating(kind))
 
 
 def _needs_own_reading(kind: Any) -> bool:

@@ -1,9 +1,13 @@
 """The key type of a table that is made from its keys."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._arrays.tensor import DTypeLike, TensorLike
+import numpy as np
+
+from .._arrays.casts import advice_on_floats
+from .._arrays.tensor import DTypeLike, Tensor, TensorLike
 from .._errors import DTypeError, InvalidArgumentError
 from .._util import arguments
 from .._util.arguments import Shape
@@ -46,6 +50,25 @@ def infer_keys(source: TensorLike, key_ndim: int) -> InferredKeys:
     rank = len(keys.shape) - arguments.integer("key_ndim", key_ndim, 0, len(keys.shape))
     tuples.refuse_columns(source, keys.shape, keys.shape[rank:])
     return InferredKeys(keys, keys.dtype, keys.shape[rank:], keys.shape[:rank])
+
+
+@uses_numpy
+def infer_table_keys(source: TensorLike, key_ndim: int) -> InferredKeys:
+    """As `infer_keys`, for keys that are to be stored. It names the likely cause of a null among
+    whole floats, since dropping it would make a table of floats from ids that may be rounded."""
+    key, spec = infer_keys(source, key_ndim), rules.key_spec(None)
+    columns = key.keys.items() if isinstance(key.keys, dict) else [(None, key.keys)]
+    for name, column in columns:
+        assert isinstance(column, Tensor)
+        if advice := advice_on_floats(column):
+            numbers, nulls = column.decoded().numbers, column.nan_or_null()
+            if (nulls | (numbers == np.floor(numbers))).all():
+                subject = spec.name if name is None else spec.field(name, None).name
+                position = nulls.argmax() // math.prod(key.shape)
+                raise DTypeError(
+                    f"{subject} at position {position} is null, in {column.dtype}{advice}"
+                )
+    return key
 
 
 def _names_of_tuples(source: TensorLike) -> tuple[str, ...]:

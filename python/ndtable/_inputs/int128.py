@@ -16,8 +16,14 @@ def read(column: _core.ArrowColumn, spec: Spec) -> Tensor:
     fits_unsigned = high == 0
     fits_signed = (high.view(np.int64) == signed >> 63) & (is_signed | fits_unsigned)
     if spec.dtype in dtypes.FLOATS | dtypes.COMPLEX:
-        floats = (high.view(np.int64) if is_signed else high) * 2.0**64 + low
-        return Tensor(np.where(fits_signed, signed, floats), "float64", shape, nulls)
+        high = high.view(np.int64) if is_signed else high
+        floats = np.where(fits_signed, signed, high * 2.0**64 + low)
+        rounded = np.zeros(shape, bool)
+        if spec.is_exact:  # only Python compares such integers with floats exactly
+            large = np.flatnonzero((abs(floats) >= 2**53) & (True if nulls is None else ~nulls))
+            integers = high[large].astype(object) * 2**64 + low[large].astype(object)
+            rounded[large] = floats[large].astype(object) != integers
+        return Tensor(floats, "float64", shape, nulls, if_any(rounded)).with_nulls(rounded)
     if nulls is not None:
         fits_signed, fits_unsigned = fits_signed | nulls, fits_unsigned | nulls
     is_inferred = spec.dtype is None

@@ -42,7 +42,8 @@ def stacked(source: Any, spec: Spec, read: Reader) -> Tensor | None:
         return None
     if spec.dtype is None and all(level.dtype == np.int64 for level in source.levels):
         spec = spec._replace(dtype="int64")
-    if spec.dtype is None or spec.dtype in dtypes.FLOATS | dtypes.COMPLEX:  # NaN has no code
+    holds_nan = spec.dtype in dtypes.FLOATS | dtypes.COMPLEX and not spec.is_exact
+    if spec.dtype is None or holds_nan:  # which has no code
         return None
     one = spec._replace(shape=())
     given = [Level(source, number).read(one, read) for number in range(source.nlevels)]

@@ -42,12 +42,12 @@ def retype_if_valueless(tensor: Tensor, spec: Spec) -> Tensor:
 def mask_rows(source: Any, spec: Spec) -> Any:
     """`source` with a mask, if it is a pandas column in which NaN may mark a missing row.
 
-    Among single floats NaN is a value, and among single strings it is found to be null later.
+    Among single floats or strings NaN is left as it is: a value, or found to be null later.
     """
     if not is_instance(source, "pandas", "Series", "Index"):
         return source
-    is_time_key = spec.is_key and spec.dtype in dtypes.TIMES
-    if not spec.shape and spec.dtype not in dtypes.INTEGERS and not is_time_key:
+    is_nullable_key = spec.is_key and (spec.dtype in dtypes.TIMES or spec.dtype == "bool")
+    if not spec.shape and spec.dtype not in dtypes.INTEGERS and not is_nullable_key:
         return source
     if source.dtype != object and not (source.dtype == float and spec.dtype in dtypes.STRINGS):
         return source

@@ -70,7 +70,7 @@ def _read_as(source: Any, spec: Spec, dtype: str, simplify: Simplify) -> Tensor:
     tensor = Tensor(
         read.data, read.dtype, shape, read.nulls, read.misfit, from_lists=True, zones=own
     )
-    return tensor if dtype in dtypes.STRINGS else cast(tensor, spec)
+    return tensor if dtype in dtypes.STRINGS else cast(tensor, spec._replace(rounds=True))
 
 
 def _advice(source: Any, spec: Spec, simplify: Simplify, refusal: str) -> str:
@@ -81,7 +81,9 @@ def _advice(source: Any, spec: Spec, simplify: Simplify, refusal: str) -> str:
             if is_refused and (remedy := _remedy_for(leaf)):
                 return remedy
         if spec.dtype in dtypes.INTEGERS:
-            advice = advice_on_floats(_read_as(source, spec, "float64", simplify))
+            advice = advice_on_floats(
+                _read_as(source, spec._replace(rounds=True), "float64", simplify)
+            )
             return advice and f",{advice}"
     return ""
 

@@ -20,7 +20,7 @@ def read(source: TensorLike, spec: Spec, read: Reader) -> Tensor:
     for (name, dtype), column in zip(spec.fields or (), given, strict=True):
         with errors_naming(field := spec.field(name, dtype)):
             tensor = cast(read(column, field), field)
-        columns.append((field, tensor.with_nat_as_null() if spec.is_key else tensor))
+        columns.append((field, tensor.as_keys() if spec.is_key else tensor))
     return _encoded(columns, spec)
 
 

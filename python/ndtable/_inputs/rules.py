@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from .. import _core
 from .._arrays import dtypes
-from .._arrays.casts import advice_on_floats, cast, wrong_dtype
+from .._arrays.casts import cast, wrong_dtype
 from .._arrays.tensor import Integers, Records, Spec, Tensor, TensorLike
-from .._errors import DTypeError, InvalidArgumentError
+from .._errors import InvalidArgumentError
 from .._util.arguments import Shape, shape_text
 from .._util.guards import uses_numpy
 from . import missing, read
@@ -19,7 +19,7 @@ def key_spec(dtype: str | None, shape: Shape = (), name: str = "Key") -> Spec:
 @uses_numpy
 def query_keys(source: TensorLike, spec: Spec) -> Tensor:
     """Keys to read or remove. Those that the table cannot hold count as null, and so miss."""
-    keys = cast(read(source, spec), spec).with_nat_as_null()
+    keys = cast(read(source, spec), spec).as_keys()
     if not spec.shape:
         return keys
     if keys.shape[-len(spec.shape) :] == spec.shape:
@@ -36,11 +36,8 @@ def query_keys(source: TensorLike, spec: Spec) -> Tensor:
 def keys_in_own_dtype(source: TensorLike, name: str = "Key") -> Tensor:
     """The keys of a table that is yet to be made, and is to have their dtype."""
     keys = read(source, key_spec(None, name=name))
-    if keys.size == 0 and keys.dtype in dtypes.FLOATS:  # `[]` has no dtype
+    if keys.dtype == "float64" and keys.shape[-1:] == (0,):  # `[]` and `np.array([])` have no dtype
         return missing.nulls(keys.shape, key_spec("int64"))
-    if advice := advice_on_floats(keys):
-        subject = "Keys" if name == "Key" else name
-        raise DTypeError(f"{subject} must be integers, strings or times, not {keys.dtype}{advice}")
     return keys
 
 

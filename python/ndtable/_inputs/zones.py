@@ -2,10 +2,12 @@
 
 import datetime
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .._arrays import dtypes
 from .._arrays.tensor import Array, Tensor, Zones
 from .._errors import DTypeError
 from .._naming import public_in
@@ -45,8 +47,12 @@ def of_array(array: Array) -> Zones:
     return (isinstance(data, ZonedTimes),) if isinstance(data, NaiveTimes | ZonedTimes) else ()
 
 
-def to_list(tensor: Tensor) -> Any:
-    """As `Tensor.tolist`, with instants that tell their zones when they are read again."""
+def to_list(tensor: Tensor, *, may_be_keys: bool = True) -> Any:
+    """As `Tensor.tolist`, to be read again: instants tell their zones, and floats that may be keys
+    stay NumPy's, which are not rounded."""
+    if may_be_keys and tensor.dtype in dtypes.FLOATS:
+        wide = tensor.decoded().numbers.astype(np.float64)
+        tensor = replace(tensor, data=np.fromiter(wide, object, wide.size), codes=None)
     if not tensor.zones:
         return tensor.tolist()
     zone = datetime.UTC if tensor.zones[0] else None

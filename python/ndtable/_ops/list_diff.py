@@ -36,16 +36,16 @@ def list_diff(
     if out_idx not in ("int32", "int64"):
         raise DTypeError(f"out_idx must be int32 or int64, not {out_idx}")
     is_list = isinstance(x, list | tuple)
-    spec = rules.key_spec(None, name="x")
+    spec = _spec(None, "x")
     x = _vector(rules.whole(rules.in_own_dtype(x, spec).with_nat_as_null(), spec), "x")
     if x.size == 0 and x.dtype in dtypes.FLOATS:  # `[]` and `np.array([])` suit any dtype
-        y = _inputs.read(y, rules.key_spec(None, name="y"))
+        y = _inputs.read(y, _spec(None, "y"))
         if is_list or not _suits_floats(y):
             x = missing.nulls(x.shape, Spec("x", dtypes.supported(y.dtype)))
         y = missing.nulls(y.shape, Spec("y", x.dtype))  # only its shape matters now
     if x.dtype in dtypes.COMPLEX:
         raise DTypeError(f"ListDiff does not support {x.dtype}")
-    spec = rules.key_spec(x.dtype, name="y")
+    spec = _spec(x.dtype, "y")
     try:
         y = _comparable(_vector(_inputs.read(y, spec), "y"), spec)
     except DTypeError as error:
@@ -54,6 +54,10 @@ def list_diff(
         raise
     zones.shared((x, y), "x and y")
     return _core.list_diff(x.dtype, x.to_argument(), y.to_argument(), out_idx)
+
+
+def _spec(dtype: str | None, name: str) -> Spec:
+    return Spec(name, dtype, is_key=True, rounds=True)
 
 
 def _vector(tensor: Tensor, name: str) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, overload
 from .. import _core, _inputs
 from .._arrays import packed_strings
 from .._arrays.tensor import Array, DTypeLike, Flags, KeysOut, Spec, TensorLike
-from .._inputs.inference import infer_keys
+from .._inputs.inference import infer_table_keys
 from .._inputs.tuples import check_subscript
 from .._naming import public
 from .._util import arguments
@@ -66,7 +66,7 @@ class HashTable(Table, HasValues):
         <HashTable int64[3] -> str, 2 entries>
         """
         values = _inputs.read(values, Spec("Value"))
-        key = infer_keys(keys, key_ndim)
+        key = infer_table_keys(keys, key_ndim)
         table = cls(
             key.dtype,
             values.dtype,

@@ -10,7 +10,7 @@ from .._arrays import packed_strings
 from .._arrays.tensor import DTypeLike, Flags, Integers, KeysOut, Spec, Tensor, TensorLike
 from .._errors import FailedPreconditionError, InvalidArgumentError
 from .._inputs import rules
-from .._inputs.inference import infer_keys
+from .._inputs.inference import infer_table_keys
 from .._naming import public
 from .._util import arguments, processes
 from .._util.arguments import Shape, ShapeLike, shape_text
@@ -59,7 +59,7 @@ class Index(Table):
         >>> Index.from_keys(vocabulary.keys(), vocabulary.values()).add(["be", "or"])
         array([2, 1])
         """
-        key = infer_keys(keys, key_ndim)
+        key = infer_table_keys(keys, key_ndim)
         if len(key.batch) != 1:
             raise InvalidArgumentError(
                 f"from_keys takes a vector of keys, not a batch of {shape_text(key.batch)}; "

@@ -11,11 +11,11 @@ from .. import _core
 from .._arrays import dtypes
 from .._arrays.tensor import DTypeLike, Spec, Tensor, TensorLike
 from .._errors import DTypeError, InvalidArgumentError
-from .._inputs import rules
+from .._inputs import missing, rules
 from .._util import arguments
 from .._util.arguments import PathLike, shown
 from .._util.guards import uses_numpy
-from ._policy import public, read_exact
+from ._policy import check_key_dtype, public, read_exact
 
 _RECIPE = 'see "Blank or repeated lines" in the manual, docs/recipes.md'
 
@@ -78,7 +78,7 @@ class KeyValueTensorInitializer(Initializer):
         key_dtype = None if key_dtype is None else dtypes.parse(key_dtype)
         value_dtype = None if value_dtype is None else dtypes.parse(value_dtype)
         spec = rules.key_spec(key_dtype)
-        keys = read_exact(keys, spec) if key_dtype else rules.keys_in_own_dtype(keys)
+        keys = read_exact(keys, spec) if key_dtype else _inferred(keys)
         self._keys = _snapshot(keys)
         self._values = _snapshot(read_exact(values, Spec("Value", value_dtype)))
         self._key_dtype = key_dtype or self._keys.dtype
@@ -203,3 +203,12 @@ def _field(side: str, dtype: DTypeLike, index: int) -> tuple[str, int]:
     if name not in allowed:
         raise DTypeError(f"{side}_dtype must be {wanted} for {side}_index {index}, not {name}")
     return name, index
+
+
+def _inferred(source: TensorLike) -> Tensor:
+    keys = rules.keys_in_own_dtype(source)
+    if keys.dtype not in dtypes.FLOATS:
+        return keys
+    if keys.size:
+        check_key_dtype(keys.dtype, keys)
+    return missing.nulls(keys.shape, rules.key_spec("int64"))  # `np.array([])` suits any dtype

@@ -16,7 +16,7 @@ from .._tables.schema import ValueSchema
 from .._util import pickles
 from .._util.arguments import PathLike, Shape
 from . import _composite
-from ._policy import public, read_exact
+from ._policy import check_key_dtype, public, read_exact
 
 
 @public
@@ -109,6 +109,6 @@ class LookupInterface(HasValues, abc.ABC):
 def new_table(
     key_dtype: DTypeLike, value_dtype: DTypeLike, default: TensorLike, key_shape: Shape = ()
 ) -> HashTable:
-    key_dtype = dtypes.parse(key_dtype)  # which refuses a record
+    key_dtype = check_key_dtype(dtypes.parse(key_dtype))  # which refuses a record
     default = read_exact(default, Spec("Default value", dtypes.parse(value_dtype)))
     return HashTable(key_dtype, value_dtype, key_shape=key_shape, default=default)

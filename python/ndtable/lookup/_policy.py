@@ -7,9 +7,9 @@ import numpy as np
 
 from .. import _inputs
 from .._arrays import dtypes
-from .._arrays.casts import wrong_dtype
+from .._arrays.casts import advice_on_floats, wrong_dtype
 from .._arrays.tensor import Array, Flags, Spec, Tensor, TensorLike
-from .._errors import FailedPreconditionError
+from .._errors import DTypeError, FailedPreconditionError
 from .._naming import public_in
 from .._tables.hash_table import HashTable
 from .._tables.index import Index
@@ -17,6 +17,14 @@ from .._util.arguments import shown
 from .._util.guards import uses_numpy
 
 public = public_in("ndtable.lookup")
+
+
+def check_key_dtype(dtype: str, given: Tensor | None = None) -> str:
+    """`dtype`, unless it is one that these classes refuse as TensorFlow does, such as a float's."""
+    if dtype in dtypes.NUMBERS - dtypes.INTEGERS:
+        advice = "" if given is None else advice_on_floats(given)
+        raise DTypeError(f"Keys must be integers, strings or times, not {dtype}{advice}")
+    return dtype
 
 
 def read_exact(source: TensorLike, spec: Spec) -> Tensor:

@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use ndtable_tensors::ops::time;
+use ndtable_tensors::data::canonical;
 use ndtable_tensors::{Elements, OwnedElements, Result, Spec, bail};
 
 /// The key counts as one.
@@ -71,7 +71,8 @@ impl ColumnSchema {
         self.default.as_ref().expect("only the key has no default").view()
     }
 
-    /// As [`Spec::check_storable`], with the column's name in the message. No key may be `NaT`.
+    /// As [`Spec::check_storable`], with the column's name in the message. A numeric key must
+    /// also be canonical, and not null.
     #[inline]
     pub fn check_storable(
         &self,
@@ -83,11 +84,13 @@ impl ColumnSchema {
             Self::VALUE => "Value",
             other => other,
         };
-        if self.name == Self::KEY && self.spec.dtype().is_time() {
-            let mut keys =
-                time::nat_positions(items.numbers()).map(|time| time / self.spec.count());
-            if let Some(position) = keys.find_map(&position_of) {
-                bail!(InvalidArgument, "{name} at position {position} is null");
+        let dtype = self.spec.dtype();
+        if dtype.has_invalid_keys() && self.name == Self::KEY {
+            for (element, bits) in canonical::invalid_keys(dtype, items.numbers()) {
+                if let Some(position) = position_of(element / self.spec.count()) {
+                    let fault = if dtype.is_null_key(bits) { "null" } else { "not canonical" };
+                    bail!(InvalidArgument, "{name} at position {position} is {fault}");
+                }
             }
         }
         self.spec.check_storable(name, items, position_of)
@@ -113,7 +116,7 @@ impl Schema {
     pub(crate) fn new(kind: Kind, key: Spec) -> Result<Self> {
         let dtype = key.dtype();
         if !dtype.is_key_dtype() {
-            bail!(DType, "Keys must be integers, strings or times, not {dtype}");
+            bail!(DType, "Keys must be real numbers, strings or times, not {dtype}");
         }
         if key.count() == 0 {
             bail!(InvalidArgument, "A key must have at least one element, but key_shape holds a 0");

@@ -22,6 +22,8 @@ pub struct PySpec {
     shape: Vec<usize>,
     /// If not, `True` is the number 1.
     pub is_key: bool,
+    /// If so, a key is rounded to a float dtype, as a value is.
+    rounds: bool,
     /// The name and the dtype of each, for a record.
     fields: Option<Vec<(String, String)>>,
 }
@@ -29,7 +31,19 @@ pub struct PySpec {
 impl PySpec {
     /// Scalars of `dtype` and of no other, for a reader whose messages nobody sees.
     pub fn strict(dtype: DType) -> Self {
-        Self { name: String::new(), dtype, shape: Vec::new(), is_key: true, fields: None }
+        Self {
+            name: String::new(),
+            dtype,
+            shape: Vec::new(),
+            is_key: true,
+            rounds: false,
+            fields: None,
+        }
+    }
+
+    /// Whether a number must fit the float dtype exactly, unless it is a Python float.
+    pub fn is_exact(&self) -> bool {
+        self.is_key && !self.rounds && self.dtype.is_float()
     }
 
     /// The elements of one item.

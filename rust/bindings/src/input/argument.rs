@@ -7,10 +7,11 @@
 //! converts it into a [`PyArgument`] and calls again.
 
 use ndtable_tables::{Keys, Operand};
+use ndtable_tensors::data::canonical::{self, Findings};
 use ndtable_tensors::data::columns::InputColumn;
 use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::ops::{integers, time};
-use ndtable_tensors::{DType, Elements, Items, Nulls, OwnedElements, Spec, element_count};
+use ndtable_tensors::{Buffer, DType, Elements, Items, Nulls, OwnedElements, Spec, element_count};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -300,16 +301,22 @@ impl<'a> Argument<'a> {
     }
 }
 
-/// The keys of a call, in a batch of any shape.
+/// The keys of a call, in a batch of any shape, and in canonical form.
+///
+/// Keys that are read in place can lose that form if another thread writes to them. They then miss,
+/// and a table refuses to store them.
 pub struct KeyArgument<'a> {
     argument: Argument<'a>,
     batch_rank: usize,
     len: usize,
+    /// What replaces the argument's numbers, if those are not canonical.
+    canonical: Option<Box<Buffer<u8>>>,
+    holds_nan: bool,
 }
 
 impl<'a> KeyArgument<'a> {
-    /// Keys among which there may be nulls. `NaT` need not be flagged as one, since no table holds
-    /// or accepts it.
+    /// Keys among which there may be nulls. NaN and `NaT` need not be flagged as such, since no
+    /// table holds or accepts them.
     #[inline]
     pub fn read(object: &'a Object, spec: &Spec) -> Result<Self> {
         let argument = Argument::read_items(object, spec)?;
@@ -331,19 +338,40 @@ impl<'a> KeyArgument<'a> {
         if has_codes_for_parts || ![0, len].contains(&argument.nulls().0.len()) {
             return Err(Failure::declined());
         }
-        Ok(Self { argument, batch_rank, len })
+        let mut keys = Self { argument, batch_rank, len, canonical: None, holds_nan: false };
+        if spec.dtype().has_equal_patterns() {
+            keys.canonicalize(object.py(), spec.dtype())?;
+        }
+        Ok(keys)
+    }
+
+    fn canonicalize(&mut self, py: Python, dtype: DType) -> Result<()> {
+        let (numbers, findings) = (self.argument.elements().numbers(), self.findings(py, dtype));
+        self.holds_nan = findings.has_null();
+        if findings.has_other_form() {
+            let copy = || canonical::copy_of(dtype, numbers);
+            self.canonical = Some(compute(py, Cost::of(0, numbers.len()), copy)?.into());
+        }
+        Ok(())
+    }
+
+    fn findings(&self, py: Python, dtype: DType) -> Findings {
+        /// So few take less time than the fork gate, and no thread or allocation.
+        const FEW_BYTES: usize = 1 << 10;
+        match self.argument.elements().numbers() {
+            few if few.len() <= FEW_BYTES => Findings::of(dtype, few),
+            many => compute(py, Cost::of(0, many.len()), || Findings::of(dtype, many)),
+        }
     }
 
     /// Keys for a call that treats a null otherwise than a miss or an error.
     #[inline]
     pub fn read_with_nulls_flagged(object: &'a Object, spec: &Spec) -> Result<Self> {
         let keys = Self::read(object, spec)?;
-        if spec.dtype().is_time() && !object.is_exact_instance_of::<PyArgument>() {
-            let times = keys.argument.elements().numbers();
-            let holds_null = || time::nat_positions(times).next().is_some();
-            if compute(object.py(), Cost::of(0, times.len()), holds_null) {
-                return Err(Failure::declined());
-            }
+        let holds_nat =
+            || spec.dtype().is_time() && keys.findings(object.py(), spec.dtype()).has_null();
+        if !object.is_exact_instance_of::<PyArgument>() && (keys.holds_nan || holds_nat()) {
+            return Err(Failure::declined());
         }
         Ok(keys)
     }
@@ -361,7 +389,11 @@ impl<'a> KeyArgument<'a> {
 
     #[inline]
     pub fn keys(&self) -> Keys<'_> {
-        self.argument.as_keys(self.len)
+        let keys = self.argument.as_keys(self.len);
+        match &self.canonical {
+            Some(numbers) => Keys { elements: Elements::Numbers(numbers), ..keys },
+            None => keys,
+        }
     }
 }
 

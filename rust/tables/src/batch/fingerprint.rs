@@ -40,7 +40,11 @@ pub fn fingerprint_of_strings<'a>(seed: u64, strings: impl Iterator<Item = Str<'
 fn add(hash: u64, dtype: DType, part: FieldValue) -> u64 {
     match (part, dtype.nanoseconds()) {
         (FieldValue::String(string), _) => xxh3_64_with_seed(string.bytes(), hash),
-        (FieldValue::Integer(integer), None) => xxh3_64_with_seed(&integer.to_le_bytes(), hash),
+        (FieldValue::Integer(bits), None) => {
+            let bits = dtype.canonical(bits);
+            let bytes = dtype.float_of(bits).map_or(bits.to_le_bytes(), f64::to_le_bytes);
+            xxh3_64_with_seed(&bytes, hash)
+        }
         (FieldValue::Integer(count), Some(unit)) => {
             xxh3_64_with_seed(&(i128::from(count) * unit).to_le_bytes(), hash)
         }

@@ -123,6 +123,9 @@ impl Header {
         if spec.record().is_some() || spec.dtype().is_time() {
             self.require_version(2);
         }
+        if column == ColumnSchema::KEY && spec.has_dtype(DType::has_equal_patterns) {
+            self.require_version(3);
+        }
     }
 
     pub fn spec(&self, column: &str) -> Result<Spec> {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use ndtable_tensors::data::canonical::invalid_keys;
 use ndtable_tensors::data::columns::InputColumn;
 use ndtable_tensors::data::record::Record;
-use ndtable_tensors::ops::time;
 use ndtable_tensors::{Buffer, Elements, OffsetStrings, OwnedElements, Result, Spec};
 
 use super::damaged;
@@ -122,9 +122,11 @@ impl<'a> ItemStream<'a> {
 fn read_records(record: &Record, fields: &mut [ItemStream], len: usize) -> Result<OwnedElements> {
     let blocks = fields.iter_mut().map(|field| field.read(len)).collect::<Result<Vec<_>>>()?;
     let columns = record.fields().iter().zip(&blocks).map(|(field, block)| {
-        if field.dtype.is_time() && time::nat_positions(block.elements().numbers()).next().is_some()
+        if field.dtype.has_invalid_keys()
+            && let Some((_, bits)) = invalid_keys(field.dtype, block.elements().numbers()).next()
         {
-            return Err(damaged(format_args!("a key is null in {field}")));
+            let fault = if field.dtype.is_null_key(bits) { "null" } else { "not canonical" };
+            return Err(damaged(format_args!("a key is {fault} in {field}")));
         }
         InputColumn::new(field.dtype, block.elements(), None)
     });

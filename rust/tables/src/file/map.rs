@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use ndtable_tensors::{Buffer, MappedFile, Result};
+use ndtable_tensors::{Buffer, DType, MappedFile, Result};
 
 use super::header::Half;
-use super::reader::Reader;
+use super::reader::{Reader, Verify};
 use super::{MAX_REACH, damaged, names};
 use crate::engine::{Bucket, Buckets, Engine};
 use crate::schema::ColumnSchema;
 use crate::store::{MappedColumn, RowStore, Spill, StringCell};
 
 impl Reader<'_> {
-    /// An engine that reads `file` in place, made in constant time, if its index is usable.
+    /// An engine that reads `file` in place, if its index is usable. It takes constant time, unless
+    /// float or bool keys are to be verified.
     pub fn in_place(&self, file: &MappedFile) -> Result<Option<Engine>> {
         let header = &self.header;
         if !self.has_known_index() {
@@ -37,6 +38,12 @@ impl Reader<'_> {
         let columns = columns.collect::<Result<_>>()?;
         let live = self.live(&schema)?.map(|live| Buffer::within(file, live));
         let store = RowStore::mapped(schema, self.entries, live, columns);
+        if self.verify != Verify::Header
+            && store.schema().key().has_dtype(DType::has_equal_patterns)
+            && !store.has_valid_keys(store.live_rows())
+        {
+            return Err(damaged("a key is null or not canonical"));
+        }
         self.with_zones(Engine::mapped(store, buckets, header.json("index_seed")?)).map(Some)
     }
 

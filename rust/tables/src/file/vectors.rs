@@ -145,7 +145,11 @@ fn shown_key(keys: Column, row: usize) -> String {
 }
 
 fn shown_number(dtype: DType, number: i64) -> String {
+    if let Some(float) = dtype.float_of(number) {
+        return format!("{float:?}");
+    }
     match dtype {
+        DType::Bool => if number == 0 { "False" } else { "True" }.to_owned(),
         DType::UInt64 => number.cast_unsigned().to_string(),
         _ if dtype.is_time() => format!("{number} as {dtype}"),
         _ => number.to_string(),

@@ -1,23 +1,24 @@
 //! Checking keys once they lie in their rows, where no other thread can change them.
 
 use ndtable_tensors::data::record::{Field, FieldValue};
-use ndtable_tensors::ops::time::NOT_A_TIME;
 use ndtable_tensors::{DType, Str};
 
 use super::{RowStore, StringCell};
 use crate::schema::ColumnId;
 
 impl RowStore {
-    /// Whether a table may hold the keys in `rows`: no time is `NaT`, and all text is UTF-8.
+    /// Whether a table may hold the keys in `rows`: numbers are canonical and not null, and all
+    /// text is UTF-8.
     #[inline]
     pub fn has_valid_keys(&self, mut rows: impl Iterator<Item = usize> + Clone) -> bool {
         let (keys, dtype) = (self.column(ColumnId::KEY), self.schema.key().dtype());
-        let is_checked = |field: &Field| field.dtype.is_time() || field.dtype == DType::Text;
+        let is_checked =
+            |field: &Field| field.dtype.has_invalid_keys() || field.dtype == DType::Text;
         match keys.spec.record() {
             Some(record) if record.fields().iter().any(is_checked) => rows.all(|row| {
                 let mut parts = record.fields().iter().zip(record.parts(keys.item(row)));
                 parts.all(|(field, part)| match part {
-                    FieldValue::Integer(time) => !field.dtype.is_time() || time != NOT_A_TIME,
+                    FieldValue::Integer(bits) => field.dtype.is_valid_key(bits),
                     FieldValue::String(string) => is_valid(field.dtype, string),
                 })
             }),
@@ -29,8 +30,9 @@ impl RowStore {
                         is_short_ascii(row) || keys.parts(row).all(|part| is_valid(dtype, part))
                     })
             }
-            None if dtype.is_time() => {
-                rows.all(|row| !keys.cell(row).as_chunks().0.contains(&NOT_A_TIME.to_le_bytes()))
+            None if dtype.has_invalid_keys() => {
+                let is_valid = |key| dtype.is_valid_key(dtype.widen(key));
+                rows.all(|row| keys.cell(row).chunks_exact(dtype.size()).all(is_valid))
             }
             _ => true,
         }

@@ -47,12 +47,15 @@ impl<'a> InputColumn<'a> {
         }
     }
 
-    /// Fills `run` with the integers or times from the row `start` on. See [`DType::widen`].
+    /// Fills `run` with the canonical numbers from the row `start` on. See [`DType::widen`].
     #[inline]
     pub(crate) fn read_integers(&self, start: usize, run: &mut [i64]) {
         let (dtype, run) = (self.dtype, run.iter_mut());
         let widen = |out: &mut i64, number: &[u8]| *out = dtype.widen(number);
         match dtype.size() {
+            _ if dtype.has_equal_patterns() => self.each_canonical(start, run, |out, bits| {
+                *out = dtype.widen(bits);
+            }),
             1 => self.each::<1, _>(start, run, widen),
             2 => self.each::<2, _>(start, run, widen),
             4 => self.each::<4, _>(start, run, widen),
@@ -60,18 +63,43 @@ impl<'a> InputColumn<'a> {
         }
     }
 
-    /// Copies the numbers from the row `start` on to the front of each of `places`.
+    /// Copies the canonical numbers from the row `start` on to the front of each of `places`.
     fn copy_numbers<'o>(&self, start: usize, places: impl Iterator<Item = &'o mut [u8]>) {
         #[inline(always)]
         fn copy(place: &mut [u8], number: &[u8]) {
             place[..number.len()].copy_from_slice(number);
         }
         match self.dtype.size() {
+            _ if self.dtype.has_equal_patterns() => self.each_canonical(start, places, copy),
             1 => self.each::<1, _>(start, places, copy),
             2 => self.each::<2, _>(start, places, copy),
             4 => self.each::<4, _>(start, places, copy),
             8 => self.each::<8, _>(start, places, copy),
             _ => self.each::<16, _>(start, places, copy),
+        }
+    }
+
+    /// As [`Self::each`], for the canonical forms of floats or bools.
+    #[inline(always)]
+    fn each_canonical<O>(
+        &self,
+        start: usize,
+        outs: impl Iterator<Item = O>,
+        visit: impl Fn(O, &[u8]),
+    ) {
+        macro_rules! of {
+            ($dtype:expr) => {
+                self.each::<{ $dtype.size() }, _>(start, outs, |out, number| {
+                    let bits = $dtype.canonical($dtype.widen(number)).to_le_bytes();
+                    visit(out, &bits[..$dtype.size()])
+                })
+            };
+        }
+        match self.dtype.size() {
+            1 => of!(DType::Bool),
+            2 => of!(DType::Float16), // whose zeros are those of bfloat16
+            4 => of!(DType::Float32),
+            _ => of!(DType::Float64),
         }
     }
 

@@ -65,7 +65,7 @@ impl DType {
 
     /// The bytes of one element; for a string, those of its offset.
     #[inline]
-    pub fn size(self) -> usize {
+    pub const fn size(self) -> usize {
         DTYPES[self as usize].2
     }
 
@@ -90,6 +90,7 @@ impl DType {
         matches!(self, Text | Bytes)
     }
 
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, Float16 | BFloat16 | Float32 | Float64)
     }
@@ -124,10 +125,11 @@ impl DType {
 
     /// Whether keys, or the fields of one, may be of this dtype.
     pub fn is_key_dtype(self) -> bool {
-        self.is_string() || self.is_time() || self.integer_range().is_some()
+        !matches!(self, Complex64 | Complex128)
     }
 
     /// The value of the integer or time that `bytes` begin with. A large uint64 wraps around.
+    /// A float or a bool gives its bits.
     #[inline(always)]
     pub fn widen(self, bytes: &[u8]) -> i64 {
         fn read<T: bytemuck::Pod + Into<i64>>(bytes: &[u8]) -> i64 {
@@ -137,9 +139,9 @@ impl DType {
             Int8 => read::<i8>(bytes),
             Int16 => read::<i16>(bytes),
             Int32 => read::<i32>(bytes),
-            UInt8 => read::<u8>(bytes),
-            UInt16 => read::<u16>(bytes),
-            UInt32 => read::<u32>(bytes),
+            UInt8 | Bool => read::<u8>(bytes),
+            UInt16 | Float16 | BFloat16 => read::<u16>(bytes),
+            UInt32 | Float32 => read::<u32>(bytes),
             _ => read::<i64>(bytes),
         }
     }

@@ -1,5 +1,6 @@
 //! What a tensor holds: dtypes, shapes, numbers, strings and records.
 
+pub mod canonical;
 pub mod columns;
 pub(crate) mod dtype;
 pub(crate) mod elements;

@@ -65,7 +65,7 @@ impl Record {
                 bail!(InvalidArgument, "A record has {field} twice");
             }
             if !dtype.is_key_dtype() {
-                bail!(DType, "Key {field} must be integers, strings or times, not {dtype}");
+                bail!(DType, "Key {field} must be real numbers, strings or times, not {dtype}");
             }
         }
         let size = |field: &Field| (!field.dtype.is_string()).then(|| field.dtype.size());
@@ -84,7 +84,7 @@ impl Record {
         self.width
     }
 
-    /// The keys of `len` rows, from a column for each field.
+    /// The keys of `len` rows, from a column for each field. Their numbers become canonical.
     pub fn encode(&self, len: usize, columns: &[InputColumn]) -> Result<OwnedElements> {
         assert!(
             columns.iter().map(InputColumn::dtype).eq(self.fields.iter().map(|field| field.dtype))

@@ -84,6 +84,14 @@ impl Spec {
         self.count * self.dtype.size()
     }
 
+    /// Whether `test` holds for the dtype or, in a record, for that of any field.
+    pub fn has_dtype(&self, test: impl Fn(DType) -> bool) -> bool {
+        match &self.record {
+            Some(record) => record.fields().iter().any(|field| test(field.dtype)),
+            None => test(self.dtype),
+        }
+    }
+
     /// The shape of a batch of these items.
     pub fn batched(&self, batch: &[usize]) -> Vec<usize> {
         [batch, &self.shape].concat()

@@ -1,9 +1,7 @@
 //! Times, which are int64 counts of a unit, and exact changes of that unit.
 
+pub use crate::data::canonical::NOT_A_TIME;
 use crate::{Buffer, DType, Result, cut, threads};
-
-/// NumPy's `NaT`.
-pub const NOT_A_TIME: i64 = i64::MIN;
 
 /// Whether datetimes have a time zone. It is `None` if unknown, as for NumPy's.
 pub type Zoned = Option<bool>;
@@ -116,15 +114,4 @@ fn days_before(month: i128) -> i128 {
         365 * year + leap_days + (153 * month + 2) / 5
     };
     since_year_0(month) - since_year_0(0)
-}
-
-/// The positions of the `NaT`s among `times`.
-pub fn nat_positions(times: &[u8]) -> impl Iterator<Item = usize> {
-    const RUN: usize = 256;
-    let is_missing = |time: &[u8; 8]| i64::from_le_bytes(*time) == NOT_A_TIME;
-    let runs = (0..).step_by(RUN).zip(times.as_chunks().0.chunks(RUN));
-    // Nearly every run has none, which a loop with no branch finds out soonest.
-    runs.filter(move |(_, run)| run.iter().fold(false, |any, time| any | is_missing(time)))
-        .flat_map(move |(first, run)| (first..).zip(run).filter(move |(_, time)| is_missing(time)))
-        .map(|(position, _)| position)
 }

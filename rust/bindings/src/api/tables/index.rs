@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ndtable_tables::{Index, Operand};
-use ndtable_tensors::{DType, Elements, Spec};
+use ndtable_tensors::{DType, Elements, Items, Spec};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
@@ -28,9 +28,9 @@ impl PyIndex {
         keys: &Object<'py>,
         ids: Option<Array<'py>>,
     ) -> Result<Bound<'py, Self>> {
-        let (py, keys) = (keys.py(), Argument::read_items(keys, schema.0.key())?);
+        let (py, keys) = (keys.py(), KeyArgument::read(keys, schema.0.key())?);
         let ids = ids.as_ref().map(|ids| arrays::elements(ids, DType::Int64)).transpose()?;
-        let keys = keys.items();
+        let keys = Items { len: keys.keys().len, elements: keys.keys().elements };
         let index = compute(py, Cost::Large, || Index::from_keys(schema.0.clone(), keys, ids))?;
         Ok(Bound::new(py, PyTable::over(index, Self))?)
     }

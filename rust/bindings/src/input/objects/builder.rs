@@ -5,8 +5,9 @@ use std::ops::Range;
 use ndtable_tensors::ops::time::Zoned;
 use ndtable_tensors::{Buffer, DType, Elements, OwnedElements, PackedStrings, bail};
 use pyo3::prelude::*;
+use pyo3::types::PyFloat;
 
-use super::node::Leaf;
+use super::node::{Leaf, is_numpy_float};
 use super::times::Time;
 use super::walk::Visitor;
 use crate::data::spec::PySpec;
@@ -15,7 +16,7 @@ use crate::{Object, Shape};
 
 pub struct Built {
     pub elements: OwnedElements,
-    /// Floats are kept wide, for NumPy to round. Strings are text unless one is `bytes`.
+    /// Most floats are kept wide, for NumPy to round. Strings are text unless one is `bytes`.
     pub dtype: DType,
     pub shape: Shape,
     /// Flags for the elements that are null or do not fit. It is empty unless there is one.
@@ -34,9 +35,10 @@ pub struct Builder<'a> {
     total: usize,
 }
 
-/// The dtype in which values for `dtype` are gathered.
-pub fn gathered_as(dtype: DType) -> DType {
-    match dtype {
+/// The dtype in which items of `spec` are gathered.
+pub fn gathered_as(spec: &PySpec) -> DType {
+    match spec.dtype {
+        DType::Float32 if spec.is_exact() => DType::Float32,
         DType::Complex64 => DType::Complex128,
         dtype if dtype.is_float() => DType::Float64,
         dtype => dtype,
@@ -45,7 +47,7 @@ pub fn gathered_as(dtype: DType) -> DType {
 
 impl<'a> Builder<'a> {
     pub fn new(spec: &'a PySpec, shape: Shape) -> Result<Self> {
-        let (dtype, total) = (gathered_as(spec.dtype), shape.iter().product());
+        let (dtype, total) = (gathered_as(spec), shape.iter().product());
         let (dtype, elements) = match dtype.is_string() {
             true => (
                 DType::Text,
@@ -80,6 +82,32 @@ impl<'a> Builder<'a> {
             _ => return self.refuse(type_name(leaf)),
         };
         self.push(u128::from(imaginary.to_bits()) << 64 | u128::from(real.to_bits()))
+    }
+
+    /// A Python float takes the dtype. Any other number is its value, and fits exactly or not at all.
+    fn float_key(&mut self, leaf: Leaf, object: &Object) -> Result<()> {
+        let dtype = self.spec.dtype;
+        let exact = |float: f64| Some(float).filter(|&float| dtype.holds_exactly(float));
+        let float = match leaf {
+            Leaf::Float(float)
+                if object.is_exact_instance_of::<PyFloat>() || !is_numpy_float(object) =>
+            {
+                let overflows = float.is_finite() && (float as f32).is_infinite();
+                Some(float).filter(|_| !overflows || dtype == DType::Float64)
+            }
+            // A long double, or an integer of over 64 bits, may have been rounded already.
+            Leaf::Float(float) | Leaf::HugeInt(Some(float)) => {
+                if float.is_nan() || object.eq(float)? { exact(float) } else { None }
+            }
+            Leaf::Int(integer) => exact(integer as f64).filter(|&float| float as i128 == integer),
+            Leaf::HugeInt(None) | Leaf::HugeFloat => None,
+            _ => return self.number(leaf),
+        };
+        match (float, self.built.dtype) {
+            (None, _) => self.misfit(),
+            (Some(float), DType::Float32) => self.push((float as f32).to_bits().into()),
+            (Some(float), _) => self.push(float.to_bits().into()),
+        }
     }
 
     #[inline(never)]
@@ -134,7 +162,11 @@ impl Visitor for Builder<'_> {
             return self.time(object);
         }
         let OwnedElements::Strings(strings) = &mut self.built.elements else {
-            return self.number(leaf);
+            return if self.spec.is_exact() {
+                self.float_key(leaf, object)
+            } else {
+                self.number(leaf)
+            };
         };
         match leaf {
             Leaf::Text(bytes) | Leaf::Bytes(bytes) => {

@@ -32,7 +32,8 @@ pub fn read_lone_integer(object: &Object) -> Option<i128> {
 
 /// The elements and shape of `object`, if it holds from 1 to `most` values, all exactly of `dtype`.
 pub fn read_if_plain(object: &Object, dtype: DType, most: usize) -> Option<(OwnedElements, Shape)> {
-    if gathered_as(dtype) != dtype
+    let spec = PySpec::strict(dtype);
+    if gathered_as(&spec) != dtype
         || dtype.is_time() // whose zones may run any code
         || has_custom_type(object)
         || !is_leaf_or_sequence(object).ok()?
@@ -42,7 +43,7 @@ pub fn read_if_plain(object: &Object, dtype: DType, most: usize) -> Option<(Owne
     let walker = Walker::new(object.py(), None);
     let shape = walker.shape_of(object).ok()?;
     let shape = Some(shape).filter(|shape| (1..=most).contains(&shape.iter().product()))?;
-    let built = build(&walker, object, &PySpec::strict(dtype), shape).ok()?;
+    let built = build(&walker, object, &spec, shape).ok()?;
     built.absent.is_empty().then_some((built.elements, built.shape))
 }
 

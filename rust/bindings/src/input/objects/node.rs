@@ -29,6 +29,16 @@ pub fn is_leaf_or_sequence(object: &Object) -> PyResult<bool> {
     Ok(Sequence::of(object).is_some() || Leaf::of(object)?.is_some())
 }
 
+/// Whether `object` is one of NumPy's float scalars, which unlike a Python float has a dtype.
+pub fn is_numpy_float(object: &Object) -> bool {
+    is_numpy(object, NpyTypes::PyFloatingArrType_Type)
+}
+
+fn is_numpy(object: &Object, class: NpyTypes) -> bool {
+    // SAFETY: both are live.
+    unsafe { ffi::PyObject_TypeCheck(object.as_ptr(), get_type_object(object.py(), class)) != 0 }
+}
+
 /// A Python value that holds no others.
 #[derive(Clone, Copy)]
 pub enum Leaf<'a> {
@@ -82,12 +92,6 @@ impl<'a> Leaf<'a> {
 
     /// `object` as a leaf, if it is one. This can run any code, so the caller must own `object`.
     pub fn of(object: &'a Object) -> PyResult<Option<Self>> {
-        let is_numpy = |class| {
-            // SAFETY: both are live.
-            unsafe {
-                ffi::PyObject_TypeCheck(object.as_ptr(), get_type_object(object.py(), class)) != 0
-            }
-        };
         // A timedelta64 counts as an integer to NumPy, but is no index.
         // SAFETY: `object` is live.
         let is_index = || unsafe { ffi::PyIndex_Check(object.as_ptr()) } != 0;
@@ -103,10 +107,10 @@ impl<'a> Leaf<'a> {
             Self::text(object)?
         } else if let Ok(bytes) = object.cast::<PyBytes>() {
             Self::Bytes(bytes.as_bytes())
-        } else if object.is_instance_of::<PyFloat>() || is_numpy(NpyTypes::PyFloatingArrType_Type) {
+        } else if object.is_instance_of::<PyFloat>() || is_numpy_float(object) {
             Self::float(object)?
         } else if object.is_instance_of::<PyInt>()
-            || (is_numpy(NpyTypes::PyIntegerArrType_Type) && is_index())
+            || (is_numpy(object, NpyTypes::PyIntegerArrType_Type) && is_index())
         {
             Self::integer(object)?
         } else if is_time(object) {
