@@ -7,10 +7,12 @@ from urllib.parse import unquote
 
 import pytest
 
-from support.manual import FENCED, code_of, run_page
+from support.manual import FENCED, assert_printed, code_of, run_page
 from support.paths import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+# tests/sharding and tests/torch_modules run these, which start Ray and a process group.
+ON_LOOPBACK = {ROOT / "docs" / "sharding.md", ROOT / "docs" / "ranks.md"}
 
 HEAVY_IMPORT = re.compile(
     r"^\s*(import|from) .*\b(torch|jax|tensorflow|matplotlib|lightning|transformers|distributed)\b",
@@ -24,14 +26,15 @@ def name_of(page):
 
 def runnable_pages():
     for page in PAGES:
-        if (code := "".join(code_of(page))) and page.name != "sharding.md":  # which needs Ray
+        if (code := "".join(code_of(page))) and page not in ON_LOOPBACK:
             marks = [pytest.mark.heavy] if HEAVY_IMPORT.search(code) else []
             yield pytest.param(page, id=name_of(page), marks=marks)
 
 
 @pytest.mark.parametrize("page", list(runnable_pages()))
-def test_the_code_of_a_page_runs(page, sandbox):
+def test_the_code_of_a_page_runs(page, sandbox, capsys):
     run_page(page)
+    assert_printed(page, capsys.readouterr().out)
 
 
 def prose_of(page):

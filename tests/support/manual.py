@@ -2,7 +2,8 @@
 
 import re
 
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FENCED = re.compile(r"^```(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PRINTED = re.compile(r"^print\(.*\)  # (.*)$", re.MULTILINE)
 
 
 def code_of(page):
@@ -18,3 +19,9 @@ def run_page(page):
     for block in code_of(page):
         exec(compile(block, page, "exec"), namespace)
     return namespace
+
+
+def assert_printed(page, output):
+    """A comment after a `print` is the line that it prints."""
+    expected = PRINTED.findall("".join(code_of(page)))
+    assert [line for line in output.splitlines() if line in expected] == expected

@@ -60,10 +60,28 @@ class Initializer(abc.ABC):
 
 @public
 class KeyValueTensorInitializer(Initializer):
-    """Entries from `keys`, of any shape, and `values`, of shape `keys.shape + value_shape`.
+    """The entries of a static table, given as two arrays.
 
-    >>> init = lookup.KeyValueTensorInitializer([1, 2], [0.5, 1.5], value_dtype="float32")
-    >>> lookup.StaticHashTable(init, 0).lookup([2])
+    Parameters
+    ----------
+    keys : array_like
+        Scalar keys, in an array of any shape.
+    values : array_like
+        Values of shape `keys.shape + value_shape`.
+    key_dtype, value_dtype : dtype, optional
+        The dtypes of the table. By default they are :ref:`inferred <inferred dtypes>`.
+    name : str, optional
+        Ignored.
+
+    Raises
+    ------
+    DTypeError
+        If an array does not have the dtype that is given for it.
+
+    Examples
+    --------
+    >>> init = nt.lookup.KeyValueTensorInitializer([1, 2], [0.5, 1.5], value_dtype="float32")
+    >>> nt.lookup.StaticHashTable(init, 0).lookup([2])
     array([1.5], dtype=float32)
     """
 
@@ -90,9 +108,18 @@ class KeyValueTensorInitializer(Initializer):
 
 @public
 class TextFileIndex:
-    """What a `TextFileInitializer` can take from a line in place of a column.
+    """The parts of a line that a `TextFileInitializer` can take in place of a column.
 
-    >>> lookup.TextFileIndex.WHOLE_LINE, lookup.TextFileIndex.LINE_NUMBER
+    Attributes
+    ----------
+    WHOLE_LINE : int
+        The whole line, read as a string or an integer.
+    LINE_NUMBER : int
+        The number of the line, counted from 0, as int64.
+
+    Examples
+    --------
+    >>> nt.lookup.TextFileIndex.WHOLE_LINE, nt.lookup.TextFileIndex.LINE_NUMBER
     (-2, -1)
     """
 
@@ -102,28 +129,53 @@ class TextFileIndex:
 
 @public
 class TextFileInitializer(Initializer):
-    """Entries from a text file, a scalar key and value from each line.
+    r"""The entries of a static table, read from a text file with one entry on each line.
 
-    `key_index` and `value_index` are each a column, counted from 0, or a `TextFileIndex`.
-    `value_index_offset` is added to integer values. The file is read when a table is made.
+    The file is read when a table is made.
 
     Parameters
     ----------
-    skip_lines : int
-        How many lines of title or header to pass over. Line numbers count from after them.
+    filename : str or os.PathLike
+        A local file.
+    key_dtype, value_dtype : dtype
+        A column may hold integers, real floats or strings. A column of `str` must be UTF-8.
+    key_index, value_index : int
+        The column to take, counted from 0, or one of the constants of `TextFileIndex`.
+    vocab_size : int, optional
+        The number of entries to read. The file must have at least that many.
+    delimiter : str, optional
+        The ASCII character between columns, which is a tab by default.
+    name : str, optional
+        Ignored.
+    value_index_offset : int, default 0
+        A number that is added to every integer value.
+    skip_lines : int, default 0
+        The number of title or header lines to skip. `LINE_NUMBER` and `vocab_size` count from the
+        line after them.
     quoted : bool, optional
-        True reads columns as CSV does. False keeps quotes as text, as TensorFlow does. By default,
-        quotes that could change a key or a value are an error.
-    ragged : bool
+        `True` reads columns as CSV does: quotes protect delimiters and line breaks, `""` is one
+        quote, and spaces around the quotes are dropped. `LINE_NUMBER` then counts records. `False`
+        keeps quotes as text, as TensorFlow does. By default, quotes that could change a key or a
+        value are an error. `WHOLE_LINE` always keeps them.
+    ragged : bool, default False
         Whether lines may have different numbers of columns. By default that is an error, since it
-        can mean that a key holds the delimiter.
+        can mean that a key holds the delimiter. With `True`, each line is split at every delimiter,
+        so column 1 of `4 red maple` is `red`.
+
+    Raises
+    ------
+    DTypeError
+        If a dtype does not suit its index.
+    InvalidArgumentError
+        If `delimiter` is not one ASCII character, or is a quote while `quoted` is true.
 
     Examples
     --------
-    >>> _ = Path("vocab.txt").write_text("oak\\nelm\\n")
-    >>> line, number = lookup.TextFileIndex.WHOLE_LINE, lookup.TextFileIndex.LINE_NUMBER
-    >>> init = lookup.TextFileInitializer("vocab.txt", "str", line, "int64", number)
-    >>> lookup.StaticHashTable(init, -1).lookup(["elm", "ash"])
+    >>> from pathlib import Path
+    >>> _ = Path("vocab.txt").write_text("oak\nelm\n")
+    >>> line, number = nt.lookup.TextFileIndex.WHOLE_LINE, nt.lookup.TextFileIndex.LINE_NUMBER
+    >>> init = nt.lookup.TextFileInitializer("vocab.txt", "str", line, "int64", number)
+    >>> nt.lookup.StaticHashTable(init, -1).lookup(["elm", "ash"])
     array([ 1, -1])
     """
 

@@ -21,9 +21,14 @@ from ._policy import check_key_dtype, public, read_exact
 
 @public
 class LookupInterface(HasValues, abc.ABC):
-    """The base of the lookup classes, which hold arrays to the table's exact dtypes.
+    """The abstract base of the lookup tables.
 
-    >>> isinstance(lookup.MutableHashTable("int64", "int64", 0), lookup.LookupInterface)
+    As in TensorFlow, an array must have exactly the table's dtype, while Python lists are
+    converted. `table[keys]` is short for `table.lookup(keys)`.
+
+    Examples
+    --------
+    >>> isinstance(nt.lookup.MutableHashTable("int64", "int64", 0), nt.lookup.LookupInterface)
     True
     """
 
@@ -34,20 +39,70 @@ class LookupInterface(HasValues, abc.ABC):
 
     @abc.abstractmethod
     def lookup(self, keys: TensorLike, *, name: str | None = None) -> Array:
-        """The values of the keys: `batch + key_shape` to `batch + value_shape`."""
+        """Look up the value of each key.
+
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`, or a `tf.RaggedTensor` or `tf.SparseTensor` of keys.
+        name : str, optional
+            Ignored.
+
+        Returns
+        -------
+        numpy.ndarray
+            The values, of shape `batch + value_shape`. Ragged or sparse keys give a tensor of their
+            own kind.
+
+        Raises
+        ------
+        DTypeError, InvalidArgumentError
+            If the keys do not have the table's dtype or key shape.
+
+        Examples
+        --------
+        >>> nt.lookup.MutableHashTable("int64", "int64", -1).lookup([1, 2])
+        array([-1, -1])
+        """
 
     def size(self, name: str | None = None) -> np.int64:
-        """The number of entries.
+        """Count the entries.
 
-        >>> lookup.MutableHashTable("int64", "int64", 0).size()
+        Parameters
+        ----------
+        name : str, optional
+            Ignored.
+
+        Returns
+        -------
+        numpy.int64
+            The number of entries.
+
+        Examples
+        --------
+        >>> nt.lookup.MutableHashTable("int64", "int64", 0).size()
         np.int64(0)
         """
         return np.int64(len(self._table))
 
     def save(self, path: PathLike) -> None:
-        """Write one table file, from which `ndtable.load` makes a table of this class.
+        """Write the table to a file, from which `ndtable.load` makes a table of the same class.
 
-        >>> lookup.MutableHashTable("int64", "int64", 0).save("table.safetensors")
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to make or replace.
+
+        Raises
+        ------
+        OSError
+            As `ndtable.HashTable.save` does.
+
+        Examples
+        --------
+        >>> nt.lookup.MutableHashTable("int64", "int64", 0).save("table.safetensors")
+        >>> type(nt.load("table.safetensors"))
+        <class 'ndtable.lookup.MutableHashTable'>
         """
         save_with_note(self._table, path, self._note())
 

@@ -108,7 +108,7 @@ class MutableHashTable(_Writable):
     Parameters
     ----------
     key_dtype, value_dtype : dtype
-        The :ref:`dtypes` of the keys and the values. Keys cannot be records.
+        The :ref:`dtypes` of the keys and the values. Keys must be integers, strings or times.
     default_value : array_like
         What a miss returns. Its shape is that of every value.
     name, checkpoint, experimental_is_anonymous
