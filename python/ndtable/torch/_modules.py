@@ -146,8 +146,9 @@ class EmbeddingBag(TableModule):
 
     Parameters
     ----------
-    key_dtype, dim, key_shape, init, init_scale, seed, min_count, max_rows, evict, ttl,
-    process_group
+    key_dtype, dim, key_shape, init, init_scale, min_count, max_rows, evict, ttl
+        The arguments of the `ndtable.EmbeddingTable` that the module makes.
+    seed, process_group
         As for `Embedding`.
     mode : {"mean", "sum"}, default "mean"
         How the vectors of a bag are :ref:`pooled <pooling>`. It is also an attribute.
