@@ -19,12 +19,24 @@ from .tensor import Array, DTypeLike, Tensor
 
 @public
 class PackedStrings:
-    """An immutable string tensor of any shape, held as offsets and bytes.
+    """An immutable array of strings, stored as one block of bytes with offsets.
 
-    A call with `packed=True` makes one. Every ndtable call, pyarrow and polars read it in place.
+    A call with `packed=True` returns one, which saves building a NumPy array that you would only
+    pass on. ndtable, pyarrow and polars all read it directly.
 
-    >>> crossed = string_join([["a", "b"], "x"], "_", packed=True)
-    >>> Index("str").add(crossed)
+    It has a `len`, and iterates as the result of `tolist` does. `np.asarray` keeps its shape, and a
+    vector of them can be a pandas column. Arrow sees it flattened, as large strings, unless pyarrow
+    asks for another type, as in `pa.array(packed, pa.string())`.
+
+    Raises
+    ------
+    TypeError
+        If you call the class itself.
+
+    Examples
+    --------
+    >>> crossed = nt.string_join([["a", "b"], "x"], "_", packed=True)
+    >>> nt.Index("str").add(crossed)
     array([0, 1])
     """
 
@@ -42,7 +54,7 @@ class PackedStrings:
 
     @property
     def shape(self) -> Shape:
-        """The shape of the tensor."""
+        """The shape of the array."""
         return self._tensor.shape
 
     @property
@@ -64,9 +76,16 @@ class PackedStrings:
 
     @uses_numpy
     def tolist(self) -> Any:
-        """The strings as lists, nested as the shape says.
+        """Convert the strings to Python objects.
 
-        >>> string_join([["a", "b"], "x"], packed=True).tolist()
+        Returns
+        -------
+        list
+            The `str` or `bytes` objects, nested as in `numpy.ndarray.tolist`.
+
+        Examples
+        --------
+        >>> nt.string_join([["a", "b"], "x"], packed=True).tolist()
         ['ax', 'bx']
         """
         return self._tensor.to_array().tolist()

@@ -38,15 +38,34 @@ _VALUE = Spec("Value")
 
 @public
 class Ragged(RaggedMarker):
-    """Rows of different lengths, held as their `values` end to end and the `offsets` of the rows.
+    """Rows of different lengths, stored as one flat array of values and the offsets of the rows.
 
-    With `offsets`, n + 1 integers that rise from 0 to the number of values, `values` is any input,
-    cut along its first axis. Without, it is a column of lists, a list of lists or of arrays, or a
-    `tf.RaggedTensor`. A null row is empty.
+    Only :ref:`pooling` takes a `Ragged` as its keys. Use `map` to pass its values to any other
+    call. `len` gives the number of rows. It can be pickled, and pyarrow and polars read it as a
+    `large_list`.
 
-    >>> tokens = Ragged([["to", "be"], None, ["or", "to"]])
-    >>> tokens.map(Index("str").add).tolist()
-    [[0, 1], [], [2, 0]]
+    Parameters
+    ----------
+    values : array_like
+        Without `offsets`, the rows: an Arrow, polars or pandas column of lists, a list of lists or
+        of arrays, or a `tf.RaggedTensor` with one ragged axis. A null row is empty. With `offsets`,
+        any :ref:`input <inputs>`, which is cut along its first axis. An array is then shared, not
+        copied.
+    offsets : array_like of int, optional
+        For `n` rows, `n + 1` integers that start at 0, never fall, and end at the length of
+        `values`.
+
+    Raises
+    ------
+    DTypeError, InvalidArgumentError
+        If `values` does not hold rows, or `offsets` breaks those rules.
+
+    Examples
+    --------
+    >>> tokens = nt.Ragged([["to", "be"], None, ["or", "to"]])
+    >>> ids = tokens.map(nt.Index("str").add)
+    >>> ids.values, ids.offsets
+    (array([0, 1, 2, 0]), array([0, 2, 2, 4]))
     """
 
     __slots__ = ("_had_gradient", "_offsets", "_values")
@@ -66,8 +85,11 @@ class Ragged(RaggedMarker):
 
     @property
     def values(self) -> Any:
-        """The items of all the rows: an array of numbers, or an Arrow column of strings. For
-        records it is a dict of those."""
+        """The items of all the rows, end to end.
+
+        Numbers are an array, which is masked if it has nulls. Strings are an Arrow column. If the
+        input names its fields, as a frame or a list of structs does, this is a dict of those.
+        """
         return self._each(_as_column)
 
     @property
@@ -79,9 +101,26 @@ class Ragged(RaggedMarker):
         return len(self._offsets) - 1
 
     def map(self, fn: Callable[[Any], TensorLike]) -> "Ragged":
-        """The same rows of `fn(values)`, which is called once and must give an item for each.
+        """Apply a function to all the values at once, and keep the rows.
 
-        >>> Ragged([[1, 2], [3]]).map(lambda numbers: numbers * 10).tolist()
+        Parameters
+        ----------
+        fn : callable
+            It is called once with `values`, and must return an item for each of them.
+
+        Returns
+        -------
+        Ragged
+            The results, with the same offsets.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If `fn` returns another number of items.
+
+        Examples
+        --------
+        >>> nt.Ragged([[1, 2], [3]]).map(lambda numbers: numbers * 10).tolist()
         [[10, 20], [30]]
         """
         count, mapped = int(self._offsets[-1]), fields.named_in(given := fn(self.values))
@@ -98,9 +137,16 @@ class Ragged(RaggedMarker):
 
     @uses_numpy
     def tolist(self) -> list[list[Any]]:
-        """The rows as lists.
+        """Convert the rows to Python objects.
 
-        >>> Ragged([7, 8, 9], offsets=[0, 2, 2, 3]).tolist()
+        Returns
+        -------
+        list of list
+            A list for each row.
+
+        Examples
+        --------
+        >>> nt.Ragged([7, 8, 9], offsets=[0, 2, 2, 3]).tolist()
         [[7, 8], [], [9]]
         """
         values = self._each(Tensor.tolist)
