@@ -25,7 +25,9 @@ from ._ops.constant_pool import ConstantPool, TypeShape
 from ._ops.decoding import decode_raw, parse_tensor, serialize_tensor
 from ._ops.hashing import hash_bucket, hash_cross
 from ._ops.list_diff import list_diff
+from ._ops.matching import index_of, isin, join
 from ._ops.string_join import string_join
+from ._ops.unique import factorize, unique
 from ._tables.hash_table import HashTable
 from ._tables.index import Index
 from ._util.threads import get_num_threads, set_num_threads
@@ -50,10 +52,14 @@ __all__ = [
     "TypeShape",
     "UnavailableError",
     "decode_raw",
+    "factorize",
     "from_bytes",
     "get_num_threads",
     "hash_bucket",
     "hash_cross",
+    "index_of",
+    "isin",
+    "join",
     "list_diff",
     "load",
     "lookup",
@@ -62,6 +68,7 @@ __all__ = [
     "serialize_tensor",
     "set_num_threads",
     "string_join",
+    "unique",
 ]
 
 if _core.is_debug_build:

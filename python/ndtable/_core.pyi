@@ -63,7 +63,10 @@ __all__ = [
     "gradient_checksum",
     "hash_bucket",
     "hash_cross",
+    "index_of",
     "is_debug_build",
+    "isin",
+    "join",
     "key_slices",
     "leaf_types",
     "limit_vector_width",
@@ -91,6 +94,7 @@ __all__ = [
     "table_version",
     "to_arrow",
     "too_many_elements",
+    "unique",
     "update_tables",
 ]
 
@@ -402,6 +406,19 @@ def convert_times(
 def encode_records(spec: Spec, fields: Sequence[_Typed]) -> _Flat: ...
 def record_width(spec: Spec) -> int: ...
 def stack_columns(columns: Sequence[_Typed]) -> _Flat: ...
+def unique(
+    keys: object,
+    key_ndim: int,
+    wanted: tuple[bool, bool, bool, bool],
+    sorted: bool,
+    nan_is_null: bool,
+    is_transposed: bool,
+) -> tuple[_Array, ...]: ...
+def isin(keys: object, set: object, key_ndim: int, invert: bool) -> _Flags: ...
+def index_of(keys: object, haystack: object, key_ndim: int, default: int) -> _Integers: ...
+def join(
+    left: object, right: object, key_ndim: int, keep_unmatched: bool
+) -> tuple[_Integers, _Integers]: ...
 def list_diff(dtype: str, x: Argument, y: Argument, out_idx: str) -> tuple[_Array, _Array]: ...
 def string_join(inputs: Sequence[Argument], len: int, separator: bytes, null: bytes) -> Strings: ...
 def hash_bucket(tensor: _Typed, shape: Sequence[int], buckets: int) -> _Integers: ...

@@ -215,6 +215,12 @@ API = {
         "get_num_threads": "()",
         "hash_cross": f"(columns, num_buckets, *, hash_key={0xDECAFCAFFE})",
         "hash_bucket": "(strings, num_buckets)",
+        "factorize": "(keys, *, key_ndim=0)",
+        "index_of": "(keys, haystack, *, default=-1, key_ndim=0)",
+        "isin": "(element, test_elements, assume_unique=False, invert=False, *, key_ndim=0)",
+        "join": "(left, right, *, how='inner', key_ndim=0)",
+        "unique": "(ar, return_index=False, return_inverse=False, return_counts=False, "
+        "axis=None, *, equal_nan=True, sorted=True)",
         "list_diff": "(x, y, out_idx='int64')",
         "load": "(path, *, mmap=False, verify=True)",
         "parse_tensor": "(serialized, dtype=None, *, max_bytes=2147483648)",

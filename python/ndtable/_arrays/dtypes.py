@@ -135,6 +135,11 @@ def time_kind(name: str | None) -> str | None:
     return kind if kind in _TIME_KINDS else None
 
 
+def kind_of(name: str) -> str:
+    """What the dtypes have in common whose keys can be compared."""
+    return time_kind(name) or ("str" if name in STRINGS else "number")
+
+
 def name_of(dtype: np.dtype[Any]) -> str:
     """The name of any NumPy dtype, supported or not."""
     if dtype.kind in "UT":

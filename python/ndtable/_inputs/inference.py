@@ -34,7 +34,7 @@ def infer_keys(source: TensorLike, key_ndim: int) -> InferredKeys:
     key_ndim = arguments.integer("key_ndim", key_ndim, None, None)
     if not (key_ndim and is_instance(source, "pandas", "MultiIndex")):
         source = fields.named_in(source)
-    if not key_ndim and (names := _names_of_tuples(source)):
+    if not key_ndim and (names := names_of_tuples(source)):
         spec = rules.key_spec(None)._replace(fields=tuple((name, "") for name in names))
         source = dict(zip(names, fields.columns_of(source, spec), strict=True))
     if isinstance(source, dict):
@@ -71,7 +71,7 @@ def infer_table_keys(source: TensorLike, key_ndim: int) -> InferredKeys:
     return key
 
 
-def _names_of_tuples(source: TensorLike) -> tuple[str, ...]:
+def names_of_tuples(source: TensorLike) -> tuple[str, ...]:
     rows = source if isinstance(source, list | tuple) else ()
     first = next((row for row in rows if row is not None), None)
     return getattr(first, "_fields", ()) if isinstance(first, tuple) else ()

@@ -28,16 +28,12 @@ def check_subscript(keys: TensorLike, key: Spec) -> None:
     if is_square and key.shape == (len(keys),):
         raise _ambiguous(key.shape)
     # Fields of different kinds refuse the wrong reading by themselves.
-    kinds = [_kind(dtype) for _, dtype in key.fields or ()]
+    kinds = [dtypes.kind_of(dtype) for _, dtype in key.fields or ()]
     if is_square and len(kinds) == len(keys) and len(set(kinds)) == 1:
         raise InvalidArgumentError(
             f"{len(keys)} tuples could be records or their columns; "
             "give records as a list, and columns as a dict"
         )
-
-
-def _kind(dtype: str) -> str:
-    return dtypes.time_kind(dtype) or ("str" if dtype in dtypes.STRINGS else "number")
 
 
 def _ambiguous(key_shape: Shape) -> InvalidArgumentError:

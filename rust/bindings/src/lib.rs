@@ -13,8 +13,8 @@ mod runtime;
 
 use std::collections::BTreeMap;
 
-use api::{constants, conversions, files, functions, tables, text_file};
-use data::{arrays, limits, string_dtype, strings};
+use api::{array_functions, constants, conversions, files, functions, tables, text_file};
+use data::{arrays, limits, sorting, string_dtype, strings};
 use input::{argument, objects};
 use ndtable_tensors::{Buffer, DType};
 use pyo3::prelude::*;
@@ -44,6 +44,7 @@ mod _core {
     #[pymodule_export]
     use super::{
         argument::PyArgument,
+        array_functions::{index_of, isin, join, unique},
         arrow::{PyArrowColumn, may_hold_codes},
         constants::PyConstantPool,
         conversions::{
@@ -76,6 +77,7 @@ mod _core {
         fork::install_handlers(module)?;
         interpreter::set_up(module.py())?;
         objects::set_up(module.py())?;
+        sorting::set_up(module.py())?;
         warm_up(module.py())?;
         module.add("MAX_ELEMENTS", limits::MAX_ELEMENTS)?;
         module.add("MAX_FIELDS", ndtable_tensors::data::record::MAX_FIELDS)?;

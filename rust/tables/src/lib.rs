@@ -1,9 +1,10 @@
 //! The hash table engine of ndtable, and what is built on it. `docs/design.md` gives the reasons.
 //!
 //! Each layer uses only those before it: `schema`, `batch`, `store`, `engine`, `embedding`,
-//! `exchange`, `sharding`, `file`, `table`.
+//! `exchange`, `sharding`, `file`, `table`, `arrays`.
 #![forbid(unsafe_code)]
 
+pub mod arrays;
 mod batch;
 mod embedding;
 mod engine;
@@ -25,7 +26,7 @@ pub use schema::{ColumnSchema, Schema};
 pub use sharding::{ShardKeys, ShardedBatch};
 pub use table::{
     AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, ReplicaTable, Table, collection,
-    list_diff, published, stored,
+    published, stored,
 };
 
 /// A row number.

@@ -48,7 +48,7 @@ pub fn list_diff<'py>(
     let (x, y) = (Argument::read(x, dtype)?, Argument::read(y, dtype)?);
     let (x, y) = (x.scalar_keys(), y.scalar_keys());
     let cost = Cost::of(x.len + y.len, x.elements.byte_len() + y.elements.byte_len());
-    let found = compute(py, cost, || ndtable_tables::list_diff::list_diff(dtype, x, y, out_idx))?;
+    let found = compute(py, cost, || ndtable_tables::arrays::list_diff(dtype, x, y, out_idx))?;
     let kept = results::stacked(py, found.kept, &Spec::scalar(dtype))?;
     Ok((kept, results::vector(py, found.positions, out_idx)?))
 }

@@ -1,5 +1,6 @@
 //! The functions and classes that Python calls.
 
+pub mod array_functions;
 pub mod constants;
 pub mod conversions;
 pub mod files;

@@ -67,6 +67,19 @@ pub fn integer_dtype(array: &Array) -> Option<DType> {
         .find(|&dtype| holds(array, dtype))
 }
 
+/// The dtype of an array of NumPy's own real numbers, bools or times, in native byte order.
+pub fn real_dtype(array: &Array) -> Option<DType> {
+    use DType::*;
+    let candidates: &[DType] = match array.dtype().kind() {
+        b'i' | b'u' => return integer_dtype(array),
+        b'f' => &[Float64, Float32, Float16],
+        b'b' => &[Bool],
+        b'M' | b'm' => return DType::all().find(|&dtype| dtype.is_time() && holds(array, dtype)),
+        _ => &[],
+    };
+    candidates.iter().copied().find(|&dtype| holds(array, dtype))
+}
+
 /// The memory of a C-contiguous array of any dtype.
 #[inline]
 pub fn memory(array: &Array) -> Option<*mut [u8]> {

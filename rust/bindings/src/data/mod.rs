@@ -2,6 +2,7 @@
 
 pub mod arrays;
 pub mod limits;
+pub mod sorting;
 pub mod spec;
 pub mod string_arrays;
 pub mod string_dtype;

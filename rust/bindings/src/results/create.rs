@@ -94,6 +94,12 @@ impl<'py, T> Output<'py, T> {
         unsafe { &mut *self.elements }
     }
 
+    /// The array once it is filled.
+    #[inline]
+    pub fn into_array(self) -> Array<'py> {
+        self.array
+    }
+
     /// The array once it is filled, or a scalar if it has no axes.
     #[inline]
     pub fn finish(self) -> Result<Object<'py>> {

@@ -3,7 +3,7 @@
 mod create;
 mod recycled;
 
-pub use create::{Output, bytes, joined_bytes, shared};
+pub use create::{Output, adopt, bytes, joined_bytes, shared};
 pub use recycled::Allocator;
 
 use bytemuck::Pod;

@@ -9,7 +9,6 @@ mod embedding_table;
 mod embedding_writes;
 mod hash_table;
 mod index;
-pub mod list_diff;
 pub mod published;
 mod replica;
 mod replica_table;

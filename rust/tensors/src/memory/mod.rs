@@ -10,3 +10,5 @@ pub(crate) mod out;
 mod pages;
 pub(crate) mod prefetch;
 pub(crate) mod recycling;
+
+pub use pages::usable_memory;

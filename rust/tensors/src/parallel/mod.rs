@@ -2,5 +2,6 @@
 
 pub mod cut;
 mod pool;
+pub mod shared;
 pub mod simd;
 pub mod threads;

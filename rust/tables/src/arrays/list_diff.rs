@@ -1,16 +1,15 @@
-//! Set difference: an `Index` of `y` that is probed with `x` and thrown away.
+//! Set difference: the keys that `isin` does not find, and their positions.
 
-use half::{bf16, f16};
 use ndtable_tensors::{
-    Buffer, DType, Elements, Items, OwnedElements, OwnedItems, PackedStrings, Result, Spec, bail,
-    cut, threads,
+    Buffer, DType, Elements, OwnedElements, OwnedItems, PackedStrings, Result, Spec, bail, cut,
+    threads,
 };
 
+use super::column::KeyColumn;
+use super::search::isin;
+use crate::Keys;
 use crate::batch::compress::positions_where;
-use crate::engine::Engine;
-use crate::schema::Schema;
 use crate::store::with_width;
-use crate::{Keys, MISSING};
 
 pub struct Difference {
     pub kept: OwnedItems,
@@ -21,9 +20,12 @@ pub struct Difference {
 /// The elements of `x` that are not in `y`. Both are of `dtype`, and `x` has no codes.
 pub fn list_diff(dtype: DType, x: Keys, y: Keys, position_dtype: DType) -> Result<Difference> {
     Spec::scalar(dtype).check_storable("x", x.elements, Some)?;
-    let index = index_of(dtype, y)?;
+    if matches!(dtype, DType::Complex64 | DType::Complex128) {
+        bail!(DType, "ListDiff does not support {dtype}");
+    }
+    let column = |keys| KeyColumn { dtype, count: 1, keys };
     let mut is_kept = Buffer::<u8>::scratch(x.len)?;
-    index.finder(x)?.map_into(&mut is_kept, |row| u8::from(row == MISSING));
+    isin(column(x), column(y), true, &mut is_kept)?;
 
     let last = is_kept.iter().rposition(|&kept| kept == 1).unwrap_or(0);
     if !position_dtype.integer_range().is_some_and(|range| range.contains(&(last as i128))) {
@@ -49,42 +51,6 @@ pub fn list_diff(dtype: DType, x: Keys, y: Keys, position_dtype: DType) -> Resul
         }
     };
     Ok(Difference { kept: OwnedItems { len, elements }, positions })
-}
-
-/// The bit patterns that are equal to an element of `y`.
-fn index_of(dtype: DType, y: Keys) -> Result<Engine> {
-    let pattern = match dtype.size() {
-        _ if dtype.is_string() => DType::Bytes,
-        1 => DType::UInt8,
-        2 => DType::UInt16,
-        4 => DType::UInt32,
-        8 => DType::UInt64,
-        _ => bail!(DType, "ListDiff does not support {dtype}"),
-    };
-    let mut index = Engine::new(Schema::index(Spec::scalar(pattern))?.into());
-    let infinity: u64 = match dtype {
-        DType::Float16 => f16::INFINITY.to_bits().into(),
-        DType::BFloat16 => bf16::INFINITY.to_bits().into(),
-        DType::Float32 => f32::INFINITY.to_bits().into(),
-        DType::Float64 => f64::INFINITY.to_bits(),
-        _ => return index.write(y, &[]).map(|_| index),
-    };
-    let (width, sign) = (dtype.size(), 1u64 << (8 * dtype.size() - 1));
-    let mut patterns = Buffer::with_capacity(y.elements.byte_len())?;
-    for (position, float) in y.elements.numbers().chunks_exact(width).enumerate() {
-        let bits = float.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        let is_nan = bits & !sign > infinity;
-        if is_nan || y.nulls.at(position) {
-            continue;
-        }
-        patterns.extend(float)?;
-        if bits & !sign == 0 {
-            patterns.extend(&(bits ^ sign).to_le_bytes()[..width])?; // the other zero
-        }
-    }
-    let patterns = Items { len: patterns.len() / width, elements: Elements::Numbers(&patterns) };
-    index.write(Keys::plain(patterns), &[])?;
-    Ok(index)
 }
 
 /// The `width` bytes that `write` gives for each position that is kept.
