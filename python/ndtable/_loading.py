@@ -10,24 +10,25 @@ from ._naming import public
 from ._ops.decoding import as_bytes
 from ._tables import table_files
 from ._tables.base import Table
+from ._tables.file_objects import Source, errors_naming_file
 from ._tables.hash_table import HashTable
 from ._tables.index import Index
-from ._util import arguments
-from ._util.arguments import PathLike
 
 _CLASSES: dict[str, type[Table]] = {cls.__name__: cls for cls in (HashTable, Index, EmbeddingTable)}
 
 
 @public
-def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
+def load(path: Source, *, mmap: bool = False, verify: bool = True) -> Any:
     """The table or collection that `save` wrote to `path`, of the class that was saved.
 
     Parameters
     ----------
-    path : str or os.PathLike
-        A table file, or a full file from `publish`.
+    path : str, os.PathLike or binary file object
+        A table file, or a full file from `publish`. A file object is read in order from where it
+        stands to the end of the table, and is left open.
     mmap : bool, default False
-        Whether to map the file read-only, so that all processes share its memory.
+        Whether to map the file read-only, so that all processes share its memory. It needs a
+        path.
     verify : bool, default True
         Whether to check all the data against its checksums. Without that, a file of any size is
         mapped at once, and damage can give wrong results. The header is always checked.
@@ -48,11 +49,10 @@ def load(path: PathLike, *, mmap: bool = False, verify: bool = True) -> Any:
     --------
     >>> HashTable.from_arrays([1, 2], [10, 20]).save("table.safetensors")
     >>> load("table.safetensors", mmap=True)
-    <HashTable int64 -> int64, 2 entries, read-only>
+    <HashTable int64 -> int64, 2 entries, read-only: {1: 10, 2: 20}>
     """
-    path = arguments.path(path)
-    loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
-    with table_files.errors_naming_file(path):
+    loaded, origin = table_files.read_any(path, mmap=mmap, verify=verify)
+    with errors_naming_file(path):
         return _restore(loaded, origin)
 
 
@@ -61,7 +61,7 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
     """A writable table or collection from the bytes of its file, as `to_bytes` gives. It verifies.
 
     >>> from_bytes(HashTable.from_arrays([1, 2], [10, 20]).to_bytes())
-    <HashTable int64 -> int64, 2 entries>
+    <HashTable int64 -> int64, 2 entries: {1: 10, 2: 20}>
     """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise DTypeError(f"data must be bytes, not {type(data).__name__}")

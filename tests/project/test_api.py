@@ -11,15 +11,18 @@ import ndtable as nt
 ATTRIBUTE = "an attribute"
 
 TABLE = {
+    "__arrow_c_stream__": "(requested_schema=None)",
     "__contains__": "(key)",
     "__getitem__": "(keys)",
     "__len__": "()",
     "clear": "()",
     "contains": "(keys)",
     "copy": "()",
+    "equals": "(other)",
     "export": "()",
     "key_dtype": ATTRIBUTE,
     "key_shape": ATTRIBUTE,
+    "keys": "()",
     "load": "(path, *, mmap=False, verify=True)",
     "nbytes": ATTRIBUTE,
     "read_only": ATTRIBUTE,
@@ -27,6 +30,7 @@ TABLE = {
     "reserve": "(n)",
     "save": "(path)",
     "to_bytes": "()",
+    "values": "()",
 }
 SHARDED = {
     "__contains__": "(key)",
@@ -43,7 +47,8 @@ SHARDED = {
     "save": "(folder)",
 }
 SPECS = dict.fromkeys(["key_dtype", "key_shape", "value_dtype", "value_shape"], ATTRIBUTE)
-ACCUMULATE = "(keys, values, op='add')"
+ACCUMULATE = "(keys, values, op='add', *, skip_nulls=False)"
+INSERT = "(keys, values, *, skip_nulls=False)"
 LOOKUP = "(keys, default=None, *, out=None, return_found=False)"
 
 LOOKUP_INTERFACE = SPECS | {
@@ -172,7 +177,7 @@ API = {
             "default": ATTRIBUTE,
             "from_arrays": "(keys, values, *, key_ndim=0, default=None)",
             "import_values": "(keys, values)",
-            "insert": "(keys, values)",
+            "insert": INSERT,
             "lookup": "(keys, default=None, *, out=None, return_found=False, packed=False)",
             "export": "(start=0, stop=None, *, packed=False)",
         },
@@ -285,7 +290,7 @@ API = {
             "default=None)",
             "__setitem__": "(keys, values)",
             "accumulate": ACCUMULATE,
-            "insert": "(keys, values)",
+            "insert": INSERT,
             "lookup": LOOKUP,
         },
     },
@@ -297,6 +302,7 @@ PROTOCOLS = {
     "__init__",
     "__array__",
     "__arrow_c_array__",
+    "__arrow_c_stream__",
     "__contains__",
     "__getitem__",
     "__len__",

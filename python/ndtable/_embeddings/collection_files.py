@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self
 from .. import _core
 from .._arrays.tensor import DTypeLike, TensorLike
 from .._naming import public_in
-from .._tables import table_files
+from .._tables import file_objects, table_files
+from .._tables.file_objects import Source, Target
 from .._tables.table_files import MappedFile
 from .._util import arguments, atomic, pickles
 from .._util.arguments import PathLike
@@ -47,7 +48,7 @@ class CollectionFiles:
         return cls._over(loaded.features, EmbeddingTable._wrap_all(loaded, origin))
 
     @classmethod
-    def load(cls, path: PathLike, *, mmap: bool = False, verify: bool = True) -> Self:
+    def load(cls, path: Source, *, mmap: bool = False, verify: bool = True) -> Self:
         """Read a collection that `save` wrote. Features that shared a table share it again.
 
         Parameters
@@ -73,22 +74,20 @@ class CollectionFiles:
         >>> nt.EmbeddingCollection.load("features.safetensors", mmap=True).tables["user"].read_only
         True
         """
-        path = arguments.path(path)
-        header = table_files.read_header(path)  # before a large file is read in vain
-        table_files.require_class("EmbeddingCollection", cls.__name__, header, path)
-        loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
-        table_files.require_class("EmbeddingCollection", cls.__name__, loaded, path)
-        return cls._of_file(loaded, origin)
+        expected = "EmbeddingCollection", cls.__name__
+        return cls._of_file(
+            *table_files.read_any(path, mmap=mmap, verify=verify, expected=expected)
+        )
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: Target) -> None:
         """Write the features and all the tables to one file, as they are at one moment.
 
         Writes to any of the tables wait while the rows are written out.
 
         Parameters
         ----------
-        path : str or os.PathLike
-            The file to make or replace. See :ref:`replacing a file`.
+        path : str, os.PathLike or binary file object
+            As in `HashTable.save`.
 
         Raises
         ------
@@ -104,6 +103,8 @@ class CollectionFiles:
         <EmbeddingCollection of 1 features in 1 tables, output_dim=4>
         """
         model = self._model("save")
+        if file_objects.is_writer(path):
+            return file_objects.write(model.outgoing_file(), path)
         with atomic.replacing(arguments.path(path)) as temporary:
             model.save(temporary)
 

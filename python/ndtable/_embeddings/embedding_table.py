@@ -69,7 +69,7 @@ class EmbeddingTable(Table, HasSettings):
            [ 0. ,  0. ]], dtype=float32)
     """
 
-    _KIND = "EmbeddingTable"
+    _KIND, _VALUE_NAME = "EmbeddingTable", "vector"
     _core: _core.EmbeddingTable
     _table_schema: ValueSchema
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._arrays.tensor import Flags, Integers, Spec, Tensor
+from .._arrays.tensor import Flags, Integers, Spec, TableMarker, Tensor
 from .._errors import DTypeError, InvalidArgumentError
 from .._util.arguments import Shape, shown
 from . import arrays, dictionaries, int128, limits, missing, zones
@@ -29,6 +29,8 @@ def column_of(source: Any) -> _core.ArrowColumn | None:
 
 def is_exporter(source: Any) -> bool:
     exports = hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")
+    if isinstance(source, TableMarker):  # which could mean its keys or its entries
+        return False
     return exports and not arrays.declares_several_axes(source)  # an image's export has lost them
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from .. import _core
 from .._arrays import dtypes
 from .._arrays.casts import cast, wrong_dtype
-from .._arrays.tensor import Integers, Records, Spec, Tensor, TensorLike
+from .._arrays.tensor import Flags, Integers, Records, Spec, Tensor, TensorLike, if_any
 from .._errors import InvalidArgumentError
 from .._util.arguments import Shape, shape_text
 from .._util.guards import uses_numpy
@@ -63,6 +63,22 @@ def values(source: TensorLike, spec: Spec, batch: Shape, *, also: tuple[Shape, .
     return tensor
 
 
+@uses_numpy
+def excused(source: TensorLike, spec: Spec, batch: Shape, skipped: Flags) -> Tensor:
+    """`source` in the dtype of `spec`, where the values for the `skipped` keys of `batch` may be
+    anything: null, or out of range."""
+    tensor = cast(read(source, spec), spec).decoded()
+    if tensor.shape == batch and tensor.size and _is_empty_or_null(tensor):
+        tensor = missing.nulls(batch + spec.shape, spec)
+    if tensor.shape != batch + spec.shape:
+        return tensor
+
+    def kept(flags: Flags | None) -> Flags | None:
+        return None if flags is None else if_any(flags & ~skipped.repeat(spec.elements))
+
+    return replace(tensor, nulls=kept(tensor.nulls), out_of_range=kept(tensor.out_of_range))
+
+
 def strings(source: TensorLike, name: str, *, allow_nulls: bool = False) -> Tensor:
     """A tensor of strings, which keeps its own dtype: text or bytes."""
     spec = Spec(name, "str")
@@ -106,10 +122,10 @@ def whole(tensor: Tensor, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
     raise InvalidArgumentError(f"{spec.name} at position {position} {fault}")
 
 
-def check_storable(tensor: Tensor, spec: Spec) -> None:
-    """Check strings as a table would, for a sharded table, which has none in this process."""
+def check_storable(tensor: Tensor, spec: Spec, skipped: Flags | None = None) -> None:
+    """Check strings as a table would, where none is to see them in these positions."""
     if isinstance(tensor.data, _core.Strings):
-        tensor.data.check_storable(spec)
+        tensor.data.check_storable(spec, skipped)
 
 
 def _is_empty_or_null(tensor: Tensor) -> bool:

@@ -10,13 +10,13 @@ import sys
 from typing import Any, ClassVar, Self
 
 from .. import _core
-from .._arrays.tensor import TensorLike
+from .._arrays.tensor import Array, KeysOut, Spec, TableMarker, TensorLike
 from .._core import Loaded
-from .._errors import DataLossError
+from .._errors import DataLossError, DTypeError
 from .._naming import public_in
 from .._util import arguments, atomic, pickles
-from .._util.arguments import PathLike
-from . import table_files
+from . import comparing, display, file_objects, table_files
+from .file_objects import Source, Target
 from .keyed import Container
 from .schema import Schema, ValueSchema
 from .table_files import MappedFile
@@ -26,6 +26,8 @@ from .table_files import MappedFile
 class Table(Container):
     _KIND: ClassVar[str]
     """What files call the class."""
+    _VALUE_NAME: ClassVar[str]
+    """What a frame calls the column beside the keys."""
     _OWN: ClassVar[set[str]] = {"_core", "_origin", "_publisher", "_table_schema"}
     """The attributes that are not extras."""
     _core: _core.Table
@@ -60,18 +62,15 @@ class Table(Container):
         return [cls._wrap(core, origin, index) for index, core in enumerate(loaded.tables)]
 
     @classmethod
-    def load(cls, path: PathLike, *, mmap: bool = False, verify: bool = True) -> Self:
+    def load(cls, path: Source, *, mmap: bool = False, verify: bool = True) -> Self:
         """As `ndtable.load`, for a file of this class. Any other is a `DTypeError`.
 
         >>> Index("str").save("vocab.safetensors")
         >>> Index.load("vocab.safetensors")
         <Index str, 0 entries>
         """
-        path = arguments.path(path)
-        header = table_files.read_header(path)  # before a large file is read in vain
-        table_files.require_class(cls._KIND, cls.__name__, header, path)
-        loaded, origin = table_files.read(path, mmap=mmap, verify=verify)
-        table_files.require_class(cls._KIND, cls.__name__, loaded, path)
+        expected = cls._KIND, cls.__name__
+        loaded, origin = table_files.read_any(path, mmap=mmap, verify=verify, expected=expected)
         return cls._wrap(loaded.table, origin)
 
     @property
@@ -83,6 +82,105 @@ class Table(Container):
     def read_only(self) -> bool:
         """Whether the table is mapped from a file."""
         return self._core.read_only
+
+    def keys(self) -> KeysOut:
+        """A copy of all the keys: the first half of `export()`.
+
+        Returns
+        -------
+        numpy.ndarray or dict
+            Of shape `[n] + key_shape`. Records give a dict with an array for each field.
+
+        Examples
+        --------
+        >>> HashTable.from_arrays([5, 3], [50, 30]).keys()
+        array([5, 3])
+        """
+        return _core.table_keys(self._core)
+
+    def values(self) -> Array:
+        """A copy of all the values, ids or vectors: the second half of `export()`.
+
+        They are in the order of `keys()`, unless the table is written to between the two calls.
+
+        Returns
+        -------
+        numpy.ndarray
+            With a first axis of `len(table)`.
+
+        Examples
+        --------
+        >>> HashTable.from_arrays([5, 3], [50, 30]).values()
+        array([50, 30])
+        """
+        return _core.table_values(self._core)
+
+    def equals(self, other: object) -> bool:
+        """Whether both tables hold the same entries, in any order.
+
+        Keys and values compare by value, whatever their dtypes, and NaN equals NaN. Defaults,
+        settings and optimizer state play no part, and nor does the class of a table.
+
+        Parameters
+        ----------
+        other : HashTable, Index or EmbeddingTable
+            What is no table at all is unequal.
+
+        Returns
+        -------
+        bool
+
+        Raises
+        ------
+        DTypeError
+            If `other` is a table of another kind, such as a sharded one.
+
+        Examples
+        --------
+        >>> table = HashTable.from_arrays([1, 2], [10, 20])
+        >>> table.equals(HashTable.from_arrays([2, 1], [20, 10]))
+        True
+        >>> table.equals(HashTable.from_arrays([1, 2], [10, 21]))
+        False
+        """
+        if isinstance(other, Table):
+            are_equal = _core.tables_are_equal(self._core, other._core)
+            return comparing.have_same_entries(self, other) if are_equal is None else are_equal
+        if isinstance(other, TableMarker):
+            raise DTypeError(
+                f"equals takes a HashTable, an Index or an EmbeddingTable, not a "
+                f"{type(other).__name__}; make a HashTable of its export()"
+            )
+        return False
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """A copy of the entries as an Arrow table, for polars, pyarrow, DuckDB and the like.
+
+        Its columns are `key`, or the fields of a record, and then `value`, `id` or `vector`. If a
+        field has that name, underscores are added to that of the last column.
+
+        Parameters
+        ----------
+        requested_schema : PyCapsule, optional
+            It is ignored, as the protocol allows.
+
+        Returns
+        -------
+        PyCapsule
+            An `ArrowArrayStream`.
+
+        Raises
+        ------
+        InvalidArgumentError
+            If a time is too far for Arrow, or the name of a field holds a NUL.
+
+        Examples
+        --------
+        >>> import pyarrow as pa
+        >>> pa.table(Index.from_keys(["oak", "elm"])).to_pydict()
+        {'key': ['oak', 'elm'], 'id': [0, 1]}
+        """
+        return _core.table_to_arrow(self._core, self._column_names())
 
     def remove(self, keys: TensorLike) -> int:
         """Remove those of the keys, `batch + key_shape`, that are present, and count them.
@@ -123,23 +221,29 @@ class Table(Container):
         vars(table).update(self._extras())
         return table
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: Target) -> None:
         """Write one safetensors file, atomically and durably. `ndtable.load` reads it.
 
         Parameters
         ----------
-        path : str or os.PathLike
-            The file to make or replace. A symbolic link is followed.
+        path : str, os.PathLike or binary file object
+            The file to make or replace. A symbolic link is followed. A file object is written in
+            order from where it stands, flushed and left open. It is neither atomic nor durable
+            unless the object makes it so.
 
         Raises
         ------
         OSError
-            If the system fails. The old file is then still there, unless the message says that the
-            new one is in place but may not last.
+            If the system fails. The old file at a path is then still there, unless the message says
+            that the new one is in place but may not last. A file object's own errors pass through.
+        DTypeError
+            If a file object is open for text.
 
         Examples
         --------
         >>> Index("str").save("vocab.safetensors")
+        >>> with open("vocab.safetensors", "wb") as file:
+        ...     Index("str").save(file)
         """
         save_with_note(self, path, None)
 
@@ -178,8 +282,28 @@ class Table(Container):
         return table
 
     def __repr__(self) -> str:
+        length, entries = display.as_text(self._core, *self._specs())
+        return f"<{self._title(length)}: {entries}>" if length else f"<{self._title(0)}>"
+
+    def _repr_html_(self) -> str:
+        length, rows = display.as_html(self._core, *self._specs(), self._column_names())
+        return f"<div>{display.as_code(self._title(length))}\n<table>\n{rows}\n</table></div>"
+
+    def _title(self, length: int) -> str:
         access = ", read-only" if self.read_only else ""
-        return f"<{type(self).__name__} {self._table_schema}, {len(self)} entries{access}>"
+        schema = arguments.clipped(str(self._table_schema), 300)
+        return f"{type(self).__name__} {schema}, {length} entries{access}"
+
+    def _specs(self) -> tuple[Spec, Spec]:
+        schema = self._table_schema
+        return schema.key, schema.value if isinstance(schema, ValueSchema) else Spec("Id", "int64")
+
+    def _column_names(self) -> list[str]:
+        fields, last = self._table_schema.key.fields, self._VALUE_NAME
+        names = [name for name, _ in fields] if fields else ["key"]
+        while last in names:
+            last += "_"
+        return [*names, last]
 
     def _extras(self) -> dict[str, Any]:
         """The attributes that a subclass or a user has added."""
@@ -189,7 +313,14 @@ class Table(Container):
         return self._extras()
 
 
-def save_with_note(table: Table, path: PathLike, lookup_note: str | None) -> None:
+def summary(table: object) -> str:
+    """The repr of a table of any kind without its entries, which do not belong in a message."""
+    return f"<{table._title(len(table))}>" if isinstance(table, Table) else repr(table)
+
+
+def save_with_note(table: Table, path: Target, lookup_note: str | None) -> None:
+    if file_objects.is_writer(path):
+        return file_objects.write(table._core.outgoing_file(lookup_note), path)
     with atomic.replacing(arguments.path(path)) as temporary:
         table._core.save(temporary, lookup_note)
 

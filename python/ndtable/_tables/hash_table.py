@@ -30,7 +30,7 @@ class HashTable(Table, HasValues):
            [0., 0.]], dtype=float32)
     """
 
-    _KIND = "HashTable"
+    _KIND, _VALUE_NAME = "HashTable", "value"
     _core: _core.HashTable
     _table_schema: ValueSchema
 
@@ -63,7 +63,7 @@ class HashTable(Table, HasValues):
         does, are records.
 
         >>> HashTable.from_arrays([[0, 0, 1], [2, 5, 3]], ["air", "rock"], key_ndim=1)
-        <HashTable int64[3] -> str, 2 entries>
+        <HashTable int64[3] -> str, 2 entries: {[0, 0, 1]: 'air', [2, 5, 3]: 'rock'}>
         """
         values = _inputs.read(values, Spec("Value"))
         key = infer_table_keys(keys, key_ndim)
@@ -83,7 +83,7 @@ class HashTable(Table, HasValues):
         default = self._table_schema.core.default()
         return default if default.ndim else default[()]
 
-    def insert(self, keys: TensorLike, values: TensorLike) -> None:
+    def insert(self, keys: TensorLike, values: TensorLike, *, skip_nulls: bool = False) -> None:
         """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape` or a scalar.
 
         Within a batch the last duplicate wins. `table[keys] = values` does the same.
@@ -93,8 +93,8 @@ class HashTable(Table, HasValues):
         >>> table[["a", "b"]]
         array([3, 2])
         """
-        if self._core.insert(keys, values) is NotImplemented:
-            keys, values = self._table_schema.entries(keys, values, allow_scalar=True)
+        if skip_nulls or self._core.insert(keys, values) is NotImplemented:
+            keys, values = self._table_schema.entries_to_set(keys, values, skip_nulls)
             self._core.insert(keys.to_argument(), values.to_argument())
 
     def __setitem__(self, keys: TensorLike, values: TensorLike) -> None:
@@ -113,7 +113,12 @@ class HashTable(Table, HasValues):
         self._core.import_values(keys.to_argument(), values.to_argument())
 
     def accumulate(
-        self, keys: TensorLike, values: TensorLike, op: Literal["add", "min", "max"] = "add"
+        self,
+        keys: TensorLike,
+        values: TensorLike,
+        op: Literal["add", "min", "max"] = "add",
+        *,
+        skip_nulls: bool = False,
     ) -> None:
         """Do `table[k] = op(table[k], v)` for each key in order, so that duplicates all count.
 
@@ -125,9 +130,9 @@ class HashTable(Table, HasValues):
         >>> counts[["to", "be"]]
         array([2, 1])
         """
-        if self._core.accumulate(keys, values, op) is NotImplemented:
+        if skip_nulls or self._core.accumulate(keys, values, op) is NotImplemented:
             self._table_schema.core.check_accumulate(op)
-            keys, values = self._table_schema.entries(keys, values, allow_scalar=True)
+            keys, values = self._table_schema.entries_to_set(keys, values, skip_nulls)
             self._core.accumulate(keys.to_argument(), values.to_argument(), op)
 
     @overload

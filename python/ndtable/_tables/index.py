@@ -36,7 +36,7 @@ class Index(Table):
     array([ 2, -1])
     """
 
-    _KIND = "Index"
+    _KIND, _VALUE_NAME = "Index", "id"
     _OWN = Table._OWN | {"_owning_process"}
     _core: _core.Index
     _owning_process: bytes

@@ -102,6 +102,33 @@ class ValueSchema(Schema):
         keys, also = self.keys_to_store(keys), ((),) if allow_scalar else ()
         return keys, rules.values(values, self.value, self.batch_of(keys), also=also)
 
+    def entries_to_set(
+        self, keys: TensorLike, values: TensorLike, skip_nulls: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The entries of `insert` or `accumulate`, whose values may be one scalar."""
+        if skip_nulls:
+            return self._entries_without_nulls(keys, values)
+        return self.entries(keys, values, allow_scalar=True)
+
+    @uses_numpy
+    def _entries_without_nulls(self, keys: TensorLike, values: TensorLike) -> tuple[Tensor, Tensor]:
+        """An error still gives a position in the whole batch."""
+        keys = self.keys_to_store(keys, allow_nulls=True)
+        batch, nulls = self.batch_of(keys), keys.item_nulls(self.key.elements)
+        if nulls is None or not nulls.any():
+            return self.entries(keys, values, allow_scalar=True)
+        values = rules.excused(values, self.value, batch, nulls)
+        values, rows = rules.values(values, self.value, batch, also=((),)), np.flatnonzero(~nulls)
+
+        def kept(tensor: Tensor, spec: Spec) -> Tensor:
+            rules.check_storable(tensor, spec, nulls)
+            zones = tensor.zones if rows.size else ()
+            flat = Tensor(tensor.data, tensor.dtype, (nulls.size, *spec.shape), zones=zones)
+            return flat.take(rows)
+
+        is_per_key = values.shape == batch + self.value.shape
+        return kept(keys.decoded(), self.key), kept(values, self.value) if is_per_key else values
+
     def lookup_arguments(
         self, keys: TensorLike, default: TensorLike, out: Any
     ) -> tuple[Tensor, Tensor | None]:
@@ -170,7 +197,8 @@ def _parse_field(key: Spec, name: object, dtype: DTypeLike) -> tuple[str, str]:
 
 def _type_text(spec: Spec) -> str:
     if spec.fields is not None:
-        return f"{{{', '.join(f'{name}: {dtype}' for name, dtype in spec.fields)}}}"
+        fields = (f"{arguments.shown_name(name)}: {dtype}" for name, dtype in spec.fields)
+        return f"{{{', '.join(fields)}}}"
     return f"{spec.dtype}{shape_text(spec.shape) if spec.shape else ''}"
 
 

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .. import _core
-from .._errors import DataLossError, DTypeError
-from .._util import atomic
+from .._errors import DataLossError, DTypeError, InvalidArgumentError
+from .._util import arguments, atomic
 from .._util.arguments import clipped
+from . import file_objects
+from .file_objects import Source, errors_naming_file
 
 _LOOKUP_CLASSES = {"DenseHashTable", "MutableHashTable", "StaticHashTable", "StaticVocabularyTable"}
 
@@ -24,7 +26,9 @@ class MappedFile(NamedTuple):
     """Its device and inode, if its data was verified."""
 
 
-def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, MappedFile | None]:
+def read(
+    path: str, *, mmap: bool, verify: bool, stacklevel: int = 4
+) -> tuple[_core.Loaded, MappedFile | None]:
     """The contents of a file and, if it is mapped, their origin."""
     verify = verifies(verify)
     with reading(path):
@@ -34,8 +38,27 @@ def read(path: str, *, mmap: bool, verify: bool) -> tuple[_core.Loaded, MappedFi
     if not mmap:
         return loaded, None
     if not loaded.is_in_place:
-        warn_of_slow_mapping(path, "Saving the table again")
+        warn_of_slow_mapping(path, "Saving the table again", stacklevel)
     return loaded, MappedFile(os.path.realpath(path), loaded.checksum, verified_file)
+
+
+def read_any(
+    source: Source, *, mmap: bool, verify: bool, expected: tuple[str, str] | None = None
+) -> tuple[_core.Loaded, MappedFile | None]:
+    """As `read`, from a path or a file object. `expected` has the class that the file must be of,
+    and what to call that."""
+    if file_objects.is_reader(source):
+        if mmap:
+            raise InvalidArgumentError("mmap=True needs a path, not a file object")
+        loaded, origin = file_objects.read(source, verify=verifies(verify)), None
+    else:
+        source = arguments.path(source)
+        if expected:  # before a large file is read in vain
+            require_class(*expected, read_header(source), source)
+        loaded, origin = read(source, mmap=mmap, verify=verify, stacklevel=5)
+    if expected:
+        require_class(*expected, loaded, file_objects.name_of(source))
+    return loaded, origin
 
 
 def map_again(
@@ -89,11 +112,11 @@ def identity(path: str) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def warn_of_slow_mapping(path: str, remedy: str) -> None:
+def warn_of_slow_mapping(path: str, remedy: str, stacklevel: int = 4) -> None:
     warnings.warn(
         f"{path} has no index that this ndtable can map, so one was built in memory. "
         f"{remedy} will make mapping it fast.",
-        stacklevel=4,
+        stacklevel=stacklevel,
     )
 
 
@@ -107,14 +130,6 @@ def reading(path: str) -> Iterator[None]:
     atomic.require_regular_file(path)  # opening a pipe could block for ever
     with errors_naming_file(path):
         yield
-
-
-@contextlib.contextmanager
-def errors_naming_file(path: str) -> Iterator[None]:
-    try:
-        yield
-    except DataLossError as error:
-        raise DataLossError(f"{error} ({path})") from None
 
 
 @contextlib.contextmanager

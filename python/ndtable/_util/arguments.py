@@ -99,6 +99,11 @@ def shown(value: object) -> str:
     return clipped(_ShortRepr().repr(value))
 
 
+def shown_name(name: str) -> str:
+    """The name of a field as it is, unless it is long or has characters that do not print."""
+    return name if name.isprintable() and len(name) <= _LONGEST_SHOWN else shown(name)
+
+
 def clipped(text: str, length: int = _LONGEST_SHOWN) -> str:
     """The start of `text`, on one line."""
     return " ".join(text[:length].splitlines()) + ("..." if len(text) > length else "")

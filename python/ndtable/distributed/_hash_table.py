@@ -69,12 +69,12 @@ class ShardedTable(Handle, HasValues):
         self._table_schema = template._table_schema
 
     @uses_numpy
-    def insert(self, keys: TensorLike, values: TensorLike) -> None:
+    def insert(self, keys: TensorLike, values: TensorLike, *, skip_nulls: bool = False) -> None:
         """Set the value of each key. `table[keys] = values` does the same.
 
         Parameters
         ----------
-        keys, values
+        keys, values, skip_nulls
             As for `ndtable.HashTable.insert`.
 
         Raises
@@ -90,7 +90,7 @@ class ShardedTable(Handle, HasValues):
         2
         """
         self._actors.check_open()
-        self._write(HashTable.insert, keys, values)
+        self._write(HashTable.insert, keys, values, skip_nulls)
 
     def __setitem__(self, keys: TensorLike, values: TensorLike) -> None:
         check_subscript(keys, self._table_schema.key)
@@ -98,7 +98,12 @@ class ShardedTable(Handle, HasValues):
 
     @uses_numpy
     def accumulate(
-        self, keys: TensorLike, values: TensorLike, op: Literal["add", "min", "max"] = "add"
+        self,
+        keys: TensorLike,
+        values: TensorLike,
+        op: Literal["add", "min", "max"] = "add",
+        *,
+        skip_nulls: bool = False,
     ) -> None:
         """Add to the value of each key, or keep the least or the greatest value.
 
@@ -106,7 +111,7 @@ class ShardedTable(Handle, HasValues):
 
         Parameters
         ----------
-        keys, values, op
+        keys, values, op, skip_nulls
             As for `ndtable.HashTable.accumulate`.
 
         Raises
@@ -123,7 +128,7 @@ class ShardedTable(Handle, HasValues):
         """
         self._actors.check_open()
         self._table_schema.core.check_accumulate(op)
-        self._write(HashTable.accumulate, keys, values, op)
+        self._write(HashTable.accumulate, keys, values, skip_nulls, op)
 
     @overload
     def lookup(
@@ -217,8 +222,10 @@ class ShardedTable(Handle, HasValues):
         result = scalar_if_0d(values) if out is None else out
         return (result, scalar_if_0d(found)) if return_found else result
 
-    def _write(self, function: Callable[..., None], keys: Any, values: Any, *rest: Any) -> None:
-        keys, values = self._table_schema.entries(keys, values, allow_scalar=True)
+    def _write(
+        self, function: Callable[..., None], keys: Any, values: Any, skip_nulls: bool, *rest: Any
+    ) -> None:
+        keys, values = self._table_schema.entries_to_set(keys, values, skip_nulls)
         routes = self._routes_to_store(keys)
         rules.check_storable(values, self._table_schema.value)
         self._note_zones(keys)

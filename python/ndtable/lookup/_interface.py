@@ -9,12 +9,13 @@ import numpy as np
 from .._arrays import dtypes
 from .._arrays.tensor import Array, DTypeLike, Spec, Tensor, TensorLike
 from .._inputs import rules
-from .._tables.base import Table, save_with_note
+from .._tables.base import Table, save_with_note, summary
+from .._tables.file_objects import Target
 from .._tables.hash_table import HashTable
 from .._tables.keyed import HasValues
 from .._tables.schema import ValueSchema
 from .._util import pickles
-from .._util.arguments import PathLike, Shape
+from .._util.arguments import Shape
 from . import _composite
 from ._policy import check_key_dtype, public, read_exact
 
@@ -85,7 +86,7 @@ class LookupInterface(HasValues, abc.ABC):
         """
         return np.int64(len(self._table))
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: Target) -> None:
         """Write the table to a file, from which `ndtable.load` makes a table of the same class.
 
         Parameters
@@ -115,7 +116,7 @@ class LookupInterface(HasValues, abc.ABC):
         vars(self).update(extras)
 
     def __repr__(self) -> str:
-        return repr(self._table).replace("HashTable", type(self).__name__, 1)
+        return summary(self._table).replace("HashTable", type(self).__name__, 1)
 
     @property
     def _table_schema(self) -> ValueSchema:  # type: ignore[override]

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from .._errors import DTypeError, InvalidArgumentError
 from .._naming import public_in
+from .._tables.base import summary
 from ._dispatch import eager
 from ._optimizers import TableOptimizer
 from ._parameter import TableParameter
@@ -214,12 +215,14 @@ class CombinedOptimizer(Optimizer):
             for one in group["params"]:
                 if _is_table(one) and not isinstance(part, TableOptimizer):
                     raise InvalidArgumentError(
-                        f"{type(part).__name__} cannot train {one._rows.table!r}. Give it "
+                        f"{type(part).__name__} cannot train {summary(one._rows.table)}. Give it "
                         "ndtable.torch.dense_parameters(model), and give the model to an optimizer "
                         "of ndtable.torch"
                     )
                 if (first := holders.setdefault(id(one), number)) != number:
-                    name = repr(one._rows.table) if _is_table(one) else f"shape {tuple(one.shape)}"
+                    name = (
+                        summary(one._rows.table) if _is_table(one) else f"shape {tuple(one.shape)}"
+                    )
                     raise InvalidArgumentError(
                         f"The parameter of {name} is in a group of "
                         f"{type(self._parts[owned[first][0]]).__name__} and in another of "

@@ -12,6 +12,7 @@ from .._embeddings.pooling import Bags
 from .._embeddings.updates import keys_of
 from .._errors import FailedPreconditionError
 from .._inputs import rules
+from .._tables.base import summary
 from ._backward import average_later, backward_pass
 from ._dispatch import call_plain, eager
 from ._graph import SavedLookup
@@ -151,6 +152,7 @@ def _check_trainable(parameter: TableParameter) -> None:
     # The `zero_grad` of torch's optimizers skips a table, so its gradient would never go.
     if not rows.optimizers and rows.gradient.count_growth() > _MOST_UNCLAIMED_PASSES:
         raise FailedPreconditionError(
-            f"The gradient of {rows.table!r} keeps growing, and no optimizer has the table. Give "
-            "the model to an optimizer of ndtable.torch, or freeze it with requires_grad_(False)"
+            f"The gradient of {summary(rows.table)} keeps growing, and no optimizer has the "
+            "table. Give the model to an optimizer of ndtable.torch, or freeze it with "
+            "requires_grad_(False)"
         )

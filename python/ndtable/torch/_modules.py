@@ -15,6 +15,7 @@ from .._errors import InvalidArgumentError
 from .._inputs.ragged import read_offsets
 from .._inputs.rows import Rows
 from .._naming import public_in
+from .._tables.base import summary
 from .._tables.schema import Schema
 from .._util.arguments import ShapeLike, shape_text, shown
 from ._arguments import bags_on_cpu, flat_weights, is_learned, on_cpu, seed_or_drawn
@@ -238,7 +239,7 @@ class EmbeddingBag(TableModule):
 
     def extra_repr(self) -> str:
         """What the module is made of."""
-        return f"{self.table!r}, mode={self.mode!r}"
+        return f"{summary(self.table)}, mode={self.mode!r}"
 
     @eager
     def forward(

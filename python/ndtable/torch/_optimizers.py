@@ -11,6 +11,7 @@ from .._embeddings import optimizers as optim
 from .._embeddings.updates import Update
 from .._errors import DTypeError, FailedPreconditionError, InvalidArgumentError
 from .._naming import public_in
+from .._tables.base import summary
 from .._util import arguments
 from ._data_parallel import watch
 from ._dispatch import eager
@@ -188,8 +189,9 @@ class TableOptimizer(torch.optim.Optimizer):
                     continue
                 if gradient.read_zeros:
                     raise FailedPreconditionError(
-                        f"A key without a row in {table!r} was looked up in eval mode. It read "
-                        "zeros, so its gradient does not fit its initial vector. Call train() first"
+                        f"A key without a row in {summary(table)} was looked up in eval mode. "
+                        "It read zeros, so its gradient does not fit its initial vector. "
+                        "Call train() first"
                     )
                 if updates.setdefault(table._identity, (table, pending, rule))[0] is not table:
                     raise FailedPreconditionError(

@@ -16,6 +16,7 @@ import torch
 
 from .._errors import FailedPreconditionError
 from .._naming import public_in
+from .._tables.base import summary
 from ._backward import DUE, average_overdue
 from ._dispatch import (
     call_plain,
@@ -198,7 +199,7 @@ class TableParameter(torch.nn.Parameter):
             self._rows.is_in_shared_memory |= like.is_cpu and like.is_shared()  # type: ignore[no-untyped-call]
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"Parameter for the rows of {self._rows.table!r}"
+        return f"Parameter for the rows of {summary(self._rows.table)}"
 
     def __format__(self, format_spec: str) -> str:
         return format(repr(self), format_spec)
@@ -349,7 +350,7 @@ def described(table: TableProtocol) -> str:
     """`table` for a message. Those of a collection look alike, so it names the feature too."""
     parameter = _BY_TABLE.get(id(table))
     feature = None if parameter is None else parameter._rows.feature
-    return repr(table) if feature is None else f"{table!r} of feature {feature!r}"
+    return summary(table) if feature is None else f"{summary(table)} of feature {feature!r}"
 
 
 def _find(table: TableProtocol) -> TableParameter | None:

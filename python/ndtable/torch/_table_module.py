@@ -10,6 +10,7 @@ from .._embeddings.embedding_table import EmbeddingTable
 from .._embeddings.replica import Replica
 from .._errors import DTypeError, FailedPreconditionError
 from .._naming import public_in
+from .._tables.base import summary
 from ._initialization import Phase
 from ._parameter import TableParameter, _restore_parameter
 from ._protocol import TableProtocol
@@ -85,7 +86,7 @@ class TableModule(torch.nn.Module):
 
     def extra_repr(self) -> str:
         """What the module is made of."""
-        return repr(self.table)
+        return summary(self.table)
 
     def get_extra_state(self) -> torch.Tensor:
         """The table's entry in `state_dict`, a uint8 tensor."""

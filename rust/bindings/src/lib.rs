@@ -13,7 +13,7 @@ mod runtime;
 
 use std::collections::BTreeMap;
 
-use api::{array_functions, constants, conversions, files, functions, tables, text_file};
+use api::{array_functions, constants, conversions, files, functions, streams, tables, text_file};
 use data::{arrays, limits, sorting, string_dtype, strings};
 use input::{argument, objects};
 use ndtable_tensors::{Buffer, DType};
@@ -61,13 +61,15 @@ mod _core {
         limits::too_many_elements,
         objects::leaf_types,
         results::RawTensor,
+        streams::{PyIncomingFile, PyOutgoingFile},
         strings::PyStrings,
         tables::{
             PyDistinctKeys, PyEmbeddingTable, PyGrouping, PyHashTable, PyIndex, PyLayout, PyModel,
             PyOptimizer, PyPublisher, PyReplica, PySchema, PyShardedBatch, PySlicedFile,
             PySparseGradient, PyTable, average_gradients, check_offsets, copy_table, empty_table,
-            gradient_checksum, key_slices, pack_gradients, row_slice, sum_gradients,
-            table_checksum, table_version, update_tables,
+            gradient_checksum, key_slices, pack_gradients, preview_table, row_slice, sum_gradients,
+            table_checksum, table_keys, table_to_arrow, table_values, table_version,
+            tables_are_equal, update_tables,
         },
         text_file::{TextEntries, read_text_file},
     };

@@ -26,7 +26,7 @@ pub use schema::{ColumnSchema, Schema};
 pub use sharding::{ShardKeys, ShardedBatch};
 pub use table::{
     AnyTable, EmbeddingTable, HashTable, Index, Op, Replica, ReplicaTable, Table, collection,
-    published, stored,
+    entries, published, stored,
 };
 
 /// A row number.

@@ -36,7 +36,7 @@ impl PyLoaded {
 }
 
 impl PyLoaded {
-    fn of(py: Python, loaded: stored::Loaded) -> Result<Self> {
+    pub(super) fn of(py: Python, loaded: stored::Loaded) -> Result<Self> {
         let stored::Loaded { features, tables, lookup_note, checksum, is_in_place } = loaded;
         let features = features_to_python(py, &features)?.unbind();
         let tables = tables.into_iter().map(|table| tables::wrap(py, table).map(Bound::unbind));

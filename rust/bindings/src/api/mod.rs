@@ -5,5 +5,6 @@ pub mod constants;
 pub mod conversions;
 pub mod files;
 pub mod functions;
+pub mod streams;
 pub mod tables;
 pub mod text_file;

@@ -1,6 +1,7 @@
 //! Exporting tensors as Arrow columns.
 
 use std::ffi::CString;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ndtable_tables::check_offsets;
@@ -8,7 +9,7 @@ use ndtable_tensors::{Buffer, DType, Elements, Nulls, PackedStrings, Result, Str
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use super::ffi::{ArrowArray, ArrowSchema, Values};
+use super::ffi::{ArrowArray, ArrowArrayStream, ArrowSchema, Values};
 use super::malformed;
 use super::types::format_of;
 
@@ -44,28 +45,45 @@ impl Exported {
         shape: &[usize],
         nulls: Nulls,
     ) -> Result<Self> {
-        let mut column = match elements {
+        let column = match elements {
             Elements::Strings(strings) => {
                 Self::of_strings(PackedStrings::copy_of(strings)?.into(), dtype, nulls)?
             }
             Elements::Numbers(bytes) => {
-                let numbers = Values::Numbers(match dtype {
-                    DType::Bool => bitmap(bytes.len(), |at| bytes[at] != 0)?,
-                    DType::DatetimeD => narrowed_days(bytes, nulls)?,
-                    _ => Buffer::copy_of(bytes)?,
-                });
-                Self::flat(format_of(dtype, is_zoned)?, elements.count(dtype), nulls, numbers)?
+                Self::of_numbers(Buffer::copy_of(bytes)?, dtype, is_zoned, nulls)?
             }
         };
+        column.in_lists(shape, 0..=i32::MAX as usize)
+    }
+
+    pub fn of_numbers(
+        bytes: Buffer<u8>,
+        dtype: DType,
+        is_zoned: bool,
+        nulls: Nulls,
+    ) -> Result<Self> {
+        let len = bytes.len() / dtype.size();
+        let numbers = Values::Numbers(match dtype {
+            DType::Bool => bitmap(len, |at| bytes[at] != 0)?,
+            DType::DatetimeD => narrowed_days(&bytes, nulls)?,
+            _ => bytes,
+        });
+        Self::flat(format_of(dtype, is_zoned)?, len, nulls, numbers)
+    }
+
+    /// These elements of a tensor of `shape`, with a level of lists for each axis after the first.
+    /// The lists have a fixed size if it is among `fixed_sizes`.
+    pub fn in_lists(mut self, shape: &[usize], fixed_sizes: RangeInclusive<usize>) -> Result<Self> {
         for axis in (1..shape.len()).rev() {
             let (len, size) = (shape[..axis].iter().product(), shape[axis]);
-            if i32::try_from(size).is_err() {
-                bail!(InvalidArgument, "An axis is too long for Arrow");
-            }
-            assert_eq!(column.len, len * size, "the tensor has the elements of its shape");
-            column = Self::nested(format!("+w:{size}"), len, Values::None, [("item", column)])?;
+            assert_eq!(self.len, len * size, "the tensor has the elements of its shape");
+            self = if fixed_sizes.contains(&size) {
+                Self::nested(format!("+w:{size}"), len, Values::None, [("item", self)])?
+            } else {
+                self.cut(&Buffer::collect((0..=len).map(|list| (list * size) as i64))?)?
+            };
         }
-        Ok(column)
+        Ok(self)
     }
 
     /// The structs that have these `fields`.
@@ -88,6 +106,13 @@ impl Exported {
             PyCapsule::new_with_value(py, schema, c"arrow_schema")?,
             PyCapsule::new_with_value(py, array, c"arrow_array")?,
         ))
+    }
+
+    /// The capsule of a stream in which this is the only chunk.
+    pub fn into_stream(self, py: Python<'_>) -> crate::errors::Result<Bound<'_, PyCapsule>> {
+        let (schema, array) = self.named(None)?;
+        let stream = ArrowArrayStream::exported(schema, array);
+        Ok(PyCapsule::new_with_value(py, stream, c"arrow_array_stream")?)
     }
 
     fn named(self, name: Option<&str>) -> Result<(ArrowSchema, ArrowArray)> {

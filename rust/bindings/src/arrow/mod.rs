@@ -6,6 +6,7 @@ mod decode;
 mod export;
 mod ffi;
 mod flat;
+mod items;
 mod libraries;
 mod nested;
 mod strings;
@@ -13,6 +14,7 @@ mod types;
 
 pub use class::PyArrowColumn;
 pub use export::{Capsules, Exported};
+pub use items::columns_of;
 pub use libraries::{MAX_POLARS_ROWS_TO_DECODE, may_hold_codes};
 
 use ndtable_tensors::ops::time::Zoned;

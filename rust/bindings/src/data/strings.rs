@@ -69,10 +69,11 @@ impl PyStrings {
         Ok(Self::packed(compute(py, Cost::of(rows.len(), 0), take)?))
     }
 
-    /// Refuses the strings if they could not be stored as items of `spec`.
-    fn check_storable(&self, py: Python, spec: PySpec) -> Result<()> {
-        let (checked, strings) = (spec.checked()?, self.view());
-        let check = || checked.check_storable(&spec.name, Elements::Strings(strings), Some);
+    /// Refuses the strings if they could not be stored as items of `spec`, but for the `skipped`.
+    fn check_storable(&self, py: Python, spec: PySpec, skipped: Option<Array>) -> Result<()> {
+        let (checked, strings, skipped) = (spec.checked()?, self.view(), arrays::nulls(&skipped)?);
+        let position_of = |item| (!skipped.at(item)).then_some(item);
+        let check = || checked.check_storable(&spec.name, Elements::Strings(strings), position_of);
         Ok(compute(py, Cost::of(strings.len(), strings.byte_len()), check)?)
     }
 }

@@ -29,6 +29,11 @@ pub fn gate() -> &'static RwLock<()> {
     unsafe { &*GATE.load(Ordering::Acquire) }
 }
 
+/// Whether a fork waits for the calls that are under way.
+pub fn is_waiting() -> bool {
+    HEARTBEAT.load(Ordering::Relaxed) != 0 || gate().try_read().is_err()
+}
+
 /// A call that a fork waits for without the GIL.
 pub struct LongCall(());
 

@@ -9,7 +9,7 @@ use std::sync::RwLock;
 use ndtable_tensors::{Result, bail};
 use pyo3::Python;
 
-use crate::runtime::fork::{LongCall, gate};
+use crate::runtime::fork::{self, LongCall, gate};
 use crate::runtime::interpreter::guard_thread_exit;
 use crate::runtime::stack::with_room;
 
@@ -54,11 +54,14 @@ pub fn attached<R: Send>(work: impl FnOnce() -> R + Send) -> Option<R> {
 
 fn detached<R: Send>(py: Python, cost: Cost, work: impl FnOnce() -> R + Send) -> R {
     guard_thread_exit(py);
-    py.detach(|| {
-        let _long = (cost == Cost::Large).then(LongCall::begin);
-        let _gate = gate().read();
-        with_room(work)
-    })
+    py.detach(|| gated(cost, work))
+}
+
+/// The GIL must be released.
+fn gated<R: Send>(cost: Cost, work: impl FnOnce() -> R + Send) -> R {
+    let _long = (cost == Cost::Large).then(LongCall::begin);
+    let _gate = gate().read();
+    with_room(work)
 }
 
 /// A value that Python threads share. A waiting writer holds back new readers.
@@ -119,16 +122,16 @@ impl<T: Send + Sync + ?Sized> GilSafeLock<T> {
 }
 
 /// Several values that a call locks together. All calls take locks in the order of their addresses.
-pub struct LockSet<'a, T> {
+pub struct LockSet<'a, T: ?Sized> {
     /// In that order, each with its position among those that were given.
     locks: Vec<(usize, &'a RwLock<T>)>,
 }
 
-impl<'a, T: Send + Sync> LockSet<'a, T> {
+impl<'a, T: Send + Sync + ?Sized> LockSet<'a, T> {
     pub fn new(locks: impl Iterator<Item = &'a GilSafeLock<T>>) -> Result<Self> {
         let mut locks: Vec<_> = locks.map(|lock| &lock.0).enumerate().collect();
-        locks.sort_unstable_by_key(|&(_, lock)| ptr::from_ref(lock));
-        if locks.windows(2).any(|pair| ptr::eq(pair[0].1, pair[1].1)) {
+        locks.sort_unstable_by_key(|&(_, lock)| ptr::from_ref(lock).addr());
+        if locks.windows(2).any(|pair| ptr::addr_eq(pair[0].1, pair[1].1)) {
             bail!(InvalidArgument, "One table stands twice in a call");
         }
         Ok(Self { locks })
@@ -151,10 +154,22 @@ impl<'a, T: Send + Sync> LockSet<'a, T> {
                 return with_room(|| work(&values));
             }
         }
-        detached(py, cost, || {
-            let guards = self.guards(|lock| lock.read().ok()).expect(HALF_WRITTEN);
-            work(&guards.iter().map(|guard| &**guard).collect::<Vec<_>>())
-        })
+        detached(py, cost, || self.locked(work))
+    }
+
+    /// As [`Self::read`], on a thread that never has the GIL.
+    pub fn read_without_python<R: Send>(&self, work: impl FnOnce(&[&T]) -> R + Send) -> R {
+        gated(Cost::Large, || self.locked(work))
+    }
+
+    /// Whether a write or a fork waits for the reader who asks.
+    pub fn is_awaited(&self) -> bool {
+        fork::is_waiting() || self.locks.iter().any(|(_, lock)| lock.try_read().is_err())
+    }
+
+    fn locked<R>(&self, work: impl FnOnce(&[&T]) -> R) -> R {
+        let guards = self.guards(|lock| lock.read().ok()).expect(HALF_WRITTEN);
+        work(&guards.iter().map(|guard| &**guard).collect::<Vec<_>>())
     }
 
     /// It always gives up the GIL, since any of the values may need a large rebuild.

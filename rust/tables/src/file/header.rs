@@ -21,6 +21,8 @@ const DELTA_CLASS: &str = "Delta";
 const COLLECTION_CLASS: &str = "EmbeddingCollection";
 const MAX_HEADER_BYTES: usize = 16 << 20;
 const LENGTH_BYTES: usize = size_of::<u64>();
+/// The length of the header, and its first byte.
+pub(super) const PREFIX_BYTES: usize = LENGTH_BYTES + 1;
 
 /// The two halves of a file. Each has a checksum of what the header says about it, so that
 /// a reader can trust the data without understanding the index.
@@ -204,28 +206,47 @@ impl Header {
 
     /// The header of `file`, whose tensors then lie within the file and whose data half is intact.
     pub fn read(file: Input) -> Result<Self> {
-        let (size, mut start) = (file.len()?, [0; LENGTH_BYTES + 1]);
-        if size < start.len() {
+        let (size, mut prefix) = (file.len()?, [0; PREFIX_BYTES]);
+        if size < prefix.len() {
             bail!(DataLoss, "The table file is cut short: it has only {size} bytes");
         }
-        file.read(0, &mut start)?;
-        let [len @ .., first] = start;
+        file.read(0, &mut prefix)?;
+        let end = Self::end(&prefix)?;
+        let Some(available) = size.checked_sub(end) else {
+            bail!(DataLoss, "The table file is cut short: it ends within its header");
+        };
+        let mut head = Buffer::zeroed(end)?;
+        file.read(0, &mut head)?;
+        let header = Self::parse(&head)?;
+        match header.data_size()? {
+            size if size > available => {
+                let missing = size - available;
+                bail!(DataLoss, "The table file is cut short: {missing} bytes are missing")
+            }
+            size if size < available => Err(damaged("it has bytes after its last tensor")),
+            _ => Ok(header),
+        }
+    }
+
+    /// Where the header of a file that begins with `prefix` ends.
+    pub(super) fn end(&[len @ .., first]: &[u8; PREFIX_BYTES]) -> Result<usize> {
         let len = usize::from_le_bytes(len);
-        if len > MAX_HEADER_BYTES || first != b'{' {
+        if !(1..=MAX_HEADER_BYTES).contains(&len) || first != b'{' {
             bail!(
                 DataLoss,
                 "This is not an ndtable file: it does not begin with a safetensors header"
             );
         }
-        let Some(data_size) = size.checked_sub(LENGTH_BYTES + len) else {
-            bail!(DataLoss, "The table file is cut short: it ends within its header");
-        };
-        let mut json = Buffer::zeroed(len)?;
-        file.read(LENGTH_BYTES, &mut json)?;
-        check_version(&json)?;
-        let mut header: Self = serde_json::from_slice(&json)
+        Ok(LENGTH_BYTES + len)
+    }
+
+    /// The header in `head`, which is a file up to its [`Self::end`].
+    pub(super) fn parse(head: &[u8]) -> Result<Self> {
+        let json = &head[LENGTH_BYTES..];
+        check_version(json)?;
+        let mut header: Self = serde_json::from_slice(json)
             .map_err(|cause| damaged(format_args!("its header is not valid: {cause}")))?;
-        header.data_start = LENGTH_BYTES + len;
+        header.data_start = head.len();
         if header.get("format") != Some(FORMAT) {
             bail!(DataLoss, "This is not an ndtable file: it is a safetensors file from elsewhere");
         }
@@ -235,11 +256,10 @@ impl Header {
         }
         header.with_tables().try_for_each(|header| header.check_half(Half::Data))?;
         header.with_tables().try_for_each(Self::check_class)?;
-        header.check_extents(data_size)?;
         Ok(header)
     }
 
-    fn with_tables(&self) -> impl Iterator<Item = &Self> {
+    pub(super) fn with_tables(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(&self.tables)
     }
 
@@ -368,8 +388,8 @@ impl Header {
         hex(xxh3_64(text.as_bytes()))
     }
 
-    /// Checks that the tensors fill the `available` bytes, with no gap and no overlap.
-    fn check_extents(&self, available: usize) -> Result<()> {
+    /// The bytes that the tensors fill, which they must with no gap and no overlap.
+    pub(super) fn data_size(&self) -> Result<usize> {
         let tensors = self.with_tables().flat_map(|header| header.tensors.values());
         let mut extents: Vec<_> = tensors.map(|tensor| tensor.data_offsets).collect();
         extents.sort_unstable();
@@ -377,15 +397,8 @@ impl Header {
             |end, &[start, next]: &[usize; 2]| (start == end && next >= start).then_some(next);
         match extents.iter().try_fold(0, follow) {
             None => Err(damaged("its tensors overlap or leave a gap")),
-            Some(end) if end > available => {
-                bail!(
-                    DataLoss,
-                    "The table file is cut short: {} bytes are missing",
-                    end - available
-                )
-            }
-            Some(end) if end < available => Err(damaged("it has bytes after its last tensor")),
-            Some(_) => Ok(()),
+            Some(end) if isize::try_from(end).is_err() => Err(damaged("its tensors are too large")),
+            Some(end) => Ok(end),
         }
     }
 }

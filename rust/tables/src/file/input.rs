@@ -8,6 +8,7 @@ use ndtable_tensors::{Buffer, Result, Thresholds, bail};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::checksum;
+use super::received::ReceivedFile;
 
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
@@ -15,6 +16,8 @@ pub enum Input<'a> {
     Memory(&'a [u8]),
     /// Unlike a mapping, it gives an error if the file shrinks or goes stale meanwhile.
     File(&'a File),
+    /// It serves for one load.
+    Received(&'a ReceivedFile),
 }
 
 impl Input<'_> {
@@ -22,6 +25,7 @@ impl Input<'_> {
         Ok(match self {
             Self::Memory(bytes) => bytes.len(),
             Self::File(file) => file.metadata()?.len() as usize,
+            Self::Received(file) => file.len(),
         })
     }
 
@@ -29,6 +33,7 @@ impl Input<'_> {
     pub(super) fn read(self, start: usize, out: &mut [u8]) -> Result<()> {
         match self {
             Self::Memory(bytes) => out.copy_from_slice(&bytes[start..][..out.len()]),
+            Self::Received(file) => file.read(start, out)?,
             Self::File(mut file) => {
                 file.seek(SeekFrom::Start(start as u64))?;
                 match file.read_exact(out) {
@@ -45,8 +50,10 @@ impl Input<'_> {
     /// The checksum of the tensor in `range`. Bytes in memory are not copied, and threads share
     /// them.
     pub(super) fn checksum(self, range: Range<usize>) -> Result<u64> {
-        if let Self::Memory(bytes) = self {
-            return checksum::of(&bytes[range]);
+        match self {
+            Self::Memory(bytes) => return checksum::of(&bytes[range]),
+            Self::Received(file) => return Ok(file.checksum(range)),
+            Self::File(_) => {}
         }
         let mut tensor = TensorStream::new(self, String::new(), range);
         while tensor.unread() > 0 {
@@ -88,6 +95,9 @@ impl<'a> TensorStream<'a> {
         assert!(len <= self.unread(), "a tensor is not read past its end");
         self.block.grow(len.saturating_sub(self.block.len()))?;
         self.input.read(self.unread.start, &mut self.block[..len])?;
+        if let Input::Received(file) = self.input {
+            file.release(self.unread.start..self.unread.start + len);
+        }
         self.checksum.update(&self.block[..len]);
         (self.unread.start, self.block_len) = (self.unread.start + len, len);
         Ok(())

@@ -61,6 +61,11 @@ pub fn default(column: &str) -> String {
     if column == ColumnSchema::VALUE { "default".to_owned() } else { format!("{column}s.default") }
 }
 
+/// Whether `tensor` is a default, or a part of one.
+pub fn is_of_default(tensor: &str) -> bool {
+    tensor.split('.').take(2).any(|part| part == "default")
+}
+
 pub fn offsets(stem: &str) -> String {
     format!("{stem}.offsets")
 }

@@ -296,6 +296,20 @@ impl<'a> FilePlan<'a> {
 
     /// Returns the file's checksum. The header is written twice, as that is known only at the end.
     pub fn write(mut self, out: &mut (impl Write + Seek)) -> Result<String> {
+        self.write_once(out)?;
+        out.rewind()?;
+        out.write_all(&self.header.seal()?)?;
+        Ok(self.header.checksum()?.to_owned())
+    }
+
+    /// As [`Self::write`], without a seek. A first pass over the tensors finds their checksums.
+    pub fn write_in_order(mut self, out: &mut impl Write) -> Result<()> {
+        self.write_once(&mut std::io::sink())?;
+        self.write_once(out)
+    }
+
+    /// Writes the header with the checksums that it has, and then puts the right ones in it.
+    fn write_once(&mut self, out: &mut impl Write) -> Result<()> {
         let mut sink = ChecksumWriter::new(out, self.lay_out()?)?;
         let draft = self.header.seal()?;
         sink.write(&draft)?;
@@ -304,10 +318,7 @@ impl<'a> FilePlan<'a> {
             (part.write)(&mut sink)?;
             part.header_in(&mut self.header).set_checksum(&part.name, sink.take_checksum());
         }
-        sink.flush()?;
-        out.rewind()?;
-        out.write_all(&self.header.seal()?)?;
-        Ok(self.header.checksum()?.to_owned())
+        sink.flush()
     }
 }
 

@@ -1,7 +1,5 @@
 //! Saving all that a table holds.
 
-use std::io::{Seek, Write};
-
 use ndtable_tensors::{DType, Result};
 
 use super::collection::Feature;
@@ -19,12 +17,12 @@ pub struct Contents<'a> {
     pub training: Option<&'a TrainingState>,
 }
 
-/// Writes the data and the index of a table or, with `features`, of a collection's.
-pub fn save(
+/// Gives `write` the data and the index of a table or, with `features`, of a collection's.
+pub fn with_plan(
     features: &[Feature],
     tables: &[Contents],
     lookup_note: Option<&str>,
-    out: &mut (impl Write + Seek),
+    write: impl FnOnce(FilePlan) -> Result<()>,
 ) -> Result<()> {
     // A table that was reserved large should not make a large file.
     let fitted = tables.iter().map(|table| table.engine.fitted_buckets());
@@ -36,7 +34,7 @@ pub fn save(
     });
     let mut plan = FilePlan::of_tables(features, plans);
     lookup_note.inspect(|note| plan.set("lookup", note));
-    plan.write(out).map(drop)
+    write(plan)
 }
 
 pub fn plan_without_index<'a>(features: &[Feature], tables: &[Contents<'a>]) -> FilePlan<'a> {

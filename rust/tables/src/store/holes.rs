@@ -66,6 +66,10 @@ impl Holes {
     /// Whether every word of the bitmap that `rows` touch is all holes.
     #[inline]
     pub fn fill_words_of(&self, rows: Range<usize>) -> bool {
+        if let Some(live) = &self.mapped_live {
+            let bytes = live.get(rows.start / 8..rows.end.div_ceil(8));
+            return bytes.is_some_and(|bytes| bytes.iter().fold(0, |any, byte| any | byte) == 0);
+        }
         let words =
             self.levels[0].get(rows.start / ROWS_IN_A_WORD..rows.end.div_ceil(ROWS_IN_A_WORD));
         words.is_some_and(|words| words.iter().all(|&word| word == u64::MAX))

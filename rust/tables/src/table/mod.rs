@@ -7,6 +7,7 @@ mod arithmetic;
 pub mod collection;
 mod embedding_table;
 mod embedding_writes;
+pub mod entries;
 mod hash_table;
 mod index;
 pub mod published;

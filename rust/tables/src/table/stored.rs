@@ -8,8 +8,8 @@ use super::storage::TableStorage;
 use super::{AnyTable, Table};
 use crate::embedding::Precision;
 use crate::engine::Engine;
-use crate::file::{self, Contents, Reader};
-pub use crate::file::{Feature, Input, PoolingMode, ShardFilter, Verify};
+use crate::file::{self, Contents, FilePlan, Reader};
+pub use crate::file::{Feature, Input, PoolingMode, ReceivedFile, ShardFilter, Verify};
 
 pub struct Loaded {
     pub features: Vec<Feature>,
@@ -31,7 +31,19 @@ pub fn save(
     lookup_note: Option<&str>,
     out: &mut (impl Write + Seek),
 ) -> Result<()> {
-    with_contents(tables, |tables| file::save(features, tables, lookup_note, out))
+    let write = |plan: FilePlan| plan.write(out).map(drop);
+    with_contents(tables, |tables| file::with_plan(features, tables, lookup_note, write))
+}
+
+/// As [`save`], to a stream that cannot seek.
+pub fn save_in_order(
+    features: &[Feature],
+    tables: &[&(impl Table + ?Sized)],
+    lookup_note: Option<&str>,
+    out: &mut impl Write,
+) -> Result<()> {
+    let write = |plan: FilePlan| plan.write_in_order(out);
+    with_contents(tables, |tables| file::with_plan(features, tables, lookup_note, write))
 }
 
 /// The bytes of a file without an index, as a pickle holds them.

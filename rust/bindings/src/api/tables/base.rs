@@ -16,6 +16,7 @@ use pyo3::types::{PyBytes, PyInt};
 
 use super::schema::PySchema;
 use crate::Object;
+use crate::api::streams::PyOutgoingFile;
 use crate::data::arrays::Array;
 use crate::errors::{Failure, Result};
 use crate::input::argument::{KeyArgument, fast_path};
@@ -205,6 +206,10 @@ impl PyTable {
             stored::save(&[], &[table], lookup_note, &mut File::options().write(true).open(&path)?)
         });
         saved.map_err(|error| Failure::at(&path, error))
+    }
+
+    fn outgoing_file(&self, lookup_note: Option<String>) -> Result<PyOutgoingFile> {
+        PyOutgoingFile::start(Vec::new(), vec![self.table.clone()], lookup_note)
     }
 
     /// See [`stored::insert_shard`].

@@ -3,6 +3,7 @@
 mod base;
 mod collection;
 mod embedding_table;
+mod entries;
 mod exchange;
 mod gradients;
 mod hash_table;
@@ -14,9 +15,10 @@ mod schema;
 mod sharded_batch;
 mod slices;
 
-pub use base::PyTable;
+pub use base::{LockedTable, PyTable};
 pub use collection::PyLayout;
 pub use embedding_table::{PyEmbeddingTable, PyOptimizer};
+pub use entries::{preview_table, table_keys, table_to_arrow, table_values, tables_are_equal};
 pub use exchange::{
     average_gradients, gradient_checksum, pack_gradients, table_checksum, table_version,
 };

@@ -14,6 +14,7 @@ use pythonize::pythonize;
 use super::embedding_table::{PyEmbeddingTable, deserialized};
 use super::wrap;
 use crate::Object;
+use crate::api::streams::PyOutgoingFile;
 use crate::data::arrays::{self, Array};
 use crate::data::spec::dtype;
 use crate::errors::{Failure, Result};
@@ -43,6 +44,11 @@ impl PyModel {
     /// Writes the tables into the empty file at `path`.
     fn save(&self, py: Python, path: PathBuf) -> Result<()> {
         self.write(py, &path, |tables, file| stored::save(&self.features, tables, None, file))
+    }
+
+    fn outgoing_file(&self) -> Result<PyOutgoingFile> {
+        let tables = self.tables.iter().map(|table| table.get().0.clone()).collect();
+        PyOutgoingFile::start(self.features.clone(), tables, None)
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {

@@ -10,6 +10,7 @@ mod stream;
 
 pub use array::{ArrowArray, Bits, Chunks, Node, Values, ViewBuffers};
 pub use schema::ArrowSchema;
+pub use stream::ArrowArrayStream;
 
 use std::any::Any;
 use std::ffi::{CStr, c_void};
@@ -98,16 +99,16 @@ fn leak<T: Send + 'static>(
     (start, Box::into_raw(Box::new(owner)).cast())
 }
 
-/// Gives a struct its released state, its release on drop, and the callback that undoes [`leak`].
+/// Gives a struct its released state, its release on drop, and the callback that frees its
+/// `private_data`, as [`leak`] makes it.
 macro_rules! releasable {
     ($name:ident) => {
         impl $name {
             // SAFETY: each field may be zero.
             pub(super) const RELEASED: Self = unsafe { std::mem::zeroed() };
 
-            #[allow(dead_code, reason = "no stream is exported")]
             unsafe extern "C" fn release_leaked(this: *mut Self) {
-                // SAFETY: a consumer releases a struct once, and `leak` made its `private_data`.
+                // SAFETY: a consumer releases a struct once, and its `private_data` is such a box.
                 unsafe {
                     drop(Box::from_raw((*this).private_data.cast::<Box<dyn std::any::Any>>()));
                     (*this).release = None;

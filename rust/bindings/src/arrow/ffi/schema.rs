@@ -34,6 +34,14 @@ impl ArrowSchema {
         schema
     }
 
+    /// A copy of a schema that [`Self::exported`] made.
+    pub(super) fn duplicate(&self) -> Self {
+        let text = |bytes: &[u8]| CString::new(bytes).expect("it was a C string");
+        let name = (!self.name.is_null()).then(|| text(self.name()));
+        let children = (0..).map_while(|rank| self.child(rank)).map(Self::duplicate);
+        Self::exported(text(self.format().unwrap_or_default()), name, children.collect())
+    }
+
     /// The code of the type, unless the schema has been released.
     pub fn format(&self) -> Option<&[u8]> {
         let is_live = self.release.is_some() && !self.format.is_null();

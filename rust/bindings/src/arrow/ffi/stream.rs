@@ -1,5 +1,6 @@
 //! `ArrowArrayStream`: the chunks of a column, one at a time.
 
+use std::any::Any;
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use ndtable_tensors::{Buffer, error};
@@ -20,7 +21,7 @@ const CHUNKS_BETWEEN_CHECKS: usize = 64;
 const HEADROOM_BYTES: usize = 4 << 20;
 
 #[repr(C)]
-struct ArrowArrayStream {
+pub struct ArrowArrayStream {
     get_schema: Option<Getter<ArrowSchema>>,
     get_next: Option<Getter<ArrowArray>>,
     get_last_error: Option<unsafe extern "C" fn(*mut ArrowArrayStream) -> *const c_char>,
@@ -31,6 +32,59 @@ struct ArrowArrayStream {
 type Getter<T> = unsafe extern "C" fn(*mut ArrowArrayStream, *mut T) -> c_int;
 
 super::releasable!(ArrowArrayStream);
+
+// SAFETY: one that is exported owns only a schema and an array, which may go to any thread.
+unsafe impl Send for ArrowArrayStream {}
+
+/// The `private_data` of an exported stream.
+struct OneChunk {
+    schema: ArrowSchema,
+    /// It is released once it has been read, which also marks the end.
+    array: ArrowArray,
+}
+
+impl ArrowArrayStream {
+    /// A stream of one `array`.
+    pub fn exported(schema: ArrowSchema, array: ArrowArray) -> Self {
+        /// # Safety
+        /// `stream` must be live and made here, and nothing else may use it during `'a`.
+        unsafe fn chunk_of<'a>(stream: *mut ArrowArrayStream) -> &'a mut OneChunk {
+            // SAFETY: the caller vouches for it.
+            let owner = unsafe { &mut *(*stream).private_data.cast::<Box<dyn Any>>() };
+            owner.downcast_mut().expect("the stream was made here")
+        }
+
+        unsafe extern "C" fn get_schema(
+            this: *mut ArrowArrayStream,
+            out: *mut ArrowSchema,
+        ) -> c_int {
+            // SAFETY: a consumer makes one call at a time on a live stream, with room for a struct.
+            unsafe { out.write(chunk_of(this).schema.duplicate()) };
+            0
+        }
+
+        unsafe extern "C" fn get_next(this: *mut ArrowArrayStream, out: *mut ArrowArray) -> c_int {
+            // SAFETY: as above.
+            unsafe {
+                out.write(std::mem::replace(&mut chunk_of(this).array, ArrowArray::RELEASED))
+            };
+            0
+        }
+
+        extern "C" fn no_error(_: *mut ArrowArrayStream) -> *const c_char {
+            std::ptr::null()
+        }
+
+        let owner: Box<dyn Any> = Box::new(OneChunk { schema, array });
+        Self {
+            get_schema: Some(get_schema),
+            get_next: Some(get_next),
+            get_last_error: Some(no_error),
+            release: Some(Self::release_leaked),
+            private_data: Box::into_raw(Box::new(owner)).cast(),
+        }
+    }
+}
 
 /// A stream that has not been released.
 pub struct Stream<'py> {
