@@ -6,7 +6,7 @@ import re
 import pytest
 
 import ndtable as nt
-from support import stored_samples, version_3_samples
+from support import float_samples, stored_samples, version_3_samples
 from support.paths import STORED
 from support.stored_samples import facts
 from support.table_files import header_of, tensors_of
@@ -132,3 +132,10 @@ def test_normal_vectors_decay_counts_and_totals():
     for table in (samples.table(), pickled, nt.load(before), nt.load(before, mmap=True).copy()):
         assert table.to_bytes() == nt.load(before).to_bytes()
         assert samples.train(table, samples.AFTER).to_bytes() == after.to_bytes()
+
+
+@pytest.mark.parametrize("name", float_samples.tables())
+def test_float_and_bool_keys(name):
+    path, fresh = STORED / "floats_v3" / f"{name}.safetensors", float_samples.tables()[name]
+    for stored in (nt.load(path), nt.load(path, mmap=True)):
+        assert fresh.equals(stored) and stored.to_bytes() == fresh.to_bytes()

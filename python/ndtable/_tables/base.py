@@ -63,11 +63,29 @@ class Table(Container):
 
     @classmethod
     def load(cls, path: Source, *, mmap: bool = False, verify: bool = True) -> Self:
-        """As `ndtable.load`, for a file of this class. Any other is a `DTypeError`.
+        """Load a table of this class from a file.
 
-        >>> Index("str").save("vocab.safetensors")
-        >>> Index.load("vocab.safetensors")
-        <Index str, 0 entries>
+        Parameters
+        ----------
+        path, mmap, verify
+            As in `ndtable.load`.
+
+        Returns
+        -------
+        HashTable, Index or EmbeddingTable
+
+        Raises
+        ------
+        DTypeError
+            If the file is of another class.
+        DataLossError
+            If the file is damaged, cut short, not a table, or too new for this release.
+
+        Examples
+        --------
+        >>> nt.Index.from_keys(["oak"]).save("vocab.safetensors")
+        >>> nt.Index.load("vocab.safetensors")
+        <Index str, 1 entries: {'oak': 0}>
         """
         expected = cls._KIND, cls.__name__
         loaded, origin = table_files.read_any(path, mmap=mmap, verify=verify, expected=expected)
@@ -93,7 +111,7 @@ class Table(Container):
 
         Examples
         --------
-        >>> HashTable.from_arrays([5, 3], [50, 30]).keys()
+        >>> nt.HashTable.from_arrays([5, 3], [50, 30]).keys()
         array([5, 3])
         """
         return _core.table_keys(self._core)
@@ -110,7 +128,7 @@ class Table(Container):
 
         Examples
         --------
-        >>> HashTable.from_arrays([5, 3], [50, 30]).values()
+        >>> nt.HashTable.from_arrays([5, 3], [50, 30]).values()
         array([50, 30])
         """
         return _core.table_values(self._core)
@@ -137,10 +155,10 @@ class Table(Container):
 
         Examples
         --------
-        >>> table = HashTable.from_arrays([1, 2], [10, 20])
-        >>> table.equals(HashTable.from_arrays([2, 1], [20, 10]))
+        >>> table = nt.HashTable.from_arrays([1, 2], [10, 20])
+        >>> table.equals(nt.HashTable.from_arrays([2, 1], [20, 10]))
         True
-        >>> table.equals(HashTable.from_arrays([1, 2], [10, 21]))
+        >>> table.equals(nt.HashTable.from_arrays([1, 2], [10, 21]))
         False
         """
         if isinstance(other, Table):
@@ -177,15 +195,36 @@ class Table(Container):
         Examples
         --------
         >>> import pyarrow as pa
-        >>> pa.table(Index.from_keys(["oak", "elm"])).to_pydict()
+        >>> pa.table(nt.Index.from_keys(["oak", "elm"])).to_pydict()
         {'key': ['oak', 'elm'], 'id': [0, 1]}
         """
         return _core.table_to_arrow(self._core, self._column_names())
 
     def remove(self, keys: TensorLike) -> int:
-        """Remove those of the keys, `batch + key_shape`, that are present, and count them.
+        """Remove those of the keys that are present.
 
-        >>> HashTable.from_arrays([1, 2], [10, 20]).remove([2, 2, 3])
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
+
+        Returns
+        -------
+        int
+            The number of entries removed.
+
+        Raises
+        ------
+        DTypeError
+            If the keys do not suit the table's dtype.
+        InvalidArgumentError
+            If their shape does not end with `key_shape`.
+        FailedPreconditionError
+            If the table is read-only.
+
+        Examples
+        --------
+        >>> nt.HashTable.from_arrays([1, 2], [10, 20]).remove([2, 2, 3])
         1
         """
         count = self._core.remove(keys)
@@ -194,24 +233,63 @@ class Table(Container):
         return count
 
     def reserve(self, n: int) -> None:
-        """Make room for `n` entries in all.
+        """Make room for `n` entries, so that the table need not grow until it has more.
 
-        >>> Index("int64").reserve(1_000)
+        Parameters
+        ----------
+        n : int
+            The number of entries, counting those that are already there.
+
+        Raises
+        ------
+        ResourceExhaustedError
+            If memory runs out, or `n` passes the limit of entries.
+        FailedPreconditionError
+            If the table is read-only.
+
+        Examples
+        --------
+        >>> vocab = nt.Index("int64")
+        >>> vocab.reserve(1_000)
+        >>> len(vocab), vocab.nbytes > 8_000
+        (0, True)
         """
         self._core.reserve(arguments.size("The number of entries", n))
 
     def clear(self) -> None:
         """Remove every entry, and free the memory.
 
-        >>> Index("int64").clear()
+        Raises
+        ------
+        FailedPreconditionError
+            If the table is read-only.
+
+        Examples
+        --------
+        >>> vocab = nt.Index.from_keys([7, 9])
+        >>> vocab.clear()
+        >>> len(vocab)
+        0
         """
         self._core.clear()
 
     def copy(self) -> Self:
-        """A writable table with the same entries. A mapped table's data is verified first.
+        """Make an independent, writable table with the same entries.
 
-        >>> len(HashTable.from_arrays([1, 2], [10, 20]).copy())
-        2
+        Returns
+        -------
+        HashTable, Index or EmbeddingTable
+
+        Raises
+        ------
+        DataLossError
+            If the table is mapped from a file whose data is damaged.
+
+        Examples
+        --------
+        >>> table = nt.HashTable.from_arrays([1, 2], [10, 20])
+        >>> table.copy().remove([1]), len(table)
+        (1, 2)
         """
         return self._copy_over(_core.copy_table(self._core))
 
@@ -222,14 +300,13 @@ class Table(Container):
         return table
 
     def save(self, path: Target) -> None:
-        """Write one safetensors file, atomically and durably. `ndtable.load` reads it.
+        """Write the table to one safetensors file, which `ndtable.load` reads.
 
         Parameters
         ----------
         path : str, os.PathLike or binary file object
-            The file to make or replace. A symbolic link is followed. A file object is written in
-            order from where it stands, flushed and left open. It is neither atomic nor durable
-            unless the object makes it so.
+            A path is made or replaced atomically and durably, and a symbolic link is followed. A
+            file object is written in order from where it stands, and is flushed but left open.
 
         Raises
         ------
@@ -241,17 +318,30 @@ class Table(Container):
 
         Examples
         --------
-        >>> Index("str").save("vocab.safetensors")
+        >>> nt.Index("str").save("vocab.safetensors")
         >>> with open("vocab.safetensors", "wb") as file:
-        ...     Index("str").save(file)
+        ...     nt.Index("str").save(file)
         """
         save_with_note(self, path, None)
 
     def to_bytes(self) -> bytes:
-        """A table file in memory, for `ndtable.from_bytes`. The same calls give the same bytes.
+        """Make the table's file in memory, for `ndtable.from_bytes`.
 
-        >>> Index("str").to_bytes() == Index("str").to_bytes()
-        True
+        It lacks the part that makes mapping fast, so the same calls always give the same bytes.
+
+        Returns
+        -------
+        bytes
+
+        Raises
+        ------
+        DataLossError
+            If the table is mapped from a file that is damaged.
+
+        Examples
+        --------
+        >>> nt.from_bytes(nt.Index.from_keys(["oak"]).to_bytes())
+        <Index str, 1 entries: {'oak': 0}>
         """
         return self._core.to_bytes()
 

@@ -20,10 +20,33 @@ class HashTable(Table, HasValues):
     """A table from keys to tensors, read and written a batch at a time.
 
     Keys have shape `batch + key_shape`, and values `batch + value_shape`, for a batch of any rank.
-    `value_shape` defaults to the shape of `default`, which a miss gives: a scalar fills the value,
-    and None means zeros or empty strings. `capacity` only pre-sizes.
 
-    >>> table = HashTable("int64", "float32", value_shape=(2,))
+    Parameters
+    ----------
+    key_dtype : dtype or dict
+        The :ref:`dtype <dtypes>` of the keys. A dict of names to dtypes makes them :ref:`records`.
+    value_dtype : dtype
+        The dtype of the values.
+    key_shape : int or tuple of int, default ()
+        The shape of one key.
+    value_shape : int or tuple of int, optional
+        The shape of one value. By default it is that of `default`, or `()`.
+    default : array_like, optional
+        What a miss gives: one value, or a scalar that fills one. By default it is zeros or empty
+        strings.
+    capacity : int, default 0
+        The entries to make room for at once. The table grows past it when it must.
+
+    Raises
+    ------
+    DTypeError
+        If a dtype is not supported, or `default` does not suit `value_dtype`.
+    InvalidArgumentError
+        If `key_shape` holds a 0, or `default` has the wrong shape.
+
+    Examples
+    --------
+    >>> table = nt.HashTable("int64", "float32", value_shape=(2,))
     >>> table.insert([7, 9], [[1, 2], [3, 4]])
     >>> table.lookup([9, 5])
     array([[3., 4.],
@@ -56,13 +79,34 @@ class HashTable(Table, HasValues):
     def from_arrays(
         cls, keys: TensorLike, values: TensorLike, *, key_ndim: int = 0, default: TensorLike = None
     ) -> Self:
-        """A table of these entries, in their own dtypes.
+        """Make a table of these entries, with their own dtypes and shapes.
 
-        The last `key_ndim` axes of `keys` are one key, the axes before them are the batch, and the
-        axes of `values` after the batch are one value. Keys that name their fields, as a frame
-        does, are records.
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`. If they name their fields, as a frame does, they are
+            :ref:`records`. A key that repeats keeps its last value.
+        values : array_like
+            Values of shape `batch + value_shape`.
+        key_ndim : int, default 0
+            How many of the last axes of `keys` make one key.
+        default : array_like, optional
+            What a miss gives, as for `HashTable`.
 
-        >>> HashTable.from_arrays([[0, 0, 1], [2, 5, 3]], ["air", "rock"], key_ndim=1)
+        Returns
+        -------
+        HashTable
+
+        Raises
+        ------
+        DTypeError
+            If no table takes the dtype of the keys or of the values.
+        InvalidArgumentError
+            If the shapes do not agree, or a key or a value is null.
+
+        Examples
+        --------
+        >>> nt.HashTable.from_arrays([[0, 0, 1], [2, 5, 3]], ["air", "rock"], key_ndim=1)
         <HashTable int64[3] -> str, 2 entries: {[0, 0, 1]: 'air', [2, 5, 3]: 'rock'}>
         """
         values = _inputs.read(values, Spec("Value"))
@@ -84,14 +128,32 @@ class HashTable(Table, HasValues):
         return default if default.ndim else default[()]
 
     def insert(self, keys: TensorLike, values: TensorLike, *, skip_nulls: bool = False) -> None:
-        """Insert or overwrite: keys `batch + key_shape`, values `batch + value_shape` or a scalar.
+        """Set the value of each key. `table[keys] = values` does the same.
 
-        Within a batch the last duplicate wins. `table[keys] = values` does the same.
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`. A key that repeats keeps its last value.
+        values : array_like
+            Values of shape `batch + value_shape`, or one scalar for all.
+        skip_nulls : bool, default False
+            Whether to pass over null keys, with their values. By default a null key is an error.
 
-        >>> table = HashTable("str", "int64")
-        >>> table.insert(["a", "b", "a"], [1, 2, 3])
-        >>> table[["a", "b"]]
-        array([3, 2])
+        Raises
+        ------
+        DTypeError
+            If the keys or the values do not suit the table's dtypes.
+        InvalidArgumentError
+            If a shape is wrong, or a key or a value is null or does not fit its dtype.
+        FailedPreconditionError
+            If the table is read-only.
+
+        Examples
+        --------
+        >>> table = nt.HashTable("str", "int64")
+        >>> table.insert(["a", "b", "a", None], [1, 2, 3, 4], skip_nulls=True)
+        >>> table
+        <HashTable str -> int64, 2 entries: {'a': 3, 'b': 2}>
         """
         if skip_nulls or self._core.insert(keys, values) is NotImplemented:
             keys, values = self._table_schema.entries_to_set(keys, values, skip_nulls)
@@ -102,9 +164,27 @@ class HashTable(Table, HasValues):
         self.insert(keys, values)
 
     def import_values(self, keys: TensorLike, values: TensorLike) -> None:
-        """Replace the whole contents with entries shaped as for `insert`.
+        """Replace all the entries with these, at once.
 
-        >>> table = HashTable.from_arrays([1], [10])
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`. A key that repeats keeps its last value.
+        values : array_like
+            Values of shape `batch + value_shape`.
+
+        Raises
+        ------
+        DTypeError
+            If the keys or the values do not suit the table's dtypes.
+        InvalidArgumentError
+            If a shape is wrong, or a key or a value is null or does not fit its dtype.
+        FailedPreconditionError
+            If the table is read-only.
+
+        Examples
+        --------
+        >>> table = nt.HashTable.from_arrays([1], [10])
         >>> table.import_values([7], [70])
         >>> table.export()
         (array([7]), array([70]))
@@ -120,15 +200,36 @@ class HashTable(Table, HasValues):
         *,
         skip_nulls: bool = False,
     ) -> None:
-        """Do `table[k] = op(table[k], v)` for each key in order, so that duplicates all count.
+        """Add to the value of each key, or keep the least or the greatest value.
 
-        `values` is `batch + value_shape`, or a scalar. An absent key starts from the default for
-        "add", and takes its first value for "min" and "max". Integers wrap and NaN spreads.
+        The keys are taken in order, so every repeat counts. Integers wrap around, and a NaN stays.
 
-        >>> counts = HashTable("str", "int64")
-        >>> counts.accumulate(["to", "be", "to"], 1)
-        >>> counts[["to", "be"]]
-        array([2, 1])
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
+        values : array_like
+            Values of shape `batch + value_shape`, or one scalar for all.
+        op : {"add", "min", "max"}, default "add"
+            A new key starts from the table's default for "add", and from its first value otherwise.
+        skip_nulls : bool, default False
+            Whether to pass over null keys, with their values. By default a null key is an error.
+
+        Raises
+        ------
+        DTypeError
+            If the keys or the values do not suit the table's dtypes, or those do not suit `op`.
+        InvalidArgumentError
+            If a shape is wrong, or a key or a value is null or does not fit its dtype.
+        FailedPreconditionError
+            If the table is read-only.
+
+        Examples
+        --------
+        >>> counts = nt.HashTable("float64", "int64")
+        >>> counts.accumulate([0.5, 0.0, np.nan, -0.0], 1, skip_nulls=True)
+        >>> counts
+        <HashTable float64 -> int64, 2 entries: {0.5: 1, 0.0: 2}>
         """
         if skip_nulls or self._core.accumulate(keys, values, op) is NotImplemented:
             self._table_schema.core.check_accumulate(op)
@@ -188,14 +289,39 @@ class HashTable(Table, HasValues):
         return_found: bool = False,
         packed: bool = False,
     ) -> Any:
-        """The values of the keys: `batch + key_shape` to `batch + value_shape`.
+        """Look up the value of each key. `table[keys]` is short for `table.lookup(keys)`.
 
-        A miss gives `default`, which is a scalar, one value or one value a key, or else the
-        table's own. `out` is a C-contiguous numeric array of the result's exact dtype and shape,
-        to fill and return. `return_found` gives `(values, found)`. With `packed`, strings come
-        back as `PackedStrings`.
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`. A null key is a miss.
+        default : array_like, optional
+            What a miss gives: a scalar, one value, or a value for each key. By default it is the
+            table's own.
+        out : numpy.ndarray, optional
+            A C-contiguous numeric array of the result's exact dtype and shape, to fill and return.
+        return_found : bool, default False
+            Whether to return `found` too.
+        packed : bool, default False
+            Whether strings come back as `PackedStrings`.
 
-        >>> HashTable.from_arrays([1, 2], [10, 20]).lookup([2, 3], -1, return_found=True)
+        Returns
+        -------
+        values : numpy.ndarray
+            Of shape `batch + value_shape`.
+        found : numpy.ndarray
+            Only with `return_found`: a bool for each key.
+
+        Raises
+        ------
+        DTypeError
+            If the keys, `default` or `out` do not suit the table's dtypes.
+        InvalidArgumentError
+            If a shape is wrong, or `out` overlaps another argument.
+
+        Examples
+        --------
+        >>> nt.HashTable.from_arrays([1, 2], [10, 20]).lookup([2, 3], -1, return_found=True)
         (array([20, -1]), array([ True, False]))
         """
         result = self._core.lookup(keys, default, out, return_found, packed)
@@ -216,13 +342,35 @@ class HashTable(Table, HasValues):
     ) -> tuple[Any, Any]: ...
 
     def export(self, start: int = 0, stop: int | None = None, *, packed: bool = False) -> Any:
-        """The keys, `[n] + key_shape`, and their values, `[n] + value_shape`, of the entries in
-        the slice `[start:stop]`. With `packed`, strings come back as `PackedStrings`.
+        """Copy out the keys and the values, or a slice of them.
 
-        They come in first-insertion order until a removal, and then in an order that depends only
-        on the calls made.
+        They come in order of first insertion until a removal, and then in an order that depends
+        only on the calls made.
 
-        >>> HashTable.from_arrays([5, 3], [50, 30]).export()
+        Parameters
+        ----------
+        start : int, default 0
+            The first entry, counted as in a Python slice.
+        stop : int, optional
+            The entry after the last.
+        packed : bool, default False
+            Whether strings come back as `PackedStrings`.
+
+        Returns
+        -------
+        keys : numpy.ndarray or dict
+            Of shape `[n] + key_shape`. Records give a dict with an array for each field.
+        values : numpy.ndarray
+            Of shape `[n] + value_shape`.
+
+        Raises
+        ------
+        DTypeError
+            If `start` or `stop` is not an integer.
+
+        Examples
+        --------
+        >>> nt.HashTable.from_arrays([5, 3], [50, 30]).export()
         (array([5, 3]), array([50, 30]))
         """
         start, stop = _bound("start", start, 0), _bound("stop", stop, INT64_MAX)

@@ -23,13 +23,30 @@ _ID = rules.key_spec("int64", name="Id")
 
 @public
 class Index(Table):
-    """Gives each key an int64 id that it keeps, counting from 0 in first-seen order.
+    """A table that gives each key an int64 id, counting from 0 in order of first appearance.
 
-    Keys have shape `batch + key_shape`, and ids `batch`. A new key takes the lowest id that is
-    not in use. `capacity` only pre-sizes. A worker process cannot add new keys to an index that it
-    inherited or was sent, since other processes would give the same ids to other keys.
+    Keys have shape `batch + key_shape`, and ids `batch`. A key keeps its id until it is removed,
+    and a new key takes the lowest id that is not in use.
 
-    >>> vocab = Index("str")
+    Parameters
+    ----------
+    key_dtype : dtype or dict
+        The :ref:`dtype <dtypes>` of the keys. A dict of names to dtypes makes them :ref:`records`.
+    key_shape : int or tuple of int, default ()
+        The shape of one key.
+    capacity : int, default 0
+        The entries to make room for at once. The table grows past it when it must.
+
+    Raises
+    ------
+    DTypeError
+        If keys cannot be of `key_dtype`.
+    InvalidArgumentError
+        If `key_shape` holds a 0.
+
+    Examples
+    --------
+    >>> vocab = nt.Index("str")
     >>> vocab.add(["to", "be", "or", "to"])
     array([0, 1, 2, 0])
     >>> vocab.lookup(["or", "not"])
@@ -51,12 +68,34 @@ class Index(Table):
 
     @classmethod
     def from_keys(cls, keys: TensorLike, ids: TensorLike = None, *, key_ndim: int = 0) -> Self:
-        """An index of a vector of keys with just these `ids`, or else with their positions.
+        """Make an index of these keys, with their own dtype and shape.
 
-        The last `key_ndim` axes of `keys` are one key. Ids that are left out are free for new keys.
+        Parameters
+        ----------
+        keys : array_like
+            Distinct keys, of shape `[n] + key_shape`. If they name their fields, as a frame does,
+            they are :ref:`records`.
+        ids : array_like, optional
+            An id for each key. By default it is the key's position. Ids that are left out are free
+            for new keys, and each takes the room of a key.
+        key_ndim : int, default 0
+            How many of the last axes of `keys` make one key.
 
+        Returns
+        -------
+        Index
+
+        Raises
+        ------
+        DTypeError
+            If no table takes the dtype of the keys, or the ids are not integers.
+        InvalidArgumentError
+            If the keys are not a vector, a key or an id repeats or is null, or an id is negative.
+
+        Examples
+        --------
         >>> vocabulary = {"be": 2, "to": 0}
-        >>> Index.from_keys(vocabulary.keys(), vocabulary.values()).add(["be", "or"])
+        >>> nt.Index.from_keys(vocabulary.keys(), vocabulary.values()).add(["be", "or"])
         array([2, 1])
         """
         key = infer_table_keys(keys, key_ndim)
@@ -92,13 +131,37 @@ class Index(Table):
     def add(self, keys: TensorLike, *, return_new: bool, null_id: int | None = None) -> Any: ...
 
     def add(self, keys: TensorLike, *, return_new: bool = False, null_id: int | None = None) -> Any:
-        """The ids of the keys, adding those not yet seen: `batch + key_shape` to `batch`.
+        """Give the id of each key, and add the keys that are new.
 
-        `return_new` gives `(ids, new)`, with `new` true where each added key first occurs.
-        With `null_id`, a null key gets that number instead of raising. A new key is a
-        `FailedPreconditionError` in a worker, unless that made, loaded or copied the index itself.
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
+        return_new : bool, default False
+            Whether to return `new` too.
+        null_id : int, optional
+            What a null key gets. By default a null key is an error.
 
-        >>> Index("int64").add([50, 30, 50, None], return_new=True, null_id=-1)
+        Returns
+        -------
+        ids : numpy.ndarray
+            An int64 for each key.
+        new : numpy.ndarray
+            Only with `return_new`: a bool for each key, true where an added key first occurs.
+
+        Raises
+        ------
+        DTypeError
+            If the keys do not suit the index's dtype.
+        InvalidArgumentError
+            If the keys have the wrong shape, or one is null or does not fit the dtype.
+        FailedPreconditionError
+            If the index is read-only. Also for a new key in a worker process that inherited the
+            index or was sent it, since another process would give the same id to another key.
+
+        Examples
+        --------
+        >>> nt.Index("int64").add([50, 30, 50, None], return_new=True, null_id=-1)
         (array([ 0,  1,  0, -1]), array([ True,  True, False, False]))
         """
         if null_id is not None:
@@ -130,15 +193,37 @@ class Index(Table):
     def lookup(
         self, keys: TensorLike, default: TensorLike = -1, *, return_found: bool = False
     ) -> Any:
-        """The ids of the keys: `batch + key_shape` to `batch`.
-
-        A miss gives `default`, which is one integer or one a key. `return_found` gives
-        `(ids, found)`.
+        """Look up the id of each key. `index[keys]` is short for `index.lookup(keys)`.
 
         Mind that -1 is a valid NumPy index: `matrix[index[keys]]` gives a miss the last row.
 
-        >>> Index("int64").lookup([[1, 2]], default=0)
-        array([[0, 0]])
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`. A null key is a miss.
+        default : int or array_like, default -1
+            What a miss gives: one integer, or one for each key.
+        return_found : bool, default False
+            Whether to return `found` too.
+
+        Returns
+        -------
+        ids : numpy.ndarray
+            An int64 for each key.
+        found : numpy.ndarray
+            Only with `return_found`: a bool for each key.
+
+        Raises
+        ------
+        DTypeError
+            If the keys do not suit the index's dtype, or `default` is not of integers.
+        InvalidArgumentError
+            If a shape is wrong.
+
+        Examples
+        --------
+        >>> nt.Index.from_keys([50, 30]).lookup([[30, 40]], default=9)
+        array([[1, 9]])
         """
         result = self._core.lookup(keys, default, return_found)
         if result is NotImplemented:
@@ -151,12 +236,33 @@ class Index(Table):
     def keys_at(
         self, ids: TensorLike, default: TensorLike = None, *, packed: bool = False
     ) -> KeysOut:
-        """The keys that have these ids: `batch` to `batch + key_shape`.
+        """Look up the key that has each id.
 
-        An id that is not in use is an error, or gives `default`: a scalar, one key or one key an
-        id. With `packed`, strings come back as `PackedStrings`.
+        Parameters
+        ----------
+        ids : array_like
+            Integers of shape `batch`.
+        default : array_like, optional
+            What an id that is null or not in use gives: a scalar, one key, or a key for each id. By
+            default such an id is an error.
+        packed : bool, default False
+            Whether strings come back as `PackedStrings`.
 
-        >>> Index.from_keys([50, 30]).keys_at([1, 2], default=0)
+        Returns
+        -------
+        numpy.ndarray or dict
+            Of shape `batch + key_shape`. Records give a dict with an array for each field.
+
+        Raises
+        ------
+        DTypeError
+            If the ids are not integers, or `default` does not suit the keys.
+        InvalidArgumentError
+            If an id is null or not in use, and there is no `default`.
+
+        Examples
+        --------
+        >>> nt.Index.from_keys([50, 30]).keys_at([1, 2], default=0)
         array([30,  0])
         """
         keys = self._core.keys_at(ids, default, packed)
@@ -165,11 +271,23 @@ class Index(Table):
         return packed_strings.wrap_strings(keys) if packed else keys
 
     def export(self, *, packed: bool = False) -> tuple[KeysOut, Integers]:
-        """The keys, `[n] + key_shape`, and their ids, `[n]`, by rising id.
+        """Copy out the keys and their ids, by rising id.
 
-        With `packed`, strings come back as `PackedStrings`.
+        Parameters
+        ----------
+        packed : bool, default False
+            Whether strings come back as `PackedStrings`.
 
-        >>> Index.from_keys([10, 50], ids=[2, 0]).export()
+        Returns
+        -------
+        keys : numpy.ndarray or dict
+            Of shape `[n] + key_shape`. Records give a dict with an array for each field.
+        ids : numpy.ndarray
+            A vector of int64.
+
+        Examples
+        --------
+        >>> nt.Index.from_keys([10, 50], ids=[2, 0]).export()
         (array([50, 10]), array([0, 2]))
         """
         keys, ids = self._core.export(packed)

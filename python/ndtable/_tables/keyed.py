@@ -18,8 +18,10 @@ class HasKeys(TableMarker):
 
     @property
     def key_dtype(self) -> Any:
-        """The dtype of the keys: `StringDType()` for text and `np.dtype(bytes)` for bytes. For
-        records it is a dict of dtypes."""
+        """The dtype of the keys, or for records a dict of dtypes.
+
+        Text is `StringDType()`, and bytes are `np.dtype(bytes)`.
+        """
         return self._table_schema.key_dtype
 
     @property
@@ -74,9 +76,30 @@ class Container(HasKeys):
         return len(self._core)
 
     def contains(self, keys: TensorLike) -> Flags:
-        """Whether each key is present: `batch + key_shape` to `batch`.
+        """Tell whether each key is present.
 
-        >>> HashTable.from_arrays([1, 2], [10, 20]).contains([2, 3])
+        `key in table` does the same for a single key.
+
+        Parameters
+        ----------
+        keys : array_like
+            Keys of shape `batch + key_shape`.
+
+        Returns
+        -------
+        numpy.ndarray
+            A bool for each key, of shape `batch`. A null key is never present.
+
+        Raises
+        ------
+        DTypeError
+            If the keys do not suit the table's dtype.
+        InvalidArgumentError
+            If their shape does not end with `key_shape`.
+
+        Examples
+        --------
+        >>> nt.HashTable.from_arrays([1, 2], [10, 20]).contains([2, 3])
         array([ True, False])
         """
         found: Flags = self._core.contains(keys)

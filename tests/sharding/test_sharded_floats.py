@@ -1,0 +1,43 @@
+"""Float and bool keys in shards, where both zeros must find the same one."""
+
+import numpy as np
+import pytest
+
+import ndtable as nt
+from ndtable.distributed import ShardedEmbeddingTable, ShardedTable
+from support.table_checks import FLOATS, array
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+NUMBERS = [-0.0, 0.0, np.nan, *range(-20, 20), 0.5, -np.inf]
+FLAGS = (np.arange(len(NUMBERS)) % 3).astype("uint8").view(bool)
+
+
+@pytest.fixture(params=[*FLOATS, "bool", "record"])
+def keyed(request):
+    if request.param == "record":
+        return {"x": "float32", "on": "bool"}, {"x": NUMBERS, "on": FLAGS}
+    return request.param, FLAGS if request.param == "bool" else array(NUMBERS, request.param)
+
+
+def test_counts_survive_resharding(keyed, tmp_path):
+    dtype, keys = keyed
+    local, sharded = nt.HashTable(dtype, "int64"), ShardedTable(dtype, "int64", num_shards=7)
+    for table in (local, sharded):
+        table.accumulate(keys, 1, skip_nulls=True)
+    sharded.save(tmp_path)
+    for table in (sharded, ShardedTable.load(tmp_path, num_shards=3)):
+        assert local.equals(nt.HashTable.from_arrays(*table.export()))
+        assert table[keys].tolist() == local[keys].tolist()
+        assert table.remove(keys) == len(local)
+
+
+def test_training_and_publishing_equal_a_local_table(keyed, tmp_path):
+    dtype, keys = keyed
+    local, sharded = nt.EmbeddingTable(dtype, 3), ShardedEmbeddingTable(dtype, 3, num_shards=5)
+    for table in (local, sharded):
+        table.update(keys, np.ones((len(NUMBERS), 3)), nt.optim.Adagrad(0.1))
+    sharded.publish(tmp_path / "full")
+    assert local.equals(nt.load(tmp_path / "full"))
+    for table in (sharded, nt.Replica(tmp_path / "full")):
+        assert table[keys].tolist() == local[keys].tolist()
