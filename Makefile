@@ -20,7 +20,7 @@ HOST = $(shell rustc --print host-tuple)
 SOURCES := Cargo.toml Cargo.lock README.md \
 	$(shell find python rust -name __pycache__ -prune -o -print)
 
-.PHONY: demo test quick test-all test-heavy test-ray test-oldest lint asan cross package bench \
+.PHONY: demo test quick test-all test-heavy test-ray test-oldest lint docs asan cross package bench \
 	fuzz build tools
 
 demo: build
@@ -65,6 +65,13 @@ lint: build $(VENV)/.lint
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest ndtable
+
+# The reference imports the package, and so needs the torch and Ray of the lint group.
+docs: build $(VENV)/.lint $(VENV)/.docs
+	rm -rf site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir target/docs . site
+	cp site/README.html site/index.html
+	$(BIN)/python tests/project/check_site.py site
 
 # The second run takes the path of systems other than Linux.
 asan: export RUSTC_BOOTSTRAP := 1
@@ -128,7 +135,7 @@ $(VENV)/.build $(VENV)/.test: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(PIP) install --no-compile --group $*
 	touch $@
 
-$(VENV)/.lint $(VENV)/.frameworks $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+$(VENV)/.lint $(VENV)/.docs $(VENV)/.frameworks $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	$(UV) --python $(VENV) --group $*
 	touch $@
 

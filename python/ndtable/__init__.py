@@ -1,6 +1,6 @@
 """Batched hash tables for arrays.
 
->>> vocab = Index("str")
+>>> vocab = nt.Index("str")
 >>> vocab.add(["to", "be", "or", "to"])
 array([0, 1, 2, 0])
 """

@@ -19,36 +19,38 @@ _CLASSES: dict[str, type[Table]] = {cls.__name__: cls for cls in (HashTable, Ind
 
 @public
 def load(path: Source, *, mmap: bool = False, verify: bool = True) -> Any:
-    """The table or collection that `save` wrote to `path`, of the class that was saved.
+    """Read a table or a collection from its file.
 
     Parameters
     ----------
     path : str, os.PathLike or binary file object
-        A table file, or a full file from `publish`. A file object is read in order from where it
-        stands to the end of the table, and is left open.
+        A file from `save`, or a full file from `publish`. See also :ref:`file objects`.
     mmap : bool, default False
-        Whether to map the file read-only, so that all processes share its memory. It needs a
-        path.
+        Whether to :ref:`map <mapping>` the file read-only, so that all processes share its memory.
+        This needs a path.
     verify : bool, default True
-        Whether to check all the data against its checksums. Without that, a file of any size is
-        mapped at once, and damage can give wrong results. The header is always checked.
+        Whether to check all the data against its :ref:`checksums`. The header is always checked.
 
     Returns
     -------
     HashTable, Index, EmbeddingTable, EmbeddingCollection or lookup.LookupInterface
-        A full file that a collection published gives a dict with a `HashTable` for each feature.
+        An object of the class that was saved. For a published file, see
+        :ref:`full files and deltas`.
 
     Raises
     ------
+    DataLossError
+        If the file is damaged, cut short, a delta, not a table, or too new for this release. The
+        message says which.
     DTypeError
         If the file was published as float16 or int8, which only a `Replica` reads.
-    DataLossError
-        If the file is damaged, cut short, not a table, or too new for this release.
+    FileNotFoundError
+        If there is no such file.
 
     Examples
     --------
-    >>> HashTable.from_arrays([1, 2], [10, 20]).save("table.safetensors")
-    >>> load("table.safetensors", mmap=True)
+    >>> nt.HashTable.from_arrays([1, 2], [10, 20]).save("table.safetensors")
+    >>> nt.load("table.safetensors", mmap=True)
     <HashTable int64 -> int64, 2 entries, read-only: {1: 10, 2: 20}>
     """
     loaded, origin = table_files.read_any(path, mmap=mmap, verify=verify)
@@ -58,9 +60,28 @@ def load(path: Source, *, mmap: bool = False, verify: bool = True) -> Any:
 
 @public
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
-    """A writable table or collection from the bytes of its file, as `to_bytes` gives. It verifies.
+    """Read a table or a collection from the bytes of its file, and verify it.
 
-    >>> from_bytes(HashTable.from_arrays([1, 2], [10, 20]).to_bytes())
+    Parameters
+    ----------
+    data : bytes, bytearray or memoryview
+        A result of `to_bytes`, or the contents of a saved file.
+
+    Returns
+    -------
+    HashTable, Index, EmbeddingTable, EmbeddingCollection or lookup.LookupInterface
+        A writable object of the class that was saved.
+
+    Raises
+    ------
+    DTypeError
+        If `data` is not bytes.
+    DataLossError
+        As `ndtable.load` does.
+
+    Examples
+    --------
+    >>> nt.from_bytes(nt.HashTable.from_arrays([1, 2], [10, 20]).to_bytes())
     <HashTable int64 -> int64, 2 entries: {1: 10, 2: 20}>
     """
     if not isinstance(data, bytes | bytearray | memoryview):

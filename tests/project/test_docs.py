@@ -1,7 +1,5 @@
-"""The manual and the docstrings: their code runs, their links lead somewhere, none is missing."""
+"""The pages of the manual: their code runs, and their links lead somewhere."""
 
-import importlib
-import inspect
 import re
 from urllib.parse import unquote
 
@@ -56,29 +54,3 @@ def resolves(link, page):
 def test_relative_links_resolve(page):
     links = re.findall(r"\]\((?!\w+:)([^)\s]+)", re.sub(r"`[^`]*`", "", prose_of(page)))
     assert [link for link in links if not resolves(link, page)] == []
-
-
-def public_objects(module):
-    yield module.__name__, module
-    for name in module.__all__:
-        yield name, (item := getattr(module, name))
-        if inspect.isclass(item) and not issubclass(item, Exception):
-            for member, value in inspect.getmembers(item):
-                is_code = inspect.isroutine(value) or isinstance(value, property)
-                if is_code and not member.startswith("_"):
-                    yield f"{name}.{member}", value
-
-
-@pytest.mark.parametrize(
-    "module",
-    [
-        "ndtable",
-        "ndtable.optim",
-        "ndtable.lookup",
-        "ndtable.lookup.experimental",
-        "ndtable.distributed",
-    ],
-)
-def test_every_public_name_has_a_docstring(module):
-    objects = public_objects(importlib.import_module(module))
-    assert [name for name, item in objects if not item.__doc__] == []

@@ -37,7 +37,6 @@ def needs_ray(test):
 def run_doctest(test):
     """Runs it with only the imports that the reference says an example assumes."""
     test.globs.update(np=np, nt=nt)
-    test.globs.update({name: getattr(nt, name) for name in nt.__all__}, Path=Path)
     if needs_torch(test):
         exec("import torch, ndtable.torch as ntt", test.globs)
     if needs_ray(test):

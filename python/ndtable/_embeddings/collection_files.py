@@ -87,7 +87,7 @@ class CollectionFiles:
         Parameters
         ----------
         path : str, os.PathLike or binary file object
-            As in `HashTable.save`.
+            As for `HashTable.save`.
 
         Raises
         ------

@@ -23,13 +23,37 @@ _ALL_NAN = "x is all NaN, as pandas reads a column with no values, so drop its m
 def list_diff(
     x: TensorLike, y: TensorLike, out_idx: DTypeLike = "int64"
 ) -> tuple[Array, NDArray[np.signedinteger[Any]]]:
-    """`(out, idx)`: the elements of vector `x` that are not in vector `y`, with `out == x[idx]`.
+    """Drop the elements of one vector that occur in another, keeping the order and the repeats.
 
-    Order and duplicates are kept. It takes integers, strings, times, bools and real floats,
-    compared by value: NaN matches nothing, and 0.0 matches -0.0. `out_idx` is int32 or int64. A
-    null in `x` is an error, and one in `y` is ignored.
+    Elements are integers, strings, times, bools or real floats, and are compared by value. As with
+    `==`, a NaN matches nothing, and 0.0 matches -0.0.
 
-    >>> list_diff([9, 2, 9, 4], [2, 8])
+    Parameters
+    ----------
+    x : array_like
+        A vector with no nulls.
+    y : array_like
+        A vector of the elements to drop. Its nulls drop nothing.
+    out_idx : {"int64", "int32"}, default "int64"
+        The dtype of the positions.
+
+    Returns
+    -------
+    out : numpy.ndarray
+        The elements of `x` that are left.
+    idx : numpy.ndarray
+        Their positions in `x`.
+
+    Raises
+    ------
+    DTypeError
+        If the two vectors cannot be compared, or `out_idx` is another dtype.
+    InvalidArgumentError
+        If an argument is not a vector, `x` has a null, or a position is too large for `out_idx`.
+
+    Examples
+    --------
+    >>> nt.list_diff([9, 2, 9, 4], [2, 8])
     (array([9, 9, 4]), array([0, 2, 3]))
     """
     out_idx = dtypes.parse(out_idx)

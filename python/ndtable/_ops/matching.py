@@ -34,16 +34,16 @@ def isin(
         Any input, of any shape. A frame or a dict of columns holds records.
     test_elements : array_like
         The keys to look for, in any shape. A set will do too. The fields of records are these.
-    assume_unique : bool
+    assume_unique : bool, default False
         It is there for NumPy's callers, and changes nothing.
-    invert : bool
+    invert : bool, default False
         Whether to return the opposite.
-    key_ndim : int
+    key_ndim : int, default 0
         How many of the last axes make one key.
 
     Returns
     -------
-    ndarray of bool
+    numpy.ndarray of bool
         One for each key of `element`, in the shape of its batch.
 
     Raises
@@ -55,9 +55,9 @@ def isin(
 
     Examples
     --------
-    >>> isin([4, 7, 9], {9, 4})
+    >>> nt.isin([4, 7, 9], {9, 4})
     array([ True, False,  True])
-    >>> isin([[0, 1], [1, 0]], [[1, 0], [2, 2]], key_ndim=1)
+    >>> nt.isin([[0, 1], [1, 0]], [[1, 0], [2, 2]], key_ndim=1)
     array([False,  True])
     """
     if type(key_ndim) is int and 0 <= key_ndim <= 2:
@@ -84,14 +84,14 @@ def index_of(
         Any input, of any shape. A frame or a dict of columns holds records.
     haystack : array_like
         A vector of keys, in any order. The fields of records are these.
-    default : int
+    default : int, default -1
         The result for a key that is not there.
-    key_ndim : int
+    key_ndim : int, default 0
         How many of the last axes make one key.
 
     Returns
     -------
-    ndarray of int64
+    numpy.ndarray of int64
         A position for each key, in the shape of their batch. One key gives a scalar.
 
     Raises
@@ -103,7 +103,7 @@ def index_of(
 
     Examples
     --------
-    >>> index_of(["elm", "ash"], ["oak", "elm", "elm"])
+    >>> nt.index_of(["elm", "ash"], ["oak", "elm", "elm"])
     array([ 1, -1])
     """
     default = arguments.integer("default", default)
@@ -131,14 +131,14 @@ def join(
     left, right : array_like
         Vectors of keys, which may repeat on both sides. A frame or a dict of columns holds records,
         whose fields are those of `right`.
-    how : {"inner", "left"}
+    how : {"inner", "left"}, default "inner"
         With "left", a left key that has no match is paired with -1.
-    key_ndim : int
+    key_ndim : int, default 0
         How many of the last axes make one key.
 
     Returns
     -------
-    left_positions, right_positions : ndarray of int64
+    left_positions, right_positions : numpy.ndarray of int64
         One element for each pair.
 
     Raises
@@ -152,7 +152,7 @@ def join(
 
     Examples
     --------
-    >>> join([7, 8, 7], [7, 9, 7], how="left")
+    >>> nt.join([7, 8, 7], [7, 9, 7], how="left")
     (array([0, 0, 1, 2, 2]), array([ 0,  2, -1,  0,  2]))
     """
     if not isinstance(how, str) or how not in ("inner", "left"):

@@ -39,25 +39,25 @@ def unique(
     ----------
     ar : array_like
         Any input. A frame or a dict of columns holds records.
-    return_index : bool
+    return_index : bool, default False
         Whether to also return where each value first stands in the flattened input.
-    return_inverse : bool
+    return_inverse : bool, default False
         Whether to also return, for each element, the place of its value in the result.
-    return_counts : bool
+    return_counts : bool, default False
         Whether to also return how often each value occurs.
     axis : int, optional
         With it, the slices along this axis are compared as wholes, so 0 gives the distinct rows.
-    equal_nan : bool
+    equal_nan : bool, default True
         Whether all NaNs are one value. As in NumPy, rows and structured elements that hold one
         always differ.
-    sorted : bool
+    sorted : bool, default True
         If false, the values are in order of first appearance.
 
     Returns
     -------
-    values : ndarray
+    values : numpy.ndarray
         Of the input's dtype. For records it is a dict with an array for each field.
-    index, inverse, counts : ndarray of int64
+    index, inverse, counts : numpy.ndarray of int64
         Those that were asked for, in a tuple after `values`.
 
     Raises
@@ -69,9 +69,9 @@ def unique(
 
     Examples
     --------
-    >>> unique([30, 10, 30, 20], return_counts=True)
+    >>> nt.unique([30, 10, 30, 20], return_counts=True)
     (array([10, 20, 30]), array([1, 1, 2]))
-    >>> unique([[5, 1], [0, 2], [5, 1]], axis=0, sorted=False)
+    >>> nt.unique([[5, 1], [0, 2], [5, 1]], axis=0, sorted=False)
     array([[5, 1],
            [0, 2]])
     """
@@ -98,14 +98,14 @@ def factorize(keys: TensorLike, *, key_ndim: int = 0) -> tuple[Integers, KeysOut
     ----------
     keys : array_like
         Any input, of any shape. A frame or a dict of columns holds records.
-    key_ndim : int
+    key_ndim : int, default 0
         How many of the last axes make one key.
 
     Returns
     -------
-    ids : ndarray of int64
+    ids : numpy.ndarray of int64
         The id of each key, in the shape of the batch. A null, a NaN or a `NaT` gets -1.
-    uniques : ndarray
+    uniques : numpy.ndarray
         The key of each id. For records it is a dict with an array for each field.
 
     Raises
@@ -117,7 +117,7 @@ def factorize(keys: TensorLike, *, key_ndim: int = 0) -> tuple[Integers, KeysOut
 
     Examples
     --------
-    >>> factorize([7.5, 2.0, float("nan"), 7.5])
+    >>> nt.factorize([7.5, 2.0, float("nan"), 7.5])
     (array([ 0,  1, -1,  0]), array([7.5, 2. ]))
     """
     found: tuple[Any, ...] = NotImplemented

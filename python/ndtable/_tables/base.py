@@ -68,18 +68,19 @@ class Table(Container):
         Parameters
         ----------
         path, mmap, verify
-            As in `ndtable.load`.
+            As for `ndtable.load`.
 
         Returns
         -------
         HashTable, Index or EmbeddingTable
+            A table of the class on which this is called.
 
         Raises
         ------
         DTypeError
             If the file is of another class.
-        DataLossError
-            If the file is damaged, cut short, not a table, or too new for this release.
+        DataLossError, FileNotFoundError
+            As `ndtable.load` does.
 
         Examples
         --------
@@ -102,12 +103,12 @@ class Table(Container):
         return self._core.read_only
 
     def keys(self) -> KeysOut:
-        """A copy of all the keys: the first half of `export()`.
+        """Copy out all the keys, in the order of `export`.
 
         Returns
         -------
         numpy.ndarray or dict
-            Of shape `[n] + key_shape`. Records give a dict with an array for each field.
+            The keys, of shape `(n,) + key_shape`. :ref:`records` are a dict of arrays.
 
         Examples
         --------
@@ -117,14 +118,14 @@ class Table(Container):
         return _core.table_keys(self._core)
 
     def values(self) -> Array:
-        """A copy of all the values, ids or vectors: the second half of `export()`.
+        """Copy out all the values, ids or vectors, in the order of `export`.
 
         They are in the order of `keys()`, unless the table is written to between the two calls.
 
         Returns
         -------
         numpy.ndarray
-            With a first axis of `len(table)`.
+            An array whose first axis has one item for each entry.
 
         Examples
         --------
@@ -134,7 +135,7 @@ class Table(Container):
         return _core.table_values(self._core)
 
     def equals(self, other: object) -> bool:
-        """Whether both tables hold the same entries, in any order.
+        """Test whether two tables hold the same entries, in any order.
 
         Keys and values compare by value, whatever their dtypes, and NaN equals NaN. Defaults,
         settings and optimizer state play no part, and nor does the class of a table.
@@ -142,11 +143,12 @@ class Table(Container):
         Parameters
         ----------
         other : HashTable, Index or EmbeddingTable
-            What is no table at all is unequal.
+            The other table. An object that is not a table is unequal.
 
         Returns
         -------
         bool
+            Whether the entries are the same.
 
         Raises
         ------
@@ -279,6 +281,7 @@ class Table(Container):
         Returns
         -------
         HashTable, Index or EmbeddingTable
+            The copy, without any room that was reserved.
 
         Raises
         ------
@@ -305,14 +308,14 @@ class Table(Container):
         Parameters
         ----------
         path : str, os.PathLike or binary file object
-            A path is made or replaced atomically and durably, and a symbolic link is followed. A
-            file object is written in order from where it stands, and is flushed but left open.
+            The file to make or :ref:`replace atomically <replacing a file>`, or a
+            :ref:`file object <file objects>`, which is flushed but left open.
 
         Raises
         ------
         OSError
             If the system fails. The old file at a path is then still there, unless the message says
-            that the new one is in place but may not last. A file object's own errors pass through.
+            that the new one is in place but may not last.
         DTypeError
             If a file object is open for text.
 
@@ -332,6 +335,7 @@ class Table(Container):
         Returns
         -------
         bytes
+            The whole table.
 
         Raises
         ------

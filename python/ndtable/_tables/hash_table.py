@@ -35,7 +35,7 @@ class HashTable(Table, HasValues):
         What a miss gives: one value, or a scalar that fills one. By default it is zeros or empty
         strings.
     capacity : int, default 0
-        The entries to make room for at once. The table grows past it when it must.
+        The number of entries to make room for at once. The table can grow past it.
 
     Raises
     ------
@@ -96,6 +96,7 @@ class HashTable(Table, HasValues):
         Returns
         -------
         HashTable
+            A table whose dtypes are :ref:`inferred <inferred dtypes>` from the data.
 
         Raises
         ------
@@ -137,7 +138,7 @@ class HashTable(Table, HasValues):
         values : array_like
             Values of shape `batch + value_shape`, or one scalar for all.
         skip_nulls : bool, default False
-            Whether to pass over null keys, with their values. By default a null key is an error.
+            Whether to skip null keys, with their values. By default a null key is an error.
 
         Raises
         ------
@@ -213,7 +214,7 @@ class HashTable(Table, HasValues):
         op : {"add", "min", "max"}, default "add"
             A new key starts from the table's default for "add", and from its first value otherwise.
         skip_nulls : bool, default False
-            Whether to pass over null keys, with their values. By default a null key is an error.
+            Whether to skip null keys, with their values. By default a null key is an error.
 
         Raises
         ------
@@ -300,6 +301,7 @@ class HashTable(Table, HasValues):
             table's own.
         out : numpy.ndarray, optional
             A C-contiguous numeric array of the result's exact dtype and shape, to fill and return.
+            It must share no memory with `keys` or `default`.
         return_found : bool, default False
             Whether to return `found` too.
         packed : bool, default False
@@ -308,9 +310,9 @@ class HashTable(Table, HasValues):
         Returns
         -------
         values : numpy.ndarray
-            Of shape `batch + value_shape`.
+            The values, of shape `batch + value_shape`.
         found : numpy.ndarray
-            Only with `return_found`: a bool for each key.
+            Whether each key is in the table. It is returned only with `return_found`.
 
         Raises
         ------
@@ -344,8 +346,9 @@ class HashTable(Table, HasValues):
     def export(self, start: int = 0, stop: int | None = None, *, packed: bool = False) -> Any:
         """Copy out the keys and the values, or a slice of them.
 
-        They come in order of first insertion until a removal, and then in an order that depends
-        only on the calls made.
+        They come in order of first insertion. A removal disturbs that order, but the same calls
+        always lead to the same order, and copies and files keep it. A slice takes time and memory
+        only for its own entries.
 
         Parameters
         ----------
@@ -359,9 +362,9 @@ class HashTable(Table, HasValues):
         Returns
         -------
         keys : numpy.ndarray or dict
-            Of shape `[n] + key_shape`. Records give a dict with an array for each field.
+            The keys, of shape `(n,) + key_shape`. :ref:`records` are a dict of arrays.
         values : numpy.ndarray
-            Of shape `[n] + value_shape`.
+            Their values, of shape `(n,) + value_shape`.
 
         Raises
         ------

@@ -35,7 +35,7 @@ class Index(Table):
     key_shape : int or tuple of int, default ()
         The shape of one key.
     capacity : int, default 0
-        The entries to make room for at once. The table grows past it when it must.
+        The number of entries to make room for at once. The table can grow past it.
 
     Raises
     ------
@@ -73,7 +73,7 @@ class Index(Table):
         Parameters
         ----------
         keys : array_like
-            Distinct keys, of shape `[n] + key_shape`. If they name their fields, as a frame does,
+            Distinct keys, of shape `(n,) + key_shape`. If they name their fields, as a frame does,
             they are :ref:`records`.
         ids : array_like, optional
             An id for each key. By default it is the key's position. Ids that are left out are free
@@ -84,6 +84,7 @@ class Index(Table):
         Returns
         -------
         Index
+            An index whose key dtype is :ref:`inferred <inferred dtypes>` from the keys.
 
         Raises
         ------
@@ -114,7 +115,7 @@ class Index(Table):
 
     @property
     def id_bound(self) -> int:
-        """One more than the highest id given out: the rows that an embedding matrix needs."""
+        """A bound above every id given since the last `clear`: the rows that a matrix needs."""
         return self._core.id_bound
 
     @overload
@@ -147,7 +148,7 @@ class Index(Table):
         ids : numpy.ndarray
             An int64 for each key.
         new : numpy.ndarray
-            Only with `return_new`: a bool for each key, true where an added key first occurs.
+            True where an added key first occurs. It is returned only with `return_new`.
 
         Raises
         ------
@@ -156,8 +157,8 @@ class Index(Table):
         InvalidArgumentError
             If the keys have the wrong shape, or one is null or does not fit the dtype.
         FailedPreconditionError
-            If the index is read-only. Also for a new key in a worker process that inherited the
-            index or was sent it, since another process would give the same id to another key.
+            If the index is read-only, or a key is new and this process does not own the index. See
+            :ref:`worker processes`.
 
         Examples
         --------
@@ -195,7 +196,7 @@ class Index(Table):
     ) -> Any:
         """Look up the id of each key. `index[keys]` is short for `index.lookup(keys)`.
 
-        Mind that -1 is a valid NumPy index: `matrix[index[keys]]` gives a miss the last row.
+        Note that -1 is a valid NumPy index: `matrix[index[keys]]` gives a miss the last row.
 
         Parameters
         ----------
@@ -211,7 +212,7 @@ class Index(Table):
         ids : numpy.ndarray
             An int64 for each key.
         found : numpy.ndarray
-            Only with `return_found`: a bool for each key.
+            Whether each key is in the index. It is returned only with `return_found`.
 
         Raises
         ------
@@ -251,7 +252,7 @@ class Index(Table):
         Returns
         -------
         numpy.ndarray or dict
-            Of shape `batch + key_shape`. Records give a dict with an array for each field.
+            The keys, of shape `batch + key_shape`. :ref:`records` are a dict of arrays.
 
         Raises
         ------
@@ -271,7 +272,7 @@ class Index(Table):
         return packed_strings.wrap_strings(keys) if packed else keys
 
     def export(self, *, packed: bool = False) -> tuple[KeysOut, Integers]:
-        """Copy out the keys and their ids, by rising id.
+        """Copy out the keys and their ids, sorted by id.
 
         Parameters
         ----------
@@ -281,7 +282,7 @@ class Index(Table):
         Returns
         -------
         keys : numpy.ndarray or dict
-            Of shape `[n] + key_shape`. Records give a dict with an array for each field.
+            The keys, of shape `(n,) + key_shape`. :ref:`records` are a dict of arrays.
         ids : numpy.ndarray
             A vector of int64.
 

@@ -91,8 +91,8 @@ class LookupInterface(HasValues, abc.ABC):
 
         Parameters
         ----------
-        path : str or os.PathLike
-            The file to make or replace.
+        path : str, os.PathLike or binary file object
+            As for `ndtable.HashTable.save`.
 
         Raises
         ------
