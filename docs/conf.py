@@ -47,6 +47,7 @@ html_theme = "furo"
 html_title = f"ndtable {release}"
 html_show_copyright = html_copy_source = False
 html_domain_indices = False
+html_static_path, html_css_files = ["site.css"], ["site.css"]
 smartquotes_action = "D"  # dashes only, since curly quotes would change a default value
 myst_heading_anchors = 3
 myst_disable_syntax = ["html_inline", "html_block"]

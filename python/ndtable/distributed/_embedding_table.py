@@ -213,7 +213,9 @@ class ShardedEmbeddingTable(Handle, HasSettings):
 
     @uses_numpy
     def insert(self, keys: TensorLike, vectors: TensorLike) -> None:
-        """Set the vector of each key. All the shards must be alive.
+        """Set the vector of each key. `table[keys] = vectors` does the same.
+
+        All the shards must be alive.
 
         Parameters
         ----------
