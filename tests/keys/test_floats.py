@@ -97,6 +97,7 @@ def test_integers_compare_by_exact_value(dtype):
         typed = np.array(numbers, integers)
         for keys in (typed, numbers, list(typed), pa.array(typed), typed.astype(object)):
             assert index.contains(keys).tolist() == expected
+        assert [index.contains(one[None])[0] for one in typed] == expected  # on the fast path
     huge = [2**70, 2**70 + 1, -(2**64), -(2**64) - 1, 2**53 + 1, 3]
     index.add([float(n) for n in huge if holds(dtype, n)])
     for keys in (huge, pl.Series(huge, dtype=pl.Int128)):

@@ -2,15 +2,15 @@
 //!
 //! Converting an argument in Python takes longer than a whole small call. So a table's methods are
 //! first called with the caller's own objects. This fast path reads what needs no conversion rule:
-//! a flat array, tensor or column, or a short list, of the right shape and dtype, or of integers
-//! that all fit. It *declines* anything else, by returning `NotImplemented`. Python then raises, or
+//! a flat array, tensor or column, or a short list, of the right shape and dtype, or of numbers
+//! that all fit exactly. It *declines* anything else, by returning `NotImplemented`. Python then raises, or
 //! converts it into a [`PyArgument`] and calls again.
 
 use ndtable_tables::{Keys, Operand};
 use ndtable_tensors::data::canonical::{self, Findings};
 use ndtable_tensors::data::columns::InputColumn;
 use ndtable_tensors::ops::time::Zoned;
-use ndtable_tensors::ops::{integers, time};
+use ndtable_tensors::ops::{floats, integers, time};
 use ndtable_tensors::{Buffer, DType, Elements, Items, Nulls, OwnedElements, Spec, element_count};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -114,8 +114,8 @@ enum Storage<'a> {
         zones: &'a [Zoned],
     },
     Owned(Box<OwnedElements>),
-    /// One integer, and its size.
-    Integer([u8; 8], usize),
+    /// One number, and its size.
+    Number([u8; 8], usize),
     /// Contiguous numbers, in an array that the caller has not seen. Any instants are naive.
     Unwrapped(Array<'a>, Zoned),
     Arrow(Box<arrow::FlatColumn>),
@@ -148,10 +148,8 @@ impl<'a> Argument<'a> {
     }
 
     fn read_other(object: &'a Object, dtype: DType) -> Result<Option<Self>> {
-        if let Some(value) = objects::read_lone_integer(object)
-            && dtype.integer_range().is_some_and(|range| range.contains(&value))
-        {
-            let storage = Storage::Integer((value as u64).to_le_bytes(), dtype.size());
+        if let Some(bits) = objects::read_lone_number(object, dtype) {
+            let storage = Storage::Number(bits.to_le_bytes(), dtype.size());
             return Ok(Some(Self { storage, shape: Shape::from_buf_and_len([1; 4], 1) }));
         }
         guard_thread_exit(object.py());
@@ -176,7 +174,11 @@ impl<'a> Argument<'a> {
     /// An array that has to be converted, a list or an Arrow column.
     fn read_bare(object: &Object, dtype: DType, is_unwrapped: bool) -> Result<Option<Self>> {
         if let Some(array) = arrays::exact(object) {
-            if let Some((own, numbers)) = arrays::integer_dtype(array).zip(arrays::bytes(array)) {
+            let mut floats =
+                [DType::Float64, DType::Float32].into_iter().filter(|_| dtype.is_float());
+            let own = floats.find(|&float| arrays::holds(array, float));
+            let own = own.or_else(|| arrays::integer_dtype(array));
+            if let Some((own, numbers)) = own.zip(arrays::bytes(array)) {
                 return Self::cast(numbers, own, dtype, array.shape().into());
             }
             if dtype.is_string() && string_arrays::is_flat(array) {
@@ -210,7 +212,7 @@ impl<'a> Argument<'a> {
         if numbers.len() > MAX_CAST_ELEMENTS * from.size() {
             return Ok(None);
         }
-        let cast = integers::cast(numbers, from, to)?;
+        let cast = if to.is_float() { floats::cast } else { integers::cast }(numbers, from, to)?;
         Ok(cast.map(|numbers| Self::owned(OwnedElements::Numbers(numbers), shape)))
     }
 
@@ -228,7 +230,7 @@ impl<'a> Argument<'a> {
         match &self.storage {
             Storage::Borrowed { elements, .. } => *elements,
             Storage::Owned(elements) => elements.view(),
-            Storage::Integer(bytes, size) => Elements::Numbers(&bytes[..*size]),
+            Storage::Number(bytes, size) => Elements::Numbers(&bytes[..*size]),
             Storage::Unwrapped(array, _) => {
                 Elements::Numbers(arrays::bytes(array).unwrap_or_default())
             }
@@ -240,7 +242,7 @@ impl<'a> Argument<'a> {
     pub fn nulls(&self) -> Nulls<'_> {
         match &self.storage {
             Storage::Borrowed { nulls, .. } => *nulls,
-            Storage::Owned(_) | Storage::Integer(..) | Storage::Unwrapped(..) => Nulls::NONE,
+            Storage::Owned(_) | Storage::Number(..) | Storage::Unwrapped(..) => Nulls::NONE,
             Storage::Arrow(column) => Nulls(&column.nulls),
         }
     }

@@ -1,5 +1,6 @@
 //! Checking keys once they lie in their rows, where no other thread can change them.
 
+use ndtable_tensors::data::canonical;
 use ndtable_tensors::data::record::{Field, FieldValue};
 use ndtable_tensors::{DType, Str};
 
@@ -31,8 +32,7 @@ impl RowStore {
                     })
             }
             None if dtype.has_invalid_keys() => {
-                let is_valid = |key| dtype.is_valid_key(dtype.widen(key));
-                rows.all(|row| keys.cell(row).chunks_exact(dtype.size()).all(is_valid))
+                canonical::are_valid(dtype, rows.map(|row| keys.cell(row)))
             }
             _ => true,
         }

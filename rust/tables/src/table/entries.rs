@@ -11,12 +11,12 @@ use crate::store::{Column, RowStore};
 use crate::{Keys, MISSING, Row};
 
 /// The keys, in the order of an export.
-pub fn keys(table: &dyn Table) -> Result<OwnedItems> {
+pub fn keys(table: &(impl Table + ?Sized)) -> Result<OwnedItems> {
     all_of(table.storage().engine_for_all().store(), ColumnId::KEY)
 }
 
 /// The values, in the order of an export. They are of [`value_spec`].
-pub fn values(table: &dyn Table) -> Result<OwnedItems> {
+pub fn values(table: &(impl Table + ?Sized)) -> Result<OwnedItems> {
     let store = table.storage().engine_for_all().store();
     match table.schema().value() {
         Some(_) => all_of(store, ColumnId::VALUE),

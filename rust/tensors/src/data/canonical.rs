@@ -67,6 +67,7 @@ impl DType {
     }
 
     /// Whether this float dtype holds `value` without rounding. Each holds NaN.
+    #[inline]
     pub fn holds_exactly(self, value: f64) -> bool {
         let rounded = match self {
             Float16 => f16::from_f64(value).to_f64(),
@@ -146,6 +147,15 @@ pub fn invalid_keys(dtype: DType, keys: &[u8]) -> impl Iterator<Item = (usize, i
         .flat_map(move |(first, run)| (first..).zip(run.chunks_exact(dtype.size())))
         .map(move |(position, key)| (position, dtype.widen(key)))
         .filter(move |&(_, bits)| !dtype.is_valid_key(bits))
+}
+
+/// Whether a table may hold all of `keys`, which are of a dtype that has invalid ones.
+#[inline]
+pub fn are_valid<'a>(dtype: DType, mut keys: impl Iterator<Item = &'a [u8]>) -> bool {
+    specialized!(dtype, DTYPE => keys.all(|key| {
+        let elements = key.as_chunks::<{ DTYPE.size() }>().0;
+        elements.iter().all(|element| DTYPE.is_valid_key(DTYPE.widen(element)))
+    }))
 }
 
 /// A copy of float or bool `keys` in canonical form. Each is read once, as they may be changing.

@@ -3,6 +3,7 @@
 pub mod constants;
 pub mod dictionary;
 pub mod fingerprint;
+pub mod floats;
 pub mod integers;
 pub mod join;
 pub mod proto;

@@ -15,13 +15,13 @@ use crate::runtime::locks::{Cost, LockSet, compute};
 
 #[pyfunction]
 pub fn table_keys<'py>(py: Python<'py>, base: &PyTable) -> Result<Object<'py>> {
-    let keys = base.table.read_with_cost(py, cost_of_all, |table| entries::keys(table))?;
+    let keys = base.table.read_with_cost(py, cost_of_all, entries::keys)?;
     results::listed(py, keys, base.table.key(), Packing::Array)
 }
 
 #[pyfunction]
 pub fn table_values<'py>(py: Python<'py>, base: &PyTable) -> Result<Array<'py>> {
-    let values = base.table.read_with_cost(py, cost_of_all, |table| entries::values(table))?;
+    let values = base.table.read_with_cost(py, cost_of_all, entries::values)?;
     results::stacked(py, values, &value_spec(&base.table.schema))
 }
 

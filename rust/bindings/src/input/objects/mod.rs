@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use ndtable_tensors::{DType, OwnedElements};
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyList, PyString, PyType};
+use pyo3::types::{PyFloat, PyInt, PyList, PyString, PyType};
 
 use self::builder::{Builder, Built, gathered_as};
 use self::node::{Leaf, has_custom_type, is_leaf_or_sequence};
@@ -22,12 +22,23 @@ use crate::data::spec::PySpec;
 use crate::errors::Result;
 use crate::{Object, Shape};
 
-/// The value of a list of one plain `int`, which is what each column of a one-row request is.
+/// The bits in `dtype` of a list of one plain number, which is what each column of a one-row request
+/// is.
 #[inline]
-pub fn read_lone_integer(object: &Object) -> Option<i128> {
+pub fn read_lone_number(object: &Object, dtype: DType) -> Option<u64> {
     let list = object.cast_exact::<PyList>().ok().filter(|list| list.len() == 1)?;
-    let item = list.get_item(0).ok().filter(|item| item.is_exact_instance_of::<PyInt>())?;
-    if let Ok(Some(Leaf::Int(value))) = Leaf::of_plain(&item) { Some(value) } else { None }
+    let is_plain = |item: &Object| {
+        item.is_exact_instance_of::<PyInt>() || item.is_exact_instance_of::<PyFloat>()
+    };
+    let item = list.get_item(0).ok().filter(is_plain)?;
+    match (Leaf::of_plain(&item).ok()??, dtype) {
+        (Leaf::Int(value), _) => dtype.integer_range()?.contains(&value).then_some(value as u64),
+        (Leaf::Float(value), DType::Float64) => Some(value.to_bits()),
+        (Leaf::Float(value), DType::Float32) => Some(value as f32)
+            .filter(|single| single.is_finite())
+            .map(|single| single.to_bits().into()),
+        _ => None,
+    }
 }
 
 /// The elements and shape of `object`, if it holds from 1 to `most` values, all exactly of `dtype`.
