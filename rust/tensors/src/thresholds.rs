@@ -16,6 +16,10 @@ pub struct Thresholds {
     pub small_entries: usize,
     /// If a larger one has to grow for more keys than this, they are counted first.
     pub counted_keys: usize,
+    /// The buckets that a large table moves at a time as it grows.
+    pub segment_buckets: usize,
+    /// The fewest new keys in a block for which inserting them in parallel pays.
+    pub parallel_keys: usize,
     /// The keys that are looked for together, before those that are missing are added: at first,
     /// and once a write is well under way.
     pub first_block_keys: usize,
@@ -36,6 +40,8 @@ impl Thresholds {
         direct_cache_keys: 256,
         small_entries: 1 << 14,
         counted_keys: 1 << 17,
+        segment_buckets: 1 << 14,
+        parallel_keys: 1 << 14,
         first_block_keys: 128,
         block_keys: 1 << 16,
         shrunk_bytes: 64 << 10,
@@ -64,6 +70,8 @@ impl Thresholds {
         direct_cache_keys: 2,
         small_entries: 6,
         counted_keys: 4,
+        segment_buckets: 2,
+        parallel_keys: 12,
         first_block_keys: 3,
         block_keys: 200,
         shrunk_bytes: 0,

@@ -25,6 +25,14 @@ pub(crate) struct ProbeKeys<'a> {
     pub nulls: Nulls<'a>,
 }
 
+impl ProbeKeys<'_> {
+    /// The mean size of a key.
+    #[inline]
+    pub fn mean_bytes(&self) -> usize {
+        self.keys.elements().byte_len() / self.keys.len().max(1)
+    }
+}
+
 impl<'a> Keys<'a> {
     /// Keys with no nulls and no codes.
     pub fn plain(Items { len, elements }: Items<'a>) -> Self {

@@ -103,7 +103,11 @@ pub(super) fn decode(codes: &[u32], entry_rows: &[Row], rows: &mut [Row]) {
 }
 
 #[inline]
-fn mask_nulls(probes: &ProbeKeys, positions: impl Iterator<Item = usize>, rows: &mut [Row]) {
+pub(super) fn mask_nulls(
+    probes: &ProbeKeys,
+    positions: impl Iterator<Item = usize>,
+    rows: &mut [Row],
+) {
     if probes.nulls.may_hold_any() {
         for (row, position) in rows.iter_mut().zip(positions) {
             *row = select_unpredictable(probes.nulls.at(position), MISSING, *row);

@@ -106,6 +106,18 @@ pub trait KeyForm: Copy + Sync {
         self.key_at(Elements::Numbers(stored.onward(row)), 0)
     }
 
+    /// The bytes that a key takes in its row.
+    fn cell_width(self) -> usize;
+
+    /// Copies `key` into `cell` or, if it is a long string, into `spill`.
+    fn write_cell(self, key: Self::Key<'_>, cell: &mut [u8], spill: &mut Spill) -> Result<()>;
+
+    /// The key that [`Self::write_cell`] has copied.
+    #[inline(always)]
+    fn key_in_cell<'a>(self, cell: &'a [u8], _spill: impl Fn() -> &'a Spill) -> Self::Key<'a> {
+        self.key_at(Elements::Numbers(cell), 0)
+    }
+
     fn hash(self, key: Self::Key<'_>, hasher: &Hasher) -> u64;
 
     /// A cheaper hash for the direct cache, where a collision is only a miss. Use its high bits.
@@ -169,6 +181,17 @@ impl<const N: usize> KeyForm for Words<N> {
         Ok(())
     }
 
+    #[inline(always)]
+    fn cell_width(self) -> usize {
+        N
+    }
+
+    #[inline(always)]
+    fn write_cell(self, key: [u8; N], cell: &mut [u8], _: &mut Spill) -> Result<()> {
+        cell.copy_from_slice(&key);
+        Ok(())
+    }
+
     #[inline]
     fn hash(self, key: [u8; N], hasher: &Hasher) -> u64 {
         let words = Self::words(key);
@@ -226,6 +249,17 @@ impl KeyForm for Vector {
         move_into(bytes, keys.len() * self.width, keys.iter_mut())
     }
 
+    #[inline(always)]
+    fn cell_width(self) -> usize {
+        self.width
+    }
+
+    #[inline(always)]
+    fn write_cell(self, key: &[u8], cell: &mut [u8], _: &mut Spill) -> Result<()> {
+        cell.copy_from_slice(key);
+        Ok(())
+    }
+
     #[inline]
     fn hash(self, key: &[u8], hasher: &Hasher) -> u64 {
         hasher.bytes(key)
@@ -249,6 +283,7 @@ pub struct ByteString;
 #[derive(Clone, Copy)]
 pub struct StringKey<'a> {
     cell: StringCell,
+    /// Used only if the string is too long for its cell.
     bytes: &'a [u8],
 }
 
@@ -342,6 +377,26 @@ impl KeyForm for ByteString {
         StringKey {
             cell: StringCell::read(stored.onward(row)),
             bytes: stored.spill().string(stored.onward(row)).bytes(),
+        }
+    }
+
+    #[inline(always)]
+    fn cell_width(self) -> usize {
+        StringCell::WIDTH
+    }
+
+    #[inline(always)]
+    fn write_cell(self, key: StringKey, cell: &mut [u8], spill: &mut Spill) -> Result<()> {
+        let own = if key.cell.is_spilled() { spill.store(key.bytes.into())? } else { key.cell };
+        own.write(cell);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn key_in_cell<'a>(self, cell: &'a [u8], spill: impl Fn() -> &'a Spill) -> StringKey<'a> {
+        match StringCell::read(cell) {
+            long if long.is_spilled() => spill().string(cell).into(),
+            short => StringKey { cell: short, bytes: &[] },
         }
     }
 

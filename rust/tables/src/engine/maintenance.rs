@@ -84,7 +84,7 @@ impl Engine {
     fn should_rehash(&self) -> bool {
         let len = self.store.len();
         self.removals.churn(len) * CHURN_RATIO > len
-            && len > self.buckets.count() * MAX_LOAD_UNDER_CHURN
+            && len > self.buckets.effective_count() * MAX_LOAD_UNDER_CHURN
     }
 
     fn shrink(&mut self) {

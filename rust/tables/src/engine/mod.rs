@@ -4,7 +4,6 @@
 //! `strategy` chooses how each block of its keys gets rows.
 
 mod buckets;
-mod bulk_build;
 mod direct_cache;
 mod find;
 mod forms;
@@ -12,10 +11,13 @@ mod hash;
 mod hyperloglog;
 mod insert;
 mod maintenance;
+mod misses;
+mod parallel_insert;
 mod pipeline;
 mod probe;
 mod rehash;
 mod remove;
+mod repeats;
 mod resize;
 mod runs;
 mod strategy;
@@ -26,6 +28,8 @@ pub use buckets::{Bucket, Buckets};
 pub use find::Finder;
 #[cfg(test)]
 pub use hash::HASH_MASK;
+#[cfg(test)]
+pub use parallel_insert::PARALLEL_INSERTS;
 pub use resize::check_entries;
 pub use zones::Zones;
 

@@ -48,7 +48,7 @@ impl Engine {
             Kernel::DirectCacheOnly(cache) => cache.get(self, form, keys, rows),
             Kernel::DirectCache(cache) => self.find_with_cache(cache, form, keys, rows),
             Kernel::Simple => self.find_simple(form, keys, rows),
-            Kernel::Pipelined => self.find_pipelined(form, keys, rows),
+            Kernel::Pipelined => self.find_pipelined(form, keys, rows, &mut Pipeline::new()),
         }
     }
 
@@ -97,8 +97,13 @@ impl Engine {
     /// The first tag match resolves most keys without a branch. The few with a tag collision or an
     /// overflow are prefetched together and probed in a second pass.
     #[inline(never)]
-    fn find_pipelined<F: KeyForm>(&self, form: F, keys: &[F::Key<'_>], rows: &mut [Row]) {
-        let mut pipeline = Pipeline::new();
+    pub(super) fn find_pipelined<F: KeyForm>(
+        &self,
+        form: F,
+        keys: &[F::Key<'_>],
+        rows: &mut [Row],
+        pipeline: &mut Pipeline,
+    ) {
         let stored = self.store.keys();
         for step in Pipeline::steps(keys.len()) {
             let ready = pipeline.advance(self, form, keys, step);

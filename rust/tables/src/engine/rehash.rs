@@ -1,73 +1,107 @@
 //! Rehashing: filling empty buckets from the rows, in parallel.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Result, cut, threads};
+use ndtable_tensors::{cut, threads};
 
 use super::Engine;
-use super::buckets::{Buckets, Duplicate, Region};
+use super::buckets::{Buckets, Link, Region};
 use super::forms::{KeyForm, with_form};
 use crate::batch::compress::positions_where;
+use crate::store::StringCell;
 use crate::{CHUNK, Row};
-
-const PREFETCH_DISTANCE: usize = 24;
 
 impl Engine {
     /// Links every row into `buckets`.
     pub(super) fn link_into(&self, buckets: &mut Buckets) {
-        self.link_all::<false>(buckets).expect("only duplicates take memory");
+        buckets.fill_regions(self.regions(), |(), region| {
+            self.for_own_links(region, &|region, links| region.link_all(links));
+        });
     }
 
-    /// Links the first row with each key into `buckets`, and returns the other rows.
-    pub(super) fn link_distinct(&self, buckets: &mut Buckets) -> Result<Buffer<Duplicate>> {
-        self.link_all::<true>(buckets)
+    /// Like [`Self::link_into`], but returns false if two rows have the same key.
+    pub(super) fn link_if_distinct(&self, buckets: &mut Buckets) -> bool {
+        self.link_distinct(buckets, self.regions(), |(), region, link| {
+            self.for_own_links(region, &|region, links| link(region, links, 0));
+        })
     }
 
-    fn link_all<const CHECK: bool>(&self, buckets: &mut Buckets) -> Result<Buffer<Duplicate>> {
-        let regions = threads::scan_threads(self.store.len(), 0);
-        let are_equal = |a, b| CHECK && self.have_equal_keys(a as usize, b as usize);
-        let fill = |region: &mut Region| with_form!(self.key_spec(), form => self.link_own::<_, CHECK>(form, region, are_equal));
-        buckets.fill_regions(regions, fill)
-    }
-
-    #[inline(never)]
-    fn link_own<F: KeyForm, const CHECK: bool>(
+    /// Fills a region for each of `jobs`, and returns false if a key turns out to be linked
+    /// already. Some rows then stay unlinked. `fill` passes on links, and a number to add to their
+    /// rows.
+    pub(super) fn link_distinct<T: Send>(
         &self,
-        form: F,
-        region: &mut Region,
-        are_equal: impl Fn(Row, Row) -> bool,
-    ) -> Result<()> {
+        buckets: &mut Buckets,
+        jobs: impl Iterator<Item = (u64, T)>,
+        fill: impl Fn(T, &mut Region, &dyn Fn(&mut Region, &[Link], Row)) + Sync,
+    ) -> bool {
+        let has_duplicate = AtomicBool::new(false);
+        let link_all = |region: &mut Region, links: &[Link], first_row: Row| {
+            if has_duplicate.load(Relaxed) {
+                return;
+            }
+            region.for_each_prefetched(links, |region, Link { hash, row }| {
+                let row = first_row + row;
+                if !region.link_new(Link { hash, row }, |other| self.have_equal_keys(row, other)) {
+                    has_duplicate.store(true, Relaxed);
+                }
+            });
+        };
+        let deferred =
+            buckets.fill_regions_deferring(jobs, |job, region| fill(job, region, &link_all));
+        !has_duplicate.into_inner()
+            && deferred.into_iter().all(|Link { hash, row }| {
+                let found = buckets.probe(hash, |other| self.have_equal_keys(row, other));
+                found.is_none().then(|| buckets.link(hash, row)).is_some()
+            })
+    }
+
+    /// A region for each thread, as every region scans all the rows.
+    fn regions(&self) -> impl Iterator<Item = (u64, ())> {
+        let count = threads::scan_threads(self.store.len(), 0) as u64;
+        (0..count).map(move |region| (region * (u64::MAX / count), ()))
+    }
+
+    /// Calls `visit` on the links that belong in `region`, a chunk of rows at a time.
+    fn for_own_links(&self, region: &mut Region, visit: &dyn Fn(&mut Region, &[Link])) {
         let mut hashes = [0; CHUNK];
-        let mut own = ArrayVec::<(u64, Row), CHUNK>::new();
+        let mut own = ArrayVec::<Link, CHUNK>::new();
         let chunks = cut::spans(0..self.store.row_count(), CHUNK);
         for chunk in chunks.filter(|chunk| !self.store.are_holes(chunk.clone())) {
             let hashes = &mut hashes[..chunk.len()];
-            hashes
-                .iter_mut()
-                .zip(chunk.clone())
-                .for_each(|(hash, row)| *hash = self.hash_of_row(form, row));
+            with_form!(self.key_spec(), form => for (hash, row) in hashes.iter_mut().zip(chunk.clone()) {
+                self.store.prefetch(row + CHUNK);
+                *hash = self.hash_of_row(form, row);
+            });
             positions_where(hashes, |hash| region.owns(hash))
-                .for_each(|at| own.push((hashes[at], (chunk.start + at) as Row)));
+                .for_each(|at| own.push(Link { hash: hashes[at], row: (chunk.start + at) as Row }));
             if self.store.has_holes() {
-                own.retain(|&mut (_, row)| self.store.is_live(row as usize));
+                own.retain(|link| self.store.is_live(link.row as usize));
             }
-            own.iter().take(PREFETCH_DISTANCE).for_each(|&(hash, _)| region.prefetch(hash));
-            for (at, &(hash, row)) in own.iter().enumerate() {
-                self.store.prefetch(row as usize + CHUNK); // for hashing the next chunk
-                own.get(at + PREFETCH_DISTANCE).inspect(|&&(hash, _)| region.prefetch(hash));
-                let is_equal = |other| are_equal(row, other);
-                match CHECK.then(|| region.find(hash, is_equal)).flatten() {
-                    Some(first) => region.note_duplicate(Duplicate { row, first })?,
-                    None => region.link(hash, row, is_equal)?,
-                }
-            }
+            visit(region, &own);
             own.clear();
         }
-        Ok(())
+    }
+
+    /// Fills in the hash of each link from the key in its row.
+    pub(super) fn set_hashes(&self, links: &mut [Link]) {
+        const ROWS_AHEAD: usize = 48;
+        const LONG_STRINGS_AHEAD: usize = 16;
+        let (stored, spill) = (self.store.keys(), self.store.keys().spill());
+        with_form!(self.key_spec(), form => for at in 0..links.len() {
+            links.get(at + ROWS_AHEAD).inspect(|later| self.store.prefetch(later.row as usize));
+            if !spill.is_empty() && let Some(later) = links.get(at + LONG_STRINGS_AHEAD) {
+                spill.prefetch(StringCell::read(stored.onward(later.row as usize)));
+            }
+            links[at].hash = self.hash_of_row(form, links[at].row as usize);
+        });
     }
 
     #[inline(never)]
-    fn have_equal_keys(&self, a: usize, b: usize) -> bool {
-        with_form!(self.key_spec(), form => form.matches(form.key_in_row(self.store.keys(), a), self.store.keys(), b))
+    fn have_equal_keys(&self, a: Row, b: Row) -> bool {
+        let stored = self.store.keys();
+        with_form!(self.key_spec(), form => form.matches(form.key_in_row(stored, a as usize), stored, b as usize))
     }
 
     #[inline]

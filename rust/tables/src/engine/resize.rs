@@ -1,6 +1,6 @@
 //! Choosing the number of buckets.
 
-use ndtable_tensors::{Result, Thresholds, bail};
+use ndtable_tensors::{Result, Thresholds, bail, threads};
 
 use super::{Buckets, Engine, Hasher};
 use crate::MAX_ENTRIES;
@@ -15,7 +15,7 @@ impl Engine {
     pub fn over(store: RowStore) -> Result<Option<Self>> {
         let mut buckets = Buckets::new(Buckets::count_for(store.scan_cost()))?;
         let engine = Self::of_parts(Hasher::random(), Buckets::default(), store);
-        Ok(engine.link_distinct(&mut buckets)?.is_empty().then_some(Self { buckets, ..engine }))
+        Ok(engine.link_if_distinct(&mut buckets).then_some(Self { buckets, ..engine }))
     }
 
     /// The number of entries that fit without a rehash.
@@ -36,6 +36,9 @@ impl Engine {
     pub(super) fn presize(&mut self, expected: usize) -> Result<()> {
         let larger = self.buckets_for(expected.min(MAX_ENTRIES))?;
         self.store.reserve_keys(expected.min(MAX_ENTRIES))?;
+        if larger.is_some() && threads::count() > 1 {
+            self.store.prefault_keys();
+        }
         larger.into_iter().for_each(|buckets| self.replace_buckets(buckets));
         Ok(())
     }
@@ -45,14 +48,34 @@ impl Engine {
     #[cold]
     pub(super) fn grow(&mut self, added: usize, position: usize, total: usize) -> Result<()> {
         let len = self.store.len();
-        check_entries(len + 1)?;
-        let mut entries = len + len / 2 + 1;
-        if len < Thresholds::current().small_entries {
-            let expected = len + (total - position).saturating_mul(added + 1) / (position + 1);
-            entries = entries.max(expected.min((len * MAX_GROWTH_FACTOR).max(MAX_FIRST_GROWTH)));
-            self.store.reserve_keys(entries.min(len + total - position))?;
+        if len >= Thresholds::current().small_entries {
+            return self.make_room(len + 1);
         }
+        let expected = len + (total - position).saturating_mul(added + 1) / (position + 1);
+        let entries = grown(len).max(expected.min((len * MAX_GROWTH_FACTOR).max(MAX_FIRST_GROWTH)));
+        self.store.reserve_keys(entries.min(len + total - position))?;
         self.rehash(Buckets::count_for(entries))
+    }
+
+    /// Grows the buckets until they have room for `entries`. That takes time in proportion to the
+    /// keys that are about to be added, however large the table is.
+    pub(super) fn make_room(&mut self, entries: usize) -> Result<()> {
+        check_entries(entries)?;
+        let len = self.store.len();
+        let count = Buckets::count_for(entries.max(grown(len)));
+        while entries > self.buckets.capacity() {
+            if !self.buckets.should_grow_incrementally(len, entries) {
+                return self.rehash(count);
+            }
+            let mut buckets = std::mem::take(&mut self.buckets);
+            let moved = buckets.move_segment(count, |links| self.set_hashes(links));
+            self.buckets = buckets;
+            moved?;
+            if !self.buckets.is_growing() {
+                self.removals.note_rehash();
+            }
+        }
+        Ok(())
     }
 
     /// Shrinks a table that grew much too far, unless the allocation fails.
@@ -69,15 +92,16 @@ impl Engine {
         Buckets::new(bucket_count).map(|buckets| self.replace_buckets(buckets))
     }
 
-    /// Right-sized buckets for the current keys, if the engine has far too many.
+    /// Right-sized buckets for the current keys, if the engine has far too many or is growing.
     pub fn fitted_buckets(&self) -> Result<Option<Buckets>> {
         self.buckets_within(4)
     }
 
-    /// Right-sized buckets, if the engine has more than `factor` times as many.
+    /// Right-sized buckets, if the engine has more than `factor` times as many. A growing table
+    /// gets them too, so that files and copies need no frontier.
     pub fn buckets_within(&self, factor: usize) -> Result<Option<Buckets>> {
         let planned = Buckets::count_for(self.store.scan_cost());
-        if self.buckets.count() <= factor * planned {
+        if self.buckets.count() <= factor * planned && !self.buckets.is_growing() {
             return Ok(None);
         }
         let mut buckets = Buckets::new(planned)?;
@@ -86,18 +110,23 @@ impl Engine {
     }
 
     /// Empty buckets for `entries`, if the current ones are too few.
-    pub(super) fn buckets_for(&self, entries: usize) -> Result<Option<Buckets>> {
+    fn buckets_for(&self, entries: usize) -> Result<Option<Buckets>> {
         check_entries(entries)?;
         (entries > self.capacity()).then(|| Buckets::new(Buckets::count_for(entries))).transpose()
     }
 
-    pub(super) fn replace_buckets(&mut self, mut empty: Buckets) {
+    fn replace_buckets(&mut self, mut empty: Buckets) {
         // Free the old buckets before touching the new pages, to keep peak memory low.
         self.buckets = Buckets::default();
         self.link_into(&mut empty);
         self.buckets = empty;
         self.removals.note_rehash();
     }
+}
+
+/// The entries that a full table of `len` is next sized for.
+fn grown(len: usize) -> usize {
+    len + len / 2 + 1
 }
 
 pub fn check_entries(entries: usize) -> Result<()> {

@@ -5,20 +5,29 @@
 
 use std::ops::Range;
 
-use ndtable_tensors::{Result, Thresholds};
+use ndtable_tensors::{Result, Thresholds, threads};
 
 use super::direct_cache::DirectCache;
 use super::forms::with_form;
 use super::probe::Kernel;
 use super::write::Placement;
-use super::{Engine, bulk_build, hyperloglog};
+use super::{Engine, hyperloglog};
 use crate::batch::keys::ProbeKeys;
 
-enum Strategy<'a> {
-    /// Appends all the remaining keys, whose bytes these are, and fills the buckets in parallel.
-    BulkBuild(&'a [u8]),
+/// A parallel insert copies the keys that it misses, so their mean size bounds its memory.
+const MAX_PARALLEL_KEY_BYTES: usize = 256;
+/// Its blocks may be this many times the size of the table, if most keys are new.
+const PARALLEL_BLOCK_RATIO: usize = 8;
+/// They are longer for each thread, up to this many.
+const MAX_BLOCK_THREADS: usize = 32;
+
+enum Strategy {
     /// Finds or inserts only the first key of each run of equal ones.
     Runs,
+    /// Looks the block up, and inserts the keys that are missing, all in parallel.
+    Parallel,
+    /// Appends and links all the keys in parallel. It falls back on `Parallel` if any was not new.
+    Append,
     /// Finds or inserts every key in turn.
     InsertAll,
     /// Looks the block up in a direct cache, and then finds or inserts the misses.
@@ -36,6 +45,8 @@ struct Progress {
     done: usize,
     /// The length of the last block, and the number of keys that it inserted.
     last_block: Option<(usize, usize)>,
+    /// Every key so far has been new.
+    is_all_new: bool,
 }
 
 impl Engine {
@@ -46,23 +57,27 @@ impl Engine {
         placement: &mut Placement,
     ) -> Result<()> {
         let (len, was_empty) = (probes.keys.len(), self.store.row_count() == 0);
-        let mut progress = Progress { was_empty, done: 0, last_block: None };
+        let mut progress = Progress { was_empty, done: 0, last_block: None, is_all_new: true };
         let mut cache = DirectCache::default();
         while progress.done < len {
-            let distinct = self.estimate_distinct(probes, progress);
-            let (block, old_len) = (self.next_block(progress.done, len), self.store.len());
-            let strategy = self.choose_strategy(probes, block.clone(), progress, distinct);
-            if let Some(distinct) = distinct.filter(|_| !matches!(strategy, Strategy::BulkBuild(_)))
-            {
+            if let Some(distinct) = self.estimate_distinct(probes, progress) {
                 self.presize(distinct)?;
             }
+            let ((strategy, block), old_len) =
+                (self.choose_strategy(probes, progress), self.store.len());
             let (at, rows, new) =
                 (block.start, &mut placement.rows[block.clone()], &mut placement.new);
             match strategy {
-                Strategy::BulkBuild(keys) => return self.bulk_build(keys, at, placement),
-                Strategy::Runs => {
-                    with_form!(self.key_spec(), form => self.insert_runs(form, probes, at, rows, new))
+                Strategy::Runs => self.insert_runs(probes, at, rows, new),
+                Strategy::Parallel => {
+                    with_form!(self.key_spec(), form => self.insert_in_parallel(form, probes, at, rows, new))
                 }
+                Strategy::Append => with_form!(self.key_spec(), form => {
+                    match self.append_if_distinct(form, probes, at, rows, new)? {
+                        true => Ok(()),
+                        false => self.insert_in_parallel(form, probes, at, rows, new),
+                    }
+                }),
                 Strategy::InsertAll => {
                     with_form!(self.key_spec(), form => self.insert_all(form, probes, at, rows, new))
                 }
@@ -76,37 +91,55 @@ impl Engine {
                     with_form!(self.key_spec(), form => self.insert_missing(form, probes, at, rows, new))
                 }
             }?;
-            let last_block = Some((block.len(), self.store.len() - old_len));
-            progress = Progress { was_empty, done: block.end, last_block };
+            let inserted = self.store.len() - old_len;
+            progress.is_all_new &= inserted == block.len();
+            (progress.done, progress.last_block) = (block.end, Some((block.len(), inserted)));
         }
         Ok(())
     }
 
-    /// The fastest way to write `block`. `distinct` is the batch's estimate, if one was just made.
+    /// The next block, and the fastest way to write it.
     #[inline]
-    fn choose_strategy<'a>(
-        &self,
-        probes: &'a ProbeKeys,
-        block: Range<usize>,
-        Progress { was_empty, last_block, .. }: Progress,
-        distinct: Option<usize>,
-    ) -> Strategy<'a> {
-        let len = probes.keys.len();
+    fn choose_strategy(&self, probes: &ProbeKeys, progress: Progress) -> (Strategy, Range<usize>) {
+        let (Progress { was_empty, done, last_block, is_all_new }, len) =
+            (progress, probes.keys.len());
         let is_mostly_new = last_block.map_or(was_empty, |(keys, inserted)| 2 * inserted >= keys);
-        if was_empty
-            && distinct == Some(len)
-            && let Some(keys) = bulk_build::keys_for(probes)
-        {
-            Strategy::BulkBuild(keys)
-        } else if self.has_runs(probes, block) {
+        let block = self.next_block(done, len);
+        let strategy = if self.has_runs(probes, block.clone()) {
             Strategy::Runs
+        } else if let Some(block) = self.parallel_block(probes, progress) {
+            let seems_distinct = is_all_new
+                && done >= Thresholds::current().small_entries
+                && !probes.nulls.may_hold_any();
+            return (if seems_distinct { Strategy::Append } else { Strategy::Parallel }, block);
         } else if is_mostly_new && !probes.nulls.may_hold_any() {
             Strategy::InsertAll
         } else if DirectCache::pays_in_write(self, len) {
             Strategy::CacheFirst
         } else {
             Strategy::LookupFirst
+        };
+        (strategy, block)
+    }
+
+    /// The next block, if it may have enough new keys to insert them in parallel. Holes are filled
+    /// by one thread.
+    #[inline]
+    fn parallel_block(&self, probes: &ProbeKeys, progress: Progress) -> Option<Range<usize>> {
+        let Thresholds { small_entries, parallel_keys, block_keys, .. } = Thresholds::current();
+        let (size, remaining) = (self.store.len(), probes.keys.len() - progress.done);
+        if remaining < parallel_keys || size < small_entries || self.store.has_holes() {
+            return None;
         }
+        let (keys, inserted) = progress.last_block.unwrap_or((1, 1));
+        // Misses that repeat each other cost more than hits, and a longer block has more of them.
+        let ratio = (keys / (keys - inserted + 1)).clamp(1, PARALLEL_BLOCK_RATIO);
+        let most = (ratio * size).min(2 * block_keys * threads::count().min(MAX_BLOCK_THREADS));
+        let len = remaining.div_ceil(remaining.div_ceil(most));
+        let pays = threads::count() > 1
+            && len * inserted / keys >= parallel_keys
+            && probes.mean_bytes() <= MAX_PARALLEL_KEY_BYTES;
+        pays.then_some(progress.done..progress.done + len)
     }
 
     /// Blocks start short and double up to a limit, as a key that is new in a block misses the
@@ -119,17 +152,15 @@ impl Engine {
         done..len.min(done + block_len)
     }
 
-    /// The number of distinct keys in a large batch, so that the table grows only once or is built
-    /// in bulk. A write asks at most once: before its first block in a table that is not small.
+    /// The number of distinct keys in a large batch, so that the table grows only once. A write
+    /// asks at most once: before its first block in a table that is not small.
     #[inline]
     fn estimate_distinct(&self, probes: &ProbeKeys, progress: Progress) -> Option<usize> {
         let Thresholds { small_entries, counted_keys, .. } = Thresholds::current();
         let (size, remaining) = (self.store.len(), probes.keys.len() - progress.done);
         let is_first = size >= small_entries
             && progress.last_block.is_none_or(|(_, inserted)| size - inserted < small_entries);
-        // A bulk build also pays in a table whose capacity was reserved.
-        let capacity = if progress.was_empty { self.capacity() / 8 } else { self.capacity() };
-        (is_first && remaining > capacity.max(counted_keys))
+        (is_first && remaining > self.capacity().max(counted_keys))
             .then(|| with_form!(self.key_spec(), form => hyperloglog::estimate(form, &probes.keys)))
     }
 }

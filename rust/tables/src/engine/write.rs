@@ -60,7 +60,7 @@ impl Engine {
         let (mark, bucket_count) = (self.store.mark(), self.buckets.count());
         let prepared = self.assign_rows(&probes, &mut placement).and_then(|()| {
             let new = &placement.new;
-            if !self.store.has_valid_keys(new.iter()) {
+            if !self.store.are_new_keys_valid(new) {
                 return check_input().and(Err(Error::changed_input()));
             }
             contents

@@ -2,12 +2,24 @@
 
 use ndtable_tensors::data::canonical;
 use ndtable_tensors::data::record::{Field, FieldValue};
-use ndtable_tensors::{DType, Str};
+use ndtable_tensors::{DType, Str, Thresholds, cut, threads};
 
-use super::{RowStore, StringCell};
+use super::{NewRows, RowStore, StringCell};
 use crate::schema::ColumnId;
 
 impl RowStore {
+    /// As [`Self::has_valid_keys`], on all threads if there are many.
+    #[inline]
+    pub fn are_new_keys_valid(&self, new: &NewRows) -> bool {
+        let (rows, step) = (new.appended.clone(), Thresholds::current().block_keys);
+        if rows.len() <= step {
+            return self.has_valid_keys(new.iter());
+        }
+        let parts =
+            threads::map(rows.len(), cut::spans(rows, step), |part| self.has_valid_keys(part));
+        !parts.contains(&false) && self.has_valid_keys(new.reused())
+    }
+
     /// Whether a table may hold the keys in `rows`: numbers are canonical and not null, and all
     /// text is UTF-8.
     #[inline]

@@ -1,6 +1,7 @@
 //! The rows of a table. [`RowStore`] owns every byte of them, and it alone grows, moves, frees and
 //! rewinds rows, always by looping over the columns.
 
+mod append;
 mod check;
 mod column;
 mod free;
@@ -15,6 +16,7 @@ mod tail;
 mod take;
 mod write;
 
+pub use append::{KeyWriter, NewKeys};
 pub(crate) use column::with_width;
 pub use column::{Column, ColumnMut};
 pub use holes::bit;

@@ -153,6 +153,11 @@ impl Spill {
         Ok(cell)
     }
 
+    /// Appends `bytes` zeros, for the caller to fill with strings of up to `longest` bytes.
+    pub fn grow(&mut self, bytes: usize, longest: usize) -> Result<&mut [u8]> {
+        self.bytes.grow(bytes).inspect(|_| self.longest = self.longest.max(longest))
+    }
+
     /// Notes that the string of `cell` is no longer needed.
     #[inline]
     pub fn release(&mut self, cell: StringCell) {

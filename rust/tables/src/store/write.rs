@@ -24,7 +24,11 @@ pub struct NewRows {
 
 impl NewRows {
     pub fn iter(&self) -> impl Iterator<Item = usize> + Clone {
-        self.reused.iter().map(|&row| row as usize).chain(self.appended.clone())
+        self.reused().chain(self.appended.clone())
+    }
+
+    pub fn reused(&self) -> impl Iterator<Item = usize> + Clone {
+        self.reused.iter().map(|&row| row as usize)
     }
 
     pub fn len(&self) -> usize {
@@ -133,28 +137,6 @@ impl RowStore {
     /// The cell of a key that is too long for it, once the key lies in the spill area.
     pub fn spill_key(&mut self, key: Str) -> Result<StringCell> {
         self.columns[ColumnId::KEY.position()].spill.store(key)
-    }
-
-    /// Puts `count` numeric keys in rows after the last, on all threads.
-    pub fn append_keys(&mut self, keys: &[u8], count: usize, new: &mut NewRows) -> Result<()> {
-        let rows = self.row_count..self.row_count + count;
-        self.keyed.grow(count * self.stride)?;
-        (self.row_count, self.len, new.appended.end) = (rows.end, self.len + count, rows.end);
-        self.set_run(ColumnId::KEY, rows, Elements::Numbers(keys));
-        Ok(())
-    }
-
-    /// Drops some rising `rows` of those that [`Self::append_keys`] added, and closes the gaps.
-    pub fn remove_appended(&mut self, rows: impl Iterator<Item = usize>, new: &mut NewRows) {
-        let (stride, mut rows, mut dropped) = (self.stride, rows.peekable(), 0);
-        while let Some(row) = rows.next() {
-            let end = rows.peek().copied().unwrap_or(self.row_count);
-            self.keyed.copy_within((row + 1) * stride..end * stride, (row - dropped) * stride);
-            dropped += 1;
-        }
-        (self.row_count, self.len) = (self.row_count - dropped, self.len - dropped);
-        self.keyed.truncate(self.row_count * stride);
-        new.appended.end = self.row_count;
     }
 
     /// Gives the `new` rows their cells in `column`, and makes room there for the `content` of so

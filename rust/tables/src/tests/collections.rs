@@ -1,7 +1,7 @@
 //! An update of many tables changes all of them or none, and each as its own update would.
 
 use ndtable_tensors::memory::faults;
-use ndtable_tensors::{Error, Items, Nulls, Result, Thresholds, threads};
+use ndtable_tensors::{Error, Items, Nulls, Result, Thresholds};
 
 use super::samples::{items, key_specs};
 use super::training::{ADAGRAD, ADAM, DIM, table_of, whole_state};
@@ -93,7 +93,7 @@ fn at_last<T>(refusals: &mut usize, mut attempt: impl FnMut(usize) -> Result<T>)
 
 #[test]
 fn no_table_changes_whichever_allocation_is_refused() {
-    threads::set_count(3);
+    let _threads = super::use_threads(3);
     let states = |tables: &[EmbeddingTable]| Vec::from_iter(tables.iter().map(whole_state));
     let mut refusals = 0;
     for thresholds in [Thresholds::TUNED, Thresholds::SHRUNK] {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ndtable_tensors::memory::faults;
-use ndtable_tensors::{Error, Items, Thresholds, threads};
+use ndtable_tensors::{Error, Items, Thresholds};
 use serde_json::json;
 
 use super::samples::{items, key_specs};
@@ -51,7 +51,7 @@ fn limit(table: &mut EmbeddingTable, max_rows: usize) {
 
 #[test]
 fn counts_follow_the_updates_as_the_sketch_grows_and_the_lowest_go_as_it_shrinks() {
-    threads::set_count(3);
+    let _threads = super::use_threads(3);
     for (number, key) in key_specs().iter().enumerate() {
         Thresholds::VARIANTS[number % Thresholds::VARIANTS.len()].apply(|| {
             let mut table = table_that_evicts(key, Evict::LeastFrequent);

@@ -1,4 +1,4 @@
-use ndtable_tensors::{Thresholds, threads};
+use ndtable_tensors::Thresholds;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -9,7 +9,7 @@ use super::samples::{key_specs, value_specs};
 
 const UNIVERSE: u16 = 600;
 /// All of the hash; one class and four homes; one home with many tags; and nothing at all.
-const HASH_MASKS: [u64; 4] = [u64::MAX, 0xc000_0000_0000_0003, 0x3ff, 0];
+pub const HASH_MASKS: [u64; 4] = [u64::MAX, 0xc000_0000_0000_0003, 0x3ff, 0];
 
 fn entries() -> impl Strategy<Value = Vec<(u16, u16)>> {
     let shuffled = || vec((0..UNIVERSE, any::<u16>()), 0..400);
@@ -41,7 +41,7 @@ proptest! {
         thresholds in select(&Thresholds::VARIANTS[..]),
         calls in vec(call(), 1..12),
     ) {
-        threads::set_count(3);
+        let _threads = super::use_threads(3);
         thresholds.apply(|| {
             let mut pair = Pair::new(&keys, values.as_ref(), mask);
             pair.play(&calls, UNIVERSE);
@@ -62,7 +62,7 @@ proptest! {
         thresholds in select(&Thresholds::VARIANTS[..]),
         calls in vec(prop_oneof![3 => call(), 1 => entries().prop_map(Call::Note)], 1..12),
     ) {
-        threads::set_count(3);
+        let _threads = super::use_threads(3);
         thresholds.apply(|| {
             let mut pair = Pair::with_notes(&keys, values.as_ref(), &notes, mask);
             pair.play(&calls, UNIVERSE);
@@ -73,7 +73,7 @@ proptest! {
 
 #[test]
 fn batches_that_are_split_among_threads_agree_with_the_model() {
-    threads::set_count(3);
+    let _threads = super::use_threads(3);
     let entries =
         |len: u32, keys: u32| (0..len).map(|n| ((n * 7919 % keys) as u16, n as u16)).collect();
     let calls = [
@@ -92,7 +92,7 @@ fn batches_that_are_split_among_threads_agree_with_the_model() {
 
 #[test]
 fn subtotals_of_one_part_or_several_agree_with_the_model() {
-    threads::set_count(3);
+    let _threads = super::use_threads(3);
     let many_for_few = Call::Add((0..2000).map(|at| (at % 20, at % 7)).collect());
     for thresholds in Thresholds::VARIANTS {
         let mut pair = Pair::new(&key_specs()[0], Some(&value_specs()[0]), u64::MAX);
@@ -116,15 +116,15 @@ fn an_old_value_does_not_come_back_from_behind_a_removed_key() {
 }
 
 #[test]
-fn one_duplicate_is_found_wherever_it_lands_in_a_threaded_build() {
-    threads::set_count(3);
+fn one_duplicate_is_found_wherever_it_lands_in_a_parallel_append() {
+    let _threads = super::use_threads(3);
     let values = value_specs();
     // With few homes, runs of buckets overflow, and some pass the end of a thread's region.
     for mask in [u64::MAX, 0xff80_0000_0000_03ff] {
-        for repeated in (0..40_000).step_by(1_999).chain([u16::MAX]) {
+        for repeated in (0..60_000).step_by(2_999).chain([u16::MAX]) {
             let mut pair = Pair::new(&key_specs()[0], Some(&values[0]), mask);
-            let entries = (0..40_000).chain([repeated]).zip(1..).collect();
-            pair.play(&[Call::Reserve(40_001), Call::Write(entries)], u16::MAX);
+            let entries = (0..60_000).chain([repeated]).zip(1..).collect();
+            pair.play(&[Call::Reserve(60_001), Call::Write(entries)], u16::MAX);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use ndtable_tensors::memory::faults;
-use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds, threads};
+use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds};
 
 use super::samples::{items, key_specs};
 use crate::collection::{Run, update_all};
@@ -111,7 +111,7 @@ pub fn whole_state(table: &EmbeddingTable) -> Vec<u8> {
 
 #[test]
 fn a_write_changes_no_row_count_or_step_whichever_allocation_is_refused() {
-    threads::set_count(3);
+    let _threads = super::use_threads(3);
     let mut refusals = 0;
     for key in key_specs() {
         for (thresholds, evict) in VARIANTS {
@@ -138,7 +138,7 @@ fn a_write_changes_no_row_count_or_step_whichever_allocation_is_refused() {
 
 #[test]
 fn summing_first_and_updating_later_is_one_update() {
-    threads::set_count(3);
+    let _threads = super::use_threads(3);
     for key in key_specs() {
         for (thresholds, evict) in VARIANTS {
             let [mut table, mut direct] = [(); 2].map(|()| table_that_evicts(&key, evict));

@@ -11,4 +11,4 @@ mod pages;
 pub(crate) mod prefetch;
 pub(crate) mod recycling;
 
-pub use pages::usable_memory;
+pub use pages::{HUGE_PAGE, usable_memory};

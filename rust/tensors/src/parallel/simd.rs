@@ -32,7 +32,11 @@ impl Level {
     #[inline]
     fn supported() -> Self {
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("lzcnt") {
+        if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("lzcnt")
+            && is_x86_feature_detected!("popcnt")
+            && is_x86_feature_detected!("bmi2")
+        {
             let has_avx512 = is_x86_feature_detected!("avx512f")
                 && is_x86_feature_detected!("fma")
                 && is_x86_feature_detected!("f16c");
@@ -48,12 +52,12 @@ impl Level {
 pub fn vectorized<R>(kernel: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx2,lzcnt")]
+        #[target_feature(enable = "avx2,lzcnt,popcnt,bmi2")]
         fn avx2<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
 
-        #[target_feature(enable = "avx512f,lzcnt")]
+        #[target_feature(enable = "avx512f,lzcnt,popcnt,bmi2")]
         fn avx512<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }

@@ -1,14 +1,15 @@
 //! The buckets, which map a hash to the few rows that may hold its key. A *link* is a slot that
 //! holds a row number, and a key's *home* is the bucket where its probe sequence starts.
 
+mod growth;
 mod regions;
 
-pub use regions::{Duplicate, Region};
+pub use regions::{Link, Region};
 
 use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::{Buffer, Result, prefetch, threads};
+use ndtable_tensors::{Buffer, Result, prefetch};
 use wide::u8x16;
 
 use crate::batch::compress::set_bits;
@@ -92,15 +93,29 @@ fn class(hash: u64) -> usize {
     (hash >> 8) as usize % 4
 }
 
-/// The bucket where the probe for `hash` starts. Any count works, not only a power of two.
-#[inline]
-fn home(hash: u64, count: usize) -> usize {
-    ((u128::from(hash) * count as u128) >> 64) as usize
+/// The mapping from hashes to home buckets. A larger hash never has an earlier home.
+#[derive(Clone, Copy, Default)]
+struct Homes {
+    /// The number of buckets, which need not be a power of two.
+    count: usize,
+    /// While the table grows, hashes below `frontier` are still spread over `old_count` buckets.
+    frontier: u64,
+    old_count: usize,
+}
+
+impl Homes {
+    #[inline]
+    fn of(self, hash: u64) -> usize {
+        let count = select_unpredictable(hash < self.frontier, self.old_count, self.count);
+        ((u128::from(hash) * count as u128) >> 64) as usize
+    }
 }
 
 #[derive(Default)]
 pub struct Buckets {
     bytes: Buffer<u8>,
+    homes: Homes,
+    capacity: usize,
     /// The largest distance of any key from its home bucket, which bounds every probe.
     reach: usize,
 }
@@ -121,7 +136,13 @@ impl Buckets {
     }
 
     pub fn over(bytes: Buffer<u8>, reach: usize) -> Self {
-        Self { bytes, reach }
+        let count = bytes.len() / size_of::<Bucket>();
+        Self {
+            bytes,
+            homes: Homes { count, ..Homes::default() },
+            capacity: count * MAX_LOAD,
+            reach,
+        }
     }
 
     pub fn bytes(&self) -> &Buffer<u8> {
@@ -134,13 +155,13 @@ impl Buckets {
 
     #[inline]
     pub fn count(&self) -> usize {
-        self.bytes.len() / size_of::<Bucket>()
+        self.homes.count
     }
 
-    /// The number of entries that fit at the maximum load factor.
+    /// The number of entries that fit before the table grows, or moves its next segment.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.count() * MAX_LOAD
+        self.capacity
     }
 
     #[inline]
@@ -161,14 +182,14 @@ impl Buckets {
     /// Prefetches the bucket `distance` past the home of `hash`.
     #[inline]
     pub fn prefetch(&self, hash: u64, distance: usize) {
-        prefetch(self.all().as_ptr().wrapping_add(home(hash, self.count()) + distance));
+        prefetch(self.all().as_ptr().wrapping_add(self.homes.of(hash) + distance));
     }
 
     /// The most likely row for `hash`, chosen without a branch. It is `MISSING` only if the key is
     /// certainly absent. There must be at least one bucket.
     #[inline]
     pub fn first_tag_match(&self, hash: u64) -> Row {
-        let bucket = &self.all()[home(hash, self.count())];
+        let bucket = &self.all()[self.homes.of(hash)];
         let slots = bucket.slots_with(tag(hash));
         let row = bucket.row((slots | 1 << (SLOTS - 1)).trailing_zeros() as usize);
         let otherwise = select_unpredictable(bucket.has_overflowed(hash), UNRESOLVED, MISSING);
@@ -178,7 +199,7 @@ impl Buckets {
     /// The first slot in the probe sequence of `hash` whose row `is_wanted` accepts.
     #[inline(always)]
     pub fn probe(&self, hash: u64, mut is_wanted: impl FnMut(Row) -> bool) -> Option<(Slot, Row)> {
-        let mut at = home(hash, self.count());
+        let mut at = self.homes.of(hash);
         for _ in 0..=self.reach {
             let bucket = self.all().get(at)?;
             if let Some(slot) = bucket.find(hash, &mut is_wanted) {
@@ -195,13 +216,13 @@ impl Buckets {
     /// A view for the branchless find-or-insert loop.
     #[inline(always)]
     pub fn homes(&mut self) -> HomeBuckets<'_> {
-        HomeBuckets(self.all_mut())
+        HomeBuckets { homes: self.homes, buckets: self.all_mut() }
     }
 
     /// Links `row` under `hash`. There must be a free slot.
     #[inline(always)]
     pub fn link(&mut self, hash: u64, row: Row) {
-        let (mut at, mut distance) = (home(hash, self.count()), 0);
+        let (mut at, mut distance) = (self.homes.of(hash), 0);
         while !self.all_mut()[at].take(hash, row) {
             self.all_mut()[at].count_overflow(hash, 1);
             (at, distance) = (self.after(at), distance + 1);
@@ -212,7 +233,7 @@ impl Buckets {
     /// Frees `slot`, which a probe for `hash` found.
     #[inline]
     pub fn unlink(&mut self, hash: u64, slot: Slot) {
-        let mut at = home(hash, self.count());
+        let mut at = self.homes.of(hash);
         while at != slot.bucket {
             self.all_mut()[at].count_overflow(hash, -1);
             at = self.after(at);
@@ -225,35 +246,6 @@ impl Buckets {
         self.all_mut()[slot.bucket].rows[slot.slot] = row.to_le_bytes();
     }
 
-    /// Frees every slot, on all threads.
-    pub fn clear(&mut self) {
-        self.reach = 0;
-        threads::for_each(threads::tasks(self.count(), self.all_mut(), 1), |(_, buckets)| {
-            bytemuck::fill_zeroes(buckets)
-        });
-    }
-
-    /// Maps the row of every link through `renumbered`, in parallel. `prefetch_row` is called on
-    /// most rows a little earlier.
-    pub fn renumber(
-        &mut self,
-        prefetch_row: impl Fn(Row) + Sync,
-        renumbered: impl Fn(Row) -> Row + Sync,
-    ) {
-        const BUCKETS_AHEAD: usize = 2;
-        threads::for_each(threads::tasks(self.count(), self.all_mut(), 1), |(_, buckets)| {
-            // The rows in free slots are garbage, and harmless to map.
-            for at in 0..buckets.len() {
-                if let Some(later) = buckets.get(at + BUCKETS_AHEAD) {
-                    later.rows.iter().for_each(|&row| prefetch_row(Row::from_le_bytes(row)));
-                }
-                for row in &mut buckets[at].rows {
-                    *row = renumbered(Row::from_le_bytes(*row)).to_le_bytes();
-                }
-            }
-        });
-    }
-
     /// Panics unless there are `len` links, whose positions agree with the reach and the overflow
     /// counts.
     #[cfg(any(test, feature = "testing"))]
@@ -262,7 +254,7 @@ impl Buckets {
         for (at, bucket) in self.all().iter().enumerate() {
             for slot in (0..SLOTS).filter(|&slot| bucket.tags[slot] != 0) {
                 let hash = hash_of(bucket.row(slot));
-                let path = std::iter::successors(Some(home(hash, self.count())), |&passed| {
+                let path = std::iter::successors(Some(self.homes.of(hash)), |&passed| {
                     Some(self.after(passed))
                 });
                 let path = path.take_while(|&passed| passed != at);
@@ -283,7 +275,10 @@ impl Buckets {
 }
 
 /// The buckets, for keys that can be resolved in their home bucket alone.
-pub struct HomeBuckets<'a>(&'a mut [Bucket]);
+pub struct HomeBuckets<'a> {
+    homes: Homes,
+    buckets: &'a mut [Bucket],
+}
 
 impl HomeBuckets<'_> {
     /// The first row with the tag of `hash` or, if the key is certainly absent, `next_row`, which
@@ -295,7 +290,7 @@ impl HomeBuckets<'_> {
         next_row: Row,
         confirm: impl FnOnce(Row, bool) -> bool,
     ) -> Option<Row> {
-        let bucket = self.0.get_mut(home(hash, self.0.len()))?;
+        let bucket = self.buckets.get_mut(self.homes.of(hash))?;
         let tagged = bucket.slots_with(tag(hash));
         let free = select_unpredictable(bucket.has_overflowed(hash), 0, bucket.slots_with(0));
         let slot = select_unpredictable(tagged == 0, free, tagged).trailing_zeros() as usize;

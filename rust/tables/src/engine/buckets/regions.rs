@@ -1,67 +1,70 @@
-//! Ranges of empty buckets that threads fill in parallel.
+//! Ranges of buckets that threads fill in parallel.
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::{Buffer, Result, cut, prefetch, threads};
+use ndtable_tensors::{cut, prefetch, threads};
 
-use super::{Bucket, Buckets, home};
+use super::{Bucket, Buckets, Homes, tag};
 use crate::Row;
 
-impl Buckets {
-    /// Runs `fill` on `count` regions in parallel, and then links the rows that they deferred. It
-    /// returns the duplicates that they found.
-    pub fn fill_regions(
-        &mut self,
-        count: usize,
-        fill: impl Fn(&mut Region) -> Result<()> + Sync,
-    ) -> Result<Buffer<Duplicate>> {
-        let total = self.count();
-        let mut outcomes: Vec<Result<Outcome>> =
-            (0..count).map(|_| Ok(Outcome::default())).collect();
-        let parts = cut::parts(total, total.div_ceil(count).max(1), self.all_mut(), 1);
-        threads::for_each(parts.zip(&mut outcomes), |((range, buckets), outcome)| {
-            let mut region =
-                Region { first: range.start, buckets, total, outcome: Outcome::default() };
-            *outcome = fill(&mut region).map(|()| region.outcome);
-        });
-        let mut all_duplicates = Buffer::default();
-        for outcome in outcomes {
-            let Outcome { reach, deferred, duplicates } = outcome?;
-            self.reach = self.reach.max(reach);
-            all_duplicates.extend(&duplicates)?;
-            deferred.into_iter().for_each(|(hash, row)| self.link(hash, row));
-        }
-        Ok(all_duplicates)
-    }
-}
+const PREFETCH_DISTANCE: usize = 24;
 
-/// A row with the same key as the earlier row `first`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Duplicate {
+/// A row, and the hash of its key.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C, packed(4))]
+pub struct Link {
+    pub hash: u64,
     pub row: Row,
-    pub first: Row,
 }
 
-#[derive(Default)]
-struct Outcome {
-    duplicates: Buffer<Duplicate>,
-    reach: usize,
-    /// The few keys that overflowed past the end of the region.
-    deferred: Vec<(u64, Row)>,
+impl Buckets {
+    /// Runs `fill` on each of the `jobs` in parallel, and then links the rows that they deferred.
+    pub fn fill_regions<T: Send>(
+        &mut self,
+        jobs: impl Iterator<Item = (u64, T)>,
+        fill: impl Fn(T, &mut Region) + Sync,
+    ) {
+        let deferred = self.fill_regions_deferring(jobs, fill);
+        deferred.into_iter().for_each(|Link { hash, row }| self.link(hash, row));
+    }
+
+    /// Runs `fill` on each of the `jobs` in parallel, and returns the few links that fell outside
+    /// their regions. A job comes with a hash, at whose home its region starts.
+    pub fn fill_regions_deferring<T: Send>(
+        &mut self,
+        jobs: impl Iterator<Item = (u64, T)>,
+        fill: impl Fn(T, &mut Region) + Sync,
+    ) -> Vec<Link> {
+        let (homes, mut rest) = (self.homes, self.all_mut());
+        let (mut jobs, mut first) = (jobs.peekable(), 0);
+        let mut regions = Vec::new();
+        while let Some((_, job)) = jobs.next() {
+            let end = jobs.peek().map_or(homes.count, |(hash, _)| homes.of(*hash).max(first));
+            let buckets = cut::front(&mut rest, end - first);
+            regions.push((job, Region { homes, first, buckets, reach: 0, deferred: Vec::new() }));
+            first = end;
+        }
+        let outcomes = threads::map(usize::MAX, regions.into_iter(), |(job, mut region)| {
+            fill(job, &mut region);
+            (region.reach, region.deferred)
+        });
+        self.reach = outcomes.iter().fold(self.reach, |reach, outcome| reach.max(outcome.0));
+        outcomes.into_iter().flat_map(|outcome| outcome.1).collect()
+    }
 }
 
 /// Consecutive buckets that one thread fills.
 pub struct Region<'a> {
+    homes: Homes,
     first: usize,
     buckets: &'a mut [Bucket],
-    total: usize,
-    outcome: Outcome,
+    reach: usize,
+    deferred: Vec<Link>,
 }
 
 impl Region<'_> {
     #[inline]
     fn home(&self, hash: u64) -> usize {
-        home(hash, self.total).wrapping_sub(self.first)
+        self.homes.of(hash).wrapping_sub(self.first)
     }
 
     #[inline]
@@ -70,52 +73,70 @@ impl Region<'_> {
     }
 
     #[inline]
-    pub fn prefetch(&self, hash: u64) {
+    fn prefetch(&self, hash: u64) {
         prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
-    /// The first row in the probe sequence of `hash`, within this region, that `is_wanted` accepts.
+    /// Links rows whose keys are all distinct, and new to the table.
+    pub fn link_all(&mut self, links: &[Link]) {
+        self.for_each_prefetched(links, |region, link| region.link(link));
+    }
+
+    /// Calls `visit` on each of `links`, once its home bucket has been prefetched.
     #[inline(always)]
-    pub fn find(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<Row> {
-        for bucket in &self.buckets[self.home(hash)..] {
-            if let Some(slot) = bucket.find(hash, &is_wanted) {
-                return Some(bucket.row(slot));
+    pub fn for_each_prefetched(&mut self, links: &[Link], mut visit: impl FnMut(&mut Self, Link)) {
+        links.iter().take(PREFETCH_DISTANCE).for_each(|link| self.prefetch(link.hash));
+        for (at, &link) in links.iter().enumerate() {
+            links.get(at + PREFETCH_DISTANCE).inspect(|later| self.prefetch(later.hash));
+            visit(self, link);
+        }
+    }
+
+    /// Like [`Self::link`], unless `is_equal` accepts a row in the probe sequence, within this
+    /// region. It returns whether the key was new.
+    #[inline(always)]
+    pub fn link_new(
+        &mut self,
+        link @ Link { hash, row }: Link,
+        is_equal: impl Fn(Row) -> bool,
+    ) -> bool {
+        let home = self.home(hash);
+        let is_plain = |bucket: &&mut Bucket| {
+            (bucket.slots_with(tag(hash)) == 0) & !bucket.has_overflowed(hash)
+        };
+        if self.buckets.get_mut(home).filter(is_plain).is_some_and(|bucket| bucket.take(hash, row))
+        {
+            return true;
+        }
+        for bucket in self.buckets.get(home..).unwrap_or_default() {
+            if bucket.find(hash, &is_equal).is_some() {
+                return false;
             }
             if !bucket.has_overflowed(hash) {
                 break;
             }
         }
-        None
+        self.link_anywhere(link);
+        true
     }
 
-    #[cold]
-    pub fn note_duplicate(&mut self, duplicate: Duplicate) -> Result<()> {
-        self.outcome.duplicates.push(duplicate)
-    }
-
-    /// Defers `row`, unless `is_equal` finds that it duplicates a deferred row.
-    #[cold]
-    fn defer(&mut self, hash: u64, row: Row, is_equal: impl Fn(Row) -> bool) -> Result<()> {
-        match self.outcome.deferred.iter().find(|kept| kept.0 == hash && is_equal(kept.1)) {
-            Some(&(_, first)) => return self.note_duplicate(Duplicate { row, first }),
-            None => self.outcome.deferred.push((hash, row)),
-        }
-        Ok(())
-    }
-
-    /// Like [`Buckets::link`], for a hash that this region owns and a key that it did not find.
+    /// Like [`Buckets::link`], but defers a link that has no place in this region.
     #[inline(always)]
-    pub fn link(&mut self, hash: u64, row: Row, is_equal: impl Fn(Row) -> bool) -> Result<()> {
-        let home = self.home(hash);
-        let path = &mut self.buckets[home..];
-        match path.iter_mut().position(|bucket| bucket.take(hash, row)) {
-            Some(0) => {}
-            Some(distance) => {
-                path[..distance].iter_mut().for_each(|bucket| bucket.count_overflow(hash, 1));
-                self.outcome.reach = self.outcome.reach.max(distance);
-            }
-            None => return self.defer(hash, row, is_equal),
+    fn link(&mut self, link: Link) {
+        let home = self.home(link.hash);
+        if !self.buckets.get_mut(home).is_some_and(|bucket| bucket.take(link.hash, link.row)) {
+            self.link_anywhere(link);
         }
-        Ok(())
+    }
+
+    #[inline(never)]
+    fn link_anywhere(&mut self, link @ Link { hash, row }: Link) {
+        let home = self.home(hash);
+        let path = self.buckets.get_mut(home..).unwrap_or_default();
+        let Some(distance) = path.iter_mut().position(|bucket| bucket.take(hash, row)) else {
+            return self.deferred.push(link);
+        };
+        path[..distance].iter_mut().for_each(|bucket| bucket.count_overflow(hash, 1));
+        self.reach = self.reach.max(distance);
     }
 }

@@ -1,0 +1,110 @@
+//! Incremental rehashing: growing in place, one segment of the buckets at a time.
+//!
+//! The array is extended, and segments move to their new homes from the highest hashes down. A new
+//! home is never below the old one, so a segment lands in buckets that are new or have been
+//! emptied. Lookups still probe one array, and choose the home by comparing with the frontier.
+
+use std::ops::Range;
+
+use ndtable_tensors::{Buffer, Result, Thresholds, cut, threads};
+
+use super::{Bucket, Buckets, Homes, Link, MAX_LOAD, SLOTS};
+use crate::batch::compress::set_bits;
+
+/// The links that move for each key that is added. So the last segment waits until the table is
+/// 3% over its maximum load.
+const MOVES_PER_INSERTION: usize = 32;
+
+impl Buckets {
+    #[inline]
+    pub fn is_growing(&self) -> bool {
+        self.homes.frontier > 0
+    }
+
+    /// The count that sets the load of the fullest buckets.
+    #[inline]
+    pub fn effective_count(&self) -> usize {
+        if self.is_growing() { self.homes.old_count } else { self.count() }
+    }
+
+    /// Whether a table of `len` keys gets room for `entries` sooner by moving segments than by
+    /// rehashing all at once.
+    pub fn should_grow_incrementally(&self, len: usize, entries: usize) -> bool {
+        match self.is_growing() {
+            true => entries <= self.count() * MAX_LOAD,
+            false => {
+                self.count() >= 4 * Thresholds::current().segment_buckets
+                    && 2 * MOVES_PER_INSERTION * (entries - len) <= len
+            }
+        }
+    }
+
+    /// Moves the next segment. Unless the table is growing already, it starts to grow to `count`
+    /// buckets. `set_hashes` fills in the hash of each link that it is given.
+    pub fn move_segment(
+        &mut self,
+        count: usize,
+        set_hashes: impl Fn(&mut [Link]) + Sync,
+    ) -> Result<()> {
+        let old_count = self.effective_count();
+        let (end, count) = match self.is_growing() {
+            true => (self.homes.of(self.homes.frontier - 1) + 1, self.count()),
+            false => (old_count, count),
+        };
+        let start = end.saturating_sub(Thresholds::current().segment_buckets);
+        let ranges = self.whole_clusters(start..end);
+        let mut links = Buffer::scratch(ranges.iter().map(Range::len).sum::<usize>() * SLOTS)?;
+        self.bytes.reserve_total(count * size_of::<Bucket>())?;
+
+        let parts = self.take_links(ranges, &mut links, set_hashes);
+        self.bytes.grow((count - self.count()) * size_of::<Bucket>()).expect("it was reserved");
+        let frontier = ((start as u128) << 64).div_ceil(old_count as u128) as u64;
+        self.homes = Homes { count, frontier, old_count };
+        self.capacity = match start {
+            0 => count * MAX_LOAD,
+            _ => old_count * MAX_LOAD + (old_count - start) * MAX_LOAD / MOVES_PER_INSERTION,
+        };
+        let jobs = parts.into_iter().filter_map(|links| Some((links.first()?.hash, links)));
+        self.fill_regions(jobs, |links, region| region.link_all(links));
+        Ok(())
+    }
+
+    /// `range`, widened until no probe sequence crosses either end. As that may wrap around, it
+    /// comes in two parts, in rising order.
+    fn whole_clusters(&self, range: Range<usize>) -> [Range<usize>; 2] {
+        let count = self.count();
+        let is_crossed = |after: usize| self.all()[after % count].overflows != [0; 4];
+        let spare = count - range.len();
+        let before = (1..=spare).take_while(|back| is_crossed(count + range.start - back)).count();
+        let after = (0..spare - before).take_while(|on| is_crossed(range.end - 1 + on)).count();
+        let start = (count + range.start - before) % count;
+        let end = start + before + range.len() + after;
+        [0..end.saturating_sub(count), start..end.min(count)]
+    }
+
+    /// Empties the buckets in `ranges`, in parallel, and returns their links in several parts.
+    fn take_links<'a>(
+        &mut self,
+        [low, high]: [Range<usize>; 2],
+        mut room: &'a mut [Link],
+        set_hashes: impl Fn(&mut [Link]) + Sync,
+    ) -> Vec<&'a [Link]> {
+        let step = threads::task_len(room.len(), 1).div_ceil(SLOTS);
+        let [low, high] = self.all_mut().get_disjoint_mut([low, high]).expect("they are apart");
+        let tasks: Vec<_> = (low.chunks_mut(step).chain(high.chunks_mut(step)))
+            .map(|buckets| (cut::front(&mut room, buckets.len() * SLOTS), buckets))
+            .collect();
+        threads::map(usize::MAX, tasks.into_iter(), |(links, buckets)| {
+            let mut len = 0;
+            for bucket in buckets {
+                for slot in set_bits((!bucket.slots_with(0) % (1 << SLOTS)).into()) {
+                    links[len].row = bucket.row(slot);
+                    len += 1;
+                }
+                bytemuck::write_zeroes(bucket);
+            }
+            set_hashes(&mut links[..len]);
+            &links[..len]
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! Finding or inserting a block of keys on all threads, with the rows that one thread would give.
+//!
+//! 1. Threads look up morsels of the block, and partition the [`Misses`] by hash.
+//! 2. They find the [`Repeats`] in each partition. A prefix sum then numbers the other misses.
+//! 3. They append those by morsel, and link them by partition.
+//!
+//! The table grows before the last step, when the number of new keys is known, and nothing can fail
+//! after that. A block is short enough for each step to find the data of the last in the cache.
+
+use ndtable_tensors::{Result, threads};
+
+use super::Engine;
+use super::buckets::{Link, Region};
+use super::forms::KeyForm;
+use super::misses::Misses;
+use super::repeats::{Numbering, Repeat, Repeats};
+use crate::batch::keys::ProbeKeys;
+use crate::store::{KeyWriter, NewRows};
+use crate::{CHUNK, Row};
+
+#[cfg(test)]
+thread_local! {
+    /// The blocks that this thread has inserted in parallel, so that tests know that they get here.
+    pub static PARALLEL_INSERTS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+impl Engine {
+    /// Finds or inserts the keys from position `first` on. The table must have rows, and no holes.
+    #[inline(never)]
+    pub(super) fn insert_in_parallel<F: KeyForm>(
+        &mut self,
+        form: F,
+        probes: &ProbeKeys,
+        first: usize,
+        rows: &mut [Row],
+        new: &mut NewRows,
+    ) -> Result<()> {
+        #[cfg(test)]
+        PARALLEL_INSERTS.set(PARALLEL_INSERTS.get() + 1);
+        let misses = self.find_misses(form, probes, first, rows)?;
+        let repeats = Repeats::among(form, &misses)?;
+        let counts: Vec<_> = misses.morsels().map(|at| repeats.new_keys(&misses, at)).collect();
+        let old_len = self.store.len();
+        self.make_room(old_len + counts.iter().map(|new| new.count).sum::<usize>())?;
+        let numbering = Numbering::new(&misses, &repeats, &counts, old_len)?;
+        let writers = self.store.append_keys(&counts, new)?;
+
+        let morsels = writers.into_iter().zip(rows.chunks_mut(misses.morsel_len())).enumerate();
+        let append = || {
+            threads::for_each(morsels, |(morsel, (writer, rows))| {
+                append_new(form, &misses, &numbering, morsel, writer, rows);
+                let (offsets, start) = (misses.offsets(morsel), misses.entries(morsel).start);
+                for &Repeat { entry, first } in repeats.in_morsel(morsel).flatten() {
+                    rows[usize::from(offsets[entry as usize - start])] = numbering.row(first);
+                }
+            });
+        };
+        let partitions = (0..misses.partitions()).map(|at| (misses.least_hash(at), at));
+        let link = || {
+            self.buckets
+                .fill_regions(partitions, |at, region| link_new(&misses, &numbering, at, region));
+        };
+        // Side by side, so that no thread waits while the system clears a new page of rows.
+        threads::join(usize::MAX, link, append);
+        Ok(())
+    }
+
+    /// As [`Self::insert_in_parallel`], on the guess that the keys are distinct and new. That needs
+    /// no lookup, as linking them checks it. If it is wrong, this changes nothing and returns false.
+    #[inline(never)]
+    pub(super) fn append_if_distinct<F: KeyForm>(
+        &mut self,
+        form: F,
+        probes: &ProbeKeys,
+        first: usize,
+        rows: &mut [Row],
+        new: &mut NewRows,
+    ) -> Result<bool> {
+        let (misses, old_len) = (self.assume_misses(form, probes, first, rows)?, self.store.len());
+        self.make_room(old_len + rows.len())?;
+        let (mark, mut appended) = (self.store.mark(), self.store.begin(0)?);
+        let counts: Vec<_> = misses.morsels().map(|morsel| misses.room(morsel)).collect();
+        let writers = self.store.append_keys(&counts, &mut appended)?;
+        let morsels = writers.into_iter().zip(rows.chunks_mut(misses.morsel_len())).enumerate();
+        threads::for_each(morsels, |(morsel, (mut writer, rows))| {
+            let (cells, spill) = (misses.cells(morsel), misses.spill(morsel));
+            for (row, cell) in rows.iter_mut().zip(cells.chunks_exact(form.cell_width())) {
+                *row = writer.push(cell, spill);
+            }
+        });
+
+        let mut buckets = std::mem::take(&mut self.buckets);
+        let partitions = (0..misses.partitions()).map(|at| (misses.least_hash(at), at));
+        let is_distinct = self.link_distinct(&mut buckets, partitions, |at, region, link| {
+            misses.runs(at).for_each(|run| link(region, &misses.links()[run], old_len as Row));
+        });
+        self.buckets = buckets;
+        if is_distinct {
+            new.appended.end = appended.appended.end;
+            return Ok(true);
+        }
+        for row in appended.iter() {
+            let hash = self.hash_of_row(form, row);
+            let found = self.buckets.probe(hash, |linked| linked as usize == row);
+            found.inspect(|&(slot, _)| self.buckets.unlink(hash, slot));
+        }
+        self.store.roll_back(&mut appended);
+        self.store.rewind(mark);
+        Ok(false)
+    }
+}
+
+/// Appends the new keys of `morsel`, and sets their `rows`.
+#[inline(never)]
+fn append_new<F: KeyForm>(
+    form: F,
+    misses: &Misses,
+    numbering: &Numbering,
+    morsel: usize,
+    mut writer: KeyWriter,
+    rows: &mut [Row],
+) {
+    let (cells, offsets, spill) =
+        (misses.cells(morsel), misses.offsets(morsel), misses.spill(morsel));
+    numbering.firsts(misses.entries(morsel)).for_each(|at| {
+        let cell = &cells[at * form.cell_width()..][..form.cell_width()];
+        rows[usize::from(offsets[at])] = writer.push(cell, spill);
+    });
+}
+
+fn link_new(misses: &Misses, numbering: &Numbering, partition: usize, region: &mut Region) {
+    let mut links = [Link::default(); CHUNK];
+    for run in misses.runs(partition).flat_map(|run| misses.links()[run].chunks(CHUNK)) {
+        let len = numbering.number(run, &mut links);
+        region.link_all(&links[..len]);
+    }
+}

@@ -1,0 +1,88 @@
+//! Appending keys on several threads, each of which writes its own rows.
+
+use ndtable_tensors::memory::HUGE_PAGE;
+use ndtable_tensors::{Result, cut, threads};
+
+use super::{NewRows, RowStore, Spill, StringCell};
+use crate::Row;
+use crate::schema::ColumnId;
+
+/// The room that some new keys need.
+pub struct NewKeys {
+    pub count: usize,
+    /// The bytes of the long strings among them, and a bound on the longest.
+    pub spilled_bytes: usize,
+    pub longest: usize,
+}
+
+/// Consecutive new rows, whose keys are written in order.
+pub struct KeyWriter<'a> {
+    next_row: Row,
+    rows: &'a mut [u8],
+    stride: usize,
+    spill: &'a mut [u8],
+    spill_start: usize,
+}
+
+impl KeyWriter<'_> {
+    /// Gives the next row the key in `cell`, whose bytes are in `spill` if it is a long string.
+    #[inline(always)]
+    pub fn push(&mut self, cell: &[u8], spill: &Spill) -> Row {
+        let own = &mut cut::front(&mut self.rows, self.stride)[..cell.len()];
+        if cell.len() == StringCell::WIDTH
+            && !spill.is_empty()
+            && StringCell::read(cell).is_spilled()
+        {
+            let string = spill.string(cell);
+            StringCell::new(string, self.spill_start).write(own);
+            cut::front(&mut self.spill, string.len()).copy_from_slice(string.bytes());
+            self.spill_start += string.len();
+        } else {
+            own.copy_from_slice(cell);
+        }
+        self.next_row += 1;
+        self.next_row - 1
+    }
+}
+
+impl RowStore {
+    /// Has the system clear the pages of the room for keys, on all threads. Threads that append
+    /// would otherwise wait for one page after another.
+    pub fn prefault_keys(&mut self) {
+        let len = self.keyed.len();
+        let spare = &mut self.keyed.with_spare()[len..];
+        threads::for_each(
+            spare.chunks_mut(threads::task_len(spare.len(), 1).max(HUGE_PAGE)),
+            |part| {
+                part.iter_mut().step_by(HUGE_PAGE / 2).for_each(|byte| *byte = 0);
+            },
+        );
+    }
+
+    /// Appends rows for each of the `parts`. The caller must write every key, and there must be no
+    /// holes.
+    pub fn append_keys(
+        &mut self,
+        parts: &[NewKeys],
+        new: &mut NewRows,
+    ) -> Result<Vec<KeyWriter<'_>>> {
+        let (stride, count) = (self.stride, parts.iter().map(|part| part.count).sum::<usize>());
+        let bytes = parts.iter().map(|part| part.spilled_bytes).sum();
+        let longest = parts.iter().map(|part| part.longest).max().unwrap_or(0);
+        let spill = &mut self.columns[ColumnId::KEY.position()].spill;
+        let (mut next_row, mut spill_start) = (self.row_count, spill.byte_len());
+        self.keyed.reserve(count * stride)?;
+        let mut spill = spill.grow(bytes, longest)?;
+        let mut rows = self.keyed.grow(count * stride).expect("it was reserved");
+        (self.row_count, self.len) = (self.row_count + count, self.len + count);
+        new.appended.end = self.row_count;
+        let writers = parts.iter().map(|part| {
+            let rows = cut::front(&mut rows, part.count * stride);
+            let spill = cut::front(&mut spill, part.spilled_bytes);
+            let writer = KeyWriter { next_row: next_row as Row, rows, stride, spill, spill_start };
+            (next_row, spill_start) = (next_row + part.count, spill_start + part.spilled_bytes);
+            writer
+        });
+        Ok(writers.collect())
+    }
+}
