@@ -96,6 +96,7 @@ bench: build $(VENV)/.bench $(FBGEMM)/.peers
 	cargo build --locked --release --bin random_reads
 	$(BIN)/python benches/compare.py --limit --chart docs/performance.png
 	$(BIN)/python benches/grid.py --chart docs/grid.png
+	$(BIN)/python benches/writes.py
 	$(BIN)/python benches/small_calls.py
 	$(BIN)/python benches/patterns.py
 	$(BIN)/python benches/inputs.py

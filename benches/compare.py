@@ -2,18 +2,17 @@
 
 import argparse
 import subprocess
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import ndtable as nt
-from timing import Call, in_turns
+from timing import Call, in_turns, seconds
 from workloads import WORKLOADS, Sides
 
 FAR_BEHIND = 3
-"""A peer that takes so many times as long as another in the first round runs no further."""
+"""A peer that takes so many times as long as another, once both are warm, runs no further."""
 
 
 class Row(NamedTuple):
@@ -30,14 +29,14 @@ def checked_calls(sides: Sides) -> dict[str, Call]:
     for name, prepare in sides.peers.items():
         try:
             calls[name] = prepare()
-            start = time.perf_counter()
             result = calls[name]()
         except ImportError as error:
             print(f"Skipping {name}: {error.name} is not installed")
             continue
-        first_round[name] = time.perf_counter() - start
         if not np.array_equal(sides.comparable(result), wanted):
             raise SystemExit(f"{name} gave another result")
+        del result
+        first_round[name] = seconds(calls[name])
     limit = FAR_BEHIND * min(first_round.values(), default=0)
     return {"ndtable": sides.ours} | {n: calls[n] for n, t in first_round.items() if t <= limit}
 

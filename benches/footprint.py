@@ -1,12 +1,10 @@
-"""Memory, import time, and what changes at 100M entries. It needs Linux and 8 GB."""
+"""Memory, import time, and what changes up to 500M entries. It needs Linux and 20 GB."""
 
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -40,22 +38,31 @@ def import_seconds() -> float:
     )
 
 
+def build_and_lookup_seconds(entries: int) -> tuple[float, float]:
+    """The time a key of building a table of so many pairs at once, and of 4M lookups in it."""
+    keys = np.arange(entries)
+    keys *= 0x5851F42D4C957F2D  # odd, so they stay distinct; in place, as 500M take 4 GB
+    build = partial(nt.HashTable.from_arrays, keys, keys)
+    built = in_turns({"build": build}, 3)["build"]
+    table, queries = build(), np.random.default_rng(1).choice(keys, 4 * M)
+    assert len(table) == entries and np.array_equal(table[queries], queries)
+    return built / entries, in_turns({"lookup": lambda: table[queries]})["lookup"] / len(queries)
+
+
 def compare_sizes() -> None:
-    keys = distinct_integers(100 * M)
-    small, large = keys[: 10 * M], keys
-    build = nt.HashTable.from_arrays
-    times = in_turns(
-        {"small": lambda: build(small, small), "large": lambda: build(large, large)}, 3
-    )
-    report("Build at 100M, over 10M, a key", times["large"] / times["small"] / 10, 2)
+    times = {size: in_new_process(build_and_lookup_seconds, size * M) for size in (10, 100, 500)}
+    for size, (build, lookup) in times.items():
+        print(f"At {size}M entries, ns a key: build {build * 1e9:.1f}, lookup {lookup * 1e9:.1f}")
+    report("Build at 100M, over 10M, a key", times[100][0] / times[10][0], 2)
+    report("Lookup at 100M, over 10M, a key", times[100][1] / times[10][1], 2)
 
-    def lookup(keys: Any) -> Callable[[], Any]:
-        table, queries = build(keys, keys), np.random.default_rng(1).choice(keys, 4 * M)
-        assert np.array_equal(table[queries], queries)
-        return lambda: table[queries]
 
-    times = in_turns({"small": lookup(small), "large": lookup(large)})
-    report("Lookup at 100M, over 10M, a key", times["large"] / times["small"], 2)
+def compare_pauses() -> None:
+    entries = 60 * M
+    pause, reserved = (longest_pause(entries, is_reserved=flag) for flag in (False, True))
+    print(f"The slowest batch up to 60M: {pause * 1e3:.1f} ms; if reserved, {reserved * 1e3:.1f}")
+    at_once = entries * build_and_lookup_seconds(entries)[0]
+    report("The first, over building them at once", pause / at_once, 0.05)
 
 
 def main() -> None:
@@ -64,11 +71,7 @@ def main() -> None:
     report("Resident bytes an entry, 10M int64 pairs", final / (10 * M), 25, " B")
     final, peak = in_new_process(final_and_peak_bytes, 100 * M, 100)
     report("Peak memory while growing to 100M, over the final", peak / final, 1.5)
-    for entries, is_reserved in (10 * M, False), (100 * M, False), (100 * M, True):
-        pause, how = longest_pause(entries, is_reserved=is_reserved), "reserved" * is_reserved
-        print(
-            f"Longest pause on the way to {entries:,} {how or 'unreserved'}: {pause * 1e3:.0f} ms"
-        )
+    compare_pauses()
     compare_sizes()
 
 

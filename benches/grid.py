@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import ndtable as nt
 from compare import checked_calls
-from peers import arraykit_map, arrow, pa, pandas_index, pc, pd, pl
+from peers import arraykit_map, arrow, faiss_table, numba_dict, pa, pandas_index, pc, pd, pl
 from timing import Call, distinct_integers, distinct_words, in_turns, on_each, zipf_ranks
 from workloads import Sides
 
@@ -58,6 +58,8 @@ def add(data: Data) -> Sides:
         "pyarrow": partial(data.each, pc.dictionary_encode, data.column),
         "pandas": partial(data.each, pd.factorize, series),
     }
+    if dtype == "int64":
+        peers["numba"] = lambda: data.each(numba_dict.factorize, np.asarray)
     return data.sides(lambda keys: nt.Index(dtype).add(keys), peers, ids)
 
 
@@ -96,6 +98,9 @@ def lookup(data: Data) -> Sides:
         return data.each(arraykit_map(data.vocabulary).get_all, np.asarray)
 
     peers = {"pandas": with_pandas, "arraykit": with_arraykit}
+    if data.dtype == "int64":
+        ids = np.arange(len(data.vocabulary))
+        peers["faiss"] = lambda: data.each(faiss_table(data.vocabulary, ids).lookup, np.asarray)
     if len(data.vocabulary) <= 10 * len(data.batches[0]):  # it makes its table anew in each call
         peers["pyarrow"] = with_pyarrow
     return data.sides(nt.Index.from_keys(data.native(data.vocabulary)).lookup, peers, np.asarray)

@@ -24,6 +24,7 @@ class _Lazy:
 
 arraykit, cykhash, faiss, hirola = map(_Lazy, ["arraykit", "cykhash", "faiss", "hirola"])
 pa, pc, pd, pl, tf = map(_Lazy, ["pyarrow", "pyarrow.compute", "pandas", "polars", "tensorflow"])
+duckdb, numba_dict, o3c = map(_Lazy, ["duckdb", "numba_dict", "open3d.core"])
 
 
 def tensor(array: Any) -> Any:
@@ -89,3 +90,51 @@ def pandas_lookup(keys: Any, values: Any, queries: Any, default: int = -1) -> Ca
     index, target = pandas_index(keys), pd.Index(queries)
     rows = np.concatenate([values, np.full_like(values[:1], default)])  # a miss is row -1
     return lambda: rows.take(index.get_indexer(target), axis=0)
+
+
+def numba_lookup(keys: Any, values: Any, queries: Any) -> Call:
+    return functools.partial(numba_dict.lookup, numba_dict.build(keys, values), queries)
+
+
+def packed(voxels: Any) -> Any:
+    """Each triple of integers from 0 to 2²¹ as one int64, which more peers can take."""
+    result = voxels[:, 0].astype(np.int64)
+    for axis in 1, 2:
+        result <<= 21
+        result |= voxels[:, axis]
+    return result
+
+
+def open3d_table(keys: Any, values: Any) -> Any:
+    keys, values = (
+        o3c.Tensor.from_numpy(array.reshape(len(array), -1)) for array in (keys, values)
+    )
+    table = o3c.HashMap(len(keys), keys.dtype, keys.shape[1:], values.dtype, (1,))
+    table.insert(keys, values)
+    return table
+
+
+def open3d_lookup(table: Any, queries: Any) -> Any:
+    rows, found = table.find(o3c.Tensor.from_numpy(queries.reshape(len(queries), -1)))
+    return np.where(found.numpy(), table.value_tensor().numpy().ravel().take(rows.numpy()), -1)
+
+
+def duckdb_query(sql: str, **tables: dict[str, Any]) -> Call:
+    """What runs `sql` over DuckDB's own tables of these columns, and gives an Arrow table."""
+    connection = duckdb.connect()
+    for name, columns in tables.items():
+        connection.from_arrow(pa.table(columns)).create(name)
+    return lambda: connection.sql(sql).to_arrow_table()
+
+
+def duckdb_lookup(keys: Any, values: Any, queries: Any) -> Call:
+    """A left join. Its rows are in no order, so each has its position: see `in_order`."""
+    sql = "SELECT q.rowid AS position, coalesce(value, -1) FROM q LEFT JOIN t USING (key)"
+    return duckdb_query(sql, t={"key": keys, "value": values}, q={"key": queries})
+
+
+def in_order(result: Any) -> Any:
+    """Any side's lookup as an array, with -1 for a miss."""
+    if isinstance(result, pa.Table):
+        return np.asarray(result.sort_by("position")[1])
+    return np.asarray(result.fill_null(-1) if isinstance(result, pa.Array) else result)

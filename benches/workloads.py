@@ -10,7 +10,21 @@ import numpy as np
 
 import ndtable as nt
 import peers
-from peers import arrow, cykhash, hirola, pa, pc, pd, pl, tensor, tf
+from peers import (
+    arrow,
+    cykhash,
+    hirola,
+    in_order,
+    numba_dict,
+    o3c,
+    pa,
+    packed,
+    pc,
+    pd,
+    pl,
+    tensor,
+    tf,
+)
 from timing import Call, distinct_integers, distinct_words, keys_and_queries, on_each
 
 M = 1_000_000
@@ -48,6 +62,10 @@ def read_back(table: Any, keys: Any) -> Any:
         return table[keys]
     if type(table).__module__.startswith("faiss"):
         return table.lookup(keys)
+    if type(table).__module__.startswith("numba"):
+        return numba_dict.lookup(table, keys)
+    if type(table).__module__.startswith("open3d"):
+        return peers.open3d_lookup(table, keys)
     if hasattr(table, "lookup"):
         return np.asarray(table.lookup(tensor(keys)))
     return peers.cykhash_lookup(table)(keys)
@@ -68,9 +86,12 @@ def integer_lookup(entries: int, hits: float, threads: int | None) -> Sides:
         ),
         "pandas": lambda: peers.pandas_lookup(keys, values, queries),
         "faiss": lambda: partial(peers.faiss_table(keys, values).lookup, queries),
+        "numba": lambda: peers.numba_lookup(keys, values, queries),
+        "Open3D": lambda: partial(peers.open3d_lookup, peers.open3d_table(keys, values), queries),
+        "DuckDB": lambda: peers.duckdb_lookup(keys, values, queries),
     }
     size = table.nbytes if entries > M and hits and not threads else None
-    return Sides(4 * M, partial(table.lookup, queries), others, threads=threads, table_bytes=size)
+    return Sides(4 * M, partial(table.lookup, queries), others, in_order, threads, size)
 
 
 @workload("A call with 64 keys", 1.5)
@@ -103,6 +124,8 @@ def integer_build(repeats: int) -> Sides:
         "cykhash": lambda: partial(peers.cykhash_table, keys, values),
         "tf.lookup": lambda: partial(peers.tf_static, tensor(keys), tensor(values)),
         "faiss": lambda: partial(peers.faiss_table, keys, values),
+        "numba": lambda: partial(numba_dict.build, keys, values),
+        "Open3D": lambda: partial(peers.open3d_table, keys, values),
     }
 
     def ours() -> nt.HashTable:
@@ -152,14 +175,9 @@ def arrow_lookup(prefix: bytes) -> Sides:
     others: dict[str, Callable[[], Call]] = {
         "tf.lookup": lambda: peers.tf_lookup(keys, values, queries),
         "pyarrow": lambda: partial(pc.index_in, column, known),
+        "DuckDB": lambda: peers.duckdb_lookup(known, values, column),
     }
-    return Sides(
-        4 * M,
-        partial(table.lookup, column),
-        others,
-        lambda ids: np.asarray(ids.fill_null(-1) if isinstance(ids, pa.Array) else ids),
-        table_bytes=table.nbytes,
-    )
+    return Sides(4 * M, partial(table.lookup, column), others, in_order, table_bytes=table.nbytes)
 
 
 @workload("Look up a list of 2M str in 1M", 6)
@@ -184,6 +202,8 @@ def first_seen_ids(
         "pyarrow": lambda: partial(pc.dictionary_encode, column()),
         "pandas": lambda: partial(pd.factorize, series()),
     }
+    if dtype == "int64":
+        others["numba"] = lambda: partial(numba_dict.factorize, keys)
 
     def ids(result: Any) -> Any:
         return np.asarray(result[0] if isinstance(result, tuple) else result.indices)
@@ -215,7 +235,7 @@ def string_add() -> Sides:
     return first_seen_ids("str", keys, lambda: keys, keys.to_pandas)
 
 
-@workload("Look up 4M int32 triples in a 130³ grid", 10)
+@workload("Look up 4M int32 triples in a 130³ grid", 2)
 def voxel_lookup() -> Sides:
     rng = np.random.default_rng(5)
     keys = rng.permutation(np.indices((130,) * 3, np.int32).reshape(3, -1).T)
@@ -231,9 +251,6 @@ def voxel_lookup() -> Sides:
         return partial(grid.get, queries)
 
     def with_searchsorted() -> Call:
-        def packed(voxels: Any) -> Any:
-            return voxels @ np.array([1 << 42, 1 << 21, 1])
-
         order = packed(keys).argsort()
         known, rows = packed(keys)[order], values[order]
 
@@ -244,12 +261,48 @@ def voxel_lookup() -> Sides:
 
         return lookup
 
+    def with_faiss() -> Call:
+        grid = peers.faiss_table(packed(keys), values.astype(np.int64))
+        return lambda: grid.lookup(packed(queries))
+
+    def with_numba() -> Call:
+        grid = numba_dict.build(packed(keys), values)
+        return lambda: numba_dict.lookup(grid, packed(queries))
+
     others: dict[str, Callable[[], Call]] = {
+        "faiss, packed": with_faiss,
+        "numba, packed": with_numba,
+        "Open3D": lambda: partial(peers.open3d_lookup, peers.open3d_table(keys, values), queries),
+        "DuckDB, packed": lambda: peers.duckdb_lookup(packed(keys), values, packed(queries)),
         "hirola": with_hirola,
         "searchsorted": with_searchsorted,
         "tf.lookup": lambda: partial(peers.tf_dense(keys, values, -1).lookup, tensor(queries)),
     }
-    return Sides(4 * M, partial(table.lookup, queries), others, table_bytes=table.nbytes)
+    return Sides(4 * M, partial(table.lookup, queries), others, in_order, table_bytes=table.nbytes)
+
+
+@workload("Index.add of 4M int32 triples, 2.6M distinct", 2)
+def voxel_add() -> Sides:
+    keys = np.random.default_rng(5).integers(0, 160, (4 * M, 3), np.int32)
+
+    def with_open3d() -> Any:
+        grid, voxels = o3c.HashSet(len(keys), o3c.int32, (3,)), o3c.Tensor.from_numpy(keys)
+        grid.insert(voxels)
+        return grid.find(voxels)[0].numpy(), grid
+
+    def ours() -> Any:
+        index = nt.Index("int32", key_shape=(3,))
+        return index.add(keys), index
+
+    others: dict[str, Callable[[], Call]] = {
+        "pyarrow, packed": lambda: lambda: (pc.dictionary_encode(packed(keys)).indices,),
+        "pandas, packed": lambda: lambda: pd.factorize(packed(keys)),
+        "numba, packed": lambda: lambda: numba_dict.factorize(packed(keys)),
+        "hirola": lambda: lambda: (hirola.HashTable(len(keys) * 3 // 2, (np.int32, 3)).add(keys),),
+        "Open3D": lambda: with_open3d,
+    }
+    # Open3D numbers keys in no order, so the ids are compared as groups.
+    return Sides(len(keys), ours, others, lambda result: pd.factorize(np.asarray(result[0]))[0])
 
 
 @workload("list_diff of 10M and 1M int64", 2)
@@ -268,8 +321,17 @@ def difference() -> Sides:
         "polars": with_polars,
         "NumPy": lambda: with_numpy,
         "TensorFlow": lambda: partial(tf.raw_ops.ListDiff, x=tensor(x), y=tensor(y)),
+        "DuckDB": lambda: peers.duckdb_query(
+            "SELECT key, x.rowid AS position FROM x ANTI JOIN y USING (key)",
+            x={"key": x},
+            y={"key": y},
+        ),
     }
-    return Sides(10 * M, partial(nt.list_diff, x, y), others, lambda pair: np.array(list(pair)))
+
+    def as_array(pair: Any) -> Any:
+        return np.array(list(pair.sort_by("position") if isinstance(pair, pa.Table) else pair))
+
+    return Sides(10 * M, partial(nt.list_diff, x, y), others, as_array)
 
 
 @workload("string_join of 3 Arrow columns of 2M", 2)
@@ -308,9 +370,12 @@ def decode() -> Sides:
     return Sides(len(records), partial(nt.decode_raw, records, "float32"), others)
 
 
-@workload("accumulate counts of 10M Zipf keys", 1)
-def counts() -> Sides:
-    keys = distinct_integers(2 * M)[np.random.default_rng(7).zipf(1.2, 10 * M) % (2 * M)]
+@workload("accumulate counts of 10M uniform keys, 5M distinct", 1, False)
+@workload("accumulate counts of 10M Zipf keys", 1, True)
+def counts(is_skewed: bool) -> Sides:
+    rng = np.random.default_rng(7)
+    ranks = rng.zipf(1.2, 10 * M) % (2 * M) if is_skewed else rng.integers(6_300_000, size=10 * M)
+    keys = distinct_integers(ranks.max() + 1)[ranks]
 
     def ours() -> Any:
         table = nt.HashTable("int64", "int64")
@@ -321,10 +386,16 @@ def counts() -> Sides:
         column = pa.array(keys)
         return lambda: pc.value_counts(column).field("counts")
 
+    def with_duckdb() -> Call:
+        query = peers.duckdb_query("SELECT count(*), key FROM t GROUP BY key", t={"key": keys})
+        return lambda: query()[0]
+
     others: dict[str, Callable[[], Call]] = {
         "pandas": lambda: partial(pd.Series(keys).value_counts, sort=False),
         "pyarrow": with_pyarrow,
         "polars": lambda: partial(lambda series: series.value_counts()["count"], pl.Series(keys)),
+        "numba": lambda: partial(numba_dict.count, keys),
+        "DuckDB": with_duckdb,
     }
     return Sides(10 * M, ours, others, lambda counted: np.sort(np.asarray(counted)))
 
