@@ -58,7 +58,7 @@ pub(super) fn pool_each<'o, E: Element, O: Out<u8> + 'o>(
     for (bag, out) in outs {
         sum.fill(0.0);
         for position in bags.positions(bag) {
-            let ahead = (position + VECTORS_AHEAD).min(rows.len());
+            let ahead = (position + E::ROWS_AHEAD).min(rows.len());
             let later = &rows[fetched.max(position)..ahead];
             for &row in later {
                 stored(row).map(E::prefetch);

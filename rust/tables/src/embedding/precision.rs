@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::finite::magnitude;
 use super::floats::{Float, add_scaled, floats, prefetch};
+use super::pooling::VECTORS_AHEAD;
 
 /// A row of int8 ends with its scale and its bias.
 const TRAILER: usize = 2 * size_of::<Float>();
@@ -78,6 +79,9 @@ impl Precision {
 
 /// What the rows of one [`Precision`] are made of.
 pub trait Element: Pod + Sync {
+    /// The prefetch distance in pooling. Smaller rows take less time each, and need a longer one.
+    const ROWS_AHEAD: usize = VECTORS_AHEAD * size_of::<Float>() / size_of::<Self>();
+
     /// The length of a row that holds `dim` floats.
     #[inline(always)]
     fn row_len(dim: usize) -> usize {
