@@ -187,6 +187,8 @@ def test_times_compare_across_units_and_never_across_zones():
         (np.array([(1, "a"), (2, "b")], "i4,U1"), np.array([(2, "b")], "i4,U1")),
         (np.array([(1, 1j), (2, 2j)], "i4,c8"), np.array([(2, 2j)], "i4,c8")),
         (pd.Series([1, 2]), pd.Index([2])),
+        (pd.DataFrame({"a": [1, 2], "b": [2, 3]}), [2]),
+        (np.array([1, 5]), pl.DataFrame({"a": [1, 2], "b": [2, 3]})),
     ],
 )
 def test_whatever_numpy_takes(element, values):

@@ -166,6 +166,7 @@ class Subclass(np.ndarray):
         lambda: np.ma.array([3, 1, 3]),
         lambda: np.broadcast_to(np.arange(3), (2, 3)),
         lambda: pd.Series([3, 1, 3]),
+        lambda: pd.DataFrame([[3, 1], [3, 2]]),
         lambda: pd.Series([0.5, np.nan, np.nan]),
         lambda: pd.Series([], dtype=float),
         lambda: pd.Series(["b", "a", "b"]),

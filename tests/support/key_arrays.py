@@ -16,8 +16,8 @@ WORDS = ["", "a", "b", "ab", "é", "\U0001f600", "\uffff", "a b", "\x7f"]
 WORDS += [("x" * length + end) for length in (6, 7, 8, 13, 14, 40) for end in ("", "a", "b")]
 
 # Around the sizes at which one kernel gives way to another, or a second thread joins.
-SIZES = [1, 2, 15, 16, 17, 64, 65, 511, 512, 513, 2048, 2049, 8192, 8193, 32767, 32769, 65537]
-SIZES += [131072, 131073, 300_000]
+SIZES = [1, 2, 15, 16, 17, 32, 33, 64, 65, 511, 512, 513, 2048, 2049, 4095, 4096, 8192, 8193]
+SIZES += [32767, 32769, 65537, 131073, 2**18, 2**18 + 1]
 
 
 def pool_of(dtype):
@@ -115,6 +115,7 @@ KINDS = {
     "dense": lambda rng, size: rng.integers(-40, 40, size),
     "as wide as long": lambda rng, size: rng.integers(size, size=size),
     "a little wider": lambda rng, size: rng.integers(size + size // 8, size=size),
+    "twice as wide": lambda rng, size: rng.integers(2 * size + 1, size=size),
     "bytes": lambda rng, size: rng.integers(256, size=size, dtype=np.uint8),
     "runs": lambda rng, size: np.repeat(rng.integers(99, size=size // 9 + 1), 9)[:size],
     "sparse runs": lambda rng, size: np.repeat(_wide(rng, size // 9 + 1), 9)[:size],

@@ -173,7 +173,8 @@ def _isin(element: Any, test_elements: Any, invert: bool, key_ndim: int) -> Flag
     sides = element, test_elements
     may_fall_back = arguments.integer("key_ndim", key_ndim) == 0
     if may_fall_back:
-        sides = numpy_fallback.plain(element), numpy_fallback.plain(test_elements)
+        first, second = map(numpy_fallback.plain, sides)
+        sides = numpy_fallback.beside(first, second), numpy_fallback.beside(second, first)
         may_fall_back = all(map(numpy_fallback.can_take, sides))
     if may_fall_back and any(map(numpy_fallback.must_take, sides)):
         return numpy_fallback.isin(*sides, invert)

@@ -21,7 +21,22 @@ def plain(source: Any) -> Any:
     if is_column and isinstance(source.dtype, np.dtype) and source.dtype.kind != "M":
         is_named = is_instance(source, "pandas", "MultiIndex") and any(source.names)
         return source if is_named else np.asarray(source)
-    return np.asarray(source) if isinstance(source, np.memmap | np.generic) else source
+    is_matrix = is_instance(source, "pandas", "DataFrame") and not any(
+        isinstance(name, str) for name in source.columns
+    )
+    return np.asarray(source) if is_matrix or isinstance(source, np.memmap | np.generic) else source
+
+
+def beside(source: Any, other: Any) -> Any:
+    """`source` as its cells, if it is a frame and `other` holds no records to compare it with."""
+    if not operands.is_frame(source) or not hasattr(source, "__array__"):
+        return source
+    if isinstance(other, np.ndarray) and other.dtype.kind != "O":
+        holds_scalars = other.dtype.names is None
+    else:
+        items = other if isinstance(other, list | set | frozenset | range) else [other]
+        holds_scalars = isinstance(next(iter(items), None), int | float | str | bytes | np.number)
+    return np.asarray(source) if holds_scalars else source
 
 
 def is_masked(source: Any) -> bool:

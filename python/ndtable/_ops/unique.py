@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from .._util.imported import is_instance
 from . import numpy_fallback, operands
 from .operands import Operand
 
+_Wanted: TypeAlias = tuple[bool, bool, bool, bool]
+"""Whether the values, the index, the inverse and the counts are."""
 _VALUES_AND_INVERSE = (True, False, True, False)
 
 
@@ -77,16 +79,12 @@ def unique(
     """
     wanted = (True, bool(return_index), bool(return_inverse), bool(return_counts))
     found: tuple[Any, ...] = NotImplemented
-    if axis is None:
-        if equal_nan:
-            found = _core.unique(ar, 0, wanted, bool(sorted), False, False)
+    if axis is None and equal_nan:
+        found = _fast_path(ar, wanted, bool(sorted), False)
     elif type(axis) is int and axis == 0 and type(ar) is np.ndarray and ar.dtype.kind in "iu":
         found = _core.unique(ar, ar.ndim - 1 if ar.ndim else 1, wanted, bool(sorted), False, False)
     if found is NotImplemented:
-        request = _Request(wanted, bool(sorted), False, bool(equal_nan))
-        found = _fortran(ar, request) if axis is None else NotImplemented
-        if found is NotImplemented:
-            found = _unique(ar, axis, request)
+        found = _unique(ar, axis, _Request(wanted, bool(sorted), False, bool(equal_nan)))
     return found if len(found) > 1 else found[0]
 
 
@@ -121,18 +119,17 @@ def factorize(keys: TensorLike, *, key_ndim: int = 0) -> tuple[Integers, KeysOut
     (array([ 0,  1, -1,  0]), array([7.5, 2. ]))
     """
     found: tuple[Any, ...] = NotImplemented
-    if type(key_ndim) is int and 0 <= key_ndim <= 2:
-        found = _core.unique(keys, key_ndim, _VALUES_AND_INVERSE, False, True, False)
-        if found is NotImplemented and not key_ndim:
-            found = _fortran(keys, _FACTORIZE)
+    if type(key_ndim) is int and key_ndim == 0:
+        found = _fast_path(keys, _VALUES_AND_INVERSE, False, True)
+    elif type(key_ndim) is int and key_ndim == 1:
+        found = _core.unique(keys, 1, _VALUES_AND_INVERSE, False, True, False)
     if found is NotImplemented:
         found = _factorize(keys, key_ndim)
     return found[1], found[0]
 
 
 class _Request(NamedTuple):
-    wanted: tuple[bool, bool, bool, bool]
-    """Whether the values, the index, the inverse and the counts are."""
+    wanted: _Wanted
     sorted: bool
     nan_is_null: bool
     equal_nan: bool = True
@@ -141,12 +138,12 @@ class _Request(NamedTuple):
 _FACTORIZE = _Request(_VALUES_AND_INVERSE, False, True)
 
 
-def _fortran(array: Any, request: _Request) -> tuple[Any, ...]:
-    """The results for an array in Fortran order, which is read as it lies, or `NotImplemented`."""
-    if type(array) is not np.ndarray or not array.flags.fnc or not request.equal_nan:
-        return NotImplemented  # type: ignore[no-any-return]
-    found = _core.unique(array.T, 0, request.wanted, request.sorted, request.nan_is_null, True)
-    return found if found is NotImplemented else tuple([result.T for result in found])
+def _fast_path(keys: Any, wanted: _Wanted, sorted: bool, nan_is_null: bool) -> tuple[Any, ...]:
+    """The results for single keys that Rust reads as they lie, or `NotImplemented`."""
+    if type(keys) is not np.ndarray or keys.ndim < 2 or not keys.flags.fnc:
+        return _core.unique(keys, 0, wanted, sorted, nan_is_null, False)
+    found = _core.unique(keys.T, 0, wanted, sorted, nan_is_null, True)
+    return tuple([own.T for own in found]) if wanted[2] and found is not NotImplemented else found
 
 
 @uses_numpy
@@ -197,8 +194,10 @@ def _unique_of_array(array: Array, axis: int | None, request: _Request) -> tuple
     has_rows = axis is not None and array.ndim > 1
     if numpy_fallback.must_take(array) or (has_rows and numpy_fallback.must_take_rows(array)):
         return None
-    if axis is None and not is_masked and (found := _fortran(array, request)) is not NotImplemented:
-        return found
+    if axis is None and request.equal_nan:  # it may have been a mapped array
+        found = _fast_path(array, request.wanted, request.sorted, False)
+        if found is not NotImplemented:
+            return found
     keys = array
     if array.dtype.kind in "mM":  # of any unit
         keys = array.view(np.dtype("m8[ns]").newbyteorder(array.dtype.byteorder))
@@ -288,5 +287,5 @@ def _as_ranks(operand: Operand, request: _Request) -> Operand:
         parts.append(np.where(has_nan, np.arange(operand.size), 0)[:, None])
     rows = np.hstack(parts)
     ranked = Tensor(rows.ravel(), "int64", (*operand.batch, rows.shape[1]))
-    ranked = ranked.with_nulls((rows < 0).any(axis=1))
+    ranked = ranked.with_nulls(np.asarray((rows < 0).any(axis=1)))
     return replace(operand, columns={None: ranked}, shape=rows.shape[1:])
