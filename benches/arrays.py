@@ -2,7 +2,7 @@
 
 Each peer starts from its own kind of array and may answer in its own, in any order where the job
 leaves that open. A peer that cannot take rows is given them packed into int64, with ranges that it
-knows beforehand. Every answer is checked against ndtable's.
+knows beforehand. The answer of every peer that is timed is checked against ndtable's.
 """
 
 import argparse
@@ -37,8 +37,9 @@ from timing import (
 SIZES, MEMORY_SIZE = (1_000, 100_000, 4_000_000), 40_000_000
 KEYS_IN_A_TURN, SECONDS_IN_A_CELL = 200_000, 0.3
 WORST_TARGET, SMALL_TARGET, MEAN_TARGET, MEMORY_TARGET = 0.9, 0.7, 2, 3
-# A peer is timed in turns unless its best of two calls took this many times the fastest peer's.
-CONTENDER = 1.6
+# In a trial, a peer may take this many times as long as the fastest and still be timed in turns,
+# or this many and still be tried at a larger size.
+CONTENDER, FAR_BEHIND = 1.5, 3
 ROW_BITS = 21
 
 Array = NDArray[Any]
@@ -266,12 +267,12 @@ def unique(keys: Any, **options: bool) -> Any:
 
 def as_text(values: Any) -> Array:
     values = np.asarray(values)
-    return flat(values) if values.dtype.kind in "biuf" else values.astype("T")
+    return flat(values) if values.dtype.kind in "biuf" else values.astype("S24")
 
 
 def by_value(result: Any) -> list[Array]:
     values, counts = map(as_text, result)
-    order = pc.sort_indices(pa.array(values.astype(object) if values.dtype.kind == "T" else values))
+    order = values.argsort()
     return [values[order], counts[order]]
 
 
@@ -285,8 +286,9 @@ def each(result: Any) -> list[Array]:
 
 
 def renumbered(result: Any) -> list[Array]:
-    """The ids, in order of first appearance in memory, which for a volume is the peers' order."""
-    return [pd.factorize(flat(np.asarray(result[1])).astype(np.int64))[0]]
+    """The ids. The peers number a volume in the order of its memory, so ours are numbered anew."""
+    ids = np.asarray(result[1])
+    return [pd.factorize(flat(ids))[0] if ids.ndim > 1 else ids]
 
 
 class Job(NamedTuple):
@@ -394,8 +396,7 @@ Cell = tuple[str, str, int]
 
 
 def measure(cell: Cell, batches: list[Any], dropped: set[tuple[str, str, str]]) -> float:
-    """How many times as fast as the fastest peer ndtable is. A peer that is far behind at one size
-    that fills the caches is `dropped` from the larger ones."""
+    """How many times as fast as the fastest peer ndtable is. It adds to the `dropped` peers."""
     name, kind, size = cell
     job, rng = JOBS[name], np.random.default_rng(1)
     sides = [job.sides(rng, keys) if job.sides else (keys,) for keys in batches]
@@ -403,12 +404,13 @@ def measure(cell: Cell, batches: list[Any], dropped: set[tuple[str, str, str]]) 
     peers = [peer for peer in job.peers if suits(peer, kind) and (name, kind, peer) not in dropped]
     calls = {peer: call_of(peer, job, sides) for peer in peers}
     trials = {peer: seconds(call) for peer, call in calls.items()}
-    for peer, call in calls.items():
-        if size < SIZES[-1] or trials[peer] < 2 * CONTENDER * min(trials.values()):
-            trials[peer] = min(trials[peer], seconds(call))
+    if size < SIZES[-1]:  # where a first call may be much slower than the rest
+        trials = {
+            peer: min(trials[peer], seconds(call), seconds(call)) for peer, call in calls.items()
+        }
     best = min(trials.values())
     if size >= SIZES[1]:
-        dropped |= {(name, kind, peer) for peer in peers if trials[peer] > 4 * best}
+        dropped |= {(name, kind, peer) for peer in peers if trials[peer] > FAR_BEHIND * best}
     calls = {peer: call for peer, call in calls.items() if trials[peer] <= CONTENDER * best}
 
     expected = job.comparable(ours())
