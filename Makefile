@@ -97,6 +97,8 @@ bench: build $(VENV)/.bench $(FBGEMM)/.peers
 	$(BIN)/python benches/compare.py --limit --chart docs/performance.png
 	$(BIN)/python benches/grid.py --chart docs/grid.png
 	$(BIN)/python benches/writes.py
+	$(BIN)/python benches/arrays.py --chart docs/arrays.png
+	$(BIN)/python benches/arrays.py --memory
 	$(BIN)/python benches/small_calls.py
 	$(BIN)/python benches/patterns.py
 	$(BIN)/python benches/inputs.py
