@@ -15,7 +15,7 @@ SIDEBAR = {
     "Tutorials": ["tutorial-arrays", "tutorial-clicks"],
     "Tables": ["tables", "keys", "files", "functions", "recipes"],
     "Embeddings": ["embeddings", "collections", "pytorch", "ranks", "serving", "sharding"],
-    "Coming from": ["from-torch", "tensorflow"],
+    "Coming from": ["from-numpy", "from-torch", "tensorflow"],
     "Examples": ["examples", "movielens"],
     "Reference": [
         "reference/conventions",

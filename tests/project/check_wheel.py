@@ -10,7 +10,8 @@ from pathlib import Path
 
 release, from_sdist = (Path(argument).resolve() for argument in sys.argv[1:])
 readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
-example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+blocks = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+example = "".join(block for block in blocks if "import torch" not in block)
 
 size = release.stat().st_size
 assert size < 3_000_000, f"the wheel has {size} bytes"
@@ -26,4 +27,4 @@ with tempfile.TemporaryDirectory() as folder:
         subprocess.run([python, "-m", "pip", "install", "-q", wheel], check=True)
         subprocess.run([python, "-I", "-W", "error", "-c", example], cwd=folder, check=True)
         subprocess.run([python, "-m", "pip", "uninstall", "-qy", "ndtable"], check=True)
-print(f"{release.name}, {size / 1e6:.2f} MB, runs the README's example, as does the sdist")
+print(f"{release.name}, {size / 1e6:.2f} MB, runs the README's examples, as does the sdist")
