@@ -1,5 +1,6 @@
 """Saving and loading through binary file objects."""
 
+import asyncio
 import contextlib
 import gzip
 import io
@@ -9,6 +10,7 @@ import tempfile
 import threading
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import fsspec
 import numpy as np
@@ -166,6 +168,24 @@ def test_files_that_break_the_protocol():
     for answer, error in [(bytes(99), OSError), (None, BlockingIOError), ("a", nt.DTypeError)]:
         with pytest.raises(error):
             nt.load(Answering(answer))
+    for answer in (True, False, 1.0):
+        for call in (nt.Index("int8").save, nt.load):
+            with pytest.raises(nt.DTypeError, match="must return"):
+                call(Answering(answer))
+
+
+def test_an_asynchronous_file_is_refused():
+    with contextlib.closing(asyncio.sleep(0)) as pending:
+        file = SimpleNamespace(read=lambda _: pending, write=lambda _: pending)
+        for call in (nt.Index("int8").save, collection().save, nt.load):
+            with pytest.raises(nt.DTypeError, match="asynchronous"):
+                call(file)
+
+
+def test_short_writes_that_numpy_counts():
+    index, pipe = nt.Index.from_keys([1]), Pipe([100])
+    index.save(SimpleNamespace(write=lambda data: np.int8(pipe.write(data))))
+    assert pipe.content.getvalue() == saved(index)
 
 
 @pytest.mark.parametrize("error", [OSError("full"), KeyboardInterrupt(), nt.DataLossError("own")])
@@ -246,6 +266,26 @@ def test_the_file_may_use_the_table_or_fork(action, is_collection, isolated):
     if action == "fork" and not hasattr(os, "fork"):
         pytest.skip("needs fork")
     assert isolated(meddle, action, is_collection)
+
+
+def spill_into(folder):
+    """The error of a save that has to spill, and the files that it leaves open."""
+    os.environ["TMPDIR"] = folder
+    table, before, message = large(), set(os.listdir("/proc/self/fd")), None
+    try:
+        table.save(SimpleNamespace(write=lambda _: table.insert([-1], [1])))
+    except OSError as error:
+        message = str(error)
+    assert table[-1] == 1
+    return message, set(os.listdir("/proc/self/fd")) - before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_temporary_file_goes_and_its_failure_is_named(isolated, tmp_path):
+    (folder := tmp_path / "spill").mkdir()
+    assert isolated(spill_into, str(folder)) == (None, set()) and not os.listdir(folder)
+    message, still_open = isolated(spill_into, str(folder / "absent"))
+    assert "TMPDIR" in message and not still_open
 
 
 def peaks_over_the_table(kind, path):

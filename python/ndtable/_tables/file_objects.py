@@ -4,8 +4,10 @@ import contextlib
 import errno
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from typing import Any, Protocol, TypeAlias, TypeGuard
+
+import numpy as np
 
 from .. import _core
 from .._errors import DataLossError, DTypeError
@@ -62,9 +64,11 @@ def _write_all(block: bytes, file: Writer) -> None:
         count: Any = file.write(part)
         if count is None and isinstance(file, io.RawIOBase):
             raise _would_block()
-        if not isinstance(count, int):  # many a plain class returns nothing
+        if count is None:  # many a plain class returns nothing
             count = len(part)
-        if not 0 < count <= len(part):
+        if isinstance(count, bool) or not isinstance(count, int | np.integer):
+            raise _wrong_result("write", count, "the number of bytes that it took, or None")
+        if not 0 < (count := int(count)) <= len(part):
             raise OSError(f"The file's write() returned {shown(count)} for {len(part)} bytes")
         # If the file takes little at a time, offering all the rest would copy it again and again.
         start, size = start + count, 2 * count
@@ -80,7 +84,10 @@ def read(file: Reader, *, verify: bool) -> _core.Loaded:
         if isinstance(block, str):
             raise _not_binary("rb")
         if not isinstance(block, bytes):
-            block = memoryview(block).tobytes()
+            try:
+                block = memoryview(block).tobytes()
+            except TypeError:
+                raise _wrong_result("read", block, "bytes") from None
         if len(block) > size:
             raise OSError(f"The file's read() returned {len(block)} bytes when asked for {size}")
         with errors_naming_file(file):
@@ -107,6 +114,12 @@ def errors_naming_file(source: Source) -> Iterator[None]:
 
 def _not_binary(mode: str) -> DTypeError:
     return DTypeError(f"A table file is binary, but this one is open for text; open it as {mode!r}")
+
+
+def _wrong_result(method: str, result: object, wanted: str) -> DTypeError:
+    if isinstance(result, Awaitable):
+        return DTypeError(f"The file's {method}() is asynchronous; give a file that blocks")
+    return DTypeError(f"The file's {method}() must return {wanted}, not {type(result).__name__}")
 
 
 def _would_block() -> BlockingIOError:
