@@ -92,6 +92,10 @@ class TestEquals:
         ("first", "second"),
         [
             (np.int64([2**53 + 1]), np.float64([2**53])),
+            (np.int64([2**63 - 1]), np.float64([2**63])),
+            (np.int64([1]), np.float16([1.5])),
+            (np.array([2**62], "m8[s]"), np.array([0], "m8[ns]")),
+            (["a"], [b"\xff"]),
             (np.int64([-1]), np.uint64([2**64 - 1])),
             (np.float32([0.1]), np.float64([0.1])),
             (np.int64([1]), np.array([1], "m8[s]")),
@@ -107,6 +111,19 @@ class TestEquals:
         pairs += [[nt.Index.from_keys(one, key_ndim=np.ndim(one) - 1) for one in (first, second)]]
         for a, b in pairs:
             assert not a.equals(b) and not b.equals(a)
+
+    def test_each_field_may_be_a_float_on_either_side(self):
+        index = nt.Index.from_keys({"a": [1, 2**53], "b": [3.0, 4.0]})
+        for a, are_equal in (([1.0, 2.0**53], True), ([1.5, 2.0**53], False)):
+            other = nt.Index.from_keys({"b": [3, 4], "a": a})
+            assert index.equals(other) is other.equals(index) is are_equal
+
+    @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+    def test_each_part_of_a_complex_number_counts(self, dtype):
+        first = nt.HashTable.from_arrays([1], [complex(NAN, 1)])
+        for value, are_equal in ((complex(NAN, 1), True), (complex(NAN, 2), False), (NAN, False)):
+            other = nt.HashTable.from_arrays([1], np.array([value], dtype))
+            assert first.equals(other) is other.equals(first) is are_equal
 
     def test_classes_units_and_the_order_of_fields_do_not_matter(self):
         days = np.array([3, 4], "M8[D]")

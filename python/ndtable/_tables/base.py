@@ -137,8 +137,9 @@ class Table(Container):
     def equals(self, other: object) -> bool:
         """Test whether two tables hold the same entries, in any order.
 
-        Keys and values compare by value, whatever their dtypes, and NaN equals NaN. Defaults,
-        settings and optimizer state play no part, and nor does the class of a table.
+        Keys and values compare by value, whatever their dtypes, and NaN equals NaN. As in a
+        lookup, a bool key equals no number. Defaults, settings and optimizer state play no part,
+        and nor does the class of a table.
 
         Parameters
         ----------

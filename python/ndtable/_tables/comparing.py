@@ -1,7 +1,5 @@
 """Comparing by value the entries of tables whose dtypes differ."""
 
-import contextlib
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +7,11 @@ import numpy as np
 
 from .. import _core, _inputs
 from .._arrays import dtypes
+from .._arrays.casts import cast
 from .._arrays.tensor import Array, Spec
 from .._errors import DTypeError
+from .._inputs import rules
 from .._util.guards import uses_numpy
-from .schema import Schema
 
 
 @uses_numpy
@@ -21,15 +20,19 @@ def have_same_entries(first: Any, second: Any) -> bool:
     (keys, values), (other_keys, other_values) = first.export(), second.export()
     if len(values) == 0 or values.shape != other_values.shape:
         return len(values) == len(other_values) == 0
-    ours, theirs = first._table_schema, second._table_schema
-    if _outline(ours.key) != _outline(theirs.key) or _zones(first) & _zones(second, other=True):
+    ours, theirs = first._table_schema.key, second._table_schema.key
+    if _outline(ours) != _outline(theirs) or _zones(first) & _zones(second, other=True):
         return False
-    # Integers can be looked up among floats, but not the reverse.
-    with contextlib.suppress(DTypeError):
-        return _match(theirs, other_keys, other_values, keys, values)
-    with contextlib.suppress(DTypeError):
-        return _match(ours, keys, values, other_keys, other_values)
-    return False
+    spec = _common_key(ours, theirs)
+    try:
+        asked, held = rules.query_keys(keys, spec), rules.query_keys(other_keys, spec)
+    except DTypeError:
+        return False
+    if held.nulls is not None and held.nulls.any():  # the first table could not hold this key
+        return False
+    index = _core.Index.from_keys(_core.Schema.index(spec), held.to_argument(spec.elements), None)
+    positions = index.lookup(asked.to_argument(spec.elements), -1, False)
+    return bool((positions >= 0).all()) and _are_same(values, other_values.take(positions, axis=0))
 
 
 def _outline(key: Spec) -> tuple[Any, ...]:
@@ -43,37 +46,39 @@ def _zones(table: Any, *, other: bool = False) -> set[tuple[str, bool]]:
     return {(name, flag != other) for name, flag in flags if flag is not None}
 
 
-def _match(schema: Schema, keys: Any, values: Array, asked: Any, expected: Array) -> bool:
-    query = schema.query_argument(asked)
-    index = _core.Index.from_keys(_core.Schema.index(schema.key), schema.query_argument(keys), None)
-    positions = index.lookup(query, -1, False)
-    return bool((positions >= 0).all()) and _are_same(values.take(positions, axis=0), expected)
+def _common_key(first: Spec, second: Spec) -> Spec:
+    if first.fields is None:
+        return first._replace(dtype=_common(str(first.dtype), str(second.dtype)))
+    others = dict(second.fields or ())
+    fields = tuple((name, _common(dtype, others[name])) for name, dtype in first.fields)
+    return first._replace(fields=fields)
+
+
+def _common(first: str, second: str) -> str:
+    """The one of two dtypes to which the other can be cast. What it cannot hold has no equal."""
+    return second if second in dtypes.FLOATS or second == "bytes" else first
 
 
 def _are_same(first: Array, second: Array) -> bool:
-    kinds = {_kind(first), _kind(second)}
-    if len(kinds) > 1:
+    if _kind(first) != _kind(second):
         return False
-    if kinds == {"string"}:  # NumPy compares text only up to a NUL, but bytes whole
-        return bool((_as_bytes(first) == _as_bytes(second)).all())
-    # NumPy would compare a large integer with a float by rounding it, so each cast is undone too.
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        first, second = _builtin(first), _builtin(second)
-        pairs = [(first.astype(second.dtype), second), (first, second.astype(first.dtype))]
-        if kinds == {"number"}:
-            pairs.append((first, second))
-        return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+    if "c" in (first.dtype.kind, second.dtype.kind):
+        return all(_are_same(part(first), part(second)) for part in (np.real, np.imag))
+    pair = [
+        _inputs.read(one.astype(np.uint8) if one.dtype == bool else one, Spec("Value"))
+        for one in (first, second)
+    ]
+    if pair[0].dtype in dtypes.STRINGS:  # NumPy compares text only up to a NUL, but bytes whole
+        return np.array_equal(*(replace(one, dtype="bytes").to_array() for one in pair))
+    # NumPy would compare a large integer with a float by rounding it, but a key is cast exactly.
+    spec = rules.key_spec(_common(pair[0].dtype, pair[1].dtype))
+    ours, theirs = (cast(one, spec) for one in pair)
+    if ours.out_of_range is not None or theirs.out_of_range is not None:
+        return False
+    return np.array_equal(ours.numbers, theirs.numbers, equal_nan=True)
 
 
 def _kind(values: Array) -> str:
     if values.dtype.kind in "OT":
         return "string"
     return dtypes.time_kind(values.dtype.name) or "number"
-
-
-def _as_bytes(strings: Array) -> Array:
-    return replace(_inputs.read(strings, Spec("Value", "bytes")), dtype="bytes").to_array()
-
-
-def _builtin(numbers: Array) -> Array:
-    return numbers.astype(np.float32) if numbers.dtype.name == "bfloat16" else numbers
