@@ -149,11 +149,34 @@ def test_bags_round_as_other_keys_do():
     table = nt.EmbeddingTable("float32", 1)
     table.insert([0.1, 0.0], [[2], [4]])
     rows = [[0.1, -0.0, NAN], [0.1]]
-    for bags in (rows, nt.Ragged(rows), pa.array(rows, pa.list_(pa.float32()))):
+    for bags in (rows, pa.array(rows, pa.list_(pa.float32()))):
         assert table.lookup(bags, pool="mean").tolist() == [[3], [2]]
     wide = [np.array(row) for row in rows]
     for bags in (wide, nt.Ragged(wide), pa.array(rows), list(map(pa.array, rows))):
         assert table.lookup(bags, pool="sum").tolist() == [[4], [0]]
+
+
+def test_a_ragged_has_a_dtype_however_it_was_made():
+    table, records = nt.EmbeddingTable("float32", 1), nt.EmbeddingTable({"x": "float32"}, 1)
+    table.insert([0.1, 2**24, 0.5], [[1], [2], [4]])
+    records.insert({"x": table.keys()}, table.values())
+    for row in ([0.1, 0.5], [np.float64(0.1), 0.5], [2**24 + 1, 0.5]):
+        bags = nt.Ragged([row])
+        for same in (bags, pickle.loads(pickle.dumps(bags)), bags.map(lambda values: values)):
+            assert table.lookup(same, pool="sum").tolist() == [[4]]
+            assert records.lookup({"x": same}, pool="sum").tolist() == [[4]]
+    assert table.lookup(nt.Ragged([np.float32([0.1, 0.5])]), pool="sum").tolist() == [[5]]
+
+
+def test_an_empty_column_of_float64_keeps_a_dtype_that_it_was_given():
+    column = pa.array([], pa.float64())
+    for keys in (column, pl.Series(column), pd.Series([], dtype="Float64")):
+        assert nt.Index.from_keys(keys).key_dtype == np.float64
+    frame = pa.table({"x": column})
+    for keys in (frame, pl.DataFrame(frame), frame.to_reader()):
+        assert nt.Index.from_keys(keys).key_dtype == {"x": np.float64}
+    for keys in ([], np.array([]), pd.DataFrame({"x": []})["x"]):
+        assert nt.Index.from_keys(keys).key_dtype == np.int64
 
 
 def unaligned(numbers):

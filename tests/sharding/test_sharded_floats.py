@@ -7,7 +7,8 @@ import ndtable as nt
 from ndtable.distributed import ShardedEmbeddingTable, ShardedTable
 from support.table_checks import FLOATS, array
 
-pytestmark = pytest.mark.usefixtures("in_process")
+# Ray leaves its log files and child processes to the garbage collector.
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
 NUMBERS = [-0.0, 0.0, np.nan, *range(-20, 20), 0.5, -np.inf]
 FLAGS = (np.arange(len(NUMBERS)) % 3).astype("uint8").view(bool)
@@ -20,6 +21,7 @@ def keyed(request):
     return request.param, FLAGS if request.param == "bool" else array(NUMBERS, request.param)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_counts_survive_resharding(keyed, tmp_path):
     dtype, keys = keyed
     local, sharded = nt.HashTable(dtype, "int64"), ShardedTable(dtype, "int64", num_shards=7)
@@ -32,6 +34,7 @@ def test_counts_survive_resharding(keyed, tmp_path):
         assert table.remove(keys) == len(local)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_training_and_publishing_equal_a_local_table(keyed, tmp_path):
     dtype, keys = keyed
     local, sharded = nt.EmbeddingTable(dtype, 3), ShardedEmbeddingTable(dtype, 3, num_shards=5)
@@ -41,3 +44,15 @@ def test_training_and_publishing_equal_a_local_table(keyed, tmp_path):
     assert local.equals(nt.load(tmp_path / "full"))
     for table in (sharded, nt.Replica(tmp_path / "full")):
         assert table[keys].tolist() == local[keys].tolist()
+
+
+@pytest.mark.heavy
+@pytest.mark.ray
+@pytest.mark.parametrize("keyed", ["bfloat16", "float64", "record"], indirect=True)
+def test_the_keys_reach_real_actors(keyed, keep):
+    dtype, keys = keyed
+    local, sharded = nt.HashTable(dtype, "int64"), keep(ShardedTable(dtype, "int64", num_shards=2))
+    for table in (local, sharded):
+        table.accumulate(keys, np.arange(len(NUMBERS)), skip_nulls=True)
+    assert local.equals(nt.HashTable.from_arrays(*sharded.export()))
+    assert sharded[keys].tolist() == local[keys].tolist()

@@ -10,7 +10,6 @@ import numpy as np
 
 from .. import _core
 from .._arrays import dtypes
-from .._arrays.casts import cast
 from .._arrays.packed_strings import PackedStrings
 from .._arrays.tensor import (
     Array,
@@ -257,8 +256,6 @@ def rows_of(source: TensorLike, spec: Spec) -> Rows:
     elif values.nulls is not None and values.nulls.all() and values.out_of_range is None:
         # They have no dtype of their own.
         values = values if spec.fields else missing.nulls(values.shape, spec)
-    elif spec.is_exact and values.from_lists and values.dtype == "float64":
-        values = cast(values, spec._replace(rounds=True))  # as the Python floats would have been
     return Rows(values, source.offsets)
 
 

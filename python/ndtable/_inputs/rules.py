@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from .. import _core
 from .._arrays import dtypes
 from .._arrays.casts import cast, wrong_dtype
@@ -9,7 +11,7 @@ from .._arrays.tensor import Flags, Integers, Records, Spec, Tensor, TensorLike,
 from .._errors import InvalidArgumentError
 from .._util.arguments import Shape, shape_text
 from .._util.guards import uses_numpy
-from . import missing, read
+from . import arrow, missing, read
 
 
 def key_spec(dtype: str | None, shape: Shape = (), name: str = "Key") -> Spec:
@@ -36,9 +38,15 @@ def query_keys(source: TensorLike, spec: Spec) -> Tensor:
 def keys_in_own_dtype(source: TensorLike, name: str = "Key") -> Tensor:
     """The keys of a table that is yet to be made, and is to have their dtype."""
     keys = read(source, key_spec(None, name=name))
-    if keys.dtype == "float64" and keys.shape[-1:] == (0,):  # `[]` and `np.array([])` have no dtype
-        return missing.nulls(keys.shape, key_spec("int64"))
+    if keys.dtype == "float64" and keys.shape[-1:] == (0,) and not _has_arrow_type(source):
+        return missing.nulls(keys.shape, key_spec("int64"))  # `[]` and `np.array([])` have no dtype
     return keys
+
+
+def _has_arrow_type(source: TensorLike) -> bool:
+    """Arrow has a type of its own for a column that nobody gave one, so its float64 is meant."""
+    is_column = isinstance(source, _core.ArrowColumn) or arrow.is_exporter(source)
+    return is_column and not isinstance(getattr(source, "dtype", None), np.dtype)
 
 
 def keys_to_store(source: TensorLike, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
