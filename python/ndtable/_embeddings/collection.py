@@ -1,6 +1,5 @@
 """`EmbeddingCollection`: many features, over many tables, in one call."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NoReturn
@@ -309,6 +308,8 @@ def _table_for(
             f"Feature {name!r} needs an EmbeddingTable, or a key dtype and dim, but has only "
             f"{shown(given)}"
         )
+    import hashlib  # it loads OpenSSL, which is a tenth of the time of importing ndtable
+
     digest = hashlib.blake2b(name.encode(), digest_size=8, key=settings.seed.to_bytes(8, "little"))
     own = settings._replace(seed=int.from_bytes(digest.digest(), "little"))
     try:

@@ -5,7 +5,7 @@
 //! writes, so that a small call can release the GIL for it. If an allocation fails, the table stays
 //! as it is.
 
-use ndtable_tensors::Thresholds;
+use ndtable_tensors::{Thresholds, release_recycled};
 
 use super::{Buckets, Engine};
 
@@ -20,6 +20,9 @@ const MAX_LOAD_UNDER_CHURN: usize = 7;
 const LOAD_AFTER_CHURN: usize = 6;
 /// Probes start to slow down when one key in this many has been replaced.
 const CHURN_RATIO: usize = 8;
+
+/// A write that adds this many keys is seldom followed by one that could reuse its working memory.
+const BULK_LOAD_KEYS: usize = 1 << 23;
 
 /// The history of removals, which decides when maintenance is due.
 #[derive(Clone, Copy, Default)]
@@ -56,12 +59,22 @@ impl RemovalStats {
 }
 
 impl Engine {
+    pub(super) fn note_growth(&mut self, added: usize) {
+        self.was_bulk_loaded |= added >= BULK_LOAD_KEYS;
+    }
+
     #[inline]
     pub fn needs_maintenance(&self) -> bool {
-        self.should_shrink() || self.should_rehash() || self.store.has_garbage()
+        self.should_shrink()
+            || self.should_rehash()
+            || self.store.has_garbage()
+            || self.was_bulk_loaded
     }
 
     pub fn maintain(&mut self) {
+        if std::mem::take(&mut self.was_bulk_loaded) {
+            release_recycled();
+        }
         self.store.collect_garbage();
         if self.should_shrink() {
             self.shrink();

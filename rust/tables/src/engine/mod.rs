@@ -48,6 +48,7 @@ pub struct Engine {
     buckets: Buckets,
     store: RowStore,
     removals: RemovalStats,
+    was_bulk_loaded: bool,
     /// The engine does not use these. They are here to be copied, saved and cleared with the rows.
     pub zones: Zones,
 }
@@ -63,7 +64,14 @@ impl Engine {
     }
 
     fn of_parts(hasher: Hasher, buckets: Buckets, store: RowStore) -> Self {
-        Self { hasher, buckets, store, removals: RemovalStats::default(), zones: Zones::default() }
+        Self {
+            hasher,
+            buckets,
+            store,
+            removals: RemovalStats::default(),
+            was_bulk_loaded: false,
+            zones: Zones::default(),
+        }
     }
 
     /// A copy without the reserved capacity.

@@ -79,6 +79,7 @@ impl Engine {
         contents.iter().for_each(|(id, content)| self.commit(*id, content, &placement));
         if self.buckets.count() != bucket_count {
             self.trim();
+            self.note_growth(placement.new.len());
         }
         Ok(placement)
     }
