@@ -69,7 +69,8 @@ def _are_same(first: Array, second: Array) -> bool:
         for one in (first, second)
     ]
     if pair[0].dtype in dtypes.STRINGS:  # NumPy compares text only up to a NUL, but bytes whole
-        return np.array_equal(*(replace(one, dtype="bytes").to_array() for one in pair))
+        first, second = (replace(one, dtype="bytes").to_array() for one in pair)
+        return np.array_equal(first, second)
     # NumPy would compare a large integer with a float by rounding it, but a key is cast exactly.
     spec = rules.key_spec(_common(pair[0].dtype, pair[1].dtype))
     ours, theirs = (cast(one, spec) for one in pair)
