@@ -245,3 +245,42 @@ def test_joined_strings_are_whole_or_refused():
     for result in joined:
         pa.array(result).validate(full=True)
         assert all(string.count("_") == 1 for string in result.tolist())
+
+
+def shifting(*highs):
+    """Integers whose range changes, so that the algorithm that a call has chosen no longer fits."""
+    return changing(*(np.random.default_rng(3).integers(high, size=SIZE) for high in highs))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(make for _, _, make in KEYS.values()),
+        lambda: shifting(2**62, 100, 100, 100),
+        lambda: shifting(2**62, 1, 2**20),
+        lambda: Changing((keys := shifting(2**62, 9, 9)).source.reshape(-1, 2), *keys.parts),
+        lambda: Changing((keys := shifting(2**62, 9, 9)).source.reshape(-1, 2, 2).T, *keys.parts),
+    ],
+)
+def test_the_functions_on_arrays_give_positions_within_their_inputs(make):
+    keys = make()
+    source = keys.source
+    key_ndim = int(getattr(source, "ndim", 1) == 2)
+    size = count(source) if key_ndim else getattr(source, "size", count(source))
+    calls = [
+        lambda: nt.unique(source, axis=0 if key_ndim else None, return_counts=True)[1] - 1,
+        lambda: np.arange(count(nt.unique(source, axis=0 if key_ndim else None))),
+        lambda: np.append(*nt.unique(source, True, True, axis=0 if key_ndim else None)[1:]),
+        lambda: nt.factorize(source, key_ndim=key_ndim)[0],
+        lambda: nt.isin(source, source, key_ndim=key_ndim),
+        lambda: nt.index_of(source, source, key_ndim=key_ndim),
+    ]
+
+    def rounds():
+        for call in calls * 2:
+            with contextlib.suppress(nt.InvalidArgumentError):
+                positions = call()
+                assert positions.min() >= -1
+                assert positions.max() < 2 * size  # a column of pairs has two strings in each row
+
+    while_running([keys.refill], rounds)

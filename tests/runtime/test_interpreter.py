@@ -191,6 +191,11 @@ def call_everything_on_a_small_stack(size, folder):
                 ):
                     assert np.array_equal(stored[keys], index[keys] + 1)
                 sizes.append(table.remove(keys))
+                assert len(nt.join(keys, keys, key_ndim=len(shape))[0]) == count
+        for keys in (np.random.default_rng(0).random(300_000), np.arange(80_000).reshape(-1, 2)):
+            assert (
+                len(nt.unique(keys, axis=0)) == len(nt.unique(keys, True, axis=0)[1]) == len(keys)
+            )
         sizes.append(len(nt.list_diff(nt.string_join([["a", "b"], "c"]), ["ac"])[0]))
 
     sizes = []

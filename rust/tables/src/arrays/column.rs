@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndtable_tensors::data::string_builder::{StringSource, StringWriter, build_strings};
 use ndtable_tensors::{
-    Buffer, DType, Elements, Items, Nulls, OwnedElements, OwnedItems, Result, Str, cut, threads,
+    Buffer, DType, Elements, Nulls, OwnedElements, OwnedItems, Result, Str, cut, threads,
 };
 
 use super::light_pass;
@@ -23,11 +23,6 @@ pub struct KeyColumn<'a> {
 }
 
 impl<'a> KeyColumn<'a> {
-    pub(super) fn of_words(words: Words<'a>) -> Self {
-        let items = Items { len: words.len(), elements: Elements::Numbers(words.bytes) };
-        Self { dtype: words.dtype, count: 1, keys: Keys::plain(items) }
-    }
-
     #[inline]
     pub(super) fn len(self) -> usize {
         self.keys.len

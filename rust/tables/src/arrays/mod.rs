@@ -1,10 +1,11 @@
 //! The functions on arrays, which keep no table and so can use the algorithm that suits the data.
 //!
 //! `strategy` chooses it. Most calls give each key a *slot*, a small number that equal keys share,
-//! by direct addressing or from an engine, and then work on the slots. No result depends on the
+//! by direct addressing or by hashing, and then work on the slots. No result depends on the
 //! choice. Another thread may write to an input, so no index that is made from one is trusted.
 
 mod column;
+mod first_cache;
 mod join;
 mod list_diff;
 mod order;
@@ -29,7 +30,7 @@ use std::ops::Range;
 use ndtable_tensors::{Thresholds, cut, threads};
 
 /// A pass that takes well under a nanosecond a key needs this many times as many for a thread.
-const LIGHT_TASK_SCALE: usize = 16;
+const LIGHT_TASK_SCALE: usize = 4;
 
 /// How many of `len` keys make one task of such a pass.
 #[inline]

@@ -5,12 +5,14 @@
 
 use std::ops::Range;
 
+use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Elements, Result, Str, cut, threads};
 
 use super::column::KeyColumn;
 use super::light_pass;
 use super::sorting::{Sorter, sort, sort_in_parts};
 use super::words::Words;
+use crate::CHUNK;
 use crate::batch::compress::positions_where;
 
 /// Marks a key that equals the one before it.
@@ -114,67 +116,122 @@ impl Order<'_> {
     /// splits a run or goes a word deeper, so it ends even if the keys change.
     fn break_ties(self, entries: &mut [u64], level: Level) -> Result<()> {
         let (mut ties, mut words) = (Buffer::<Tie>::default(), Buffer::<u64>::default());
-        self.find_ties(entries, 0..entries.len(), level, &mut ties)?;
+        self.mark_ties(entries);
+        let is_one_word = self.column.words().is_some();
+        if is_one_word && level.dropped_bits == 0 {
+            return Ok(());
+        }
+        let mut done = 0;
+        for block in cut::spans(0..entries.len(), CHUNK) {
+            let block = done.max(block.start)..block.end;
+            if block.is_empty() {
+                continue;
+            }
+            let mut suspects = [0; CHUNK];
+            let count = self.suspects(entries, block, is_one_word, &mut suspects);
+            for &at in &suspects[..count] {
+                if at >= done {
+                    let run = run_around(entries, at);
+                    done = run.end;
+                    ties.push([run.start, run.end, level.depth])?;
+                    self.sort_ties(entries, &mut ties, &mut words)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reduces sorted `entries` to positions, and marks each that tied with the one before.
+    fn mark_ties(self, entries: &mut [u64]) {
+        let mask = (1 << self.position_bits) - 1;
+        let Some(mut before) = entries.first().map(|first| !first) else { return };
+        vectorized(
+            #[inline(always)]
+            move || {
+                for entry in entries {
+                    let mark = u64::from(*entry ^ before <= mask) << REPEAT.trailing_zeros();
+                    (before, *entry) = (*entry, *entry & mask | mark);
+                }
+            },
+        );
+    }
+
+    /// Lists the marked entries of `block` that may not be repeats. Most ties of keys of one word
+    /// are, and reading all their words at once overlaps the cache misses.
+    fn suspects(
+        self,
+        entries: &[u64],
+        block: Range<usize>,
+        is_one_word: bool,
+        out: &mut [usize; CHUNK],
+    ) -> usize {
+        let mut count = 0;
+        positions_where(&entries[block.clone()], |entry| entry & REPEAT != 0).for_each(|at| {
+            out[count] = block.start + at;
+            count += 1;
+        });
+        if !is_one_word || count == 0 {
+            return count;
+        }
+        let mut pairs = [[0; 2]; CHUNK];
+        for (pair, &at) in pairs.iter_mut().zip(&out[..count]) {
+            *pair = [entries[at - 1] & !REPEAT, entries[at] & !REPEAT];
+        }
+        self.pick(0, pairs[..count].as_flattened_mut());
+        let mut kept = 0;
+        for (at, [before, word]) in pairs[..count].iter().enumerate() {
+            out[kept] = out[at];
+            kept += usize::from(before != word);
+        }
+        kept
+    }
+
+    /// Sorts each of `ties` by its next words, and then the ties that this leaves.
+    fn sort_ties(
+        self,
+        entries: &mut [u64],
+        ties: &mut Buffer<Tie>,
+        words: &mut Buffer<u64>,
+    ) -> Result<()> {
         while let Some(&[start, end, depth]) = ties.last() {
             ties.truncate(ties.len() - 1);
             let run = &mut entries[start..end];
             words.grow(run.len().saturating_sub(words.len()))?;
             let words = &mut words[..run.len()];
-            words.copy_from_slice(run);
+            words.iter_mut().zip(&*run).for_each(|(word, entry)| *word = entry & !REPEAT);
             self.pick(depth, words);
             let range = words
                 .iter()
                 .fold((u64::MAX, 0), |ends, &word| (word.min(ends.0), word.max(ends.1)));
+            if range.0 == range.1 {
+                if !self.is_last(depth, range.0) {
+                    ties.push([start, end, depth + 1])?;
+                }
+                continue;
+            }
             let level = self.level(depth, range);
-            run.iter_mut().zip(words).for_each(|(entry, word)| *entry = level.entry(*word, *entry));
-            if range.0 < range.1 {
-                sort(run, self.sorter);
+            for (entry, word) in run.iter_mut().zip(words) {
+                *entry = level.entry(*word, *entry & !REPEAT);
             }
-            self.find_ties(entries, start..end, level, &mut ties)?;
+            sort(run, self.sorter);
+            self.mark_ties(run);
+            let mut at = start;
+            for tie in run.chunk_by(|_, next| next & REPEAT != 0) {
+                if tie.len() > 1 {
+                    ties.push([at, at + tie.len(), depth])?;
+                }
+                at += tie.len();
+            }
         }
         Ok(())
     }
+}
 
-    /// Reduces the sorted entries of `span` to positions. A run that ties is marked as repeats if
-    /// its keys have nothing more to compare, and otherwise added to `ties`.
-    fn find_ties(
-        self,
-        entries: &mut [u64],
-        span: Range<usize>,
-        level: Level,
-        ties: &mut Buffer<Tie>,
-    ) -> Result<()> {
-        const BLOCK: usize = 64;
-        let (bits, mask) = (self.position_bits, (1 << self.position_bits) - 1);
-        let mut done = span.start;
-        for block in cut::spans(span.start..span.end.saturating_sub(1), BLOCK) {
-            let mut is_tied = [false; BLOCK];
-            let pairs = entries[block.start..=block.end].windows(2);
-            is_tied
-                .iter_mut()
-                .zip(pairs)
-                .for_each(|(tied, pair)| *tied = pair[0] ^ pair[1] <= mask);
-            for start in positions_where(&is_tied, |tied| tied).map(|at| block.start + at) {
-                if start < done {
-                    continue;
-                }
-                let prefix = entries[start] >> bits;
-                let rest = entries[start..span.end].iter();
-                let end = start + rest.take_while(|&&entry| entry >> bits == prefix).count();
-                entries[done..end].iter_mut().for_each(|entry| *entry &= mask);
-                done = end;
-                if level.dropped_bits > 0 {
-                    ties.push([start, end, level.depth])?;
-                } else if self.is_last(level.depth, level.lowest + prefix) {
-                    entries[start + 1..end].iter_mut().for_each(|entry| *entry |= REPEAT);
-                } else {
-                    ties.push([start, end, level.depth + 1])?;
-                }
-            }
-        }
-        entries[done..span.end].iter_mut().for_each(|entry| *entry &= mask);
-        Ok(())
-    }
+/// The run of ties that holds the marked entry `at`.
+fn run_around(entries: &[u64], at: usize) -> Range<usize> {
+    let is_marked = |entry: &&u64| **entry & REPEAT != 0;
+    let before = entries[..at].iter().rev().take_while(is_marked).count();
+    at - 1 - before..at + entries[at..].iter().take_while(is_marked).count()
 }
 
 #[inline]

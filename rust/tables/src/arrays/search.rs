@@ -2,7 +2,9 @@
 //! null nor a NaN has a match.
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{Buffer, Out, Result, cut};
+use bytemuck::{Pod, pod_read_unaligned};
+use ndtable_tensors::simd::vectorized;
+use ndtable_tensors::{Buffer, Out, Result};
 
 use super::column::KeyColumn;
 use super::light_pass;
@@ -10,7 +12,7 @@ use super::slots::{Slots, with_comparable, with_slots};
 use super::sorting::Sorter;
 use super::strategy::{self, Job, MAX_COMPARED, Strategy};
 use super::tally::{NOWHERE, Tally};
-use super::words::Words;
+use crate::batch::compress::positions_where;
 
 /// Calls `work` with the slots of both columns. Only the keys of the shorter are indexed.
 pub(super) fn with_common_slots<R>(
@@ -22,7 +24,7 @@ pub(super) fn with_common_slots<R>(
     let (build, probe) = if is_swapped { (left, right) } else { (right, left) };
     with_comparable(build, probe, |build, probe| {
         let Strategy::Slots(addressing) =
-            strategy::choose(Job::Numbering, build, total, Sorter::PORTABLE)
+            strategy::choose(Job::Matching, build, total, Sorter::PORTABLE)
         else {
             unreachable!("only slots number keys")
         };
@@ -40,13 +42,8 @@ pub fn isin(keys: KeyColumn, set: KeyColumn, invert: bool, out: &mut [impl Out<u
     }
     with_comparable(set, keys, |set, keys| {
         match strategy::choose(Job::Membership, set, keys.len() + set.len(), Sorter::PORTABLE) {
-            Strategy::Compare(words) => {
-                let mut values: ArrayVec<_, MAX_COMPARED> = (0..words.len())
-                    .filter(|&at| !set.keys.nulls.at(at))
-                    .map(|at| at as u64)
-                    .collect();
-                words.pick(&mut values);
-                compare(keys, &values, invert, out);
+            Strategy::Compare => {
+                compare(keys, set, invert, out);
                 Ok(())
             }
             Strategy::Slots(addressing) => with_slots(set, keys, addressing, |set, keys| {
@@ -62,38 +59,67 @@ pub fn isin(keys: KeyColumn, set: KeyColumn, invert: bool, out: &mut [impl Out<u
     })
 }
 
-fn compare(keys: KeyColumn, values: &[u64], invert: u8, out: &mut [impl Out<u8>]) {
-    #[inline(always)]
-    fn against<const N: usize>(values: &[u64], words: &[u64], flags: &mut [u8]) {
-        let values: [u64; N] = std::array::from_fn(|at| values[at.min(values.len() - 1)]);
-        for (flag, word) in flags.iter_mut().zip(words) {
-            *flag = u8::from(values.iter().fold(false, |found, value| found | (value == word)));
+/// Compares bits at their own width, which takes the fewest vectors.
+fn compare(keys: KeyColumn, set: KeyColumn, invert: u8, out: &mut [impl Out<u8>]) {
+    fn of_width<T: Pod + Eq + Sync, const N: usize>(
+        keys: KeyColumn,
+        set: KeyColumn,
+        invert: u8,
+        out: &mut [impl Out<u8>],
+    ) {
+        let mut values = ArrayVec::<T, { MAX_COMPARED + 1 }>::new();
+        let mut has_zero = false;
+        for (at, bits) in set.keys.elements.numbers().as_chunks::<N>().0.iter().enumerate() {
+            let is_zero = set.dtype.is_float() && set.dtype.canonical(set.dtype.widen(bits)) == 0;
+            has_zero |= is_zero && !set.keys.nulls.at(at);
+            values.extend(
+                (!is_zero && !set.keys.nulls.at(at)).then(|| pod_read_unaligned::<T>(bits)),
+            );
         }
+        if has_zero {
+            let negative: [u8; N] = std::array::from_fn(|at| u8::from(at == N - 1) << 7);
+            values.extend([T::zeroed(), pod_read_unaligned(&negative)]);
+        }
+        let all = keys.keys.elements.numbers().as_chunks::<N>().0;
+        light_pass(out, 1, |span, out| {
+            let bits = &all[span.clone()];
+            match values.len() {
+                0 => out.iter_mut().for_each(|out| out.set(invert)),
+                1..=2 => against::<T, N, 2>(&values, bits, invert, out),
+                3..=5 => against::<T, N, 5>(&values, bits, invert, out),
+                6..=8 => against::<T, N, 8>(&values, bits, invert, out),
+                _ => against::<T, N, { MAX_COMPARED + 1 }>(&values, bits, invert, out),
+            }
+            let nulls = keys.keys.nulls.0.get(span).unwrap_or_default();
+            positions_where(nulls, |null| null != 0).for_each(|at| out[at].set(invert));
+        });
     }
-    let words: Words = keys.words().expect("only numbers are compared");
-    light_pass(out, 1, |span, mut out| {
-        let mut flags = [0; crate::CHUNK];
-        words.for_each_chunk(
-            span,
+
+    fn against<T: Pod + Eq, const N: usize, const COUNT: usize>(
+        values: &[T],
+        keys: &[[u8; N]],
+        invert: u8,
+        out: &mut [impl Out<u8>],
+    ) {
+        let values: [T; COUNT] = std::array::from_fn(|at| values[at.min(values.len() - 1)]);
+        vectorized(
             #[inline(always)]
-            |chunk, words| {
-                match values.len() {
-                    0 => {}
-                    1..=3 => against::<3>(values, words, &mut flags),
-                    4..=6 => against::<6>(values, words, &mut flags),
-                    _ => against::<MAX_COMPARED>(values, words, &mut flags),
-                }
-                for (flag, &null) in
-                    flags.iter_mut().zip(keys.keys.nulls.0.get(chunk).unwrap_or_default())
-                {
-                    *flag &= u8::from(null == 0);
-                }
-                for (out, flag) in cut::front(&mut out, words.len()).iter_mut().zip(&flags) {
-                    out.set(flag ^ invert);
+            move || {
+                for (out, key) in out.iter_mut().zip(keys) {
+                    let key = pod_read_unaligned::<T>(key);
+                    let is_found = values.iter().fold(false, |found, &own| found | (own == key));
+                    out.set(u8::from(is_found) ^ invert);
                 }
             },
         );
-    });
+    }
+
+    match keys.dtype.size() {
+        1 => of_width::<u8, 1>(keys, set, invert, out),
+        2 => of_width::<u16, 2>(keys, set, invert, out),
+        4 => of_width::<u32, 4>(keys, set, invert, out),
+        _ => of_width::<u64, 8>(keys, set, invert, out),
+    }
 }
 
 fn test_bitmap(keys: &Slots, set: &Slots, invert: u8, out: &mut [impl Out<u8>]) -> Result<()> {

@@ -8,13 +8,15 @@ use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, DType, Nulls, Out, Result, Spec, cut, threads};
 
 use super::column::KeyColumn;
-use super::light_task_len;
 use super::packing::Packing;
 use super::strategy::Addressing;
 use super::words::{Words, unsigned};
+use super::{first_cache, light_task_len};
 use crate::engine::{Engine, Finder};
 use crate::schema::Schema;
 use crate::{CHUNK, Row};
+
+type Visitor<'v> = dyn FnMut(Range<usize>, &[u32]) + 'v;
 
 pub struct Slots<'a> {
     /// The number of keys.
@@ -32,22 +34,23 @@ enum Source<'a> {
 
 impl<'a> Slots<'a> {
     pub fn of(column: KeyColumn<'a>, addressing: Addressing) -> Result<Self> {
-        match addressing {
-            Addressing::Direct { lowest, count } => {
-                let words = column.words().expect("only numbers are addressed directly");
-                let source = Source::Offsets { words, lowest, nulls: column.keys.nulls };
-                Ok(Self { len: column.len(), count, source })
-            }
-            Addressing::Hashed => {
-                // Unlike canonical forms, words make all NaNs alike.
-                let is_needed = |own: &Words| {
-                    own.dtype.has_equal_patterns() && own.findings() != Findings::default()
-                };
-                let words =
-                    column.elements().filter(is_needed).map(Words::to_buffer).transpose()?;
-                Ok(Self::hashed(as_bits(column, &words))?.1)
-            }
+        let len = column.len();
+        if let Addressing::Direct { lowest, count } = addressing {
+            let words = column.words().expect("only numbers are addressed directly");
+            let source = Source::Offsets { words, lowest, nulls: column.keys.nulls };
+            return Ok(Self { len, count, source });
         }
+        // Unlike canonical forms, words make all NaNs alike.
+        let is_needed =
+            |own: &Words| own.dtype.has_equal_patterns() && own.findings() != Findings::default();
+        let words = column.elements().filter(is_needed).map(Words::to_buffer).transpose()?;
+        let bits = as_bits(column, &words);
+        if let (Addressing::Cached, Some(bits)) = (addressing, bits.words())
+            && let Some((ids, count)) = first_cache::number(bits)?
+        {
+            return Ok(Self { len, count, source: Source::Rows(ids) });
+        }
+        Ok(Self::hashed(bits)?.1)
     }
 
     fn hashed(bits: KeyColumn) -> Result<(Engine, Self)> {
@@ -72,9 +75,14 @@ impl<'a> Slots<'a> {
     }
 
     /// Calls `visit` with each chunk of `span` and its slots.
-    pub fn for_each_chunk(&self, span: Range<usize>, visit: &mut dyn FnMut(Range<usize>, &[u32])) {
+    pub fn for_each_chunk(&self, span: Range<usize>, visit: &mut Visitor) {
+        self.for_chunks(cut::spans(span, CHUNK), visit);
+    }
+
+    /// As [`Self::for_each_chunk`], for `chunks` of up to [`CHUNK`] keys in any order.
+    pub fn for_chunks(&self, chunks: impl Iterator<Item = Range<usize>>, visit: &mut Visitor) {
         let (mut slots, mut read, none) = ([0; CHUNK], [0; CHUNK], self.count as u32);
-        for chunk in cut::spans(span, CHUNK) {
+        for chunk in chunks {
             let slots = &mut slots[..chunk.len()];
             vectorized(
                 #[inline(always)]

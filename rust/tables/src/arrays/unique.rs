@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ndtable_tensors::parallel::shared::as_atomic;
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, OwnedElements, OwnedItems, Result, cut, threads};
+use ndtable_tensors::{Buffer, DType, OwnedElements, OwnedItems, Result, cut, threads};
 
 use super::column::KeyColumn;
 use super::light_pass;
@@ -13,7 +13,7 @@ use super::packing::Packing;
 use super::slots::Slots;
 use super::sorting::{Sorter, Word, sort_in_parts};
 use super::strategy::{self, Addressing, Job, Strategy};
-use super::tally::{NOWHERE, Tally, first_positions, transposed};
+use super::tally::{Tally, by_first_appearance, transposed, used_slots};
 use super::words::{self, Words, ambiguous_words};
 use crate::{CHUNK, Keys};
 
@@ -71,7 +71,7 @@ pub fn unique(column: KeyColumn, request: Request) -> Result<Uniques> {
         }
         Strategy::Sort(_) => from_order(column, &order(keys, request.sorter)?, request),
         Strategy::Slots(addressing) => from_slots(column, keys, addressing, request),
-        Strategy::Compare(_) => unreachable!("it serves only for membership"),
+        Strategy::Compare => unreachable!("it serves only for membership"),
     }
 }
 
@@ -191,20 +191,30 @@ fn from_slots(
     request: Request,
 ) -> Result<Uniques> {
     let slots = Slots::of(keys, addressing)?;
-    let Tally { mut firsts, mut counts } = tally(&slots, request)?;
+    let rows = slots.rows().filter(|_| request.transposed.is_none());
+    let Tally { mut firsts, mut counts } = match rows {
+        Some(rows) => Tally::of_rows(&slots, rows, request.counts)?,
+        None => {
+            Tally::of(&slots, Some(request.transposed.unwrap_or(&[slots.len])), request.counts)?
+        }
+    };
     firsts.truncate(slots.count);
     counts.truncate(slots.count);
 
-    // The slots that have keys, in the order of the result. An engine's may be so already.
-    let mut listed: Option<Buffer<i64>> = None;
-    let mut list = |chosen: Buffer<i64>, firsts: &mut Buffer<i64>| -> Result<()> {
-        *firsts = gather(firsts, &chosen)?;
-        listed = Some(if let Some(old) = &listed { gather(old, &chosen)? } else { chosen });
-        Ok(())
+    // The slots that have keys, in the order of the result, unless that is all of them in turn.
+    let mut listed = rows.is_none().then(|| used_slots(&firsts)).transpose()?;
+    if let Some(used) = listed.as_mut().filter(|_| !request.sorted) {
+        *used = by_first_appearance(used, &firsts, slots.len)?;
+    }
+    // A direct slot is as good as its key, unless that is a row or may be either zero.
+    let lowest = match addressing {
+        Addressing::Direct { lowest, .. } if column.count == 1 && !column.dtype.is_float() => {
+            Some(lowest)
+        }
+        _ => None,
     };
-    let is_direct = slots.rows().is_none();
-    if is_direct {
-        list(used_slots(&firsts)?, &mut firsts)?;
+    if let Some(listed) = listed.as_ref().filter(|_| request.index || lowest.is_none()) {
+        firsts = gather(&firsts, listed)?;
     }
     let take = |firsts: &[i64]| match request.transposed {
         None => column.take(firsts),
@@ -213,20 +223,25 @@ fn from_slots(
             column.take(&Buffer::collect(firsts.iter().map(place))?)
         }
     };
-    let values = if request.sorted && !is_direct {
+    // Direct slots are in the order of their keys already.
+    let values = if request.sorted && slots.rows().is_some() {
         let distinct = take(&firsts)?;
         let distinct = KeyColumn { keys: Keys::plain(distinct.view()), ..column };
-        let ranked = positions(order(distinct, request.sorter)?)?;
+        // Packed rows are ordered in one step.
+        let is_packed = keys.count < column.count && request.transposed.is_none();
+        let packed = is_packed.then(|| keys.take(&firsts)).transpose()?;
+        let packed = packed.as_ref().map(|own| KeyColumn { keys: Keys::plain(own.view()), ..keys });
+        let ranked = order(packed.unwrap_or(distinct), request.sorter);
+        let ranked = positions(ranked?)?;
         let values = request.values.then(|| distinct.take(&ranked)).transpose()?;
-        if request.index || request.inverse || request.counts {
-            list(ranked, &mut firsts)?;
+        if request.index {
+            firsts = gather(&firsts, &ranked)?;
         }
+        listed = Some(ranked);
         values
+    } else if let Some((lowest, listed)) = lowest.zip(listed.as_ref()) {
+        request.values.then(|| keys_of_slots(column.dtype, lowest, listed)).transpose()?
     } else {
-        if !request.sorted && (is_direct || request.transposed.is_some()) {
-            let places = KeyColumn::of_words(Words::of(bytemuck::cast_slice(&firsts)));
-            list(positions(order(places, request.sorter)?)?, &mut firsts)?;
-        }
         request.values.then(|| take(&firsts)).transpose()?
     };
 
@@ -235,34 +250,19 @@ fn from_slots(
         Some(listed) if request.counts => gather(&counts, &listed)?,
         _ => counts,
     };
-    Ok(Uniques { values, index: Some(firsts), inverse, counts: Some(counts) })
+    Ok(Uniques { values, index: request.index.then_some(firsts), inverse, counts: Some(counts) })
 }
 
-fn tally(slots: &Slots, request: Request) -> Result<Tally> {
-    let Some(rows) = slots.rows().filter(|_| request.transposed.is_none()) else {
-        return Tally::of(slots, Some(request.transposed.unwrap_or(&[slots.len])), request.counts);
-    };
-    let counts = match request.counts {
-        true if slots.count < slots.len => Tally::of(slots, None, true)?.counts,
-        true => {
-            let mut ones = Buffer::scratch(slots.len)?;
-            light_pass(&mut ones, 1, |_, ones| ones.fill(1));
-            ones
+fn keys_of_slots(dtype: DType, lowest: u64, slots: &[i64]) -> Result<OwnedItems> {
+    let mut keys = Buffer::scratch(slots.len() * dtype.size())?;
+    light_pass(&mut keys, dtype.size(), |span, out| {
+        let mut words = [0; CHUNK];
+        for (slots, out) in slots[span].chunks(CHUNK).zip(out.chunks_mut(CHUNK * dtype.size())) {
+            words.iter_mut().zip(slots).for_each(|(word, &slot)| *word = lowest + slot as u64);
+            words::decode(dtype, &words[..slots.len()], out);
         }
-        false => Buffer::default(),
-    };
-    Ok(Tally { firsts: first_positions(rows, slots.count)?, counts })
-}
-
-fn used_slots(firsts: &[i64]) -> Result<Buffer<i64>> {
-    let mut used = Buffer::scratch(firsts.iter().filter(|&&first| first != NOWHERE).count())?;
-    let mut found = 0;
-    for (slot, &first) in (0..).zip(firsts) {
-        let Some(place) = used.get_mut(found) else { break };
-        *place = slot;
-        found += usize::from(first != NOWHERE);
-    }
-    Ok(used)
+    });
+    Ok(OwnedItems { len: slots.len(), elements: OwnedElements::Numbers(keys) })
 }
 
 /// An order without its marks. It has some only if the keys changed while they were read.

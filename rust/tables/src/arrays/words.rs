@@ -121,7 +121,7 @@ pub fn unsigned(dtype: DType) -> DType {
 }
 
 #[inline(always)]
-fn widen<const N: usize>(bytes: &[u8; N]) -> u64 {
+pub fn widen<const N: usize>(bytes: &[u8; N]) -> u64 {
     let mut wide = [0; 8];
     wide[..N].copy_from_slice(bytes);
     u64::from_le_bytes(wide)

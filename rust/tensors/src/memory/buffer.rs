@@ -14,6 +14,9 @@ use crate::{Error, MappedFile, Result, error};
 
 /// From here on a buffer takes huge pages, and so at most twice what it needs.
 const LARGE: usize = HUGE_PAGE / 2;
+/// glibc gives a few larger blocks back to the system when they are freed together, so a loop of
+/// calls would fault their pages in anew each time.
+const MAX_HEAP_SCRATCH: usize = LARGE / 2;
 /// Scratch memory never moves, so it need not end with a whole huge page.
 const SCRATCH_UNIT: usize = 64 << 10;
 
@@ -55,7 +58,7 @@ impl<T: Pod> Buffer<T> {
     /// results and working memory: what a table holds should leave the process when it is freed.
     pub fn scratch(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
-        let mut buffer = if bytes <= LARGE {
+        let mut buffer = if bytes <= MAX_HEAP_SCRATCH {
             Self::zeroed(len)?
         } else {
             let pages = bytes.checked_next_multiple_of(SCRATCH_UNIT).and_then(Recycled::new);
