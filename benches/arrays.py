@@ -64,6 +64,7 @@ def floats(rng: Rng, size: int) -> Array:
 
 def strings(rng: Rng, size: int) -> pa.Array:
     words = pa.array(distinct_words(size // 4)).cast(pa.string())
+    words = words.combine_chunks() if isinstance(words, pa.ChunkedArray) else words
     return words.take(rng.permutation(len(words))[zipf_ranks(rng, len(words), size)])
 
 

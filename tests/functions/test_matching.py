@@ -60,6 +60,7 @@ def test_lists_and_masks_with_nulls(left, right, random):
     lists = [own.tolist() for own in masked]
     assert_like_python(*masked, *lists)
     assert_like_python(masked[0], lists[1], *lists)
+    assert_like_python(left, right.tolist(), left.tolist(), right.tolist())
     assert_like_python(lists[0], masked[1], *lists)
 
 
@@ -200,7 +201,8 @@ def test_a_set_is_its_elements(values):
     assert nt.isin(np.array([1, 2]), values).tolist() == [False, True]
 
 
-def test_a_masked_element_is_in_nothing_whatever_its_dtype():
+def test_a_null_is_in_nothing_whatever_its_dtype():
+    assert nt.isin([1, None], [None, 1, 2j]).tolist() == [True, False]
     masked = np.ma.array([1j, 2j], mask=[1, 0])
     assert nt.isin(masked, [1j, 2j]).tolist() == [False, True]
     assert nt.isin([1j, 2j], masked, invert=True).tolist() == [True, False]
@@ -210,6 +212,11 @@ def test_python_integers_that_no_one_dtype_holds():
     values = [-1, 2**63 + 1, 2**70]
     assert nt.index_of(np.array([2**63, 2**63 + 1], np.uint64), values).tolist() == [-1, 1]
     assert nt.index_of(np.array([2.0**63, 2.0**70], np.float32), values).tolist() == [-1, 2]
+    assert nt.index_of(np.array([2**53, 2**53 + 1, 2]), [0.5, 2**53 + 1, 2.0]).tolist() == [
+        -1,
+        1,
+        2,
+    ]
     assert nt.index_of(values, np.array([-1], np.int8)).tolist() == [0, -1, -1]
 
 
@@ -226,6 +233,7 @@ def test_the_result_has_the_shape_of_the_batch():
         (lambda: nt.join([1], ["a"]), nt.DTypeError, "left of type int64 cannot be compared"),
         (lambda: nt.join([1], [1], how="outer"), nt.InvalidArgumentError, "'inner' or 'left'"),
         (lambda: nt.join(np.ones((2, 2)), [1]), nt.InvalidArgumentError, "left must be a vector"),
+        (lambda: nt.isin([1], iter([1])), nt.DTypeError, "make a list of it"),
         (lambda: nt.index_of([1], 1), nt.InvalidArgumentError, "haystack must be a vector"),
         (lambda: nt.index_of([1], [1], default=0.5), nt.DTypeError, "default must be an integer"),
         (lambda: nt.index_of([2**70], [2**70]), nt.InvalidArgumentError, "does not fit"),

@@ -316,6 +316,13 @@ def test_records_agree_with_polars(frame, names):
     assert all(uniques[name][ids[ids >= 0]].tolist() == whole[name].to_list() for name in names)
 
 
+@pytest.mark.parametrize("frame", FRAMES)
+def test_an_empty_frame_keeps_its_dtypes(frame):
+    columns = {"x": np.zeros(0), "n": np.zeros(0, np.int64)}
+    for values in (nt.unique(frame(columns)), nt.factorize(frame(columns))[1]):
+        assert_same(tuple(values.values()), tuple(columns.values()))
+
+
 def test_a_record_with_a_nan_is_null():
     frame = {"x": [np.nan, -0.0, 0.0], "n": [1, 1, 1]}
     assert nt.unique(frame, return_inverse=True)[1].tolist() == [-1, 0, 0]

@@ -5,13 +5,15 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import _core
-from .._arrays.tensor import Flags, Integers, TensorLike
+from .._arrays.tensor import Array, Flags, Integers, TensorLike
 from .._errors import InvalidArgumentError
 from .._naming import public
 from .._util import arguments
 from .._util.guards import uses_numpy
 from . import numpy_fallback, operands
 from .operands import Operand, Typed
+
+_MAX_FEW = 256
 
 
 @public
@@ -172,6 +174,10 @@ def _is_fortran(source: Any) -> bool:
 def _isin(element: Any, test_elements: Any, invert: bool, key_ndim: int) -> Flags:
     sides = element, test_elements
     may_fall_back = arguments.integer("key_ndim", key_ndim) == 0
+    if may_fall_back and (values := _few_numbers_like(element, test_elements)) is not None:
+        found = _core.isin(element, values, 0, invert)
+        if found is not NotImplemented:
+            return found
     if may_fall_back:
         first, second = map(numpy_fallback.plain, sides)
         sides = numpy_fallback.beside(first, second), numpy_fallback.beside(second, first)
@@ -187,6 +193,22 @@ def _isin(element: Any, test_elements: Any, invert: bool, key_ndim: int) -> Flag
     if may_fall_back and any(map(numpy_fallback.differs_on, sides, (one, other))):
         return numpy_fallback.isin(*sides, invert)
     return _core.isin(*_typed(one, other), invert)
+
+
+def _few_numbers_like(array: Any, numbers: Any) -> Array | None:
+    """Those of a few Python `numbers` that the dtype of `array` holds exactly. Reading them as any
+    other input would take ten times as long as a small call."""
+    is_array = type(array) is np.ndarray and array.dtype.kind in "iuf" and array.itemsize <= 8
+    if not is_array or type(numbers) not in (list, tuple, set, frozenset):
+        return None
+    if len(numbers) > _MAX_FEW or not set(map(type, items := list(numbers))) <= {int, float}:
+        return None
+    try:
+        with np.errstate(over="ignore"):
+            rounded = np.array(items, array.dtype).tolist()
+    except (OverflowError, ValueError):
+        return None
+    return np.array([a for a, b in zip(rounded, items, strict=True) if a == b], array.dtype)
 
 
 @uses_numpy

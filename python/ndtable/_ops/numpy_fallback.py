@@ -1,6 +1,7 @@
 """What `unique` and `isin` leave to NumPy, so that they can replace it for any array."""
 
 import sys
+from collections.abc import Iterator
 from itertools import compress
 from typing import Any
 
@@ -76,6 +77,8 @@ def differs_on(source: Any, operand: operands.Operand) -> bool:
 def can_take(source: Any) -> bool:
     """Whether NumPy reads `source` as ndtable would. A frame holds records only for ndtable."""
     is_exporter = hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__")
+    if isinstance(source, Iterator):  # which NumPy would take for one object
+        return False
     return not operands.is_frame(source) and (hasattr(source, "__array__") or not is_exporter)
 
 
@@ -111,7 +114,10 @@ def unique(
 def isin(element: Any, test_elements: Any, invert: bool) -> Flags:
     if is_masked(test_elements):
         test_elements = test_elements.compressed()
-    found = np.isin(listed(element), listed(test_elements), invert=invert)
+    values = np.asarray(listed(test_elements))
+    if values.dtype.kind == "O":
+        values = values.ravel()[np.array([item is not None for item in values.flat], bool)]
+    found = np.isin(listed(element), values, invert=invert)
     if is_masked(element):
         found[np.ma.getmaskarray(element)] = invert
     return found

@@ -11,7 +11,7 @@ from .._arrays import dtypes
 from .._arrays.casts import cast
 from .._arrays.tensor import Array, Integers, KeysOut, Spec, Tensor, TensorLike
 from .._errors import DTypeError, InvalidArgumentError
-from .._inputs import fields, inference, missing, rules, zones
+from .._inputs import fields, inference, missing, precedence, rules, zones
 from .._util.arguments import Shape, shape_text
 from .._util.imported import is_instance
 
@@ -76,6 +76,10 @@ def read(name: str, source: TensorLike, key_ndim: int) -> Operand:
     for column in columns.values():
         if dtypes.supported(column.dtype) in dtypes.COMPLEX:
             raise DTypeError(f"{name} must be real numbers, strings or times, not {column.dtype}")
+    for field, column in columns.items():
+        if column.size == 0 and column.from_lists and column.dtype == "int64":
+            # It was float64, which a table takes for no dtype at all.
+            columns[field] = missing.nulls(column.shape, rules.key_spec("float64"))
     operand = Operand(name, columns, batch, shape)
     if operand.is_record and len({column.shape for column in columns.values()}) != 1:
         operand.to_typed()  # which names the columns that differ, or says that there is none
@@ -171,11 +175,21 @@ def _fitted(operand: Operand, other: Operand, source: Any) -> Operand:
     if tensor.from_lists and tensor.shape == (0,) and operand.shape != other.shape != (0,):
         empty = missing.nulls((0, *other.shape), rules.key_spec(wanted))
         return Operand(operand.name, {None: empty}, (0,), other.shape)
-    is_open = tensor.from_lists and tensor.out_of_range is not None and tensor.dtype == "int64"
-    if is_open and (wanted == "uint64" or wanted in dtypes.FLOATS):
-        spec = rules.key_spec("uint64" if wanted == "uint64" else "float64", name=operand.name)
-        return replace(operand, columns={None: _inputs.read(source, spec)})
-    return operand
+    if not tensor.from_lists or tensor.out_of_range is None:
+        return operand
+    if tensor.dtype == "float64" and wanted in dtypes.INTEGERS:  # no float holds some integer
+        items = list(source) if precedence.is_collection(source) else source
+        source = np.frompyfunc(_integer_or_none, 1, 1)(np.array(items, object))
+    elif tensor.dtype != "int64" or not (wanted == "uint64" or wanted in dtypes.FLOATS):
+        return operand
+    spec = rules.key_spec("float64" if wanted in dtypes.FLOATS else wanted, name=operand.name)
+    return replace(operand, columns={None: _inputs.read(source, spec)})
+
+
+def _integer_or_none(item: Any) -> Any:
+    if isinstance(item, float | np.floating):
+        return int(item) if item.is_integer() else None
+    return item
 
 
 def _comparable(one: Operand, other: Operand, field: str | None) -> tuple[Tensor, Tensor]:
@@ -184,7 +198,7 @@ def _comparable(one: Operand, other: Operand, field: str | None) -> tuple[Tensor
         require_fit(one)
     if pair[0].dtype == pair[1].dtype:
         return pair
-    if dtypes.kind_of(pair[0].dtype) != dtypes.kind_of(pair[1].dtype):
+    if dtypes.kind_of(pair[0].dtype) != dtypes.kind_of(pair[1].dtype) or not one.size * other.size:
         if (retyped := _without_values(*pair)) is not None:
             return retyped
         first, second = (_spec(side, field, None).name for side in (one, other))
