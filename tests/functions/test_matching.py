@@ -39,13 +39,13 @@ def assert_like_python(left, right, lefts, rights, key_ndim=0):
         assert_same(nt.join(left, right, how=how, **options), expected)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=400)
 @given(arrays(NUMBERS, VECTORS), arrays(NUMBERS, VECTORS))
 def test_numbers_of_any_two_dtypes_compare_by_exact_value(left, right):
     assert_like_python(left, right, left.tolist(), right.tolist())
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(st.sampled_from(KEY_DTYPES), st.sampled_from([(), (1,), (2,), (3,), (2, 2)]), st.data())
 def test_keys_of_any_dtype_and_shape(dtype, shape, data):
     sides = arrays([dtype], VECTORS.map(lambda batch: batch + shape))

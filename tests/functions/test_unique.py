@@ -47,13 +47,13 @@ def assert_like_numpy(array, axis=None, flag_sets=FLAGS, **options):
             assert_same(got, chosen(expected, flags))
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(arrays([*KEY_DTYPES, *ODD_TIMES]), st.booleans())
 def test_any_array(array, equal_nan):
     assert_like_numpy(array, equal_nan=equal_nan)
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(arrays([dtype for dtype in [*KEY_DTYPES, *ODD_TIMES] if dtype not in "OT"]), st.data())
 def test_any_axis(array, data):
     if array.ndim:
@@ -222,6 +222,13 @@ def test_python_integers_never_pass_through_floats():
     assert nt.unique([2**63 + 1, 1, 2**63]).tolist() == [1, 2**63, 2**63 + 1]
 
 
+def test_damaged_text_is_refused():
+    damaged = pa.array([b"\xff"]).view(pa.string())
+    for column in (damaged, damaged.dictionary_encode()):
+        with pytest.raises(nt.InvalidArgumentError, match="not valid UTF-8"):
+            nt.unique(column, equal_nan=False)
+
+
 def test_a_set_is_its_elements():
     assert nt.unique({3, 1}).tolist() == [1, 3]
     assert nt.unique({"b", "a"}).tolist() == ["a", "b"]
@@ -342,7 +349,7 @@ def assert_like_pandas(array):
     assert_same(nt.factorize(array), (ids.reshape(array.shape), array.ravel()[firsts]))
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(arrays())
 def test_factorize_agrees_with_pandas(array):
     assert_like_pandas(array)

@@ -157,23 +157,29 @@ def _factorize(keys: Any, key_ndim: int) -> tuple[Any, ...]:
 @uses_numpy
 def _unique(source: Any, axis: int | None, request: _Request) -> tuple[Any, ...]:
     source = numpy_fallback.plain(source)
+    return _unique_by_tables(source, axis, request) or numpy_fallback.unique(
+        source, request.wanted[1:], axis, equal_nan=request.equal_nan, sorted=request.sorted
+    )
+
+
+def _read(source: Any) -> Operand | None:
+    """`source` as single elements, unless only NumPy takes it."""
     try:
-        found = _unique_by_tables(source, axis, request)
+        operand = operands.read("ar", source, 0)
+        operands.require_fit(operand)
     except InvalidArgumentError:
         if not numpy_fallback.can_take(source):
             raise
-        found = None
-    return found or numpy_fallback.unique(
-        source, request.wanted[1:], axis, equal_nan=request.equal_nan, sorted=request.sorted
-    )
+        return None
+    return operand
 
 
 def _unique_by_tables(source: Any, axis: int | None, request: _Request) -> tuple[Any, ...] | None:
     """The results, unless they are for NumPy to give."""
     if isinstance(source, np.ndarray):
         return _unique_of_array(source, axis, request)
-    operand = operands.read("ar", source, 0)
-    operands.require_fit(operand)
+    if (operand := _read(source)) is None:
+        return None
     tensor = operand.columns.get(None)
     if tensor is not None and tensor.nulls is None:
         # NumPy infers the dtype, but must not take integers through floats.
@@ -201,8 +207,8 @@ def _unique_of_array(array: Array, axis: int | None, request: _Request) -> tuple
     keys = array
     if array.dtype.kind in "mM":  # of any unit
         keys = array.view(np.dtype("m8[ns]").newbyteorder(array.dtype.byteorder))
-    operand = operands.read("ar", keys, 0)
-    operands.require_fit(operand)
+    if (operand := _read(keys)) is None:
+        return None
     if numpy_fallback.differs_on(array, operand) or (operand.is_record and has_rows):
         return None
     if operand.is_record and any(
