@@ -4,7 +4,7 @@
 //! An *entry* is a miss's place in those buffers, and entries are in batch order. So a thread can
 //! own either a morsel or a partition.
 
-use std::hint::black_box;
+use std::hint::{black_box, select_unpredictable};
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -25,9 +25,9 @@ const MAX_MORSEL_KEYS: usize = 1 << 14;
 const MAX_PARTITIONS: usize = 256;
 
 pub struct Misses {
-    /// The keys in the block, in a morsel, and the bytes of a key's cell.
     block_len: usize,
     morsel_len: usize,
+    /// The bytes that a key takes in its row.
     cell_width: usize,
     partitions: usize,
     /// An array each of hashes, links, offsets and cells. As one allocation, it is large enough to
@@ -60,7 +60,7 @@ struct MorselMut<'a> {
 
 impl Engine {
     /// Looks up the keys from position `first` on, on all threads, and returns the misses. The
-    /// table must have a row 0.
+    /// table must not be empty.
     pub(super) fn find_misses<F: KeyForm>(
         &self,
         form: F,
@@ -118,15 +118,15 @@ impl Engine {
             // The lookup reads a copy, so a miss is absent even if another thread modifies the batch.
             let mut keys = Chunk::new();
             form.read(batch, positions.clone(), &mut keys);
-            if probes.nulls.may_hold_any() {
-                // A key of the table stands in for each null, so that it is no miss.
-                let nulls =
-                    keys.iter_mut().zip(positions.clone()).filter(|key| probes.nulls.at(key.1));
-                nulls.for_each(|(key, _)| *key = form.key_in_row(self.store.keys(), 0));
-            }
             form.copy_borrowed(batch, &mut keys, &mut bytes)?;
             let keys = black_box(&keys[..]);
             self.find_pipelined(form, keys, rows, &mut pipeline);
+            if probes.nulls.may_hold_any() {
+                // A null is no miss, so it has a row until the misses have been copied.
+                for (row, position) in rows.iter_mut().zip(positions.clone()) {
+                    *row = select_unpredictable(probes.nulls.at(position), 0, *row);
+                }
+            }
 
             let (offsets, mut len) = (&mut morsel.offsets[count..], 0);
             positions_where(rows, |row| row == MISSING).for_each(|at| {

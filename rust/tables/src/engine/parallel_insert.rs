@@ -19,9 +19,17 @@ use crate::store::{KeyWriter, NewRows};
 use crate::{CHUNK, Row};
 
 #[cfg(test)]
+#[derive(Clone, Copy, Default)]
+pub struct ParallelInserts {
+    pub looked_up: bool,
+    pub guessed_right: bool,
+    pub guessed_wrong: bool,
+}
+
+#[cfg(test)]
 thread_local! {
-    /// The blocks that this thread has inserted in parallel, so that tests know that they get here.
-    pub static PARALLEL_INSERTS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+    /// The ways in which this thread has inserted blocks, so that tests know that they get here.
+    pub static PARALLEL_INSERTS: std::cell::RefCell<ParallelInserts> = Default::default();
 }
 
 impl Engine {
@@ -36,7 +44,7 @@ impl Engine {
         new: &mut NewRows,
     ) -> Result<()> {
         #[cfg(test)]
-        PARALLEL_INSERTS.set(PARALLEL_INSERTS.get() + 1);
+        PARALLEL_INSERTS.with_borrow_mut(|seen| seen.looked_up = true);
         let misses = self.find_misses(form, probes, first, rows)?;
         let repeats = Repeats::among(form, &misses)?;
         let counts: Vec<_> = misses.morsels().map(|at| repeats.new_keys(&misses, at)).collect();
@@ -67,6 +75,7 @@ impl Engine {
 
     /// As [`Self::insert_in_parallel`], on the guess that the keys are distinct and new. That needs
     /// no lookup, as linking them checks it. If it is wrong, this changes nothing and returns false.
+    /// The buckets must have room for them all.
     #[inline(never)]
     pub(super) fn append_if_distinct<F: KeyForm>(
         &mut self,
@@ -77,7 +86,6 @@ impl Engine {
         new: &mut NewRows,
     ) -> Result<bool> {
         let (misses, old_len) = (self.assume_misses(form, probes, first, rows)?, self.store.len());
-        self.make_room(old_len + rows.len())?;
         let (mark, mut appended) = (self.store.mark(), self.store.begin(0)?);
         let counts: Vec<_> = misses.morsels().map(|morsel| misses.room(morsel)).collect();
         let writers = self.store.append_keys(&counts, &mut appended)?;
@@ -95,6 +103,11 @@ impl Engine {
             misses.runs(at).for_each(|run| link(region, &misses.links()[run], old_len as Row));
         });
         self.buckets = buckets;
+        #[cfg(test)]
+        PARALLEL_INSERTS.with_borrow_mut(|seen| {
+            seen.guessed_right |= is_distinct;
+            seen.guessed_wrong |= !is_distinct;
+        });
         if is_distinct {
             new.appended.end = appended.appended.end;
             return Ok(true);

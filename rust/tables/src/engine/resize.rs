@@ -52,23 +52,27 @@ impl Engine {
             return self.make_room(len + 1);
         }
         let expected = len + (total - position).saturating_mul(added + 1) / (position + 1);
-        let entries = grown(len).max(expected.min((len * MAX_GROWTH_FACTOR).max(MAX_FIRST_GROWTH)));
+        let most = (len * MAX_GROWTH_FACTOR).max(MAX_FIRST_GROWTH);
+        let entries = Buckets::grown(len).max(expected.min(most));
         self.store.reserve_keys(entries.min(len + total - position))?;
         self.rehash(Buckets::count_for(entries))
     }
 
     /// Grows the buckets until they have room for `entries`. That takes time in proportion to the
-    /// keys that are about to be added, however large the table is.
+    /// keys that are about to be added, however large the table is. It ends as adding them one by
+    /// one would, so that memory does not depend on the blocks, and so on the number of threads.
     pub(super) fn make_room(&mut self, entries: usize) -> Result<()> {
         check_entries(entries)?;
-        let len = self.store.len();
-        let count = Buckets::count_for(entries.max(grown(len)));
+        let mut count = self.buckets.count();
+        while entries > Buckets::entries_when_moved(count) {
+            count = Buckets::count_after(count);
+        }
+        if count > self.buckets.count() {
+            self.rehash(count)?;
+        }
         while entries > self.buckets.capacity() {
-            if !self.buckets.should_grow_incrementally(len, entries) {
-                return self.rehash(count);
-            }
             let mut buckets = std::mem::take(&mut self.buckets);
-            let moved = buckets.move_segment(count, |links| self.set_hashes(links));
+            let moved = buckets.move_segment(|links| self.set_hashes(links));
             self.buckets = buckets;
             moved?;
             if !self.buckets.is_growing() {
@@ -122,11 +126,6 @@ impl Engine {
         self.buckets = empty;
         self.removals.note_rehash();
     }
-}
-
-/// The entries that a full table of `len` is next sized for.
-fn grown(len: usize) -> usize {
-    len + len / 2 + 1
 }
 
 pub fn check_entries(entries: usize) -> Result<()> {

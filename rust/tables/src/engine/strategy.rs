@@ -16,9 +16,9 @@ use crate::batch::keys::ProbeKeys;
 
 /// A parallel insert copies the keys that it misses, so their mean size bounds its memory.
 const MAX_PARALLEL_KEY_BYTES: usize = 256;
-/// Its blocks may be this many times the size of the table, if most keys are new.
+/// A parallel block may be this many times the size of the table, if most keys are new.
 const PARALLEL_BLOCK_RATIO: usize = 8;
-/// They are longer for each thread, up to this many.
+/// A parallel block grows with the number of threads, up to this many.
 const MAX_BLOCK_THREADS: usize = 32;
 
 enum Strategy {
@@ -111,7 +111,9 @@ impl Engine {
             let seems_distinct = is_all_new
                 && done >= Thresholds::current().small_entries
                 && !probes.nulls.may_hold_any();
-            return (if seems_distinct { Strategy::Append } else { Strategy::Parallel }, block);
+            // The guess may be wrong, so the buckets never grow for it.
+            let should_append = seems_distinct && self.store.len() + block.len() <= self.capacity();
+            return (if should_append { Strategy::Append } else { Strategy::Parallel }, block);
         } else if is_mostly_new && !probes.nulls.may_hold_any() {
             Strategy::InsertAll
         } else if DirectCache::pays_in_write(self, len) {

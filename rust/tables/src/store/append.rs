@@ -1,7 +1,7 @@
 //! Appending keys on several threads, each of which writes its own rows.
 
 use ndtable_tensors::memory::HUGE_PAGE;
-use ndtable_tensors::{Result, cut, threads};
+use ndtable_tensors::{Buffer, Result, cut, threads};
 
 use super::{NewRows, RowStore, Spill, StringCell};
 use crate::Row;
@@ -71,7 +71,7 @@ impl RowStore {
         let longest = parts.iter().map(|part| part.longest).max().unwrap_or(0);
         let spill = &mut self.columns[ColumnId::KEY.position()].spill;
         let (mut next_row, mut spill_start) = (self.row_count, spill.byte_len());
-        self.keyed.reserve(count * stride)?;
+        reserve_in_steps(&mut self.keyed, count * stride)?;
         let mut spill = spill.grow(bytes, longest)?;
         let mut rows = self.keyed.grow(count * stride).expect("it was reserved");
         (self.row_count, self.len) = (self.row_count + count, self.len + count);
@@ -85,4 +85,14 @@ impl RowStore {
         });
         Ok(writers.collect())
     }
+}
+
+/// Makes room for `extra` more bytes by the steps that adding them one by one would take. So memory
+/// does not depend on how many keys are appended at once, and so on the number of threads.
+#[inline]
+pub(super) fn reserve_in_steps(bytes: &mut Buffer<u8>, extra: usize) -> Result<()> {
+    while bytes.capacity() - bytes.len() < extra {
+        bytes.reserve(bytes.capacity() - bytes.len() + 1)?;
+    }
+    Ok(())
 }

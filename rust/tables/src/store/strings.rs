@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use ndtable_tensors::{Buffer, Result, Str, prefetch};
 
+use super::append::reserve_in_steps;
+
 /// Either a zero-padded string with its length in the last byte, or `[start, length, SPILLED]`.
 /// All zeros is the empty string.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -147,15 +149,17 @@ impl Spill {
     pub fn store(&mut self, string: Str) -> Result<StringCell> {
         let cell = StringCell::new(string, self.bytes.len());
         if cell.is_spilled() {
-            self.bytes.extend(string.bytes())?;
-            self.longest = self.longest.max(string.len());
+            self.grow(string.len(), string.len())?.copy_from_slice(string.bytes());
         }
         Ok(cell)
     }
 
     /// Appends `bytes` zeros, for the caller to fill with strings of up to `longest` bytes.
+    #[inline]
     pub fn grow(&mut self, bytes: usize, longest: usize) -> Result<&mut [u8]> {
-        self.bytes.grow(bytes).inspect(|_| self.longest = self.longest.max(longest))
+        reserve_in_steps(&mut self.bytes, bytes)?;
+        self.longest = self.longest.max(longest);
+        self.bytes.grow(bytes)
     }
 
     /// Notes that the string of `cell` is no longer needed.

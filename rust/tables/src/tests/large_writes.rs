@@ -52,23 +52,45 @@ fn a_parallel_insert_is_whole_whichever_allocation_is_refused() {
     for_each_table(|mut pair| {
         // First into an empty table, and then among old keys, each time with repeats.
         for distinct in [130, 260] {
-            let before = PARALLEL_INSERTS.get();
+            PARALLEL_INSERTS.take();
             let keys = (0..distinct * 5 / 4).map(|at| at * 37 % distinct).rev();
             assert!(refuse_each_allocation(&mut pair, &write(keys), 300) > 0);
-            assert_eq!(PARALLEL_INSERTS.get() > before, threads::count() > 1);
+            assert_eq!(PARALLEL_INSERTS.take().looked_up, threads::count() > 1);
         }
     });
 }
 
 #[test]
-fn so_is_one_that_takes_its_keys_for_distinct() {
+fn so_is_one_that_assumes_its_keys_are_distinct() {
     for_each_table(|mut pair| {
+        pair.apply(&pair.prepare(&Call::Reserve(300))).unwrap();
         // The guess is right; then wrong for an old key; then for two new ones.
-        let batches = [(0..90, None), (90..180, Some(3)), (180..270, Some(260))];
-        for (keys, repeat) in batches {
+        for (keys, repeat) in [(0..50, None), (50..120, Some(3)), (120..270, Some(260))] {
+            PARALLEL_INSERTS.take();
             refuse_each_allocation(&mut pair, &write(keys.chain(repeat)), 300);
+            let (seen, is_parallel) = (PARALLEL_INSERTS.take(), threads::count() > 1);
+            assert_eq!(seen.guessed_right, is_parallel && repeat.is_none());
+            assert_eq!(seen.guessed_wrong, is_parallel && repeat.is_some());
         }
     });
+}
+
+#[test]
+fn memory_does_not_depend_on_the_number_of_threads() {
+    let mut sizes = Vec::new();
+    for_each_table(|mut pair| {
+        let mut first = 0;
+        for (turn, len) in [30, 45, 14, 60, 33, 100, 21, 150, 40, 17, 200].into_iter().enumerate() {
+            // Every other batch ends with old keys, after seeming to have only new ones.
+            let old = 0..if turn % 2 == 0 { 0 } else { first };
+            pair.apply(&pair.prepare(&write((first..first + len).chain(old)))).unwrap();
+            sizes.push((pair.table.nbytes(), pair.table.capacity()));
+            first += len;
+        }
+    });
+    let mut by_threads = sizes.chunks(sizes.len() / THREAD_COUNTS.len());
+    let serial = by_threads.next().unwrap();
+    by_threads.flat_map(|sizes| sizes.iter().zip(serial)).for_each(|(a, b)| assert_eq!(a, b));
 }
 
 #[test]

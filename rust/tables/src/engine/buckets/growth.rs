@@ -14,6 +14,12 @@ use crate::batch::compress::set_bits;
 /// The links that move for each key that is added. So the last segment waits until the table is
 /// 3% over its maximum load.
 const MOVES_PER_INSERTION: usize = 32;
+const MIN_SEGMENTS: usize = 4;
+
+/// The entries that fit once `moved` of the `old_count` buckets have moved.
+fn capacity_after_moving(moved: usize, old_count: usize) -> usize {
+    old_count * MAX_LOAD + moved * MAX_LOAD / MOVES_PER_INSERTION
+}
 
 impl Buckets {
     #[inline]
@@ -27,29 +33,30 @@ impl Buckets {
         if self.is_growing() { self.homes.old_count } else { self.count() }
     }
 
-    /// Whether a table of `len` keys gets room for `entries` sooner by moving segments than by
-    /// rehashing all at once.
-    pub fn should_grow_incrementally(&self, len: usize, entries: usize) -> bool {
-        match self.is_growing() {
-            true => entries <= self.count() * MAX_LOAD,
-            false => {
-                self.count() >= 4 * Thresholds::current().segment_buckets
-                    && 2 * MOVES_PER_INSERTION * (entries - len) <= len
-            }
-        }
+    /// The number of buckets that a full table of `count` grows to.
+    pub fn count_after(count: usize) -> usize {
+        Self::count_for(Self::grown(count * MAX_LOAD))
     }
 
-    /// Moves the next segment. Unless the table is growing already, it starts to grow to `count`
-    /// buckets. `set_hashes` fills in the hash of each link that it is given.
-    pub fn move_segment(
-        &mut self,
-        count: usize,
-        set_hashes: impl Fn(&mut [Link]) + Sync,
-    ) -> Result<()> {
+    /// The entries that a full table of `len` is next sized for.
+    pub fn grown(len: usize) -> usize {
+        len + len / 2 + 1
+    }
+
+    /// The entries by which a table of `count` buckets has moved its last segment. A small table
+    /// has no segments, and is rehashed as soon as it is full.
+    pub fn entries_when_moved(count: usize) -> usize {
+        let has_segments = count >= MIN_SEGMENTS * Thresholds::current().segment_buckets;
+        capacity_after_moving(if has_segments { count } else { 0 }, count)
+    }
+
+    /// Moves the next segment, or the first if the table is not growing yet. `set_hashes` fills in
+    /// the hash of each link that it is given.
+    pub fn move_segment(&mut self, set_hashes: impl Fn(&mut [Link]) + Sync) -> Result<()> {
         let old_count = self.effective_count();
         let (end, count) = match self.is_growing() {
             true => (self.homes.of(self.homes.frontier - 1) + 1, self.count()),
-            false => (old_count, count),
+            false => (old_count, Self::count_after(old_count)),
         };
         let start = end.saturating_sub(Thresholds::current().segment_buckets);
         let ranges = self.whole_clusters(start..end);
@@ -62,7 +69,7 @@ impl Buckets {
         self.homes = Homes { count, frontier, old_count };
         self.capacity = match start {
             0 => count * MAX_LOAD,
-            _ => old_count * MAX_LOAD + (old_count - start) * MAX_LOAD / MOVES_PER_INSERTION,
+            _ => capacity_after_moving(old_count - start, old_count),
         };
         let jobs = parts.into_iter().filter_map(|links| Some((links.first()?.hash, links)));
         self.fill_regions(jobs, |links, region| region.link_all(links));

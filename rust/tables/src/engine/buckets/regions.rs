@@ -92,8 +92,8 @@ impl Region<'_> {
         }
     }
 
-    /// Like [`Self::link`], unless `is_equal` accepts a row in the probe sequence, within this
-    /// region. It returns whether the key was new.
+    /// Like [`Self::link`], but returns false if `is_equal` accepts a row in the probe sequence. If
+    /// that sequence leaves the region, the link is deferred, and the caller must probe for it.
     #[inline(always)]
     pub fn link_new(
         &mut self,
@@ -113,10 +113,12 @@ impl Region<'_> {
                 return false;
             }
             if !bucket.has_overflowed(hash) {
-                break;
+                self.link_anywhere(link);
+                return true;
             }
         }
-        self.link_anywhere(link);
+        // A removal may have freed a slot here, though an equal key lies beyond the region.
+        self.deferred.push(link);
         true
     }
 
@@ -138,5 +140,30 @@ impl Region<'_> {
         };
         path[..distance].iter_mut().for_each(|bucket| bucket.count_overflow(hash, 1));
         self.reach = self.reach.max(distance);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::SLOTS;
+    use super::*;
+
+    #[test]
+    fn a_key_that_overflowed_its_region_is_not_linked_twice() {
+        // From the first bucket into the second, and from the second round to the first.
+        for hash in [1, u64::MAX] {
+            let (mut buckets, overflowed) = (Buckets::new(2).unwrap(), SLOTS as Row);
+            (0..=overflowed).for_each(|row| buckets.link(hash, row));
+            buckets.unlink(hash, buckets.probe(hash, |row| row == 0).unwrap().0);
+
+            let jobs = [(0, ()), (1 << 63, ())].into_iter();
+            let deferred = buckets.fill_regions_deferring(jobs, |(), region| {
+                if region.owns(hash) {
+                    region.link_new(Link { hash, row: 99 }, |row| row == overflowed);
+                }
+            });
+            assert_eq!(deferred.len(), 1);
+            assert!(buckets.probe(hash, |row| row == 99).is_none());
+        }
     }
 }
