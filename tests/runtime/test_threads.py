@@ -1,5 +1,6 @@
 """The thread pool, and tables that Python threads share."""
 
+import itertools
 import os
 import signal
 import sys
@@ -94,6 +95,19 @@ def write_among_readers(dtype, size):
 @pytest.mark.parametrize(("dtype", "size"), [("int64", 100), ("int64", 70_000), ("str", 20_000)])
 def test_readers_see_whole_batches_and_never_starve_a_writer(dtype, size, isolated):
     assert isolated(write_among_readers, dtype, size) == 0
+
+
+def unique_while_the_threads_change():
+    keys, counts = np.arange(300_000) << 40, itertools.cycle([1, 2])
+
+    def calls():
+        return sum(not np.array_equal(nt.unique(keys, sorted=False), keys) for _ in range(40))
+
+    return while_running([lambda: nt.set_num_threads(next(counts))], calls)
+
+
+def test_the_number_of_threads_may_change_during_a_call(isolated):
+    assert isolated(unique_while_the_threads_change) == 0
 
 
 def count_in_threads():

@@ -6,7 +6,7 @@ use ndtable_tensors::simd::vectorized;
 use ndtable_tensors::{Buffer, Result, cut, threads};
 
 use super::slots::Slots;
-use super::{LIGHT_TASK_SCALE, light_map, light_pass, light_task_len};
+use super::{LIGHT_TASK_SCALE, light_pass, light_task_len};
 use crate::batch::compress::positions_where;
 use crate::{CHUNK, Row};
 
@@ -186,8 +186,10 @@ fn lower_firsts(
 
 /// The first position of each of `count` rows. Those of a part of the keys are a range of rows.
 fn first_positions(rows: &[Row], count: usize) -> Result<Buffer<i64>> {
+    // Both passes take these spans, since the number of threads may change between them.
+    let spans = cut::spans(0..rows.len(), light_task_len(rows.len()));
     // `MISSING` wraps around to zero.
-    let ends = light_map(rows.len(), |span| {
+    let ends = threads::map(rows.len(), spans.clone(), |span| {
         vectorized(
             #[inline(always)]
             || rows[span].iter().fold(0, |end, row| row.wrapping_add(1).max(end)) as usize,
@@ -195,7 +197,6 @@ fn first_positions(rows: &[Row], count: usize) -> Result<Buffer<i64>> {
     });
     let mut firsts = Buffer::scratch(count)?;
     let (mut unclaimed, mut claimed) = (&mut firsts[..], 0);
-    let spans = cut::spans(0..rows.len(), light_task_len(rows.len()));
     let tasks = spans.zip(ends).map(|(span, end)| {
         let start = claimed;
         claimed = end.max(start);
