@@ -17,6 +17,9 @@ const CELLS_PER_KEY: usize = 2;
 /// have taken this many times as many as the first.
 const MAX_RETRIES_PER_KEY: usize = 2;
 const UNKNOWN: Row = Row::MAX;
+/// The hash of the first round multiplies by this, and that of each later one also by the next.
+const FIRST_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+const FACTOR_RATIO: u64 = 0xbf58_476d_1ce4_e5b9;
 
 /// The id of each pattern of `bits`, in order of first appearance, and the number of ids.
 pub fn number(bits: Words) -> Result<Option<(Buffer<Row>, usize)>> {
@@ -39,7 +42,7 @@ fn first_occurrences<const N: usize>(keys: &[[u8; N]]) -> Result<Option<Buffer<R
     let cell_count = |keys: usize| (CELLS_PER_KEY * keys).next_power_of_two().max(2);
     let mut cells = Buffer::<Row>::scratch(cell_count(keys.len()))?;
     let mut firsts = Buffer::<Row>::scratch(keys.len())?;
-    let mut factor = 0x9e37_79b9_7f4a_7c15u64;
+    let mut factor = FIRST_FACTOR;
     let unknown = round(keys, 0..keys.len(), factor, &mut cells, &mut firsts);
 
     let mut pending = Buffer::<Row>::scratch(unknown)?;
@@ -50,7 +53,7 @@ fn first_occurrences<const N: usize>(keys: &[[u8; N]]) -> Result<Option<Buffer<R
     let (mut pending, mut budget) = (&mut pending[..], MAX_RETRIES_PER_KEY * keys.len());
     while !pending.is_empty() {
         let Some(left) = budget.checked_sub(pending.len()) else { return Ok(None) };
-        (budget, factor) = (left, factor.wrapping_mul(0xbf58_476d_1ce4_e5b9));
+        (budget, factor) = (left, factor.wrapping_mul(FACTOR_RATIO));
         let (positions, size) =
             (pending.iter().map(|&at| at as usize), cell_count(4 * pending.len()));
         let size = size.min(cells.len());
@@ -87,4 +90,39 @@ fn round<const N: usize>(
         unknown += usize::from(!is_found);
     }
     unknown
+}
+
+#[cfg(test)]
+mod tests {
+    use ndtable_tensors::{DType, Elements, Items};
+
+    use super::*;
+    use crate::Keys;
+    use crate::arrays::KeyColumn;
+    use crate::arrays::slots::Slots;
+    use crate::arrays::strategy::Addressing;
+
+    /// 12 keys that share the first of 32 cells in that many `rounds`, and then 4 of them again.
+    fn colliding(rounds: u32) -> Vec<u64> {
+        let factor = |round| FIRST_FACTOR.wrapping_mul(FACTOR_RATIO.wrapping_pow(round));
+        let collides = |key: &u64| (0..rounds).all(|at| key.wrapping_mul(factor(at)) >> 59 == 0);
+        let mut keys: Vec<_> = (0..u64::MAX).filter(collides).take(12).collect();
+        keys.extend_from_within(3..7);
+        keys
+    }
+
+    #[test]
+    fn keys_that_keep_colliding_get_the_same_ids_from_the_engine() {
+        let expected: Vec<Row> = (0..12).chain(3..7).collect();
+        for (rounds, gives_up) in [(1, false), (3, true)] {
+            let keys = colliding(rounds);
+            let words = Words::of(&keys);
+            assert_eq!(number(words).unwrap().is_none(), gives_up);
+
+            let keys = Keys::plain(Items { len: 16, elements: Elements::Numbers(words.bytes) });
+            let column = KeyColumn { dtype: DType::UInt64, count: 1, keys };
+            let slots = Slots::of(column, Addressing::Cached).unwrap();
+            assert_eq!((slots.count, slots.rows()), (12, Some(&expected[..])));
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Tables against a plain model: random histories, colliding hashes and refused memory.
 
+mod array_faults;
 mod collections;
 mod columns;
 mod exchange;
