@@ -172,6 +172,8 @@ def test_times_compare_across_units_and_never_across_zones():
         ([1, 2], []),
         ([], ["a"]),
         (["a", "b"], "a"),
+        (bytearray(b"ab"), memoryview(b"bc")),
+        (np.zeros(2, ",".join(["i1"] * 257)),) * 2,
         (np.array([1, 2]), [True]),
         (np.array([1, 2]), [1.0, 2.5]),
         (np.array([0.1], np.float32), [0.1]),
@@ -203,6 +205,7 @@ def test_a_set_is_its_elements(values):
 
 def test_a_null_is_in_nothing_whatever_its_dtype():
     assert nt.isin([1, None], [None, 1, 2j]).tolist() == [True, False]
+    assert nt.isin([2j, pd.NA], [pd.NA, 2j]).tolist() == [True, False]
     masked = np.ma.array([1j, 2j], mask=[1, 0])
     assert nt.isin(masked, [1j, 2j]).tolist() == [False, True]
     assert nt.isin([1j, 2j], masked, invert=True).tolist() == [True, False]

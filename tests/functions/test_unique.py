@@ -145,6 +145,8 @@ class Subclass(np.ndarray):
         lambda: [decimal.Decimal(2), decimal.Decimal(1)],
         lambda: ["\ud800", "a", "\ud800"],
         lambda: range(3, 0, -1),
+        lambda: bytearray(b"cac"),
+        lambda: memoryview(np.array([[3, 1], [3, 2]], np.int16)),
         lambda: 5,
         lambda: 2.5,
         lambda: "text",
@@ -161,6 +163,7 @@ class Subclass(np.ndarray):
         lambda: np.array([(-0.0, 1), (0.0, 1), (-1, 2)], [("x", "f4"), ("n", "u1")]),
         lambda: np.array([(np.nan, 1), (np.nan, 1), (0, 1)], [("x", "f4"), ("n", "u1")]),
         lambda: np.array([([1, 2],), ([0, 5],), ([1, 2],)], [("pair", "i4", 2)]),
+        lambda: np.zeros(2, ",".join(["i1"] * 257)),
         lambda: np.rec.fromrecords([(2, 1), (1, 2), (2, 1)]),
         lambda: np.array([3, 1, 3]).view(Subclass),
         lambda: np.ma.array([3, 1, 3]),
@@ -173,6 +176,8 @@ class Subclass(np.ndarray):
         lambda: pd.Series(["b", "a", "b"], dtype=object),
         lambda: pd.Series(["b", "a", "b"], dtype="category"),
         lambda: pd.Series([3, 1, 3], dtype="category"),
+        lambda: pd.Categorical(["b", "a", "b"]),
+        lambda: pd.array(["b", "a", "b"]),
         lambda: pd.Series(pd.to_datetime(["2026-03-02", None, "2026-03-01"])),
         lambda: pd.Series(pd.period_range("2026-01", periods=2, freq="M")[::-1]),
         lambda: pd.MultiIndex.from_tuples([(2, 1), (1, 2), (2, 1)]),
@@ -244,6 +249,9 @@ def test_a_set_is_its_elements():
         (np.array(["b", None, "", "b"], np.dtypes.StringDType(na_object=None)), ["", "b"]),
         (np.ma.array([7, 3, 0, 7], mask=[0, 1, 0, 0]), [0, 7]),
         (np.ma.array([7j, 3, 0, 7j], mask=[0, 1, 0, 0]), [0, 7j]),
+        ([2**70, None, 0, 2**70], [0, 2**70]),
+        (np.array([2**53 + 1, pd.NA, 0.5, 2**53 + 1]), [0.5, 2**53 + 1]),
+        (pa.array([7, None, 0, 7], pa.decimal128(5)), [0, 7]),
         (pd.Series([7, None, 0, 7], dtype="Int64"), [0, 7]),
         (pd.Series(["b", None, "", "b"]), ["", "b"]),
         (pd.Series(["b", np.nan, "", "b"], dtype=object), ["", "b"]),
@@ -272,8 +280,20 @@ def test_a_null_is_no_nan():
 
 
 def test_a_row_with_a_null_is_left_out():
-    values, inverse = nt.unique([[2, 1], [2, None], [1, 5]], return_inverse=True, axis=0)
-    assert (values.tolist(), inverse.tolist()) == ([[1, 5], [2, 1]], [1, -1, 0])
+    masked = np.ma.masked_equal(np.array([[2, 1], [2, 0], [1, 5]], complex), 0)
+    for rows in ([[2, 1], [2, None], [1, 5]], masked):
+        values, inverse = nt.unique(rows, return_inverse=True, axis=0)
+        assert (values.tolist(), inverse.tolist()) == ([[1, 5], [2, 1]], [1, -1, 0])
+    assert nt.unique(masked.T, axis=-1).tolist() == [[1, 2], [5, 1]]
+    assert nt.unique(masked[1], axis=0).tolist() == [2]
+
+
+@pytest.mark.parametrize("kind", "SU")
+def test_strings_of_no_width_are_empty(kind):
+    strings, expected = np.ndarray(3, f"{kind}0"), np.zeros(1, f"{kind}1")
+    for call in (nt.unique, lambda keys: nt.factorize(keys)[1]):
+        np.ones(1, expected.dtype)  # NumPy reuses this memory for the next such array
+        assert call(strings).tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("size", [0, 50, 40_000])

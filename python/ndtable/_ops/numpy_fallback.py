@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._arrays.tensor import Array, Flags
 from .._inputs import precedence
 from .._util.imported import is_instance
@@ -25,7 +26,8 @@ def plain(source: Any) -> Any:
     is_matrix = is_instance(source, "pandas", "DataFrame") and not any(
         isinstance(name, str) for name in source.columns
     )
-    return np.asarray(source) if is_matrix or isinstance(source, np.memmap | np.generic) else source
+    is_array = isinstance(source, np.memmap | np.generic | bytearray | memoryview)
+    return np.asarray(source) if is_matrix or is_array else source
 
 
 def beside(source: Any, other: Any) -> Any:
@@ -45,18 +47,32 @@ def is_masked(source: Any) -> bool:
     return is_instance(source, "numpy.ma", "MaskedArray") and source.dtype.names is None
 
 
+def _null_types() -> set[type]:
+    pandas = sys.modules.get("pandas")
+    return {type(None)} if pandas is None else {type(None), type(pandas.NA)}
+
+
+def _nulls(array: Array) -> Flags | None:
+    """Which elements are masked or are null objects, if any is."""
+    nulls = np.ma.getmaskarray(array) if is_masked(array) else np.False_
+    if array.dtype.kind == "O":
+        kinds = map(type, np.asarray(array).flat)
+        is_null = np.fromiter(map(_null_types().__contains__, kinds), bool, array.size)
+        nulls = nulls | is_null.reshape(array.shape)
+    return np.asarray(nulls) if nulls.any() else None
+
+
 def must_take(source: Any) -> bool:
     """Whether `source` is an array whose elements NumPy compares in a way that no table does."""
     if not isinstance(source, np.ndarray):
         return False
     if source.dtype.names is not None:
-        own = (source.dtype[name] for name in source.dtype.names)
-        return any(field.kind not in "biufmMSU" for field in own)
+        own = [source.dtype[name] for name in source.dtype.names]
+        return len(own) > _core.MAX_FIELDS or any(field.kind not in "biufmMSU" for field in own)
     if source.dtype.kind != "O":
         return False
     kinds = set(map(type, np.ma.compressed(source) if is_masked(source) else source.flat))
-    pandas = sys.modules.get("pandas")
-    if type(None) in kinds or (pandas is not None and type(pandas.NA) in kinds):
+    if kinds & _null_types():
         return False  # NumPy cannot sort those
     if kinds > {float} and kinds - {float} <= _PLAIN_OBJECTS[0]:
         return False  # pandas marks missing text with NaN
@@ -93,18 +109,23 @@ def unique(
 ) -> tuple[Array, ...]:
     """The values, and those that are `wanted` of the index, the inverse and the counts."""
     function: Any = np.unique
-    if axis is None and is_masked(source) and np.ma.is_masked(source):
-        kept = np.flatnonzero(~source.mask)
+    array = np.asanyarray(listed(source))
+    if (nulls := _nulls(array)) is not None:
+        data, along = (np.asarray(array).ravel(), 0) if axis is None else (np.asarray(array), axis)
+        if axis is not None:  # a slice with a null is left out
+            nulls = np.asarray(np.moveaxis(nulls, axis, 0).any(axis=tuple(range(1, nulls.ndim))))
+        kept = np.flatnonzero(~nulls)
         values, index, ids, counts = unique(
-            source.compressed(), (True,) * 3, None, equal_nan=equal_nan, sorted=sorted
+            data.take(kept, along), (True,) * 3, axis, equal_nan=equal_nan, sorted=sorted
         )
-        inverse = np.full(source.shape, -1)
+        inverse = np.full(nulls.shape, -1)
         inverse.flat[kept] = ids
-        return np.ma.MaskedArray(values), *compress((kept[index], inverse, counts), wanted)
+        values = np.ma.MaskedArray(values) if is_masked(array) else values
+        return values, *compress((kept[index], inverse, counts), wanted)
     if sorted:
-        found = function(listed(source), *wanted, axis=axis, equal_nan=equal_nan)
+        found = function(array, *wanted, axis=axis, equal_nan=equal_nan)
         return tuple(found) if any(wanted) else (found,)
-    found = function(listed(source), True, True, True, axis=axis, equal_nan=equal_nan)
+    found = function(array, True, True, True, axis=axis, equal_nan=equal_nan)
     values, index, inverse, counts = found
     order = index.argsort()
     others = index[order], np.asarray(order.argsort()[inverse]), counts[order]
@@ -112,12 +133,11 @@ def unique(
 
 
 def isin(element: Any, test_elements: Any, invert: bool) -> Flags:
-    if is_masked(test_elements):
-        test_elements = test_elements.compressed()
-    values = np.asarray(listed(test_elements))
-    if values.dtype.kind == "O":
-        values = values.ravel()[np.array([item is not None for item in values.flat], bool)]
-    found = np.isin(listed(element), values, invert=invert)
-    if is_masked(element):
-        found[np.ma.getmaskarray(element)] = invert
+    keys, values = (np.asanyarray(listed(side)) for side in (element, test_elements))
+    if (nulls := _nulls(values)) is not None:
+        values = np.asarray(values)[~nulls]
+    if (nulls := _nulls(keys)) is None:
+        return np.isin(keys, values, invert=invert)
+    found = np.full(keys.shape, invert)
+    found[~nulls] = np.isin(np.asarray(keys)[~nulls], values, invert=invert)
     return found

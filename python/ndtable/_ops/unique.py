@@ -187,10 +187,14 @@ def _unique_by_tables(source: Any, axis: int | None, request: _Request) -> tuple
         if is_python and numpy_fallback.can_take(source):
             return _unique_of_array(np.asarray(numpy_fallback.listed(source)), axis, request)
     found = _along(operand, axis, request, None)
-    if found and is_instance(source, "pandas", "Series", "Index") and tensor is not None:
-        is_text = tensor.dtype == "str"
-        return (found[0].astype(object), *found[1:]) if is_text else found
+    if found and tensor is not None and tensor.dtype == "str" and _is_from_pandas(source):
+        return found[0].astype(object), *found[1:]
     return found
+
+
+def _is_from_pandas(source: Any) -> bool:
+    is_array = is_instance(source, "pandas.api.extensions", "ExtensionArray")
+    return is_array or is_instance(source, "pandas", "Series", "Index")
 
 
 def _unique_of_array(array: Array, axis: int | None, request: _Request) -> tuple[Any, ...] | None:
@@ -225,6 +229,9 @@ def _values_in(source: Any, operand: Operand) -> Array | None:
     """`source`, if the values must come from there to have its dtype."""
     if not isinstance(source, np.ndarray) or source.shape != operand.batch + operand.shape:
         return None
+    # NumPy's `take` widens strings of no width, and leaves the new characters unwritten.
+    if source.itemsize == 0 and source.dtype.kind in "SU":
+        return np.zeros(source.shape, f"{source.dtype.kind}1")
     tensor = operand.columns.get(None)
     if tensor is None:
         return np.asarray(source) if source.dtype.names else None
