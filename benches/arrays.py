@@ -210,6 +210,12 @@ def compare_each(keys: Array, values: Array) -> Array:
     return found
 
 
+def lookup_table(keys: Array, values: Array) -> Array:
+    is_member = np.zeros(values.max() + 2, bool)
+    is_member[values] = True
+    return is_member.take(keys, mode="clip")
+
+
 def polars_join(left: pl.Series, right: pl.Series) -> tuple[pl.Series, pl.Series]:
     one, other = (
         side.to_frame("key").lazy().with_row_index(name)
@@ -304,6 +310,7 @@ class Job(NamedTuple):
 
 MEMBERSHIP = {
     "numpy": np.isin,
+    "numpy table": lookup_table,
     "pandas": lambda keys, values: pd.Series(keys, copy=False).isin(values),
     "polars": lambda keys, values: keys.is_in(values.implode()),
     "pyarrow": pc.is_in,
@@ -374,7 +381,7 @@ JOBS = {
 
 
 def suits(peer: str, kind: str) -> bool:
-    if peer == "numpy bincount":
+    if peer in ("numpy bincount", "numpy table"):
         return kind in ("dense", "labels")
     return peer != "fastremap" or kind not in ("floats", "strings")
 
