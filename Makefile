@@ -118,7 +118,7 @@ fuzz: export RUSTC_BOOTSTRAP := 1
 fuzz: tools
 	cargo fuzz --version || cargo install --locked cargo-fuzz
 	mkdir -p fuzz/corpus/load
-	cargo fuzz run load fuzz/corpus/load tests/stored/v1 tests/stored/v2 tests/stored/v3 -- -max_total_time=$(SECONDS)
+	cargo fuzz run load fuzz/corpus/load tests/stored/v1 tests/stored/v2 tests/stored/v3 tests/stored/floats_v3 -- -max_total_time=$(SECONDS)
 	mkdir -p fuzz/corpus/replica
 	cargo fuzz run replica fuzz/corpus/replica tests/stored/v2/published tests/stored/v3 tests/stored/quantized_v3 -- -max_total_time=$(SECONDS)
 	cargo fuzz run parse_tensor -- -max_total_time=$(SECONDS)

@@ -4,6 +4,7 @@
 //! `strategy` chooses how each block of its keys gets rows.
 
 mod buckets;
+mod bulk_load;
 mod direct_cache;
 mod find;
 mod forms;

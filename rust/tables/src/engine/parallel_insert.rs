@@ -72,55 +72,6 @@ impl Engine {
         threads::join(usize::MAX, link, append);
         Ok(())
     }
-
-    /// As [`Self::insert_in_parallel`], on the guess that the keys are distinct and new. That needs
-    /// no lookup, as linking them checks it. If it is wrong, this changes nothing and returns false.
-    /// The buckets must have room for them all.
-    #[inline(never)]
-    pub(super) fn append_if_distinct<F: KeyForm>(
-        &mut self,
-        form: F,
-        probes: &ProbeKeys,
-        first: usize,
-        rows: &mut [Row],
-        new: &mut NewRows,
-    ) -> Result<bool> {
-        let (misses, old_len) = (self.assume_misses(form, probes, first, rows)?, self.store.len());
-        let (mark, mut appended) = (self.store.mark(), self.store.begin(0)?);
-        let counts: Vec<_> = misses.morsels().map(|morsel| misses.room(morsel)).collect();
-        let writers = self.store.append_keys(&counts, &mut appended)?;
-        let morsels = writers.into_iter().zip(rows.chunks_mut(misses.morsel_len())).enumerate();
-        threads::for_each(morsels, |(morsel, (mut writer, rows))| {
-            let (cells, spill) = (misses.cells(morsel), misses.spill(morsel));
-            for (row, cell) in rows.iter_mut().zip(cells.chunks_exact(form.cell_width())) {
-                *row = writer.push(cell, spill);
-            }
-        });
-
-        let mut buckets = std::mem::take(&mut self.buckets);
-        let partitions = (0..misses.partitions()).map(|at| (misses.least_hash(at), at));
-        let is_distinct = self.link_distinct(&mut buckets, partitions, |at, region, link| {
-            misses.runs(at).for_each(|run| link(region, &misses.links()[run], old_len as Row));
-        });
-        self.buckets = buckets;
-        #[cfg(test)]
-        PARALLEL_INSERTS.with_borrow_mut(|seen| {
-            seen.guessed_right |= is_distinct;
-            seen.guessed_wrong |= !is_distinct;
-        });
-        if is_distinct {
-            new.appended.end = appended.appended.end;
-            return Ok(true);
-        }
-        for row in appended.iter() {
-            let hash = self.hash_of_row(form, row);
-            let found = self.buckets.probe(hash, |linked| linked as usize == row);
-            found.inspect(|&(slot, _)| self.buckets.unlink(hash, slot));
-        }
-        self.store.roll_back(&mut appended);
-        self.store.rewind(mark);
-        Ok(false)
-    }
 }
 
 /// Appends the new keys of `morsel`, and sets their `rows`.

@@ -1,13 +1,14 @@
 //! Rehashing: filling empty buckets from the rows, in parallel.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use arrayvec::ArrayVec;
-use ndtable_tensors::{cut, threads};
+use ndtable_tensors::{Buffer, Result, cut, threads};
 
 use super::Engine;
 use super::buckets::{Buckets, Link, Region};
 use super::forms::{KeyForm, with_form};
+use super::repeats::Repeat;
 use crate::batch::compress::positions_where;
 use crate::store::StringCell;
 use crate::{CHUNK, Row};
@@ -21,40 +22,44 @@ impl Engine {
     }
 
     /// Like [`Self::link_into`], but returns false if two rows have the same key.
-    pub(super) fn link_if_distinct(&self, buckets: &mut Buckets) -> bool {
-        self.link_distinct(buckets, self.regions(), |(), region, link| {
+    pub(super) fn link_if_distinct(&self, buckets: &mut Buckets) -> Result<bool> {
+        let repeats = self.link_distinct(buckets, self.regions(), |(), region, link| {
             self.for_own_links(region, &|region, links| link(region, links, 0));
-        })
+        });
+        Ok(repeats?.is_empty())
     }
 
-    /// Fills a region for each of `jobs`, and returns false if a key turns out to be linked
-    /// already. Some rows then stay unlinked. `fill` passes on links, and a number to add to their
-    /// rows.
+    /// Fills a region for each of `jobs`, and returns the rows whose keys were linked already, in
+    /// no order. `fill` passes on links by rising row, and a number to add to their rows.
     pub(super) fn link_distinct<T: Send>(
         &self,
         buckets: &mut Buckets,
         jobs: impl Iterator<Item = (u64, T)>,
         fill: impl Fn(T, &mut Region, &dyn Fn(&mut Region, &[Link], Row)) + Sync,
-    ) -> bool {
-        let has_duplicate = AtomicBool::new(false);
-        let link_all = |region: &mut Region, links: &[Link], first_row: Row| {
-            if has_duplicate.load(Relaxed) {
-                return;
+    ) -> Result<Buffer<Repeat>> {
+        let repeats = Mutex::new(Ok(Buffer::default()));
+        let note = |entry, first| {
+            let mut repeats = repeats.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Ok(Err(error)) = repeats.as_mut().map(|all| all.push(Repeat { entry, first })) {
+                *repeats = Err(error);
             }
+        };
+        let link_all = |region: &mut Region, links: &[Link], first_row: Row| {
             region.for_each_prefetched(links, |region, Link { hash, row }| {
                 let row = first_row + row;
-                if !region.link_new(Link { hash, row }, |other| self.have_equal_keys(row, other)) {
-                    has_duplicate.store(true, Relaxed);
-                }
+                let is_equal = |other| self.have_equal_keys(row, other);
+                region.link_new(Link { hash, row }, is_equal).inspect(|&first| note(row, first));
             });
         };
-        let deferred =
-            buckets.fill_regions_deferring(jobs, |job, region| fill(job, region, &link_all));
-        !has_duplicate.into_inner()
-            && deferred.into_iter().all(|Link { hash, row }| {
-                let found = buckets.probe(hash, |other| self.have_equal_keys(row, other));
-                found.is_none().then(|| buckets.link(hash, row)).is_some()
-            })
+        for Link { hash, row } in
+            buckets.fill_regions_deferring(jobs, |job, region| fill(job, region, &link_all))
+        {
+            match buckets.probe(hash, |other| self.have_equal_keys(row, other)) {
+                Some((_, first)) => note(row, first),
+                None => buckets.link(hash, row),
+            }
+        }
+        repeats.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A region for each thread, as every region scans all the rows.

@@ -99,7 +99,7 @@ impl Engine {
     /// The hash and the slot of the key in `row`. Only a damaged file could lack the link, and
     /// mapped tables are never written.
     #[inline]
-    pub(super) fn slot_of_row<F: KeyForm>(&self, form: F, row: usize) -> (u64, Slot) {
+    fn slot_of_row<F: KeyForm>(&self, form: F, row: usize) -> (u64, Slot) {
         let hash = self.hash_of_row(form, row);
         let found = self.buckets.probe(hash, |linked| linked as usize == row);
         (hash, found.expect("every key is linked").0)

@@ -4,7 +4,7 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::{Buffer, Result, cut, simd, threads};
+use ndtable_tensors::{Buffer, Result, cut, prefetch, simd, threads};
 
 use super::buckets::Link;
 use super::forms::KeyForm;
@@ -139,6 +139,15 @@ impl Word {
     }
 }
 
+/// Marks the `repeats` in `words`, and numbers the other entries from `row` on.
+fn number_words(words: &mut [Word], repeats: impl Iterator<Item = usize>, mut row: Row) {
+    repeats.for_each(|entry| words[entry / 32].repeats |= 1 << (entry % 32));
+    for word in words {
+        word.first_row = row;
+        row = row.wrapping_add(word.repeats.count_zeros());
+    }
+}
+
 impl Numbering {
     /// Numbers the `new` keys of each morsel in batch order, from `first_row` on.
     pub fn new(
@@ -155,18 +164,26 @@ impl Numbering {
             (morsel, words, (end - new[morsel].count) as Row)
         });
         let count = repeats.0.iter().map(|own| own.repeats.len()).sum::<usize>();
-        threads::map(count / 4, morsels, |(morsel, words, mut row)| {
+        threads::map(count / 4, morsels, |(morsel, words, row)| {
             let entries = misses.entries(morsel);
-            for repeat in repeats.in_morsel(morsel).flatten() {
-                words[(repeat.entry as usize - entries.start) / 32].repeats |=
-                    1 << (repeat.entry % 32);
-            }
-            for word in &mut words[..entries.len().div_ceil(32)] {
-                word.first_row = row;
-                row = row.wrapping_add(word.repeats.count_zeros());
-            }
+            let own = repeats.in_morsel(morsel).flatten();
+            let offsets = own.map(|repeat| repeat.entry as usize - entries.start);
+            number_words(&mut words[..entries.len().div_ceil(32)], offsets, row);
         });
         Ok(Self(words))
+    }
+
+    /// Numbers `len` rows from `first_row` on, but for the `repeats`, whose entries are rows.
+    pub fn without(repeats: &[Repeat], first_row: usize, len: usize) -> Result<Self> {
+        let mut words = Buffer::<Word>::zeroed(len.div_ceil(32))?;
+        let entries = repeats.iter().map(|repeat| repeat.entry as usize - first_row);
+        number_words(&mut words, entries, first_row as Row);
+        Ok(Self(words))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, entry: Row) {
+        prefetch(self.0.as_ptr().wrapping_add(entry as usize / 32));
     }
 
     /// Copies the `links` that are not repeats, with rows for their entries, and returns how many.

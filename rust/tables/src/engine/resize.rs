@@ -15,7 +15,7 @@ impl Engine {
     pub fn over(store: RowStore) -> Result<Option<Self>> {
         let mut buckets = Buckets::new(Buckets::count_for(store.scan_cost()))?;
         let engine = Self::of_parts(Hasher::random(), Buckets::default(), store);
-        Ok(engine.link_if_distinct(&mut buckets).then_some(Self { buckets, ..engine }))
+        Ok(engine.link_if_distinct(&mut buckets)?.then_some(Self { buckets, ..engine }))
     }
 
     /// The number of entries that fit without a rehash.

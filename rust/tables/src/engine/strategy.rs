@@ -20,14 +20,18 @@ const MAX_PARALLEL_KEY_BYTES: usize = 256;
 const PARALLEL_BLOCK_RATIO: usize = 8;
 /// A parallel block grows with the number of threads, up to this many.
 const MAX_BLOCK_THREADS: usize = 32;
+/// A bulk load starts if the last block had fewer than one repeat in so many keys, and the batch
+/// is large enough to amortize a pass over the buckets.
+const KEYS_PER_REPEAT_IN_BULK: usize = 4096;
+const MAX_CAPACITY_PER_BULK_KEY: usize = 16;
 
 enum Strategy {
     /// Finds or inserts only the first key of each run of equal ones.
     Runs,
     /// Looks the block up, and inserts the keys that are missing, all in parallel.
     Parallel,
-    /// Appends and links all the keys in parallel. It falls back on `Parallel` if any was not new.
-    Append,
+    /// Appends and links this block and later ones in parallel, and then removes any repeats.
+    BulkLoad,
     /// Finds or inserts every key in turn.
     InsertAll,
     /// Looks the block up in a direct cache, and then finds or inserts the misses.
@@ -45,8 +49,8 @@ struct Progress {
     done: usize,
     /// The length of the last block, and the number of keys that it inserted.
     last_block: Option<(usize, usize)>,
-    /// Every key so far has been new.
-    is_all_new: bool,
+    /// A write has one bulk load at most, as that may end with a pass over all the buckets.
+    has_bulk_loaded: bool,
 }
 
 impl Engine {
@@ -57,7 +61,8 @@ impl Engine {
         placement: &mut Placement,
     ) -> Result<()> {
         let (len, was_empty) = (probes.keys.len(), self.store.row_count() == 0);
-        let mut progress = Progress { was_empty, done: 0, last_block: None, is_all_new: true };
+        let mut progress =
+            Progress { was_empty, done: 0, last_block: None, has_bulk_loaded: false };
         let mut cache = DirectCache::default();
         while progress.done < len {
             if let Some(distinct) = self.estimate_distinct(probes, progress) {
@@ -72,12 +77,12 @@ impl Engine {
                 Strategy::Parallel => {
                     with_form!(self.key_spec(), form => self.insert_in_parallel(form, probes, at, rows, new))
                 }
-                Strategy::Append => with_form!(self.key_spec(), form => {
-                    match self.append_if_distinct(form, probes, at, rows, new)? {
-                        true => Ok(()),
-                        false => self.insert_in_parallel(form, probes, at, rows, new),
-                    }
-                }),
+                Strategy::BulkLoad => {
+                    let rows = &mut placement.rows[at..];
+                    progress.done += with_form!(self.key_spec(), form => self.bulk_load(form, probes, block, rows, new))?;
+                    progress.has_bulk_loaded = true;
+                    continue;
+                }
                 Strategy::InsertAll => {
                     with_form!(self.key_spec(), form => self.insert_all(form, probes, at, rows, new))
                 }
@@ -92,7 +97,6 @@ impl Engine {
                 }
             }?;
             let inserted = self.store.len() - old_len;
-            progress.is_all_new &= inserted == block.len();
             (progress.done, progress.last_block) = (block.end, Some((block.len(), inserted)));
         }
         Ok(())
@@ -101,19 +105,20 @@ impl Engine {
     /// The next block, and the fastest way to write it.
     #[inline]
     fn choose_strategy(&self, probes: &ProbeKeys, progress: Progress) -> (Strategy, Range<usize>) {
-        let (Progress { was_empty, done, last_block, is_all_new }, len) =
+        let (Progress { was_empty, done, last_block, has_bulk_loaded }, len) =
             (progress, probes.keys.len());
         let is_mostly_new = last_block.map_or(was_empty, |(keys, inserted)| 2 * inserted >= keys);
         let block = self.next_block(done, len);
         let strategy = if self.has_runs(probes, block.clone()) {
             Strategy::Runs
         } else if let Some(block) = self.parallel_block(probes, progress) {
-            let seems_distinct = is_all_new
-                && done >= Thresholds::current().small_entries
+            let is_bulk = !has_bulk_loaded
+                && last_block
+                    .is_some_and(|(keys, new)| (keys - new) * KEYS_PER_REPEAT_IN_BULK < keys)
+                && (len - done) * MAX_CAPACITY_PER_BULK_KEY >= self.capacity()
+                && self.has_room_for(block.len())
                 && !probes.nulls.may_hold_any();
-            // The guess may be wrong, so the buckets never grow for it.
-            let should_append = seems_distinct && self.store.len() + block.len() <= self.capacity();
-            return (if should_append { Strategy::Append } else { Strategy::Parallel }, block);
+            return (if is_bulk { Strategy::BulkLoad } else { Strategy::Parallel }, block);
         } else if is_mostly_new && !probes.nulls.may_hold_any() {
             Strategy::InsertAll
         } else if DirectCache::pays_in_write(self, len) {

@@ -101,8 +101,10 @@ impl Engine {
     #[cold]
     fn roll_back(&mut self, mut new: NewRows, mark: Mark, bucket_count: usize) {
         with_form!(self.key_spec(), form => for row in new.iter() {
-            let (hash, slot) = self.slot_of_row(form, row);
-            self.buckets.unlink(hash, slot);
+            // A bulk load leaves its repeats unlinked.
+            let hash = self.hash_of_row(form, row);
+            let found = self.buckets.probe(hash, |linked| linked as usize == row);
+            found.inspect(|&(slot, _)| self.buckets.unlink(hash, slot));
         });
         self.store.roll_back(&mut new);
         self.store.rewind(mark);

@@ -59,6 +59,20 @@ impl RowStore {
         );
     }
 
+    /// Drops some rising `rows` of those just appended, and closes the gaps. They must have no long
+    /// strings.
+    pub fn remove_appended(&mut self, rows: impl Iterator<Item = usize>, new: &mut NewRows) {
+        let (stride, mut rows, mut dropped) = (self.stride, rows.peekable(), 0);
+        while let Some(row) = rows.next() {
+            let end = rows.peek().copied().unwrap_or(self.row_count);
+            self.keyed.copy_within((row + 1) * stride..end * stride, (row - dropped) * stride);
+            dropped += 1;
+        }
+        (self.row_count, self.len) = (self.row_count - dropped, self.len - dropped);
+        self.keyed.truncate(self.row_count * stride);
+        new.appended.end = self.row_count;
+    }
+
     /// Appends rows for each of the `parts`. The caller must write every key, and there must be no
     /// holes.
     pub fn append_keys(

@@ -68,7 +68,10 @@ fn so_is_one_that_assumes_its_keys_are_distinct() {
         for (keys, repeat) in [(0..50, None), (50..120, Some(3)), (120..270, Some(260))] {
             PARALLEL_INSERTS.take();
             refuse_each_allocation(&mut pair, &write(keys.chain(repeat)), 300);
-            let (seen, is_parallel) = (PARALLEL_INSERTS.take(), threads::count() > 1);
+            // The sample strings include long ones, which are never loaded in bulk.
+            let has_strings = pair.table.schema().key().dtype().is_string();
+            let seen = PARALLEL_INSERTS.take();
+            let is_parallel = threads::count() > 1 && !has_strings;
             assert_eq!(seen.guessed_right, is_parallel && repeat.is_none());
             assert_eq!(seen.guessed_wrong, is_parallel && repeat.is_some());
         }

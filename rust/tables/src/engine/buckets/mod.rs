@@ -9,7 +9,7 @@ pub use regions::{Link, Region};
 use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
-use ndtable_tensors::{Buffer, Result, prefetch};
+use ndtable_tensors::{Buffer, Result, prefetch, threads};
 use wide::u8x16;
 
 use crate::batch::compress::set_bits;
@@ -244,6 +244,27 @@ impl Buckets {
     #[inline]
     pub fn relink(&mut self, slot: Slot, row: Row) {
         self.all_mut()[slot.bucket].rows[slot.slot] = row.to_le_bytes();
+    }
+
+    /// Maps the row of every link through `renumbered`, in parallel. `prefetch_row` is called on
+    /// most rows a little earlier.
+    pub fn renumber(
+        &mut self,
+        prefetch_row: impl Fn(Row) + Sync,
+        renumbered: impl Fn(Row) -> Row + Sync,
+    ) {
+        const BUCKETS_AHEAD: usize = 2;
+        threads::for_each(threads::tasks(self.count(), self.all_mut(), 1), |(_, buckets)| {
+            // The rows in free slots are garbage, and harmless to map.
+            for at in 0..buckets.len() {
+                if let Some(later) = buckets.get(at + BUCKETS_AHEAD) {
+                    later.rows.iter().for_each(|&row| prefetch_row(Row::from_le_bytes(row)));
+                }
+                for row in &mut buckets[at].rows {
+                    *row = renumbered(Row::from_le_bytes(*row)).to_le_bytes();
+                }
+            }
+        });
     }
 
     /// Panics unless there are `len` links, whose positions agree with the reach and the overflow

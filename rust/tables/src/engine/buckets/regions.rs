@@ -92,34 +92,34 @@ impl Region<'_> {
         }
     }
 
-    /// Like [`Self::link`], but returns false if `is_equal` accepts a row in the probe sequence. If
+    /// Like [`Self::link`], but returns any row in the probe sequence that `is_equal` accepts. If
     /// that sequence leaves the region, the link is deferred, and the caller must probe for it.
     #[inline(always)]
     pub fn link_new(
         &mut self,
         link @ Link { hash, row }: Link,
         is_equal: impl Fn(Row) -> bool,
-    ) -> bool {
+    ) -> Option<Row> {
         let home = self.home(hash);
         let is_plain = |bucket: &&mut Bucket| {
             (bucket.slots_with(tag(hash)) == 0) & !bucket.has_overflowed(hash)
         };
         if self.buckets.get_mut(home).filter(is_plain).is_some_and(|bucket| bucket.take(hash, row))
         {
-            return true;
+            return None;
         }
         for bucket in self.buckets.get(home..).unwrap_or_default() {
-            if bucket.find(hash, &is_equal).is_some() {
-                return false;
+            if let Some(slot) = bucket.find(hash, &is_equal) {
+                return Some(bucket.row(slot));
             }
             if !bucket.has_overflowed(hash) {
                 self.link_anywhere(link);
-                return true;
+                return None;
             }
         }
         // A removal may have freed a slot here, though an equal key lies beyond the region.
         self.deferred.push(link);
-        true
+        None
     }
 
     /// Like [`Buckets::link`], but defers a link that has no place in this region.
