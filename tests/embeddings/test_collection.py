@@ -78,6 +78,24 @@ def test_a_batch_may_be_empty(features):
     assert numbers.lookup(np.zeros((0, 2), int)).shape == (0, 6)
 
 
+@pytest.mark.parametrize("dtype", ["str", "int64", "float64"])
+@pytest.mark.parametrize(
+    "column",
+    [
+        [np.nan, np.nan],
+        np.full(2, np.nan, np.float32),
+        pd.Series([np.nan, np.nan]),
+        pd.Series([None, None], dtype="str").str.split("|"),
+    ],
+)
+def test_a_pooled_column_of_nothing_but_nan_holds_empty_bags(dtype, column):
+    features = nt.EmbeddingCollection({"tags": dtype}, dim=3, pool={"tags": "sum"})
+    batch = {"tags": column}
+    features.update(batch, np.ones((2, 3)), SGD(0.1), weights=batch)
+    assert np.array_equal(features.lookup(batch, training=True), np.zeros((2, 3)))
+    assert len(features.tables["tags"]) == 0
+
+
 def test_a_record_without_a_column_crosses_others():
     pair = {"user": "int64", "city": "str"}
     features = nt.EmbeddingCollection({"user": "int64", "pair": pair}, 2)

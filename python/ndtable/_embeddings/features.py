@@ -11,7 +11,7 @@ from .. import _core, _inputs
 from .._arrays import dtypes
 from .._arrays.tensor import Tensor, TensorLike
 from .._errors import DTypeError, Error, InvalidArgumentError
-from .._inputs import fields, rules
+from .._inputs import fields, missing, rules
 from .._tables.schema import ValueSchema
 from .._util.arguments import shape_text, shown
 from .._util.guards import uses_numpy
@@ -82,12 +82,12 @@ class Features:
         ]
 
     def _cross(self, number: int, found: dict[str, Any]) -> dict[str, Any]:
-        missing = f"Feature {self.labels[number]} has no column in the batch"
+        absent = f"Feature {self.labels[number]} has no column in the batch"
         if not (names := [name for name, _ in self.schemas[number].key.fields or ()]):
-            raise InvalidArgumentError(missing)
+            raise InvalidArgumentError(absent)
         for name in names:
             if name not in found:
-                raise InvalidArgumentError(f"{missing}, and nor has its field {shown(name)}")
+                raise InvalidArgumentError(f"{absent}, and nor has its field {shown(name)}")
         return {name: found[name] for name in names}
 
     @uses_numpy
@@ -162,14 +162,17 @@ class Batch:
         features = self._features
         name, schema = features.names[number], features.schemas[number]
         column, weights = self._unwrap(self._columns[number]), self._weights.get(name)
-        keys, bags = pooling.read(schema, column, features.pool.get(name), weights)
+        if (pool := features.pool.get(name)) is not None:
+            column, weights = missing.nan_as_null_rows(column), missing.nan_as_null_rows(weights)
+        keys, bags = pooling.read(schema, column, pool, weights)
         if self._is_stored and self._is_stored[features.table_indices[number]]:
             keys = rules.whole(keys, schema.key, allow_nulls=True)
         if len(schema.batch_of(keys) if bags is None else bags.batch) != 1:
             item = "one key, unless pool names the feature" if bags is None else "a list of keys"
+            advice = "; split any text into lists" if bags and keys.dtype == "str" else ""
             raise InvalidArgumentError(
                 f"Each row of its column must hold {item}, but the column has the shape "
-                f"{shape_text(keys.shape)}"
+                f"{shape_text(keys.shape)}{advice}"
             )
         self._tensors[number], self._bags[number] = keys, bags
         self._columns[number] = schema.key_argument(keys)

@@ -39,6 +39,16 @@ def retype_if_valueless(tensor: Tensor, spec: Spec) -> Tensor:
     return tensor
 
 
+def nan_as_null_rows(column: Any) -> Any:
+    """A column of lists, with None for each row if all are NaN, as pandas writes missing lists."""
+    is_flat = isinstance(column, np.ndarray) and column.ndim == 1
+    if is_flat or isinstance(column, list | tuple) or is_instance(column, "pandas", "Series"):
+        are_nan = (isinstance(row, float | np.floating) and row != row for row in column)
+        if len(column) and all(are_nan):
+            return [None] * len(column)
+    return column
+
+
 def mask_rows(source: Any, spec: Spec) -> Any:
     """`source` with a mask, if it is a pandas column in which NaN may mark a missing row.
 

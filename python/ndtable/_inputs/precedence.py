@@ -32,7 +32,9 @@ def resolve(source: Any, spec: Spec, read: Reader) -> Any:
     if isinstance(source, Level):
         return source.read(spec, read)
     if isinstance(source, RaggedMarker):
-        raise InvalidArgumentError("Only pooling takes a Ragged; give its values, or use its map")
+        raise InvalidArgumentError(
+            "Only pooling takes a Ragged; give pool, or its values, or use its map"
+        )
     if (column := columns.resolve(source, spec, read)) is not None:
         return column
     # 3: an Arrow column, which keeps the nulls and the integers that an array may not.

@@ -34,8 +34,9 @@ def unique(
 ) -> Any:
     """The distinct elements of an array, as `np.unique` gives them.
 
-    Nulls are left out, and their inverse is -1. NaN and `NaT` are kept, as in NumPy. An array that
-    no table takes, such as one of complex numbers, is handed to NumPy.
+    Nulls are left out, and their inverse is -1. NaN and `NaT` are kept, as in NumPy, except in
+    the rows of a frame, which they make null. An array that no table takes, such as one of complex
+    numbers, is handed to NumPy.
 
     Parameters
     ----------
