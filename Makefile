@@ -128,7 +128,7 @@ build: $(VENV)/.installed
 # The phony `tools` forces a build if the wheel is gone.
 $(VENV)/.installed: $(VENV)/.build $(SOURCES) $(if $(wildcard target/wheels/*.whl),,tools)
 	rm -rf target/wheels
-	$(BIN)/maturin build -q --locked --release --out target/wheels
+	$(BIN)/maturin build -q --locked --release --compression-level 9 --out target/wheels
 	$(PIP) install --force-reinstall --no-deps target/wheels/*.whl
 	touch $@
 

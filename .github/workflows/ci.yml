@@ -85,7 +85,7 @@ jobs:
         with:
           target: ${{ matrix.target }}
           manylinux: auto
-          args: --release --out dist
+          args: --release --compression-level 9 --out dist
       - name: Install the wheel and run two examples
         if: matrix.native
         shell: bash

@@ -29,11 +29,15 @@ fn has_less_than(bytes: usize) -> bool {
 #[inline(never)]
 fn elsewhere<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     let (mut work, mut result) = (Some(work), None);
-    let mut run = || result = work.take().map(|work| work());
-    if !on_new_thread(&mut run) {
+    run_elsewhere(&mut || result = work.take().map(|work| work()));
+    result.expect("the work has run")
+}
+
+#[inline(never)]
+fn run_elsewhere(run: &mut (dyn FnMut() + Send)) {
+    if !on_new_thread(run) {
         run(); // most calls fit anyway
     }
-    result.expect("the work has run")
 }
 
 fn on_new_thread(run: &mut (dyn FnMut() + Send)) -> bool {

@@ -77,7 +77,11 @@ impl Engine {
                 *row = writer.push(cell, spill);
             }
         });
+        self.link_appended(keys, first_row)
+    }
 
+    #[inline(never)]
+    fn link_appended(&mut self, keys: &Misses, first_row: Row) -> Result<Buffer<Repeat>> {
         let mut buckets = std::mem::take(&mut self.buckets);
         let partitions = (0..keys.partitions()).map(|at| (keys.least_hash(at), at));
         let repeats = self.link_distinct(&mut buckets, partitions, |at, region, link| {
@@ -88,6 +92,7 @@ impl Engine {
     }
 
     /// Removes the `repeats` from among the `rows` from `first_row` on, and closes the gaps.
+    #[inline(never)]
     fn remove_repeats(
         &mut self,
         first_row: usize,

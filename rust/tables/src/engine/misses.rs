@@ -173,6 +173,7 @@ impl MorselMut<'_> {
 
 impl Misses {
     /// `copy` fills the hashes, offsets and cells of a morsel, and returns its number of entries.
+    #[inline(never)]
     fn new(
         cell_width: usize,
         mut rows: &mut [Row],

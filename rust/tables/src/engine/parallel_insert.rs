@@ -10,7 +10,7 @@
 use ndtable_tensors::{Result, threads};
 
 use super::Engine;
-use super::buckets::{Link, Region};
+use super::buckets::{Buckets, Link, Region};
 use super::forms::KeyForm;
 use super::misses::Misses;
 use super::repeats::{Numbering, Repeat, Repeats};
@@ -63,11 +63,7 @@ impl Engine {
                 }
             });
         };
-        let partitions = (0..misses.partitions()).map(|at| (misses.least_hash(at), at));
-        let link = || {
-            self.buckets
-                .fill_regions(partitions, |at, region| link_new(&misses, &numbering, at, region));
-        };
+        let link = || link_all_new(&mut self.buckets, &misses, &numbering);
         // Side by side, so that no thread waits while the system clears a new page of rows.
         threads::join(usize::MAX, link, append);
         Ok(())
@@ -90,6 +86,12 @@ fn append_new<F: KeyForm>(
         let cell = &cells[at * form.cell_width()..][..form.cell_width()];
         rows[usize::from(offsets[at])] = writer.push(cell, spill);
     });
+}
+
+#[inline(never)]
+fn link_all_new(buckets: &mut Buckets, misses: &Misses, numbering: &Numbering) {
+    let partitions = (0..misses.partitions()).map(|at| (misses.least_hash(at), at));
+    buckets.fill_regions(partitions, |at, region| link_new(misses, numbering, at, region));
 }
 
 fn link_new(misses: &Misses, numbering: &Numbering, partition: usize, region: &mut Region) {

@@ -49,6 +49,7 @@ impl Repeats {
     }
 
     /// The room that the other misses of `morsel` need.
+    #[inline(never)]
     pub fn new_keys(&self, misses: &Misses, morsel: usize) -> NewKeys {
         let repeats = self.in_morsel(morsel).map(<[Repeat]>::len).sum::<usize>();
         let repeated_bytes = self.0.iter().map(|own| own.spilled_bytes[morsel]).sum::<usize>();
@@ -150,6 +151,7 @@ fn number_words(words: &mut [Word], repeats: impl Iterator<Item = usize>, mut ro
 
 impl Numbering {
     /// Numbers the `new` keys of each morsel in batch order, from `first_row` on.
+    #[inline(never)]
     pub fn new(
         misses: &Misses,
         repeats: &Repeats,

@@ -75,6 +75,7 @@ impl RowStore {
 
     /// Appends rows for each of the `parts`. The caller must write every key, and there must be no
     /// holes.
+    #[inline(never)]
     pub fn append_keys(
         &mut self,
         parts: &[NewKeys],

@@ -223,6 +223,8 @@ impl<'a> Column<'a> {
     }
 }
 
+type UpdateChunk<'f> = dyn Fn(&mut ColumnMut, &[(usize, usize)]) + Sync + 'f;
+
 /// The writable cells of some consecutive rows.
 pub struct ColumnMut<'a> {
     rows: Range<usize>,
@@ -295,10 +297,19 @@ impl<'a> ColumnMut<'a> {
         if self.layout.width <= LINE && self.bytes.len() <= Thresholds::current().cached_bytes {
             return self.update_cached(rows, update);
         }
+        self.scatter_chunks(rows, &|part, own| {
+            own.iter().for_each(|&(row, position)| update(part.cell(row), position));
+        });
+    }
+
+    /// Calls `update` with a thread's part of the column, and some of its rows with their
+    /// positions. It is not generic, as there is an `update` for every dtype and operation.
+    #[inline(never)]
+    fn scatter_chunks(&mut self, rows: &[Row], update: &UpdateChunk) {
         let threads = threads::scan_threads(rows.len(), self.layout.width);
         let step = self.rows.len().div_ceil(threads).max(1);
         threads::for_each(self.split(self.rows.clone(), step), |mut part| {
-            part.update_own(rows, &update)
+            part.update_own(rows, update)
         });
     }
 
@@ -312,7 +323,7 @@ impl<'a> ColumnMut<'a> {
         }
     }
 
-    fn update_own(&mut self, rows: &[Row], update: impl Fn(&mut [u8], usize)) {
+    fn update_own(&mut self, rows: &[Row], update: &UpdateChunk) {
         let (start, len) = (self.rows.start as Row, self.rows.len() as Row);
         let mut own = ArrayVec::<(usize, usize), CHUNK>::new();
         for (first, chunk) in (0..).step_by(CHUNK).zip(rows.chunks(CHUNK)) {
@@ -320,7 +331,7 @@ impl<'a> ColumnMut<'a> {
                 self.layout.prefetch(self.bytes, (chunk[at] - start) as usize, self.layout.width);
                 own.push((chunk[at] as usize, first + at));
             });
-            own.iter().for_each(|&(row, position)| update(self.cell(row), position));
+            update(self, &own);
             own.clear();
         }
     }
