@@ -27,9 +27,8 @@ def callables(modules):
             if callable(item := getattr(module, name)):
                 found[f"{module.__name__}:{name}"] = item
             for member, method in inspect.getmembers(item, inspect.isroutine):
-                if getattr(
-                    method, "hooked", False
-                ):  # torch wraps `step` at an optimizer's first use
+                # torch wraps `step` at an optimizer's first use, unless it is marked beforehand.
+                if getattr(method, "hooked", False) and name != "CombinedOptimizer":
                     method = method.__wrapped__
                 is_ours = (getattr(method, "__module__", None) or "").startswith("ndtable")
                 is_public = not member.startswith("_") or member in ("__init__", "__getitem__")
