@@ -108,7 +108,6 @@ def unique(
     source: Any, wanted: tuple[bool, ...], axis: int | None, *, equal_nan: bool, sorted: bool
 ) -> tuple[Array, ...]:
     """The values, and those that are `wanted` of the index, the inverse and the counts."""
-    function: Any = np.unique
     array = np.asanyarray(listed(source))
     if (nulls := _nulls(array)) is not None:
         data, along = (np.asarray(array).ravel(), 0) if axis is None else (np.asarray(array), axis)
@@ -123,13 +122,22 @@ def unique(
         values = np.ma.MaskedArray(values) if is_masked(array) else values
         return values, *compress((kept[index], inverse, counts), wanted)
     if sorted:
-        found = function(array, *wanted, axis=axis, equal_nan=equal_nan)
-        return tuple(found) if any(wanted) else (found,)
-    found = function(array, True, True, True, axis=axis, equal_nan=equal_nan)
-    values, index, inverse, counts = found
+        return _sorted_unique(array, wanted, axis, equal_nan)
+    values, index, inverse, counts = _sorted_unique(array, (True,) * 3, axis, equal_nan)
     order = index.argsort()
     others = index[order], np.asarray(order.argsort()[inverse]), counts[order]
     return values.take(order, axis=axis or 0), *compress(others, wanted)
+
+
+def _sorted_unique(
+    array: Array, wanted: tuple[bool, ...], axis: int | None, equal_nan: bool
+) -> tuple[Array, ...]:
+    function: Any = np.unique
+    found = function(array, *wanted, axis=axis, equal_nan=equal_nan)
+    values, *others = found if any(wanted) else (found,)
+    if axis is not None:  # NumPy 2.0.0 alone gives the inverse more axes
+        others = [other.ravel() for other in others]
+    return values, *others
 
 
 def isin(element: Any, test_elements: Any, invert: bool) -> Flags:
