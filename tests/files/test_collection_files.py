@@ -21,7 +21,14 @@ from support.collection_samples import batch_of, collection, facts, train, train
 from support.concurrency import while_running
 from support.memory import status_bytes
 from support.paths import STORED
-from support.table_files import edit_header, edited, header_of, overwrite, tensors_of
+from support.table_files import (
+    edit_header,
+    edited,
+    header_of,
+    overwrite,
+    tensors_of,
+    without_totals,
+)
 
 
 @pytest.fixture
@@ -299,8 +306,9 @@ def test_the_pinned_samples_hold_what_training_gives_and_go_on_alike():
     pickled = pickle.loads(path.with_suffix(".pickle").read_bytes())
     for stored in (nt.load(path), nt.load(path, mmap=True).copy(), pickled):
         fresh = trained()
-        assert list(stored.slices.items()) == list(fresh.slices.items())
-        assert stored.tables["item"] is stored.tables["history"]
+        assert facts(stored)[:3] == facts(fresh)[:3]
+        for name, table in stored.tables.items():
+            assert without_totals(table.to_bytes()) == without_totals(fresh.tables[name].to_bytes())
         for numbers in (range(10, 20), range(25)):
             ours, theirs = (one.lookup(batch_of(range(40))) for one in (stored, fresh))
             assert ours.any() and np.array_equal(ours, theirs)

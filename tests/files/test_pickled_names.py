@@ -1,9 +1,12 @@
 """New pickles name only public modules, and old ones open wherever their code has moved."""
 
+import copyreg
 import datetime
 import importlib
+import io
 import pickle
 
+import numpy as np
 import pytest
 
 import ndtable as nt
@@ -11,7 +14,7 @@ from ndtable._former_names import FORMER_NAMES
 from support.paths import STORED
 from support.pickled_objects import PROTOCOLS, SAMPLES, callables, instances, modules_named_by
 
-OLD = STORED / "pickles_0.1.0"
+RELEASES = ["0.1.0", "0.2.0"]
 PUBLIC = {module for modules in SAMPLES.values() for module in modules}
 KINDS = ["light", "distributed", pytest.param("torch", marks=pytest.mark.heavy)]
 
@@ -70,22 +73,53 @@ def test_torch_models_name_public_modules():
     )
 
 
+def unpickled(release, name, protocol):
+    return pickle.loads((STORED / f"pickles_{release}" / f"{name}-{protocol}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_old_classes_functions_and_methods_open(kind, protocol):
-    stored = pickle.loads((OLD / f"{kind}-{protocol}.pickle").read_bytes())
-    current = callables(SAMPLES[kind])
+def test_old_classes_functions_and_methods_open(kind, protocol, release):
+    stored, current = unpickled(release, kind, protocol), callables(SAMPLES[kind])
     assert stored and stored == {name: current[name] for name in stored}
 
 
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_old_instances_open(protocol):
-    stored = pickle.loads((OLD / f"instances-{protocol}.pickle").read_bytes())
-    current = instances()
+def test_old_instances_open(protocol, release):
+    stored, current = unpickled(release, "instances", protocol), instances()
     assert all(type(item) is type(current[name]) for name, item in stored.items())
     assert stored["ragged strings"].tolist() == ["oak", None]
     assert stored["bound method"]([7, 8]).tolist() == [True, False]
     assert nt.lookup.StaticHashTable(stored["initializer"], -1)[["elm"]].tolist() == [1]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_instances_of_the_last_release_hold_all_that_new_ones_do(protocol):
+    stored, current = unpickled(RELEASES[-1], "instances", protocol), instances()
+    for name, item in stored.items():
+        assert all_that_is_pickled(item) == all_that_is_pickled(current[name]), name
+
+
+def all_that_is_pickled(item):
+    pickler = pickle.Pickler(file := io.BytesIO(), 4)
+    pickler.fast = True  # or the bytes would also tell which equal parts are one object
+    # Releases of NumPy pickle the dtype of a time differently.
+    times = {np.dtypes.DateTime64DType: lambda dtype: (np.dtype, (dtype.str,))}
+    pickler.dispatch_table = copyreg.dispatch_table | times
+    pickler.dump(item)
+    return file.getvalue()
+
+
+def test_every_public_class_has_a_stored_instance():
+    stored = unpickled(RELEASES[-1], "instances", 5)
+    kinds = set(map(type, [*stored.values(), *stored["decaying optimizers"]]))
+    classes = {item for item in callables(SAMPLES["light"]).values() if isinstance(item, type)}
+    left = {one for one in classes if not any(issubclass(kind, one) for kind in kinds)}
+    # A replica refuses to be pickled, errors are all pickled alike, and the last has no instances.
+    errors = {one for one in left if issubclass(one, nt.Error)}
+    assert left - errors == {nt.Replica, nt.lookup.TextFileIndex}
 
 
 @pytest.mark.parametrize(

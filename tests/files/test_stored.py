@@ -1,7 +1,6 @@
 """Files and pickles that earlier releases wrote must always open."""
 
 import pickle
-import re
 
 import pytest
 
@@ -9,7 +8,7 @@ import ndtable as nt
 from support import float_samples, stored_samples, version_3_samples
 from support.paths import STORED
 from support.stored_samples import facts
-from support.table_files import header_of, tensors_of
+from support.table_files import without_totals
 
 V1 = STORED / "v1"
 TABLES = stored_samples.tables()
@@ -104,15 +103,6 @@ def test_published_files(dtype):
         seen += table.export()[0].tolist()
         assert len(replica) == len(table) and replica[seen].tolist() == table[seen].tolist()
     assert replica.version == 2 and not replica.contains(seen).all()
-
-
-def without_totals(file):
-    """All that `file` holds but for the totals of `stats`, which these samples lack."""
-    metadata = header_of(file)["__metadata__"]
-    if "training" in metadata:
-        metadata["training"] = re.sub(r'"totals":{.*?}', "", metadata["training"])
-        del metadata["header_checksum"]
-    return metadata, tensors_of(file)
 
 
 @pytest.mark.parametrize("name", stored_samples.records_and_times())

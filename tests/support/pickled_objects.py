@@ -8,6 +8,7 @@ import inspect
 import pickle
 import pickletools
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,8 @@ def instances():
     words = nt.lookup.KeyValueTensorInitializer(["oak", "elm"], [0, 1])
     pool = nt.ConstantPool([nt.TypeShape("str", [])])
     pool.make_constant(0, "oak")
+    collection = nt.EmbeddingCollection({"user": "int64", "tags": "str"}, 2, pool={"tags": "sum"})
+    collection.tables["tags"].insert(["oak"], [[1, 2]])
     return {
         "hash table": nt.HashTable.from_arrays(["oak"], [[1.5, 2.5]]),
         "records": nt.Index.from_keys({"tree": ["oak"], "age": [7]}),
@@ -60,6 +63,16 @@ def instances():
         "vocabulary": nt.lookup.StaticVocabularyTable(words, 1),
         "mutable": nt.lookup.MutableHashTable("int64", "int64", 0),
         "dense": nt.lookup.DenseHashTable("int64", "int64", 0, -1, -2),
+        "collection": collection,
+        "type shape": nt.TypeShape("int8", [3], "tag", batch_input=True),
+        "decaying optimizers": [
+            kind(0.1, weight_decay=0.25)
+            for kind in (nt.optim.SGD, nt.optim.Adagrad, nt.optim.Adam, nt.optim.AdamW)
+        ],
+        "ragged zoned times": nt.Ragged([[datetime(2020, 1, 1, tzinfo=UTC)], []]),
+        "CSV initializer": nt.lookup.TextFileInitializer(
+            "vocab.csv", "str", 0, "int64", 1, None, ",", skip_lines=1, quoted=True, ragged=True
+        ),
     }
 
 

@@ -1,6 +1,7 @@
 """Changing table files, as an accident or a later release would."""
 
 import json
+import re
 
 import numpy as np
 
@@ -57,3 +58,12 @@ def overwrite(path, tensor, start, new):
     with path.open("r+b") as file:
         file.seek(data_start(content) + place[start])
         file.write(new)
+
+
+def without_totals(file):
+    """All that `file` holds but for the totals of `stats`, which older samples lack."""
+    metadata = header_of(file)["__metadata__"]
+    if "training" in metadata:
+        metadata["training"] = re.sub(r'"totals":{.*?}', "", metadata["training"])
+        del metadata["header_checksum"]
+    return metadata, tensors_of(file)
