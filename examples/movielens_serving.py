@@ -86,6 +86,7 @@ def export(model: DeepFM, test: pl.DataFrame) -> None:
     torch.onnx.export(
         ntt.to_static(on_integers),
         f="movielens.onnx",
+        dynamo=True,
         kwargs={"batch": example},
         dynamic_shapes={"batch": shapes},
         input_names=list(inputs),

@@ -90,15 +90,27 @@ def test_a_table_that_another_module_has_gets_one_gradient_and_one_update():
     assert items[[1, 2, 6]][:, 0].tolist() == [-2, -4, -1] and items.step == users.step == 1
 
 
+def backward(loss, **options):
+    loss.backward(**options)
+
+
+def compiled_backward(loss, **options):
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(backward, backend="eager")(loss, **options)
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
+@pytest.mark.parametrize("run", [backward, compiled_backward])
 @pytest.mark.parametrize("is_shared", [False, True])
-def test_backward_can_choose_any_table(is_shared):
+def test_backward_can_choose_any_table(is_shared, run):
     module = new_module()
     users, items = module.parameters()
     other_module = ntt.Embedding.from_table(module.collection.tables["user"]) if is_shared else None
     for chosen, other in ((users, items), (items, users)):
         module.zero_grad()
         loss = module(BATCH).sum() + (other_module([7]).sum() if is_shared else 0)
-        loss.backward(inputs=[chosen], retain_graph=True)
+        run(loss, inputs=[chosen], retain_graph=True)
         assert chosen.grad is not None and other.grad is None
         first = chosen.grad.clone()
         loss.backward()
@@ -234,3 +246,8 @@ def test_a_sharded_table_trains_as_a_local_one():
     module = train(new_module(ShardedEmbeddingTable("int64", 4, num_shards=2, seed=3)))
     assert torch.equal(module(BATCH), train(new_module())(BATCH))
     assert torch.equal(copy.deepcopy(module)(BATCH), module(BATCH))
+
+
+def test_a_bound_forward_can_be_compiled():
+    module = new_module()
+    assert torch.equal(torch.compile(module.forward, backend="eager")(BATCH), module(BATCH))

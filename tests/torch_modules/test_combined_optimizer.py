@@ -268,6 +268,7 @@ SCHEDULERS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The epoch parameter")  # which SequentialLR of torch 2.8 passes
 @each_combination
 @pytest.mark.parametrize("name", SCHEDULERS)
 def test_a_scheduler_does_what_it_would_to_each_part(kind, name):
@@ -303,6 +304,7 @@ def test_a_closure_runs_once():
     assert weights(model) == train(*combined("four parts"), steps=1)
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")  # LBFGS of torch 2.8
 def test_lbfgs_runs_the_closure_again_after_one_update_of_the_tables():
     def parts_of(model):
         return optim.LBFGS(ntt.dense_parameters(model), max_iter=3), ntt.SGD(model, 0.1)
@@ -400,6 +402,7 @@ def test_a_state_dict_of_other_parts_loads_into_none():
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")  # which torch 2.8 itself uses
 @each_combination
 @pytest.mark.parametrize("flatten", [False, True])
 def test_a_distributed_checkpoint_resumes_bit_for_bit(kind, flatten, tmp_path):

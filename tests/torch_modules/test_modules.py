@@ -4,6 +4,7 @@ import copy
 import gc
 import inspect
 import threading
+import tomllib
 import weakref
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch import nn
 import ndtable as nt
 import ndtable.torch as ntt
 from support.embeddings import OPTIMIZERS, gradients, whole_state
+from support.paths import ROOT
 
 pytestmark = pytest.mark.heavy
 
@@ -335,6 +337,20 @@ except ModuleNotFoundError as error:
     print(error)
 """
     assert "ndtable[torch]" in run_python(code)
+
+
+def test_importing_it_with_a_torch_below_the_floor_names_both(run_python):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    floor = project["optional-dependencies"]["torch"][0].removeprefix("torch>=")
+    code = """
+import torch
+torch.__version__ = type(torch.__version__)("2.5.1+cpu")
+try:
+    import ndtable.torch
+except ImportError as error:
+    print(error)
+"""
+    assert f"needs PyTorch {floor} or later, but 2.5.1+cpu is installed" in run_python(code)
 
 
 def test_a_step_calls_the_update_of_a_subclass():

@@ -225,8 +225,16 @@ def test_saving_a_whole_module_takes_one_copy_of_its_table(isolated, tmp_path):
     assert len(torch.load(tmp_path / "module.pt", weights_only=False).table) == 250_000
 
 
+def async_save(state, **options):
+    return dcp.async_save(state, **options).result()
+
+
+needs_a_stager = pytest.mark.skipif(torch.__version__ < "2.9", reason="torch has no DefaultStager")
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
-@pytest.mark.parametrize("save", [dcp.save, lambda *a, **k: dcp.async_save(*a, **k).result()])
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")  # which torch 2.8 itself uses
+@pytest.mark.parametrize("save", [dcp.save, pytest.param(async_save, marks=needs_a_stager)])
 def test_a_distributed_checkpoint_loads_into_a_fresh_model(save, tmp_path):
     def state_of(model, optimizer):
         return dict(zip(["model", "optimizer"], get_state_dict(model, optimizer), strict=True))
@@ -244,6 +252,14 @@ def test_a_distributed_checkpoint_loads_into_a_fresh_model(save, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_an_async_save_that_could_not_be_loaded_is_refused(tmp_path):
+    with pytest.raises(nt.FailedPreconditionError, match="async_save"):
+        async_save(tied(1, rows=10).state_dict(), storage_writer=dcp.FileSystemWriter(tmp_path))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")  # which torch 2.8 itself uses
 def test_a_distributed_load_in_place_must_be_completed(tmp_path):
     dcp.save(tied(2, rows=10).state_dict(), checkpoint_id=tmp_path)
     dcp.load(state := (loaded := tied(2)).state_dict(), checkpoint_id=tmp_path)

@@ -361,7 +361,7 @@ def test_an_export_takes_any_batch_without_ndtable(suffix, tmp_path):
     model.sums.include_last_offset = suffix == ".onnx"
     static, options = ntt.to_static(model), {"dynamic_shapes": shapes}
     if suffix == ".onnx":
-        exported = torch.onnx.export(static, example, path, verbose=False, **options)
+        exported = torch.onnx.export(static, example, path, dynamo=True, verbose=False, **options)
         held = [tuple(one.shape) for one in exported.model.graph.initializers.values()]
         assert held.count((7, 2)) == 1  # the table that four modules share
     else:
@@ -385,7 +385,7 @@ def test_an_export_refuses_weights_whose_rows_differ_from_the_bags(suffix, tmp_p
     good, bad = ((torch.arange(4), torch.tensor([0, at]), torch.randn(2, 2)) for at in (2, 1))
     program, path = torch.export.export(ntt.to_static(module), good), tmp_path / f"model{suffix}"
     if suffix == ".onnx":
-        torch.onnx.export(program, f=path, verbose=False)
+        torch.onnx.export(program, f=path, dynamo=True, verbose=False)
     else:
         torch.export.save(program, path)
     outputs, error = run_elsewhere(path, [good, bad])
@@ -411,5 +411,5 @@ def test_onnx_runtime_tells_extreme_keys_apart(tmp_path):
 
     model, call = EveryDType(), (arguments(["int64", "uint64"]), arguments(INTEGERS))
     program = torch.export.export(ntt.to_static(model), call)
-    torch.onnx.export(program, f=tmp_path / "model.onnx", verbose=False)
+    torch.onnx.export(program, f=tmp_path / "model.onnx", dynamo=True, verbose=False)
     assert_outputs(model, [call], run_elsewhere(tmp_path / "model.onnx", [call]))

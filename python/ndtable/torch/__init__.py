@@ -18,6 +18,15 @@ if _find_spec("torch") is None:
         name="torch",
     )
 
+import torch as _torch
+
+if _torch.__version__ < "2.8.0.dev0":  # which compares as a version
+    raise ImportError(
+        f"ndtable.torch needs PyTorch 2.8 or later, but {_torch.__version__} is installed. "
+        'Upgrade it with: pip install "ndtable[torch]"',
+        name="torch",
+    )
+
 from ._collection import EmbeddingCollection
 from ._combined import CombinedOptimizer
 from ._modules import Embedding, EmbeddingBag

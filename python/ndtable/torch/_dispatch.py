@@ -22,6 +22,8 @@ _Class = TypeVar("_Class", bound=type[torch.Tensor])
 def eager(function: _Function) -> _Function:
     """Keep `torch.compile` out of a function. Its graph breaks there."""
     disabled: _Function = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
+    # Or an older `torch.compile`, given this as a bound method, would unwrap it and lose `self`.
+    vars(disabled).pop("_torchdynamo_orig_callable", None)
     return disabled
 
 

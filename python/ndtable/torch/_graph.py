@@ -10,6 +10,9 @@ from .. import _core
 from .._arrays.tensor import Array
 from ._dispatch import call_plain
 
+SEES_INPUTS = torch.__version__ >= "2.13"
+"""Whether `backward` is known to call the `__torch_function__` of its `inputs`."""
+
 
 @dataclass(slots=True)
 class SavedLookup:
@@ -23,6 +26,14 @@ class SavedLookup:
     """How many of the parameters are inputs of the node. The first stands for the rest."""
     is_chosen: list[bool] | None = None
     """Which of them the present pass has among its `inputs`, if it was given any."""
+
+    def chosen(self, node: Any) -> list[bool] | None:
+        """Which of the parameters the present pass is for, if perhaps not all."""
+        if SEES_INPUTS or self.input_count == 1:
+            return self.is_chosen
+        # torch has no public call for this. Its own `register_multi_grad_hook` uses this one.
+        leaves = node.next_functions[-self.input_count :]
+        return [torch._C._will_engine_execute_node(leaf) for leaf, _ in leaves]
 
 
 def backward_to(

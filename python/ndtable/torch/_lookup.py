@@ -15,7 +15,7 @@ from .._inputs import rules
 from .._tables.base import summary
 from ._backward import average_later, backward_pass
 from ._dispatch import call_plain, eager
-from ._graph import SavedLookup
+from ._graph import SEES_INPUTS, SavedLookup
 from ._initialization import Phase
 from ._parameter import TableParameter
 from ._ranks import by_ranks, is_in_group
@@ -83,13 +83,14 @@ def with_gradient(
 
     Each input of a node costs autograd as much as a small table's whole step. So one parameter
     stands for them all, unless `DistributedDataParallel` waits for each, as it does in a model of
-    nothing but tables.
+    nothing but tables, or `backward(inputs=...)` has no other way to choose among them.
     """
     output: torch.Tensor = torch.from_numpy(vectors).to(like)
     if not parameters:
         return output
     missing = None if is_training else list(map(_missing, parameters, groupings))
-    inputs = parameters if parameters[0]._rows.member.is_awaited else parameters[:1]
+    is_one_enough = SEES_INPUTS and not parameters[0]._rows.member.is_awaited
+    inputs = parameters[:1] if is_one_enough else parameters
     saved = SavedLookup(parameters, groupings, missing, len(inputs))
     tracked: torch.Tensor = _Lookup.apply(saved, output, *inputs)
     # `backward(inputs=[output])` runs the node that made it, which must add no gradient.
@@ -103,8 +104,8 @@ def _backward(ctx: Any, grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     upstream = grads if grads.requires_grad and torch.is_grad_enabled() else None
     terms = _core.sum_gradients(saved.groupings, to_floats(grads))
     flags = _require_grad(parameters)
-    if saved.is_chosen is not None:
-        flags = list(map(all, zip(flags, saved.is_chosen, strict=True)))
+    if (chosen := saved.chosen(ctx)) is not None:
+        flags = list(map(all, zip(flags, chosen, strict=True)))
     for at, requires_grad in enumerate(flags):
         if requires_grad:
             rows, term = parameters[at]._rows, terms[at]

@@ -19,6 +19,10 @@ from ._dispatch import (
 from ._protocol import TableProtocol
 
 _AVERAGES = names("add __add__ __radd__ lerp stack")
+_ASYNC_SAVE = (
+    "If this is async_save of torch.distributed.checkpoint, its copy could not be loaded. Use "
+    "save, or the DefaultStager of torch 2.9 or later"
+)
 
 
 class TableBytes(PickledAsPlain):
@@ -83,7 +87,10 @@ class Placeholder(PickledAsPlain):
         if (name := name_of(func)) in _AVERAGES or is_in_place(name):
             operands = list(tensors_in(args))
             if len(operands) > 1 and call_plain(lambda: all(map(is_placeholder, operands))):
-                raise no_arithmetic(name)
+                error = no_arithmetic(name)
+                if name == "copy_":
+                    error.add_note(_ASYNC_SAVE)
+                raise error
         return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
 
 
