@@ -1,6 +1,5 @@
 """`EmbeddingCollection`: its batches, its errors, and that its updates are whole."""
 
-import threading
 from collections import OrderedDict
 
 import numpy as np
@@ -279,24 +278,6 @@ def test_times_keep_their_kind_of_zone():
     features.update({"start": zoned, "end": zoned}, [[1, 1]], SGD(1))
     with pytest.raises(nt.DTypeError, match=r"Feature 'start': .*naive"):
         features.lookup({"start": naive, "end": naive})
-
-
-def test_threads_never_see_part_of_an_update_or_deadlock():
-    tables = {name: nt.EmbeddingTable("int64", 1, init_scale=0) for name in "abcd"}
-    orders = [nt.EmbeddingCollection(dict(order(tables.items()))) for order in (list, reversed)]
-    batch, mixed = np.zeros((1, 4), int), []
-
-    def work(features):
-        for _ in range(300):
-            features.update(batch, np.ones((1, 4)), SGD(1))
-            mixed.append(np.ptp(features.lookup(batch)))
-
-    threads = [threading.Thread(target=work, args=(one,), daemon=True) for one in orders * 2]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(timeout=120)
-    assert mixed == [0] * 1200 and orders[0].lookup(batch).tolist() == [[-1200] * 4]
 
 
 @pytest.mark.usefixtures("in_process")

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -180,7 +179,11 @@ def test_the_time_zones_of_a_delta_are_checked(paths):
             replica.lookup({"at": [noon.tz_localize("UTC")] * count})
 
 
-@pytest.mark.parametrize("form", [pl.DataFrame, pd.DataFrame, pa.table])
+def polars_frame(columns):
+    return pytest.importorskip("polars").DataFrame(columns)  # free-threaded Python has no polars
+
+
+@pytest.mark.parametrize("form", [polars_frame, pd.DataFrame, pa.table])
 def test_a_replica_reads_the_batches_that_its_collection_reads(form, paths):
     replica = nt.Replica(published(features := trained(), paths))
     vectors, arrays = replica.lookup(form(PROBE), return_arrays=True)

@@ -36,8 +36,7 @@ fn warm_up(py: Python) -> errors::Result<()> {
     Ok(())
 }
 
-// Lists are read through borrowed references, which only the GIL keeps valid.
-#[pymodule(gil_used = true)]
+#[pymodule(gil_used = false)]
 mod _core {
     use super::*;
 

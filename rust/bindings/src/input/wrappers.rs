@@ -56,6 +56,7 @@ fn of_rows<'py>(rows: &Bound<'py, PyList>) -> PyResult<Option<Object<'py>>> {
     let Some(first) = rows.iter().next().filter(|row| TENSOR.is_type_of(row)) else {
         return Ok(None);
     };
+    let rows = rows.as_sequence().to_tuple()?; // so that the rows which are checked are stacked
     let (dtype, size) = (
         first.getattr(name!(first, "dtype"))?,
         first.call_method0(name!(first, "numel"))?.extract()?,

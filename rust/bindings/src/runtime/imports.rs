@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyType};
+use pyo3::types::{PyDict, PyString, PyType};
 
 use crate::Object;
 
@@ -59,8 +59,21 @@ pub fn is_of_type(object: &Object, class: &Bound<PyType>) -> bool {
 macro_rules! name {
     ($object:expr, $name:literal) => {{
         static NAME: std::sync::OnceLock<Py<pyo3::types::PyString>> = std::sync::OnceLock::new();
-        let py = $object.py();
-        NAME.get_or_init(|| pyo3::types::PyString::intern(py, $name).unbind()).bind(py)
+        $crate::runtime::imports::interned($object.py(), &NAME, $name)
     }};
 }
 pub(crate) use name;
+
+#[inline]
+pub fn interned<'a, 'py>(
+    py: Python<'py>,
+    cache: &'a OnceLock<Py<PyString>>,
+    name: &str,
+) -> &'a Bound<'py, PyString> {
+    // Outside the lock, since interning may wait for a collector that waits for the lock's waiters.
+    let intern = || {
+        let name = PyString::intern(py, name).unbind();
+        cache.get_or_init(|| name)
+    };
+    cache.get().unwrap_or_else(intern).bind(py)
+}

@@ -15,6 +15,9 @@ use std::sync::OnceLock;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+/// Whether the GIL keeps other threads from changing an object until Python code runs.
+pub const HAS_GIL: bool = !cfg!(Py_GIL_DISABLED);
+
 static NO_OP: OnceLock<Py<PyAny>> = OnceLock::new();
 
 pub fn set_up(py: Python) -> PyResult<()> {

@@ -54,6 +54,11 @@ thread_local! {
 
 #[cfg(target_os = "linux")]
 fn lowest_address() -> usize {
+    #[cfg(target_env = "musl")]
+    // SAFETY: neither call can fail.
+    if unsafe { libc::gettid() == libc::getpid() } {
+        return 0; // of the main thread's stack, musl counts only what has been used so far
+    }
     let mut attributes = std::mem::MaybeUninit::uninit();
     let (mut lowest, mut size) = (std::ptr::null_mut(), 0);
     // SAFETY: the attributes are read and destroyed only if they have been filled in.

@@ -1,4 +1,4 @@
-//! Looking at Python objects quickly, through borrowed references.
+//! Looking at Python objects quickly, through borrowed references where the GIL keeps those valid.
 #![allow(unsafe_code)]
 
 use std::slice;
@@ -15,6 +15,7 @@ use super::times::is_time;
 use crate::Object;
 use crate::data::arrays::{self, Array};
 use crate::errors::{Failure, Result};
+use crate::runtime::interpreter::HAS_GIL;
 
 /// The prefetch distance, in items. Strings are scattered over the heap.
 const ITEMS_AHEAD: usize = 16;
@@ -197,7 +198,11 @@ impl<'py> Sequence<'py> {
     }
 
     pub fn get(&self, py: Python<'py>, position: usize) -> Result<Object<'py>> {
-        // SAFETY: the sequence keeps its item alive until this takes a reference.
+        if let Self::List(list) = self {
+            return list.get_item(position).map_err(|_| changed(py));
+        }
+        // SAFETY: the sequence keeps its item alive until this takes a reference. Without the GIL,
+        // NumPy forbids writing to an object array that another thread reads, and reads it this way.
         unsafe { Bound::from_borrowed_ptr_or_opt(py, self.item(position)) }
             .ok_or_else(|| changed(py))
     }
@@ -211,6 +216,9 @@ impl<'py> Sequence<'py> {
         len: usize,
         mut visit: impl FnMut(&Object<'py>) -> Result<()>,
     ) -> Result<()> {
+        if !HAS_GIL {
+            return (0..len).try_for_each(|position| visit(&self.get(py, position)?));
+        }
         for position in 0..len {
             if position + ITEMS_AHEAD < len {
                 let ahead = self.item(position + ITEMS_AHEAD).cast::<u8>();
@@ -227,13 +235,16 @@ impl<'py> Sequence<'py> {
         Ok(())
     }
 
-    /// Runs `work` on the items where they lie, if all are `bytes`. It must keep the GIL, and
-    /// call no Python: taking a reference to each item would cost as much as copying it.
+    /// Runs `work` on the items where they lie, if all are `bytes` and there is a GIL. It must keep
+    /// that, and call no Python: taking a reference to each item would cost as much as copying it.
     pub fn with_bytes<R>(
         &self,
         py: Python<'py>,
         work: impl FnOnce(Vec<&[u8]>) -> R + Send,
     ) -> Option<R> {
+        if !HAS_GIL {
+            return None;
+        }
         let mut items = Vec::new();
         items.try_reserve_exact(self.len()).ok()?;
         let borrow = |item: &Object| -> Result<()> {
