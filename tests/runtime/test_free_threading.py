@@ -37,7 +37,7 @@ def read_lists_that_another_thread_refills(size):
     words = [f"word {number:050}" for number in range(size)]
     index = nt.Index.from_keys(words)
     numbers = nt.Index.from_keys(np.arange(size) + 2**40)
-    pairs = nt.Index.from_keys(np.arange(2 * size).reshape(size, 2) + 2**40)
+    pairs = nt.Index.from_keys(np.arange(2 * size).reshape(size, 2) + 2**40, key_ndim=1)
     readers = [
         (index.lookup, lambda n: f"word {n:050}"),
         (numbers.lookup, lambda n: n + 2**40),
@@ -101,7 +101,8 @@ def make_small_calls_at_once():
         ids = {}
         for step in range(rounds):
             word = words[(step * (thread + 1)) % len(words)]
-            assert ids.setdefault(word, own := int(index.add([word])[0])) == own
+            own = int(index.add([word])[0])
+            assert ids.setdefault(word, own) == own
             counts.accumulate([own, -1], 1)
         return ids
 
