@@ -118,7 +118,8 @@ STRING_FORMS = [
     lambda words: np.array(words, object),
     lambda words: pa.array(words).dictionary_encode(),
     lambda words: pa.array(words).cast(pa.binary()),
-    lambda words: pd.Series(words, dtype="category"),
+    # Given the words, pandas 2.2 would itself make one category of "a" and "a\0".
+    lambda words: pa.array(words).dictionary_encode().to_pandas(),
 ]
 
 

@@ -324,7 +324,11 @@ class TestPandas:
     def test_without_pyarrow(self, run_python):
         code = """if True:
             import sys
-            sys.modules["pyarrow"] = None  # as if it were not installed
+            class NotInstalled:
+                def find_spec(name, *_):
+                    if name == "pyarrow":
+                        raise ModuleNotFoundError(name)
+            sys.meta_path.insert(0, NotInstalled)
             import ndtable as nt, pandas as pd
             for key, rows, dtypes in [
                 ("str", ["", None, "k\\0x", ""], ["str", "string", "category", object]),

@@ -272,6 +272,8 @@ def test_packed_strings_without_bytes_go_to_arrow(strings):
     ids=str,
 )
 def test_packed_strings_take_the_requested_type(kind):
+    if "view" in str(kind) and int(pa.__version__.split(".")[0]) < 18:
+        pytest.skip("pyarrow casts to views from release 18")
     column = pa.array(nt.string_join([["a", "b"], "x"], "_", packed=True), kind)
     assert (column.type, column.cast(pa.string()).to_pylist()) == (kind, ["a_x", "b_x"])
 

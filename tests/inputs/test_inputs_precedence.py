@@ -137,6 +137,9 @@ class TestProtocols:
         assert nt.Index("str").add(xr.DataArray(["a", "b", "a"])).tolist() == [0, 1, 0]
 
 
+NEEDS_PYARROW_19 = pytest.mark.skipif(
+    not hasattr(pa, "json_"), reason="this pyarrow lacks some of the standard extension types"
+)
 NEEDS_POLARS_2 = pytest.mark.skipif(
     pl.__version__.startswith("1."), reason="polars 1 drops an unknown extension type itself"
 )
@@ -210,6 +213,7 @@ class TestExtensionTypes:
         with pytest.raises(nt.InvalidArgumentError, match="malformed"):
             as_read(extension("arrow.fixed_shape_tensor", lists, text))
 
+    @NEEDS_PYARROW_19
     @pytest.mark.parametrize("place", PLACES)
     def test_bool8_is_bools(self, place):
         column = PLACES[place](pa.array([1, 0, -3], pa.int8()).cast(pa.bool8()))
@@ -217,6 +221,7 @@ class TestExtensionTypes:
         with pytest.raises(nt.DTypeError, match="bool"):
             nt.Index("int8").add(column)
 
+    @NEEDS_PYARROW_19
     def test_bool8_is_stored_as_bools(self):
         table = nt.HashTable("int64", "bool")
         table.insert([1], pa.array([2], pa.int8()).cast(pa.bool8()))
@@ -243,6 +248,7 @@ class TestExtensionTypes:
             nt.Index("str").add(pl.Series(extension("my.unit", pa.repeat("a", rows))))
         assert nt.Index("str").add(pl.Series([None, *"a" * rows]), null_id=-1).sum() == -1
 
+    @NEEDS_PYARROW_19
     def test_uuids_and_json_are_their_strings(self):
         uuids, texts = pa.array([b"u" * 16], pa.uuid()), pa.array(["{}"], pa.json_())
         assert entries(nt.HashTable.from_arrays(uuids, texts)) == [(b"u" * 16, "{}")]

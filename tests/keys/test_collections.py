@@ -58,11 +58,14 @@ def test_dlpack():
         nt.Index("int8").add(Foreign(np.array(["a"])))
 
 
+ARROW_UUID = pa.uuid() if hasattr(pa, "uuid") else pa.binary(16)  # pyarrow 16 has only its storage
+
+
 def test_a_uuid_is_its_bytes():
     ids = [uuid.UUID(int=256), uuid.UUID(int=2**127)]
     index = nt.Index.from_keys(ids)
     assert index.export()[0].tolist() == [one.bytes for one in ids]
-    for column in (pd.Series(ids), pa.array([one.bytes for one in ids], pa.uuid()), ids):
+    for column in (pd.Series(ids), pa.array([one.bytes for one in ids], ARROW_UUID), ids):
         assert index[column].tolist() == [0, 1]
     assert ids[1] in index and nt.Index({"user": bytes}).add([(ids[0],)]).tolist() == [0]
 
@@ -91,7 +94,7 @@ def test_a_refused_type_is_named_with_a_remedy(keys, remedy):
         ("int16", [pa.int16(), pd.Int16Dtype(), pd.ArrowDtype(pa.int16()), pl.Int16, pl.Int16()]),
         ("bool", [pa.bool_(), pd.BooleanDtype(), pl.Boolean]),
         ("float32", [pa.float32(), pd.Float32Dtype(), pl.Float32]),
-        (bytes, [pa.binary(), pa.binary(3), pa.uuid(), pl.Binary]),
+        (bytes, [pa.binary(), pa.binary(3), ARROW_UUID, pl.Binary]),
         (TEXT, [pa.string_view(), pd.StringDtype(), pl.String, pl.Categorical, pl.Enum(["a"])]),
         (TEXT, [pa.dictionary(pa.int8(), pa.string()), pd.CategoricalDtype(["a"])]),
         ("M8[D]", [pa.date32(), pl.Date]),

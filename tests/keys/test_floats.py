@@ -170,7 +170,8 @@ def test_a_ragged_has_a_dtype_however_it_was_made():
 
 def test_an_empty_column_of_float64_keeps_a_dtype_that_it_was_given():
     column = pa.array([], pa.float64())
-    for keys in (column, pl.Series(column), pd.Series([], dtype="Float64")):
+    nullable = pd.Series([], dtype="Float64")
+    for keys in (column, pl.Series(column), nullable, pd.Index(nullable), nullable.array):
         assert nt.Index.from_keys(keys).key_dtype == np.float64
     frame = pa.table({"x": column})
     for keys in (frame, pl.DataFrame(frame), frame.to_reader()):

@@ -119,7 +119,14 @@ def arrow(case, strings="{}", lists=lambda item, _: pa.list_(item)):
     kind = getattr(pa, name)() if name else pa.from_numpy_dtype(np.dtype(case.dtype))
     for length in reversed(case.shape):
         kind = lists(kind, length)
-    return pa.array(case.rows, kind)
+    return pa.array(halves(case.rows) if case.dtype == "float16" else case.rows, kind)
+
+
+def halves(rows):
+    """pyarrow 16 makes its float16 only of NumPy's."""
+    if isinstance(rows, list | tuple):
+        return list(map(halves, rows))
+    return None if rows is None else np.float16(rows)
 
 
 def sliced(build):

@@ -82,7 +82,8 @@ def parse_timeless(dtype: Any) -> str:
 def _from_frame_library(dtype: Any) -> Any:
     """What a column of `dtype` holds, if that is one of pandas, pyarrow or polars."""
     if is_instance(dtype, "pandas", "CategoricalDtype") and dtype.categories is not None:
-        return _from_frame_library(dtype.categories.dtype)
+        is_text = dtype.categories.inferred_type == "string"  # which pandas 2 keeps as objects
+        return "str" if is_text else _from_frame_library(dtype.categories.dtype)
     if is_instance(dtype, "pandas", "ArrowDtype"):
         return _from_frame_library(dtype.pyarrow_dtype)
     if is_instance(dtype, "pandas", "StringDtype"):

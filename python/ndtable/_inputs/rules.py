@@ -11,6 +11,7 @@ from .._arrays.tensor import Flags, Integers, Records, Spec, Tensor, TensorLike,
 from .._errors import InvalidArgumentError
 from .._util.arguments import Shape, shape_text
 from .._util.guards import uses_numpy
+from .._util.imported import is_instance
 from . import arrow, missing, read
 
 
@@ -38,15 +39,20 @@ def query_keys(source: TensorLike, spec: Spec) -> Tensor:
 def keys_in_own_dtype(source: TensorLike, name: str = "Key") -> Tensor:
     """The keys of a table that is yet to be made, and is to have their dtype."""
     keys = read(source, key_spec(None, name=name))
-    if keys.dtype == "float64" and keys.shape[-1:] == (0,) and not _has_arrow_type(source):
+    if keys.dtype == "float64" and keys.shape[-1:] == (0,) and not _was_given_a_type(source):
         return missing.nulls(keys.shape, key_spec("int64"))  # `[]` and `np.array([])` have no dtype
     return keys
 
 
-def _has_arrow_type(source: TensorLike) -> bool:
-    """Arrow has a type of its own for a column that nobody gave one, so its float64 is meant."""
+def _was_given_a_type(source: TensorLike) -> bool:
+    """Arrow has a type of its own for a column that nobody gave one, so its float64 is meant.
+
+    So is the nullable one of pandas, whose columns are not all exporters of Arrow.
+    """
+    dtype = getattr(source, "dtype", None)
     is_column = isinstance(source, _core.ArrowColumn) or arrow.is_exporter(source)
-    return is_column and not isinstance(getattr(source, "dtype", None), np.dtype)
+    is_nullable = is_instance(dtype, "pandas", "Float64Dtype", "ArrowDtype")
+    return is_nullable or (is_column and not isinstance(dtype, np.dtype))
 
 
 def keys_to_store(source: TensorLike, spec: Spec, *, allow_nulls: bool = False) -> Tensor:
