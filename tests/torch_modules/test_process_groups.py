@@ -63,6 +63,7 @@ def test_distributed_data_parallel_leaves_the_gradient_alone(one_rank, options):
 
 
 @pytest.mark.parametrize("is_full", [False, True])
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")  # which torch 2.8 itself uses
 def test_a_distributed_checkpoint_of_a_wrapped_model(one_rank, is_full, tmp_path):
     saved, loaded = (DistributedDataParallel(new_model()) for _ in range(2))
     saved(KEYS).sum().backward()

@@ -32,7 +32,7 @@ class Channel:
         self.rank: int = group.rank()
         self.size: int = group.size()
         self.bytes_sent = 0
-        self._store = _prefixed("ndtable", group.get_group_store())
+        self._store = _prefixed("ndtable", _store_of(group))
         # torch has no public way to read a group's timeout.
         self._timeout: timedelta = group._get_backend(group._device_types[0]).options._timeout
         self._gloo: Any = None
@@ -127,6 +127,12 @@ class Channel:
             time.sleep(_POLL_SECONDS)
         self._store.set(f"{name}/ready", "")  # gloo would wait several times its timeout for a rank
         return name
+
+
+def _store_of(group: Any) -> Any:
+    if hasattr(group, "get_group_store"):
+        return group.get_group_store()
+    return torch.distributed.distributed_c10d._get_process_group_store(group)  # as in torch 2.8
 
 
 def _prefixed(prefix: str, store: Any) -> Any:
