@@ -176,6 +176,9 @@ def make_groups_over_one_store(rank, size, path, join):
     return positions
 
 
+@pytest.mark.skipif(
+    not hasattr(dist.Store, "list_keys"), reason="the test lists the keys of a store"
+)
 def test_a_store_may_outlive_its_group(tmp_path):
     first, second = on_ranks(2, make_groups_over_one_store, str(tmp_path / "store"), backend=None)
     # A shard passes over an update whose position it has seen.
