@@ -42,7 +42,7 @@ def integers(shape=(), size=SIZE):
 
 def times():
     days = np.arange(SIZE).astype("datetime64[s]")
-    return changing(np.where(np.arange(SIZE) % 5000 == 4999, np.datetime64("NaT"), days), days)
+    return changing(np.where(np.arange(SIZE) % 5000 == 4999, np.datetime64("NaT", "s"), days), days)
 
 
 def floats():

@@ -175,7 +175,22 @@ def test_a_flag_is_read_before_the_keys_that_it_could_free(isolated):
     assert isolated(look_up_keys_that_another_argument_frees) == [7]
 
 
+def run_on_a_stack(size, work):
+    """Runs `work` in a thread with that stack, or the smallest above it that the system allows."""
+    if sys.version_info >= (3, 14):
+        size = max(size, 56 << 10)  # on less, its guard against recursion stops NumPy itself
+    for allowed in range(size, 1 << 20, 4096):
+        with contextlib.suppress(ValueError):
+            threading.stack_size(allowed)
+            break
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+
+
 def call_everything_on_a_small_stack(size, folder):
+    floats = np.random.default_rng(0).random(300_000)  # here, as its import needs a large stack
+
     def work():
         for dtype, shape in [("str", ()), ("str", (2,)), ("int64", (3,)), ("int32", (9,))]:
             for count in (1, 40_000):
@@ -192,17 +207,14 @@ def call_everything_on_a_small_stack(size, folder):
                     assert np.array_equal(stored[keys], index[keys] + 1)
                 sizes.append(table.remove(keys))
                 assert len(nt.join(keys, keys, key_ndim=len(shape))[0]) == count
-        for keys in (np.random.default_rng(0).random(300_000), np.arange(80_000).reshape(-1, 2)):
+        for keys in (floats, np.arange(80_000).reshape(-1, 2)):
             assert (
                 len(nt.unique(keys, axis=0)) == len(nt.unique(keys, True, axis=0)[1]) == len(keys)
             )
         sizes.append(len(nt.list_diff(nt.string_join([["a", "b"], "c"]), ["ac"])[0]))
 
     sizes = []
-    threading.stack_size(size)
-    thread = threading.Thread(target=work)
-    thread.start()
-    thread.join()
+    run_on_a_stack(size, work)
     return sizes
 
 
@@ -220,10 +232,7 @@ def read_deep_lists_on_the_smallest_stack():
                 depths.append(depth)
 
     depths = []
-    threading.stack_size(32 << 10)
-    thread = threading.Thread(target=work)
-    thread.start()
-    thread.join()
+    run_on_a_stack(32 << 10, work)
     return depths[:5]
 
 

@@ -186,7 +186,7 @@ def test_a_large_write_that_fails_leaves_nothing(size, threads):
     index.reserve(min(size, RESERVED))
     index.add(old[:RESERVED])
     index.add(old[RESERVED:])
-    nbytes, times[-1] = index.nbytes, np.datetime64("NaT")
+    nbytes, times[-1] = index.nbytes, np.datetime64("NaT", "s")
     with pytest.raises(nt.InvalidArgumentError, match="is null"):
         index.add(times)
     assert (len(index), index.nbytes) == (size, nbytes)
