@@ -5,6 +5,7 @@ import pickle
 import pytest
 
 import ndtable as nt
+from ndtable.distributed import ShardedTable
 from support import float_samples, stored_samples, version_3_samples
 from support.paths import STORED
 from support.stored_samples import facts
@@ -129,3 +130,11 @@ def test_float_and_bool_keys(name):
     path, fresh = STORED / "floats_v3" / f"{name}.safetensors", float_samples.tables()[name]
     for stored in (nt.load(path), nt.load(path, mmap=True)):
         assert fresh.equals(stored) and stored.to_bytes() == fresh.to_bytes()
+
+
+@pytest.mark.parametrize("count", [None, 2])
+def test_float_keys_are_found_in_the_shards_that_stored_them(count, in_process):
+    table = ShardedTable.load(STORED / "floats_v3" / "checkpoint", num_shards=count)
+    keys = float_samples.SHARDED_KEYS
+    assert len(table) == len(keys) and table[keys].tolist() == list(range(len(keys)))
+    assert table[[0.0, 0.5]].tolist() == [0, -1]

@@ -15,7 +15,7 @@ FLAGS = [True, False, True, True, False]
 
 
 def tables():
-    """The vectors of the embedding tables pin the hash that also places keys in shards."""
+    """The vectors of the embedding tables pin the hash that also places records in shards."""
     made = {dtype: nt.Index(dtype) for dtype in ("float16", "bfloat16")}
     for index in made.values():
         index.add(FLOATS)
@@ -31,6 +31,22 @@ def tables():
     return made
 
 
+SHARDED_KEYS = np.float32([*FLOATS, *range(1, 20)])
+
+
+def sharded():
+    from ndtable.distributed import ShardedTable
+
+    table = ShardedTable("float32", "int8", num_shards=3, default=-1)
+    table.insert(SHARDED_KEYS, range(len(SHARDED_KEYS)))
+    return table
+
+
 if __name__ == "__main__":
+    from ndtable.distributed import _handle
+    from support.shards import ActorsInProcess
+
+    _handle.Actors = ActorsInProcess
+    sharded().save(Path(sys.argv[1]) / "checkpoint")
     for name, table in tables().items():
         table.save(Path(sys.argv[1]) / f"{name}.safetensors")
