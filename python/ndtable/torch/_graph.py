@@ -29,7 +29,7 @@ class SavedLookup:
 
     def chosen(self, node: Any) -> list[bool] | None:
         """Which of the parameters the present pass is for, if perhaps not all."""
-        if SEES_INPUTS or self.input_count == 1:
+        if self.is_chosen is not None or SEES_INPUTS or self.input_count == 1:
             return self.is_chosen
         # torch has no public call for this. Its own `register_multi_grad_hook` uses this one.
         leaves = node.next_functions[-self.input_count :]
