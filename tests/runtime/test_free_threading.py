@@ -2,9 +2,12 @@
 
 import contextlib
 import gc
+import pickle
+import sys
 import sysconfig
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -66,6 +69,37 @@ def read_lists_that_another_thread_refills(size):
 def test_another_thread_may_replace_the_items_of_a_list(size, isolated, monkeypatch):
     monkeypatch.setenv("PYTHONMALLOC", "debug")
     assert isolated(read_lists_that_another_thread_refills, size)
+
+
+def read_rows_that_another_thread_changes():
+    """The first row and the last grow and shrink in turn. Each holds only its own number."""
+    rows = [[number] * (1 + number % 3) for number in range(50)]
+
+    def change():
+        for row in (rows[0], rows[-1]):
+            row.append(row[0])
+            time.sleep(0)
+            row.pop()
+
+    def read_often():
+        for _ in range(5000):
+            ragged = nt.Ragged(rows)
+            assert np.array_equal(ragged.values, np.repeat(range(50), np.diff(ragged.offsets)))
+
+    while_running([change], read_often)
+    return True
+
+
+def test_a_row_that_changes_gives_no_key_to_another(isolated):
+    assert isolated(read_rows_that_another_thread_changes)
+
+
+@pytest.mark.parametrize("module", ["numpy.ma", "pandas", "pyarrow", "torch"])
+def test_a_module_that_another_thread_has_begun_to_import_is_not_used(module, monkeypatch):
+    stored, objects = pickle.dumps(nt.Index.from_keys([1, 2])), np.array([2, 1, 2], object)
+    monkeypatch.setitem(sys.modules, module, types.ModuleType(module))
+    assert pickle.loads(stored).lookup(range(3)).tolist() == [-1, 0, 1]
+    assert nt.unique(objects).tolist() == [1, 2]
 
 
 def make_first_calls_at_once():

@@ -1,7 +1,6 @@
 """`PackedStrings`: a string tensor with no Python object for each string."""
 
 import math
-import sys
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ import numpy as np
 from .. import _core
 from .._errors import DataLossError, InvalidArgumentError
 from .._naming import public
-from .._util import pickles
+from .._util import imported, pickles
 from .._util.arguments import Shape, clipped, shape_text
 from .._util.guards import uses_numpy
 from . import dtypes
@@ -102,11 +101,11 @@ class PackedStrings:
         The protocol leaves a request that is not met to its maker, but pyarrow cannot cope with
         that. So where pyarrow is in use, it casts them here.
         """
-        pyarrow = sys.modules.get("pyarrow")
-        if requested_schema is None or pyarrow is None:
+        to_pyarrow = imported.attribute("pyarrow", "array")
+        if requested_schema is None or to_pyarrow is None:
             return _core.strings_to_arrow(self._tensor.strings, self._tensor.dtype)
         try:
-            schema, array = pyarrow.array(self).__arrow_c_array__(requested_schema)
+            schema, array = to_pyarrow(self).__arrow_c_array__(requested_schema)
         except (ValueError, TypeError, NotImplementedError) as error:
             cause = clipped(str(error), 160)
             raise InvalidArgumentError(f"The strings cannot have that type: {cause}") from None

@@ -227,7 +227,8 @@ class CollectionFiles:
 
     def _extras(self) -> dict[str, Any]:
         """The attributes that a subclass or a user has added."""
-        return {name: value for name, value in vars(self).items() if name not in self._OWN}
+        attributes = vars(self).copy()  # another thread's first `publish` adds one
+        return {name: value for name, value in attributes.items() if name not in self._OWN}
 
 
 class _LaterWrites(dict[int, bytes]):

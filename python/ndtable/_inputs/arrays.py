@@ -1,7 +1,6 @@
 """NumPy arrays of numbers and strings, of any strides, order, alignment and byte order."""
 
 import operator
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from .. import _core
 from .._arrays import dtypes
 from .._arrays.tensor import Array, Flags, Tensor, if_any
 from .._errors import DTypeError
+from .._util import imported
 from .._util.arguments import MAX_RANK, clipped
 from . import limits, zones
 
@@ -86,8 +86,7 @@ def declares_several_axes(source: Any) -> bool:
 
 def is_masked_element(source: Any) -> bool:
     """Whether `source` is `np.ma.masked`, which is a float64 whatever array it came from."""
-    masked = sys.modules.get("numpy.ma")
-    return masked is not None and source is masked.masked
+    return source is not None and source is imported.attribute("numpy.ma", "masked")
 
 
 def mask_of(array: Array) -> Flags | None:

@@ -1,7 +1,8 @@
 """Inputs whose rows may differ in length, as their values end to end and their offsets."""
 
 import array
-from itertools import chain
+from collections.abc import Sequence
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,15 +65,17 @@ def even_offsets(count: int, length: int) -> Integers:
 
 
 def _read_sequence(source: list[Any] | tuple[Any, ...], spec: Spec) -> Rows:
+    if type(source) is list:
+        source = source.copy()  # which no other thread can change
     rows = source if set(map(type, source)) <= {list, tuple} else _as_rows(source)
     if not set(map(type, rows)) <= _PLAIN_ROWS | {np.ma.MaskedArray}:
         return Rows(read(source, spec), None)
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     if len(rows) and lengths[0] and (lengths == lengths[0]).all():
         return Rows(read(rows, spec), None)
-    offsets = offsets_of(lengths)
-    limits.check((int(offsets[-1]),))
-    return Rows(read(_joined([row for row in rows if len(row)]), spec), offsets)
+    limits.check((int(lengths.sum()),))
+    values, offsets = _joined(rows, lengths)
+    return Rows(read(values, spec), offsets)
 
 
 def _as_rows(items: list[Any] | tuple[Any, ...]) -> list[Any]:
@@ -112,12 +115,16 @@ def _is_plain_collection(source: Any) -> bool:
     return precedence.is_collection(source) and not is_typed and not isinstance(source, array.array)
 
 
-def _joined(rows: list[Any]) -> Any:
-    are_arrays = rows and set(map(type, rows)) == {np.ndarray}
+def _joined(rows: Sequence[Any], lengths: Integers) -> tuple[Any, Integers]:
+    filled = list(compress(rows, lengths.tolist()))
+    are_arrays = set(map(type, filled)) == {np.ndarray}
     # NumPy would join integers of mixed dtypes through float.
-    if are_arrays and len({(row.dtype, row.shape[1:]) for row in rows}) == 1:
-        return np.concatenate(rows)
-    return list(chain.from_iterable(rows))
+    if are_arrays and len({(row.dtype, row.shape[1:]) for row in filled}) == 1:
+        return np.concatenate(filled), offsets_of(lengths)
+    # The offsets come from what is copied, since another thread may have changed a list by now.
+    values: list[Any] = []
+    ends = map(len, map(values.__iadd__, rows))
+    return values, np.fromiter(chain([0], ends), np.int64, len(rows) + 1)
 
 
 def _read_column(column: _core.ArrowColumn, spec: Spec) -> Rows:

@@ -1,6 +1,5 @@
 """What `unique` and `isin` leave to NumPy, so that they can replace it for any array."""
 
-import sys
 from collections.abc import Iterator
 from itertools import compress
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from .. import _core
 from .._arrays.tensor import Array, Flags
 from .._inputs import precedence
-from .._util.imported import is_instance
+from .._util.imported import attribute, is_instance
 from . import operands
 
 _PLAIN_OBJECTS = ({str, np.str_}, {bytes, np.bytes_}, {int})
@@ -48,8 +47,7 @@ def is_masked(source: Any) -> bool:
 
 
 def _null_types() -> set[type]:
-    pandas = sys.modules.get("pandas")
-    return {type(None)} if pandas is None else {type(None), type(pandas.NA)}
+    return {type(None), type(attribute("pandas", "NA"))}
 
 
 def _nulls(array: Array) -> Flags | None:

@@ -402,7 +402,8 @@ class Table(Container):
 
     def _extras(self) -> dict[str, Any]:
         """The attributes that a subclass or a user has added."""
-        return {name: value for name, value in vars(self).items() if name not in self._OWN}
+        attributes = vars(self).copy()  # another thread's first `publish` adds one
+        return {name: value for name, value in attributes.items() if name not in self._OWN}
 
     def _extras_to_pickle(self) -> dict[str, Any]:
         return self._extras()

@@ -1,10 +1,10 @@
 """The state in a pickle, which a later release may have written."""
 
-import sys
 from types import FrameType
 from typing import Any
 
 from .._errors import DataLossError, InvalidArgumentError
+from .imported import is_instance
 
 
 def parts(state: object, *types: type) -> tuple[Any, ...]:
@@ -27,7 +27,7 @@ def is_torch_save(frame: FrameType) -> bool:
 def table_parts(state: object) -> tuple[Any, ...]:
     """A table's file, as bytes or an array, and its other attributes."""
     file, extras = parts(state, object, dict)
-    if "torch" in sys.modules and isinstance(file, sys.modules["torch"].Tensor):
+    if is_instance(file, "torch", "Tensor"):
         if file.is_meta:
             raise InvalidArgumentError(
                 "A table cannot be loaded onto the meta device; pass map_location='cpu'"

@@ -6,6 +6,8 @@ import sys
 import traceback
 from typing import NamedTuple
 
+from . import imported
+
 identity = os.urandom(16)
 """A random id of this process, which a forked child replaces. A pid would not do: it is reused."""
 
@@ -39,7 +41,9 @@ def current_owner() -> bytes:
     A spawned worker begins by running the program's imports again. What they make stands for the
     parent's objects, as in a forked child, so the worker owns it only until its work starts.
     """
-    if process := sys.modules.get("multiprocessing.process"):
+    if "multiprocessing.process" in sys.modules:
+        from multiprocessing import process  # which waits for a thread that is importing it
+
         is_named = process.current_process().name != "MainProcess"
         if is_named and process.parent_process() is None:
             return identity + b" at its start"
@@ -64,7 +68,7 @@ def is_sending() -> bool:
 def _after_fork() -> None:
     global identity, has_inherited_ray
     identity = os.urandom(16)
-    is_connected = getattr(sys.modules.get("ray"), "is_initialized", None)
+    is_connected = imported.attribute("ray", "is_initialized")
     has_inherited_ray = is_connected is not None and is_connected()
 
 
