@@ -111,7 +111,8 @@ def main() -> None:
         model = DeepFM.load_from_checkpoint(args.checkpoint).eval()
     except (OSError, pl.exceptions.PolarsError) as error:
         sys.exit(f"Cannot read the data or the model: {error}")
-    with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+    # Windows may refuse to delete a file that a replica still maps.
+    with torch.no_grad(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         compare_dtypes(model, test, Path(folder))
         export(model, test)
 

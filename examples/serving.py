@@ -98,6 +98,15 @@ def serve(folder: Path, listener: socket.socket) -> None:
     web.run_app(application(folder), sock=listener, print=None)
 
 
+def delete(path: Path) -> bool:
+    """Whether it went. Windows may keep a file while a server that has fallen behind maps it."""
+    try:
+        path.unlink()
+    except PermissionError:
+        return False
+    return True
+
+
 def train(folder: Path, interval: float, probe: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
     """Learns made-up clicks. After each publish it yields its own scores for `probe`."""
     items = nt.EmbeddingTable("int64", DIM, max_rows=100_000)
@@ -109,13 +118,14 @@ def train(folder: Path, interval: float, probe: dict[str, np.ndarray]) -> Iterat
     )
     optimizer, rng = nt.optim.Adagrad(lr=0.05), np.random.default_rng(0)
     dense = {"weight": rng.normal(0, 0.1, features.output_dim), "bias": 0.0}
+    stale: list[Path] = []
     for version in itertools.count():
         is_full = version % FILES_IN_A_CHAIN == 0
         path = folder / f"{version:09}.{'full' if is_full else 'delta'}"
         arrays = {**dense, "version": version, "published_at": time.time()}
         features.publish(path, full=is_full, arrays=arrays)
-        for old in folder.glob(f"{version - 2 * FILES_IN_A_CHAIN:09}.*"):
-            old.unlink()
+        stale += folder.glob(f"{version - 2 * FILES_IN_A_CHAIN:09}.*")
+        stale = [old for old in stale if not delete(old)]
         yield predict(features.lookup(probe), dense)
 
         due = time.monotonic() + interval

@@ -59,6 +59,7 @@ def main() -> None:
     parser.add_argument("files", nargs="*", type=Path, help="text (default: the standard library)")
     parser.add_argument("--encoding", default="UTF-8", help="of the files (default: UTF-8)")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")  # on Windows a pipe takes few alphabets
     files = options.files or standard_library()
     words = [word for path in files for word in words_of(read_text(path, options.encoding))]
     if not words:

@@ -31,6 +31,13 @@ settings.register_profile(
 settings.load_profile("ndtable")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("needs POSIX")
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        pytest.skip("needs Linux")
+
+
 @pytest.fixture
 def set_threads():
     """`set_num_threads`, undone after the test."""
@@ -71,7 +78,10 @@ def run_python(request):
             try:
                 output, errors = process.communicate(timeout=SECONDS_BEFORE_A_HANG)
             except BaseException:
-                os.killpg(process.pid, signal.SIGKILL)  # with any children that it has forked
+                if os.name == "posix":
+                    os.killpg(process.pid, signal.SIGKILL)  # with any children that it has forked
+                else:
+                    process.kill()
                 raise
         assert process.returncode == 0, errors
         return output.strip()

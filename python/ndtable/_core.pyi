@@ -1,6 +1,7 @@
 """The Rust extension. The batch methods of tables answer `NotImplemented` to arguments that need
 converting, which the stubs leave out as Python's own do."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, Self, TypeAlias, final
 
@@ -464,3 +465,8 @@ def key_slices(table: EmbeddingTable, len: int) -> list[NDArray[np.uint8]]: ...
 def row_slice(table: EmbeddingTable, keys: NDArray[np.uint8], dtype: str) -> NDArray[np.uint8]: ...
 def from_bytes(bytes: bytes | NDArray[np.uint8]) -> Loaded: ...
 def read_text_file(path: str, format: TextFormat) -> TextEntries: ...
+
+if sys.platform == "win32":
+    __all__ += ["rename"]
+
+    def rename(source: str, target: str) -> None: ...

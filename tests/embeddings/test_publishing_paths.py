@@ -84,7 +84,7 @@ def place_in_a_forked_child(name):
     os._exit(table.publish(name))
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+@pytest.mark.posix
 @pytest.mark.parametrize(("name", "place"), [("0", 0), ("1", 0), ("2", 2)])
 def test_a_forked_child_knows_the_files_of_its_parent(name, place, isolated):
     assert isolated(place_in_a_forked_child, name) == place

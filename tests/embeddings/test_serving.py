@@ -6,7 +6,6 @@ import itertools
 import math
 import os
 import pickle
-import resource
 import signal
 import threading
 import time
@@ -207,6 +206,7 @@ def forked_chain(folder):
     return os.waitpid(child, 0)[1]
 
 
+@pytest.mark.posix
 def test_the_deltas_of_a_forked_trainer_and_its_parent_do_not_mix(isolated, tmp_path):
     assert isolated(forked_chain, str(tmp_path)) == 0
     replica = nt.Replica(tmp_path / "0")
@@ -416,11 +416,14 @@ def publish_within_a_publish(folder):
     return [table.publish(f"{folder}/{number}") for number in range(2)], errors
 
 
+@pytest.mark.posix
 def test_a_signal_handler_cannot_publish_within_a_publish(isolated, tmp_path):
     assert isolated(publish_within_a_publish, str(tmp_path)) == ([0, 1], [True, True])
 
 
 def publish_past_a_size_limit(folder):
+    import resource
+
     table, keys = nt.EmbeddingTable("int64", 8), np.arange(10_000)
     table.publish(f"{folder}/0")
     table.insert(keys, np.ones((len(keys), 8)))
@@ -433,6 +436,7 @@ def publish_past_a_size_limit(folder):
     return os.listdir(folder), table.publish(f"{folder}/1")
 
 
+@pytest.mark.posix
 def test_a_publish_that_fails_half_written_loses_no_change(isolated, tmp_path):
     (folder := tmp_path / "published").mkdir()
     assert isolated(publish_past_a_size_limit, str(folder)) == (["0"], 1)
@@ -543,5 +547,6 @@ def read_while_a_file_is_opened(folder):
     return answer
 
 
+@pytest.mark.posix
 def test_readers_are_answered_while_a_file_is_read(isolated, tmp_path):
     assert isolated(read_while_a_file_is_opened, str(tmp_path)) == ([1], False)

@@ -470,6 +470,6 @@ def kill_publishers(folder):
     return counts
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+@pytest.mark.posix
 def test_a_killed_publisher_leaves_only_whole_versions(isolated, tmp_path):
     assert len(set(isolated(kill_publishers, str(tmp_path)))) > 3

@@ -4,7 +4,6 @@ import copy
 import io
 import itertools
 import pickle
-import sys
 import time
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -295,7 +294,7 @@ def peaks_in_copies(path):
     return peaks
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.linux
 def test_a_file_is_streamed(path, isolated):
     saving, *others = isolated(peaks_in_copies, str(path))
     assert saving < 0.1 and max(others) < 1.3

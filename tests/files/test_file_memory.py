@@ -13,7 +13,7 @@ import pytest
 import ndtable as nt
 from support.memory import MIB, status_bytes
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = pytest.mark.linux
 
 
 def large(kind):

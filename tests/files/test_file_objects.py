@@ -5,7 +5,6 @@ import contextlib
 import gzip
 import io
 import os
-import sys
 import tempfile
 import threading
 import zipfile
@@ -260,11 +259,15 @@ def meddle(action, is_collection):
 
 @pytest.mark.parametrize(
     ("action", "is_collection"),
-    [("clear", False), ("clear", True), ("save", False), ("thread", False), ("fork", False)],
+    [
+        ("clear", False),
+        ("clear", True),
+        ("save", False),
+        ("thread", False),
+        pytest.param("fork", False, marks=pytest.mark.posix),
+    ],
 )
 def test_the_file_may_use_the_table_or_fork(action, is_collection, isolated):
-    if action == "fork" and not hasattr(os, "fork"):
-        pytest.skip("needs fork")
     assert isolated(meddle, action, is_collection)
 
 
@@ -280,7 +283,7 @@ def spill_into(folder):
     return message, set(os.listdir("/proc/self/fd")) - before
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.linux
 def test_the_temporary_file_goes_and_its_failure_is_named(isolated, tmp_path):
     (folder := tmp_path / "spill").mkdir()
     assert isolated(spill_into, str(folder)) == (None, set()) and not os.listdir(folder)
@@ -304,7 +307,7 @@ def peaks_over_the_table(kind, path):
     return peaks
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.linux
 @pytest.mark.parametrize("kind", ["numbers", "strings"])
 def test_no_whole_copy_is_made(kind, isolated, tmp_path):
     saving, loading = isolated(peaks_over_the_table, kind, str(tmp_path / "table"))

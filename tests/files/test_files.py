@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 
 import ndtable as nt
 from support.stored_samples import LONG, facts, tables
+from support.systems import sync_plainly
 
 INTEGERS = [f"{sign}int{size}" for sign in ("", "u") for size in (8, 16, 32, 64)]
 KEY_DTYPES = [*INTEGERS, "str", "bytes"]
@@ -258,6 +259,7 @@ def test_another_tool_may_rewrite_a_file_and_add_metadata(name, path):
     assert facts(nt.load(path)) == facts(nt.load(path, mmap=True, verify=True)) == facts(table)
 
 
+@pytest.mark.posix
 def test_modes(path):
     umask = os.umask(0o022)
     try:
@@ -270,7 +272,9 @@ def test_modes(path):
         os.umask(umask)
 
 
-@pytest.mark.parametrize("name", ["t", "żółw 1", os.fsdecode(b"\xff"), "n" * 255])
+@pytest.mark.parametrize(
+    "name", ["t", "żółw 1", pytest.param("\udcff", marks=pytest.mark.linux), "n" * 255]
+)
 def test_relative_paths(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small().save(name)
@@ -288,12 +292,11 @@ def test_a_symbolic_link_stays_one(path):
 
 @pytest.mark.parametrize("call", [nt.load, lambda path: small().save(path)], ids=["load", "save"])
 def test_bad_paths(call, tmp_path):
-    os.mkfifo(tmp_path / "pipe")
     for path, error in [
         (tmp_path / "absent" / "t", FileNotFoundError),
         (tmp_path, IsADirectoryError),
         (f"{tmp_path}/absent/", OSError),
-        (tmp_path / "pipe", nt.InvalidArgumentError),
+        (os.devnull, nt.InvalidArgumentError),
         ("", FileNotFoundError),
         ("a\0b", nt.InvalidArgumentError),
         (3, nt.DTypeError),
@@ -301,9 +304,19 @@ def test_bad_paths(call, tmp_path):
         with pytest.raises(error) as caught:
             call(path)
         assert ".tmp" not in str(caught.value)
-    assert os.listdir(tmp_path) == ["pipe"]
+    assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.posix
+@pytest.mark.parametrize("call", [nt.load, lambda path: small().save(path)], ids=["load", "save"])
+def test_a_pipe_is_refused(call, path):
+    os.mkfifo(path)
+    with pytest.raises(nt.InvalidArgumentError, match="not a regular file"):
+        call(path)
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.posix
 def test_a_save_syncs_the_file_then_renames_it_then_syncs_the_folder(path, monkeypatch):
     syncs, fsync = [], os.fsync
 
@@ -311,6 +324,7 @@ def test_a_save_syncs_the_file_then_renames_it_then_syncs_the_folder(path, monke
         syncs.append((os.fstat(descriptor).st_ino, path.exists()))
         fsync(descriptor)
 
+    sync_plainly(monkeypatch)
     monkeypatch.setattr(os, "fsync", note)
     small().save(path)
     assert syncs == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
@@ -338,6 +352,7 @@ def save_with_a_size_limit(path, limit, action):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=60)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("limit", [0, 3_000_000])
 def test_a_full_disk_leaves_the_old_file_and_no_other(path, limit):
     small().save(path)
@@ -346,6 +361,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(path, limit):
     assert facts(nt.load(path)) == facts(small())
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("limit", [100, 3_000_000])
 def test_a_process_killed_while_it_saves_leaves_the_old_file(path, limit):
     small().save(path)

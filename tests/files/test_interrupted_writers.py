@@ -4,7 +4,6 @@ import errno
 import os
 import signal
 import stat
-import sys
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ import ndtable as nt
 from ndtable.distributed import ShardedEmbeddingTable, _handle
 from support.shards import ActorsInProcess
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses unnamed files")
+pytestmark = pytest.mark.linux
 
 
 def embeddings(number, cls=nt.EmbeddingTable, **options):

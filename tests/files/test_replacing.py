@@ -2,11 +2,9 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 import stat
 import struct
-import sys
 import tempfile
 from pathlib import Path
 from unittest.mock import Mock
@@ -14,13 +12,15 @@ from unittest.mock import Mock
 import pytest
 
 import ndtable as nt
+from support.systems import sync_plainly
 
 OWNER, GROUP, SAVER, GUEST = 4001, 4002, 4003, 4004
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 F_FULLFSYNC = 51
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="acts as other users")
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses POSIX ACLs")
+needs_root = pytest.mark.skipif(
+    os.name != "posix" or os.geteuid() != 0, reason="needs root, to act as other users"
+)
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def failing(code):
 def fail_syncs(monkeypatch, is_kind, code):
     """Makes `fsync` fail for files or for folders."""
     fsync = os.fsync
-    monkeypatch.delattr(fcntl, "F_FULLFSYNC", raising=False)
+    sync_plainly(monkeypatch)
     monkeypatch.setattr(
         os, "fsync", lambda fd: (failing(code) if is_kind(os.fstat(fd).st_mode) else fsync)(fd)
     )
@@ -92,6 +92,7 @@ def set_acl(path, name, *, guest, group, others):
     return acl
 
 
+@pytest.mark.posix
 def test_a_folder_that_cannot_be_listed_is_synced_with_everything_else(path, monkeypatch):
     monkeypatch.setattr(os, "sync", sync := Mock())
     is_root = os.geteuid() == 0
@@ -103,6 +104,7 @@ def test_a_folder_that_cannot_be_listed_is_synced_with_everything_else(path, mon
     assert version_in(path) == 2
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("code", [errno.EINVAL, errno.EACCES])
 def test_a_file_system_that_syncs_no_folder(path, monkeypatch, code):
     fail_syncs(monkeypatch, stat.S_ISDIR, code)
@@ -134,18 +136,20 @@ def imitate_macos(monkeypatch, full_sync):
         syncs.append("full")
         full_sync()
 
-    monkeypatch.setattr(fcntl, "F_FULLFSYNC", F_FULLFSYNC, raising=False)
-    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", F_FULLFSYNC, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", control)
     monkeypatch.setattr(os, "fsync", lambda _: syncs.append("plain"))
     return syncs
 
 
+@pytest.mark.posix
 def test_macos_flushes_the_cache_of_the_drive(path, monkeypatch):
     syncs = imitate_macos(monkeypatch, lambda: None)
     save(path)
     assert syncs == ["full", "full"]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("code", [errno.ENOTSUP, errno.ENOTTY, errno.EINVAL])
 def test_macos_falls_back_to_fsync(path, monkeypatch, code):
     syncs = imitate_macos(monkeypatch, failing(code))
@@ -153,6 +157,7 @@ def test_macos_falls_back_to_fsync(path, monkeypatch, code):
     assert syncs == ["full", "plain", "full", "plain"]
 
 
+@pytest.mark.posix
 def test_macos_does_not_hide_a_failed_flush_behind_fsync(path, monkeypatch):
     imitate_macos(monkeypatch, failing(errno.EIO))
     with pytest.raises(OSError, match=os.strerror(errno.EIO)):
@@ -160,6 +165,7 @@ def test_macos_does_not_hide_a_failed_flush_behind_fsync(path, monkeypatch):
     assert version_in(path) == 1
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("code", [errno.EPERM, errno.ENOTSUP, errno.ENOSYS])
 def test_where_modes_and_owners_are_refused_the_file_stays_private(path, monkeypatch, code):
     path.chmod(0o640)
@@ -195,14 +201,14 @@ def test_no_one_gains_by_a_change_of_group(path, before, after):
     assert access_to(path) == (SAVER, SAVER, after)
 
 
-@needs_linux
+@pytest.mark.linux
 def test_an_acl_is_kept(path):
     acl = set_acl(path, ACCESS_ACL, guest=4, group=0, others=0)
     save(path)
     assert os.getxattr(path, ACCESS_ACL) == acl
 
 
-@needs_linux
+@pytest.mark.linux
 def test_an_acl_that_is_refused_leaves_the_file_private(path, monkeypatch):
     set_acl(path, ACCESS_ACL, guest=0, group=4, others=4)
     monkeypatch.setattr(os, "setxattr", failing(errno.EPERM))
@@ -211,7 +217,7 @@ def test_an_acl_that_is_refused_leaves_the_file_private(path, monkeypatch):
 
 
 @needs_root
-@needs_linux
+@pytest.mark.linux
 def test_an_acl_is_not_handed_to_another_group(path):
     give(path, SAVER, GROUP, 0o644)
     set_acl(path, ACCESS_ACL, guest=0, group=4, others=4)
@@ -220,7 +226,7 @@ def test_an_acl_is_not_handed_to_another_group(path):
     assert access_to(path) == (SAVER, SAVER, 0o600)
 
 
-@needs_linux
+@pytest.mark.linux
 def test_the_default_acl_of_the_folder_reaches_only_new_files(path):
     path.chmod(0o640)
     set_acl(path.parent, DEFAULT_ACL, guest=4, group=4, others=0)
@@ -231,7 +237,7 @@ def test_the_default_acl_of_the_folder_reaches_only_new_files(path):
     assert ACCESS_ACL in os.listxattr(path.with_name("new"))
 
 
-@needs_linux
+@pytest.mark.linux
 @pytest.mark.parametrize("name", ["user.origin", "security.selinux"])
 def test_labels_are_kept(name, path):
     try:

@@ -51,6 +51,7 @@ def test_a_categorical_is_its_rows(codes, dtype):
     assert nt.Index.from_keys(WORDS)[pd.Series(column)].tolist() == codes
 
 
+@pytest.mark.linux
 def test_a_long_entry_is_not_copied_for_each_row():
     long = "x" * MIB
     column, index = column_of(np.zeros(2000, int), [long]), nt.Index.from_keys([long])

@@ -71,6 +71,7 @@ def outcomes_of_hollow(name):
         return outcomes(column, dtype)
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("name", HOLLOW)
 def test_more_elements_than_any_memory_holds(name, isolated):
     found = isolated(outcomes_of_hollow, name)

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
+import ndtable as nt
 from support.paths import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -88,6 +89,12 @@ def counts_of(*arguments):
 def test_word_counts_keeps_words_whole(text, counts):
     Path("words.txt").write_text(text, encoding="utf-8")
     assert counts_of("words.txt") == counts
+
+
+def test_word_counts_escapes_what_its_output_cannot_hold(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    Path("words.txt").write_text("żar", encoding="utf-8")
+    assert counts_of("words.txt") == {"\\u017car": 1}
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "cp850", "utf-16", "utf-16-le"])
@@ -181,6 +188,18 @@ def test_serving_refuses_a_bad_request_and_gets_past_a_damaged_file(tmp_path, ca
                 await asyncio.sleep(0.01)
 
     asyncio.run(asyncio.wait_for(ask(), 60))
+
+
+def test_serving_trains_on_while_a_server_maps_an_old_file(tmp_path):
+    example = runpy.run_path(EXAMPLES / "serving.py")
+    versions = example["train"](tmp_path, 0, {"user": [1], "item": [2], "history": [[3]]})
+    next(versions)
+    replica, kept = nt.Replica(tmp_path / "000000000.full"), 2 * example["FILES_IN_A_CHAIN"]
+    for _ in range(kept):
+        next(versions)
+    del replica
+    next(versions)
+    assert len(list(tmp_path.iterdir())) == kept
 
 
 @pytest.mark.heavy

@@ -12,6 +12,8 @@ import ndtable as nt
 from support.concurrency import while_running
 from support.table_checks import numbered
 
+pytestmark = pytest.mark.posix
+
 SECONDS_BEFORE_A_HANG = 60
 
 
@@ -51,6 +53,7 @@ def fork_after_threaded_calls():
     return np.array_equal(table[keys], 2 * keys)
 
 
+@pytest.mark.linux
 def test_a_child_has_its_own_table_and_pool(isolated):
     assert isolated(fork_after_threaded_calls)
 

@@ -80,7 +80,11 @@ def jump():
         ("index.lookup(keys)", "keys = words * 100"),
         ("nt.hash_bucket(Column(), 10)", SLOW_COLUMN),
         ("nt.string_join([Column()])", SLOW_COLUMN),
-        ("index.keys_at(0), jump(), nt.list_diff(Column(), [])", SLOW_COLUMN + JUMP),
+        pytest.param(
+            "index.keys_at(0), jump(), nt.list_diff(Column(), [])",
+            SLOW_COLUMN + JUMP,
+            marks=pytest.mark.linux,
+        ),
     ],
     ids=lambda code: code[:28],
 )
@@ -272,6 +276,7 @@ def interrupt_long_walks():
     return True
 
 
+@pytest.mark.posix
 def test_a_long_walk_notices_an_interrupt(isolated):
     assert isolated(interrupt_long_walks)
 
@@ -344,6 +349,7 @@ def turns_while_a_fork_waits():
     return turns > 0, os.waitpid(children[0], 0)[1]
 
 
+@pytest.mark.posix
 def test_a_fork_waits_for_a_long_call_without_the_gil(isolated):
     assert isolated(turns_while_a_fork_waits) == (True, 0)
 
@@ -368,6 +374,7 @@ def calls_that_end_while_a_fork_waits():
     return counts
 
 
+@pytest.mark.posix
 def test_a_fork_that_waits_holds_back_no_moderate_call(isolated):
     assert isolated(calls_that_end_while_a_fork_waits) == [True]
 
@@ -400,5 +407,6 @@ def conversions_that_hold_the_gil():
     return holding
 
 
+@pytest.mark.posix
 def test_long_conversions_give_the_interpreter_turns(isolated):
     assert isolated(conversions_that_hold_the_gil) == []

@@ -40,6 +40,7 @@ def fill_until_refused(call, dtype, width):
     return batches
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -87,6 +88,7 @@ def errors_of_calls_without_room():
     return errors
 
 
+@pytest.mark.linux
 def test_any_call_without_room_raises_and_the_process_goes_on(isolated):
     errors = isolated(errors_of_calls_without_room)
     assert errors == dict.fromkeys(errors, "ResourceExhaustedError")
@@ -102,6 +104,7 @@ def look_up_without_room_for_threads():
     return np.array_equal(out, keys)
 
 
+@pytest.mark.linux
 def test_a_call_goes_on_when_no_thread_can_start(isolated):
     assert isolated(look_up_without_room_for_threads)
 
@@ -149,6 +152,7 @@ def growth_over_many_calls():
     return sizes[-1] - sizes[50]
 
 
+@pytest.mark.linux
 def test_tables_results_and_refused_batches_are_freed(isolated):
     assert isolated(growth_over_many_calls) < 4 * MIB
 

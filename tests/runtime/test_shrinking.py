@@ -28,6 +28,7 @@ def resident_after_emptying(kind, capacity, step):
     return full // MIB, (status_bytes("RssAnon") - before) // MIB
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("kind", ["table", "index"])
 @pytest.mark.parametrize(("capacity", "step"), [(0, 100_000), (0, 100), (1_000_000, 100_000)])
 def test_resident_memory_follows_the_entries_down(kind, capacity, step, isolated):
@@ -74,6 +75,7 @@ def resident_for_a_wide_default():
     return len(table.copy()), (status_bytes("RssAnon") - before) // MIB < 8
 
 
+@pytest.mark.linux
 def test_a_default_of_zeros_takes_no_memory(isolated):
     assert isolated(resident_for_a_wide_default) == (0, True)
 
@@ -90,6 +92,7 @@ def resident_of_an_index_emptied_at_random(folder):
     return (status_bytes("RssAnon") - before) // MIB
 
 
+@pytest.mark.linux
 def test_an_index_emptied_at_random_is_small_and_so_are_its_copies(isolated, tmp_path):
     assert isolated(resident_of_an_index_emptied_at_random, str(tmp_path)) < 20
 
@@ -117,6 +120,7 @@ def peak_and_final_of_a_reserved_build():
     return status_bytes("VmHWM") - before, status_bytes("VmRSS") - before
 
 
+@pytest.mark.linux
 def test_a_build_into_reserved_room_has_no_peak(isolated):
     peak, final = isolated(peak_and_final_of_a_reserved_build)
     assert peak < 1.1 * final

@@ -427,7 +427,7 @@ def test_ray_is_not_started_outside_the_wrapper(monkeypatch):
 
 
 def test_the_manual_runs(cluster, tmp_path):
-    page = (ROOT / "docs" / "sharding.md").read_text()
+    page = (ROOT / "docs" / "sharding.md").read_text("utf-8")
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     expected = re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
     output = subprocess.check_output(

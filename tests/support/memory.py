@@ -1,7 +1,7 @@
 """Measuring and limiting the memory of this process, on Linux."""
 
 import contextlib
-import resource
+import mmap
 from pathlib import Path
 
 MIB, GIB = 2**20, 2**30
@@ -13,12 +13,14 @@ def status_bytes(field):
 
 
 def mapped_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
 
 
 @contextlib.contextmanager
 def address_space(spare):
     """Lets the process map only `spare` more bytes."""
+    import resource  # which Windows lacks
+
     before = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (mapped_bytes() + spare, before[1]))
     try:

@@ -13,7 +13,7 @@ import ndtable as nt
 from ndtable import lookup
 
 CASES = {
-    path.stem: [json.loads(line) for line in path.read_text().splitlines()]
+    path.stem: [json.loads(line) for line in path.read_text("utf-8").splitlines()]
     for path in Path(__file__).parent.glob("*.jsonl")
 }
 ERRORS = {"FailedPreconditionError": nt.FailedPreconditionError, "TypeError": nt.DTypeError}

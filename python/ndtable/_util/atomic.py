@@ -6,15 +6,23 @@ import functools
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from .. import _core
 from .._errors import InvalidArgumentError
 
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ENOTTY, errno.EOPNOTSUPP}
 _REFUSED = _UNSUPPORTED | {errno.EACCES, errno.EPERM}
 _ACL = "system.posix_acl_access"
 _DESCRIPTORS = "/proc/self/fd"
+_PAUSES = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5)
+"""The seconds between attempts to replace a file that is in use."""
+_IN_USE = (
+    "The file is in use, and Windows cannot replace it. Save under another name, or first close it "
+    "and delete the tables and replicas that map it, in every process"
+)
 
 
 class _Access(NamedTuple):
@@ -47,7 +55,7 @@ def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Ite
                 _finish(descriptor, access)
             finally:
                 os.close(descriptor)  # Windows renames no open file
-            os.replace(temporary, target)
+            _replace(temporary, target)
         else:
             yield (writable_path := f"{_DESCRIPTORS}/{unnamed}")
             _finish(unnamed, access)
@@ -116,6 +124,22 @@ def require_regular_file(path: str) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise InvalidArgumentError(f"{path} is not a regular file")
     return status
+
+
+def _replace(source: str, target: str) -> None:
+    if sys.platform != "win32":
+        return os.replace(source, target)
+    # Readers and virus scanners hold a file for a moment, so a refusal may pass.
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            return _core.rename(source, target)
+        time.sleep(pause)
+    try:
+        _core.rename(source, target)
+    except PermissionError as error:
+        if os.access(target, os.W_OK):  # a read-only file is refused with the same code
+            error.strerror = _IN_USE
+        raise
 
 
 def _temporary_in(folder: str) -> str:

@@ -9,6 +9,7 @@ import errno
 import hashlib
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from .._loading import table_of
 from .._tables import table_files
 from .._tables.base import Table
 from .._tables.hash_table import HashTable
-from .._util import atomic
+from .._util import atomic, file_locks
 from . import _manifest
 from ._manifest import Manifest
 from ._routing import overlapping
@@ -26,6 +27,8 @@ from ._routing import overlapping
 _LOCK_NAME = ".ndtable-checkpoint.lock"
 _LOAD_ATTEMPTS = 5
 _GONE = {errno.ENOENT, errno.ESTALE}  # NFS gives the second for an open file that is deleted
+if sys.platform == "win32":
+    _GONE.add(errno.EACCES)  # for a file that is being deleted or renamed
 
 
 class ShardFile(NamedTuple):
@@ -181,25 +184,15 @@ def _make_folder(folder: str) -> None:
     """Make a folder and its parents, durably."""
     if not os.path.isdir(folder):
         parent = os.path.dirname(folder)
-        _make_folder(parent)
+        if parent != folder:  # on Windows the drive itself may be missing
+            _make_folder(parent)
         os.makedirs(folder, exist_ok=True)
         atomic.sync_folder(parent)
 
 
-@contextlib.contextmanager
-def _locked(folder: str, *, shared: bool = False) -> Iterator[None]:
-    """Wait for any save to `folder` and, unless `shared`, for loads that hold those back.
-
-    The system drops the lock of a process that dies.
-    """
-    import fcntl  # only on POSIX
-
-    with open(os.path.join(folder, _LOCK_NAME), "rb" if shared else "ab") as file:
-        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if a thread has forked
+def _locked(folder: str, *, shared: bool = False) -> contextlib.AbstractContextManager[None]:
+    """Wait for any save to `folder` and, unless `shared`, for loads that hold those back."""
+    return file_locks.locked(os.path.join(folder, _LOCK_NAME), shared=shared)
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ def write(folder: str, manifest: Manifest) -> None:
     fields = {"format": _FORMAT, "version": _VERSION, **manifest._asdict()}
     with (
         atomic.replacing(os.path.join(folder, NAME)) as temporary,
-        open(temporary, "w", encoding="ascii") as file,
+        open(temporary, "w", encoding="ascii", newline="\n") as file,
     ):
         file.write(json.dumps(fields | {"digest": manifest.digest}, indent=2) + "\n")
 

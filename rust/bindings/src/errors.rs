@@ -42,8 +42,18 @@ impl Failure {
     /// Names `path` if the system is to blame for `error`.
     pub fn at(path: &Path, error: Error) -> Self {
         let Error::Io(cause) = &error else { return error.into() };
-        let Some(number) = cause.raw_os_error().filter(|_| cfg!(unix)) else { return error.into() };
-        PyOSError::new_err((number, cause.to_string(), path.as_os_str().to_owned())).into()
+        let Some(number) = cause.raw_os_error() else { return error.into() };
+        let (message, filename) = (cause.to_string(), path.as_os_str().to_owned());
+        if !cfg!(windows) {
+            PyOSError::new_err((number, message, filename)).into()
+        } else if path.is_dir() {
+            // Windows says only that access is denied.
+            const EISDIR: i32 = 21;
+            PyOSError::new_err((EISDIR, "Is a directory", filename)).into()
+        } else {
+            // Python derives `errno` and the class from the last argument, `winerror`.
+            PyOSError::new_err((0, message, filename, number)).into()
+        }
     }
 }
 

@@ -73,6 +73,10 @@ mod _core {
         text_file::{TextEntries, read_text_file},
     };
 
+    #[cfg(windows)]
+    #[pymodule_export]
+    use super::files::rename;
+
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         fork::install_handlers(module)?;

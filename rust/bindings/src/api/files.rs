@@ -1,4 +1,4 @@
-//! Bindings that read table files.
+//! Bindings that read table files, and rename them on Windows.
 
 use std::path::PathBuf;
 
@@ -66,6 +66,14 @@ pub fn load_empty(py: Python, path: PathBuf) -> Result<PyLoaded> {
 #[pyfunction]
 pub fn chain_of_delta(py: Python, path: PathBuf) -> Result<Option<String>> {
     read_file(py, &path, published::chain_of_delta)
+}
+
+/// Unlike `os.replace`, this asks for POSIX semantics, and so can replace a file that is open.
+#[cfg(windows)]
+#[pyfunction]
+pub fn rename(py: Python, source: PathBuf, target: PathBuf) -> Result<()> {
+    py.detach(|| std::fs::rename(&source, target))
+        .map_err(|error| crate::errors::Failure::at(&source, error.into()))
 }
 
 /// The table in the `bytes` of a file, which are `bytes` or a vector.

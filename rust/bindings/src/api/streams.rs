@@ -156,7 +156,8 @@ fn read_at(file: &File, out: &mut [u8], offset: u64) -> io::Result<usize> {
 fn spill_failed(cause: io::Error) -> io::Error {
     let message = "A write or a fork came during the save, and the temporary file that was to hold \
                    the rest of it failed";
-    io::Error::new(cause.kind(), format!("{message}: {cause}; TMPDIR sets its folder"))
+    let variable = if cfg!(windows) { "TMP" } else { "TMPDIR" };
+    io::Error::new(cause.kind(), format!("{message}: {cause}; {variable} sets its folder"))
 }
 
 /// See [`ReceivedFile`].

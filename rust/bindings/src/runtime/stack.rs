@@ -71,7 +71,31 @@ fn lowest_address() -> usize {
     lowest.addr()
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(target_os = "macos")]
+fn lowest_address() -> usize {
+    // SAFETY: both calls only read the record of this thread, which is alive.
+    unsafe {
+        let thread = libc::pthread_self();
+        libc::pthread_get_stackaddr_np(thread).addr() - libc::pthread_get_stacksize_np(thread)
+    }
+}
+
+#[cfg(windows)]
+fn lowest_address() -> usize {
+    /// The stack overflows on reaching the guard pages, which lie within its limits.
+    const GUARD_BYTES: usize = 16 << 10;
+
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        // SAFETY: it only writes to the two numbers, and cannot fail.
+        safe fn GetCurrentThreadStackLimits(lowest: &mut usize, highest: &mut usize);
+    }
+    let (mut lowest, mut highest) = (0, 0);
+    GetCurrentThreadStackLimits(&mut lowest, &mut highest);
+    lowest + GUARD_BYTES
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 fn lowest_address() -> usize {
     0
 }
