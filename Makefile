@@ -20,8 +20,8 @@ HOST = $(shell rustc --print host-tuple)
 SOURCES := Cargo.toml Cargo.lock README.md \
 	$(shell find python rust -name __pycache__ -prune -o -print)
 
-.PHONY: demo test quick test-all test-heavy test-ray test-oldest lint docs asan cross package bench \
-	fuzz build tools
+.PHONY: demo test quick test-all test-heavy test-ray test-oldest lint docs asan package bench fuzz \
+	cross wheels test-aarch64 test-windows test-free-threaded build tools
 
 demo: build
 	$(BIN)/python examples/word_counts.py $(FILES)
@@ -48,12 +48,18 @@ test-heavy: build $(VENV)/.frameworks
 test-ray: build $(VENV)/.frameworks
 	tests/loopback-only $(PYTEST) -m ray
 
+# It leaves out the tests of other frameworks, and the slowest.
+test-oldest: PYTEST := $(OLDEST)/bin/python -m pytest
 test-oldest: build $(OLDEST)/.test
 	$(UV) --python $(OLDEST) --reinstall --no-deps target/wheels/*.whl
-	$(OLDEST)/bin/python -m pytest $(IN_PARALLEL) -m "not heavy"
-	$(OLDEST)/bin/python -m pytest -m "heavy and not ray" tests/sharding tests/project/test_docs.py \
-		-k "sharding or README"
-	tests/loopback-only $(OLDEST)/bin/python -m pytest tests/sharding/test_sharded_strings.py
+	$(PYTEST) $(IN_PARALLEL) -m "not heavy"
+	$(PYTEST) -m "heavy and not ray" tests/sharding tests/project/test_docs.py -k "sharding or README"
+	$(PYTEST) -m "heavy and not ray" tests/torch_modules tests/project/test_docstrings.py \
+		tests/files/test_pickled_names.py \
+		$(patsubst %,--ignore=tests/torch_modules/test_%.py,trainers whole_models movielens_example) \
+		-k "not onnx and not inductor and not serialized_and_loaded_once"
+	tests/loopback-only $(PYTEST) tests/sharding/test_sharded_strings.py \
+		$(patsubst %,tests/torch_modules/test_%.py,ranks rank_programs rank_faults process_groups)
 
 lint: build $(VENV)/.lint
 	cargo fmt --all --check
@@ -82,6 +88,20 @@ asan: tools
 
 cross:
 	.ci/cross
+
+wheels test-aarch64 test-windows test-free-threaded: export PATH := $(abspath $(BIN)):$(PATH)
+
+wheels: $(VENV)/.wheels
+	.ci/wheels
+
+test-aarch64: $(VENV)/.wheels
+	.ci/aarch64 $(IN_PARALLEL)
+
+test-windows: | $(BIN)/uv
+	.ci/windows/run
+
+test-free-threaded: | $(BIN)/uv
+	.ci/free-threaded $(IN_PARALLEL)
 
 # The sdist only has to show that it is complete, which needs no optimized build.
 package: build
@@ -118,7 +138,7 @@ fuzz: export RUSTC_BOOTSTRAP := 1
 fuzz: tools
 	cargo fuzz --version || cargo install --locked cargo-fuzz
 	mkdir -p fuzz/corpus/load
-	cargo fuzz run load fuzz/corpus/load tests/stored/v1 tests/stored/v2 tests/stored/v3 tests/stored/floats_v3 -- -max_total_time=$(SECONDS)
+	cargo fuzz run load fuzz/corpus/load $(addprefix tests/stored/,v1 v2 v3 floats_v3 zones_v3) -- -max_total_time=$(SECONDS)
 	mkdir -p fuzz/corpus/replica
 	cargo fuzz run replica fuzz/corpus/replica tests/stored/v2/published tests/stored/v3 tests/stored/quantized_v3 -- -max_total_time=$(SECONDS)
 	cargo fuzz run parse_tensor -- -max_total_time=$(SECONDS)
@@ -138,7 +158,7 @@ $(VENV)/.build $(VENV)/.test: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(PIP) install --no-compile --group $*
 	touch $@
 
-$(VENV)/.lint $(VENV)/.docs $(VENV)/.frameworks $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+$(addprefix $(VENV)/.,lint docs frameworks bench wheels): $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	$(UV) --python $(VENV) --group $*
 	touch $@
 

@@ -17,7 +17,7 @@ concurrency:
 jobs:
   checks:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
@@ -54,28 +54,37 @@ jobs:
       - run: cargo test --locked
       - run: make test-oldest
 
-  cross:
-    name: oldest Rust on other platforms
+  platforms:
+    name: make ${{ matrix.target }}
     runs-on: ubuntu-24.04
     timeout-minutes: 45
-    steps:
-      - uses: actions/checkout@v7
-      - uses: mamba-org/setup-micromamba@v3
-      - run: make cross
-
-  wheels:
-    name: wheel (${{ matrix.target }})
-    runs-on: ${{ matrix.runner }}
-    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, native: true }
-          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, native: true }
-          - { runner: macos-15, target: aarch64-apple-darwin, native: true }
-          - { runner: macos-15, target: x86_64-apple-darwin, native: false }
-          - { runner: windows-2022, target: x86_64-pc-windows-msvc, native: true }
+        target: [cross, test-free-threaded]
+    steps:
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
+      - run: make ${{ matrix.target }}
+
+  wheels:
+    name: wheels for Linux and macOS
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
+      - run: make wheels
+      - uses: actions/upload-artifact@v7
+        with:
+          name: wheels
+          path: wheelhouse
+          if-no-files-found: error
+
+  windows-wheel:
+    name: wheel for Windows
+    runs-on: windows-2022
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
@@ -83,21 +92,59 @@ jobs:
           python-version: "3.11"
       - uses: PyO3/maturin-action@v1
         with:
-          target: ${{ matrix.target }}
-          manylinux: auto
-          args: --release --compression-level 9 --out dist
-      - name: Install the wheel and run two examples
-        if: matrix.native
-        shell: bash
-        run: |
-          python -m pip install dist/*abi3*.whl
-          python examples/word_counts.py
-          python examples/shared_vocabulary.py
+          args: --locked --release --compression-level 9 --out dist
       - uses: actions/upload-artifact@v7
         with:
-          name: wheel-${{ matrix.target }}
+          name: wheels-windows
           path: dist
           if-no-files-found: error
+
+  # What `make test-aarch64` and `make test-windows` emulate, and the Macs, on the real thing.
+  test-wheels:
+    name: light tests on ${{ matrix.runner }}
+    needs: [wheels, windows-wheel]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, macos-15-intel, windows-2022]
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: wheels*
+          merge-multiple: true
+          path: dist
+      - run: |
+          python -m pip install "pip>=25.1"
+          python -m pip install --group build --group test
+          python -m pip install --no-index --find-links dist ndtable
+          python -m pytest --numprocesses auto -m "not heavy"
+
+  test-musl-wheel:
+    name: examples on Alpine
+    needs: wheels
+    runs-on: ubuntu-24.04
+    container: python:3.12-alpine
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v7
+        with:
+          name: wheels
+          path: dist
+      - run: |
+          apk add build-base # for ml_dtypes, if it has no wheel
+          python -m pip install dist/*musllinux*.whl
+          python examples/word_counts.py
+          python examples/shared_vocabulary.py
 
   sdist:
     runs-on: ubuntu-24.04
