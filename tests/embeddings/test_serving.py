@@ -22,8 +22,10 @@ from safetensors.numpy import load_file
 import ndtable as nt
 from support.concurrency import while_running
 from support.embeddings import OPTIMIZERS, gradients, whole_state
+from support.systems import replaces_a_mapped_file
 from support.table_checks import numbered
 
+SYNC, REPLACE = "ndtable._util.atomic._sync", "ndtable._util.atomic._replace"
 UNIVERSE = 90
 KEY_FORMS = [("int64", ()), ("int16", (3,)), ("uint8", (40,)), ("str", ()), ("bytes", (2,))]
 
@@ -42,7 +44,7 @@ def failing(monkeypatch, name, error=None):
     def fail(*arguments, **options):
         raise error or OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(os, name, fail)
+    monkeypatch.setattr(name, fail)
 
 
 def answers(source, keys, rng):
@@ -97,7 +99,7 @@ def test_a_replica_follows_any_history(dtype, shape, seed, paths, monkeypatch, s
                 table.remove(keys)
             case "fail":
                 with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-                    for name in [["open"], ["fsync"], ["link", "replace"]][rng.integers(3)]:
+                    for name in [["os.open"], [SYNC], ["os.link", REPLACE]][rng.integers(3)]:
                         failing(patch, name)
                     table.publish(next(paths), full=rng.random() < 0.3)
             case "save":
@@ -358,7 +360,7 @@ def test_tracking_takes_nothing_before_a_publish_and_is_bounded_after(paths):
     assert len(load_file(published(tracked, paths))["removed.keys"]) <= 1000
 
 
-@pytest.mark.parametrize("is_taken", [False, True])
+@pytest.mark.parametrize("is_taken", [False, pytest.param(True, marks=replaces_a_mapped_file)])
 def test_an_interrupt_after_the_rename_makes_the_next_file_full(
     is_taken, chain, paths, monkeypatch
 ):
@@ -395,10 +397,10 @@ def test_a_failure_costs_a_full_file_only_if_a_server_could_have_seen_it(
         raise OSError(errno.EIO, "The reply was lost")
 
     published(table, paths, full=True)
-    fail_in("ndtable._util.atomic._sync", KeyboardInterrupt)
+    fail_in(SYNC, KeyboardInterrupt)
     assert table.publish(next(paths)) == 1
-    fail_in("os.replace", rename_and_fail)
-    fail_in("os.replace", OSError(errno.ENOSPC, "The disk is full"))
+    fail_in(REPLACE, rename_and_fail)
+    fail_in(REPLACE, OSError(errno.ENOSPC, "The disk is full"))
     assert [table.publish(next(paths)) for _ in range(2)] == [0, 1]
 
 

@@ -92,7 +92,7 @@ def test_replicas_follow_any_history_of_a_table_and_two_collections_over_it(
             case "fail":
                 given = [None, arrays_of(step)][rng.integers(2)]
                 with monkeypatch.context() as patch, pytest.raises(FileNotFoundError):
-                    patch.setattr(os, "fsync", lambda _: os.stat("/absent/file"))
+                    patch.setattr(nt._util.atomic, "_sync", lambda _: os.stat("/absent/file"))
                     sources[at].publish(next(paths), arrays=given)
                 arrays[at] = given or arrays[at]
             case kind:

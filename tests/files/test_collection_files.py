@@ -20,6 +20,7 @@ from support.collection_samples import batch_of, collection, facts, train, train
 from support.concurrency import while_running
 from support.memory import status_bytes
 from support.paths import STORED
+from support.systems import replaces_a_mapped_file
 from support.table_files import (
     edit_header,
     edited,
@@ -99,6 +100,7 @@ def test_a_mapped_collection_is_read_only_and_its_tables_stand_alone(path):
     assert table.copy().to_bytes() == nt.load(path).to_bytes() == expected
 
 
+@replaces_a_mapped_file
 def test_a_mapped_collection_goes_to_a_worker_as_its_path(path):
     mapped = through_a_file(trained(), path, mmap=True)
     sent = bytes(ForkingPickler.dumps((mapped, mapped.tables["item"])))
@@ -110,7 +112,10 @@ def test_a_mapped_collection_goes_to_a_worker_as_its_path(path):
         pickle.loads(sent)
 
 
-@pytest.mark.parametrize(("is_copy", "expected"), [(False, [False]), (True, [False, True])])
+@pytest.mark.parametrize(
+    ("is_copy", "expected"),
+    [(False, [False]), pytest.param(True, [False, True], marks=replaces_a_mapped_file)],
+)
 def test_a_worker_opens_the_file_once_for_all_the_tables(path, monkeypatch, is_copy, expected):
     mapped = through_a_file(trained(), path, mmap=True)
     if is_copy:

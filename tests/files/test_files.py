@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 import ndtable as nt
 from support.stored_samples import LONG, facts, tables
-from support.systems import sync_plainly
+from support.systems import replaces_a_mapped_file, sync_plainly
 
 INTEGERS = [f"{sign}int{size}" for sign in ("", "u") for size in (8, 16, 32, 64)]
 KEY_DTYPES = [*INTEGERS, "str", "bytes"]
@@ -187,6 +187,7 @@ def test_a_mapped_table_refuses_every_write(path):
     assert facts(table) == facts(small())
 
 
+@replaces_a_mapped_file
 def test_a_mapped_table_is_saved_over_its_own_file_and_outlives_it(path):
     original = tables()["embeddings"]
     original.save(path)

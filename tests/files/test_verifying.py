@@ -75,6 +75,7 @@ def test_a_worker_does_not_verify_the_same_file_again(path):
         assert mapped.read_only and mapped[0][0] == 0
 
 
+@pytest.mark.posix  # where `os.replace` replaces a mapped file
 @pytest.mark.parametrize("hops", [0, 1])
 def test_a_worker_verifies_a_copy_that_has_replaced_the_file(hops, path):
     table, _ = publish(path, count=10)

@@ -151,6 +151,7 @@ def refusals_of_many_chunks(name):
             return refusals
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("name", CHUNKS)
 def test_many_chunks_without_room(name, isolated, monkeypatch):
     monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", "system")  # the default one maps ahead
@@ -168,6 +169,7 @@ def calls_on_long_entries(last_entry):
     return ids[:4].tolist(), buckets[:3].tolist() == vocabulary[column[:3].to_pylist()].tolist()
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(("entry", "ids"), [(None, [0, 1, -1, 0]), ("c", [0, 1, 2, 0])])
 def test_a_dictionary_column_is_not_decoded(entry, ids, isolated):
     assert isolated(calls_on_long_entries, entry) == (ids, True)

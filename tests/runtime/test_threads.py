@@ -50,18 +50,26 @@ def test_a_bad_thread_count(count):
     assert nt.get_num_threads() == before
 
 
-def test_the_count_follows_the_environment_and_else_the_affinity(run_python):
-    cpu = min(os.sched_getaffinity(0))
+@pytest.mark.linux
+def test_the_count_follows_the_affinity(run_python):
     code = f"""if True:
         import os
-        os.sched_setaffinity(0, [{cpu}])
+        os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])
+        import ndtable
+        print(ndtable.get_num_threads())
+    """
+    assert run_python(code, NDTABLE_NUM_THREADS="") == "1"
+    assert run_python(code, NDTABLE_NUM_THREADS="3") == "3"
+
+
+def test_the_count_follows_the_environment(run_python):
+    code = """if True:
         try:
             import ndtable
             print(ndtable.get_num_threads())
         except ValueError as error:
             print(error)
     """
-    assert run_python(code, NDTABLE_NUM_THREADS="") == "1"
     assert run_python(code, NDTABLE_NUM_THREADS="3") == "3"
     assert "NDTABLE_NUM_THREADS must be" in run_python(code, NDTABLE_NUM_THREADS="many")
 
@@ -189,5 +197,6 @@ def sizes_after_interrupts():
     return sorted(sizes)
 
 
+@pytest.mark.posix
 def test_an_interrupt_leaves_the_batch_whole_or_absent(isolated):
     assert set(isolated(sizes_after_interrupts)) <= {(0, 1), (300_000, 1)}

@@ -20,8 +20,9 @@ _DESCRIPTORS = "/proc/self/fd"
 _PAUSES = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5)
 """The seconds between attempts to replace a file that is in use."""
 _IN_USE = (
-    "The file is in use, and Windows cannot replace it. Save under another name, or first close it "
-    "and delete the tables and replicas that map it, in every process"
+    "The file is in use, or you may not delete it, so Windows cannot replace it. Save under "
+    "another name, or first close it and delete the tables and replicas that map it, in every "
+    "process"
 )
 
 
@@ -62,7 +63,7 @@ def replacing(path: str, if_discarded: Callable[[], None] = lambda: None) -> Ite
             # A link cannot replace a file, so only a new name is reached in one step.
             if not _attempt(lambda: _link(unnamed, target), {errno.EEXIST}):
                 _link(unnamed, temporary)
-                os.replace(temporary, target)
+                _replace(temporary, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
             if unnamed is None or os.fstat(unnamed).st_nlink:
@@ -91,7 +92,7 @@ def scratch_beside(path: str) -> Iterator[str]:
         with contextlib.ExitStack() as stack:
             if (unnamed := _open_unnamed(folder, 0o600)) is None:
                 os.close(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-                stack.callback(os.unlink, scratch)
+                stack.callback(_delete_scratch, scratch)
             else:
                 stack.callback(os.close, unnamed)
                 scratch = f"{_DESCRIPTORS}/{unnamed}"
@@ -137,9 +138,15 @@ def _replace(source: str, target: str) -> None:
     try:
         _core.rename(source, target)
     except PermissionError as error:
-        if os.access(target, os.W_OK):  # a read-only file is refused with the same code
-            error.strerror = _IN_USE
-        raise
+        if os.path.exists(target) and not os.access(target, os.W_OK):
+            raise  # a read-only file is refused with the same code
+        raise PermissionError(errno.EACCES, _IN_USE, source) from error
+
+
+def _delete_scratch(path: str) -> None:
+    # Windows refuses while a virus scanner reads it, which must not fail the work that is done.
+    with contextlib.suppress(PermissionError):
+        os.unlink(path)
 
 
 def _temporary_in(folder: str) -> str:
