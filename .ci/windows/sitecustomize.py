@@ -1,5 +1,6 @@
 """Stands in for the parts of Python that abort under wine 8."""
 
+import _winapi
 import os
 import sys
 
@@ -15,4 +16,5 @@ def getppid() -> int:
 
 
 os.getppid = getppid
+del _winapi.CopyFile2  # `shutil` does without it
 sys.modules["_wmi"] = None  # the module `platform` does without it

@@ -5,6 +5,7 @@ import os
 import pytest
 
 import ndtable as nt
+from support.systems import replaces_a_mapped_file
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +19,7 @@ def table_of(dtype="int64", key=7):
     return table
 
 
+@replaces_a_mapped_file
 @pytest.mark.parametrize(("dtype", "old", "new"), [("int64", 7, 9), ("str", "oak", "elm")])
 def test_publishing_twice_to_one_path_gives_full_files(dtype, old, new):
     table = table_of(dtype, old)
@@ -34,7 +36,9 @@ def test_publishing_twice_to_one_path_gives_full_files(dtype, old, new):
 
 
 @pytest.mark.parametrize(
-    "make_alias", [os.symlink, os.link, os.rename], ids=lambda call: call.__name__
+    "make_alias",
+    [pytest.param(os.symlink, marks=pytest.mark.posix), os.link, os.rename],
+    ids=lambda call: call.__name__,
 )
 def test_another_name_of_the_full_file(make_alias):
     table = table_of()
@@ -45,6 +49,7 @@ def test_another_name_of_the_full_file(make_alias):
     assert nt.Replica("alias")[7] == 1
 
 
+@pytest.mark.posix
 def test_another_spelling_of_the_full_file(tmp_path, monkeypatch):
     table = table_of()
     table.publish("full")

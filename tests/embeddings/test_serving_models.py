@@ -24,6 +24,7 @@ from support.collection_samples import (
 )
 from support.concurrency import while_running
 from support.paths import STORED
+from support.systems import needs_long_double
 from support.table_files import header_of, overwrite
 
 PROBE = batch_of(range(80))
@@ -365,7 +366,7 @@ def test_the_weights_of_a_torch_model(paths):
         ({"w": object()}, "'w'"),
         ({"w": [[1], [1, 2]]}, "'w'.* ragged"),
         ({"w": pd.DataFrame({"a": [1]})}, "'w'.* DataFrame"),
-        ({"w": np.ones(2, np.clongdouble)}, "'w'"),
+        pytest.param({"w": np.ones(2, np.clongdouble)}, "'w'", marks=needs_long_double),
     ],
 )
 def test_bad_arrays_change_nothing(arrays, message, paths):

@@ -46,7 +46,7 @@ WAYS = {
     "class": lambda features, path: through_a_file(features, path, nt.EmbeddingCollection.load),
     "mapped": lambda features, path: through_a_file(features, path, mmap=True, verify=False).copy(),
     "saved again": lambda features, path: through_a_file(
-        through_a_file(features, path, mmap=True), path
+        through_a_file(features, path, mmap=True), path.with_name("again")
     ),
     "bytes": lambda features, _: nt.from_bytes(features.to_bytes()),
     "copy": lambda features, _: copy.copy(features),
@@ -96,7 +96,7 @@ def test_a_mapped_collection_is_read_only_and_its_tables_stand_alone(path):
         train(mapped, [1])
     table, expected = mapped.tables["history"], features.tables["history"].to_bytes()
     del mapped
-    table.save(path)
+    table.save(path := path.with_name("alone"))
     assert table.copy().to_bytes() == nt.load(path).to_bytes() == expected
 
 

@@ -171,7 +171,7 @@ def test_a_pickle_holds_a_file_without_the_index(path):
 def test_a_mapped_table_refuses_every_write(path):
     small().save(path)
     table = nt.load(path, mmap=True)
-    nt.Index("int64").save(path)
+    nt.Index("int64").save(path := path.with_name("index"))
     index = nt.load(path, mmap=True)
     for write in (
         lambda: table.insert([1], [1]),
@@ -274,7 +274,13 @@ def test_modes(path):
 
 
 @pytest.mark.parametrize(
-    "name", ["t", "żółw 1", pytest.param("\udcff", marks=pytest.mark.linux), "n" * 255]
+    "name",
+    [
+        "t",
+        "żółw 1",
+        pytest.param("\udcff", marks=pytest.mark.linux),
+        pytest.param("n" * 255, marks=pytest.mark.posix),
+    ],
 )
 def test_relative_paths(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -283,6 +289,7 @@ def test_relative_paths(name, tmp_path, monkeypatch):
     assert facts(nt.load(name)) == facts(nt.load(name, mmap=True)) == facts(small())
 
 
+@pytest.mark.posix
 def test_a_symbolic_link_stays_one(path):
     link = path.with_name("link")
     link.symlink_to(path.name)

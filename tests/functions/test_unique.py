@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import ndtable as nt
 from support.key_arrays import KEY_DTYPES, KINDS, ODD_TIMES, SIZES, WORDS, arrays, assert_same
+from support.systems import needs_long_double
 
 FLAGS = list(itertools.product([False, True], repeat=3))
 ALL = {"return_index": True, "return_inverse": True, "return_counts": True}
@@ -152,7 +153,7 @@ class Subclass(np.ndarray):
         lambda: "text",
         lambda: np.float32(2),
         lambda: np.array([2j, 1, 2j, np.nan, complex(0, np.nan)]),
-        lambda: np.array([2, 1, 2], np.longdouble),
+        pytest.param(lambda: np.array([2, 1, 2], np.longdouble), marks=needs_long_double),
         lambda: np.array([b"ab", b"a\0", b"ab"], "V2"),
         lambda: np.array([3, 1, 3], object),
         lambda: np.array([3, 1.0, True, 2**53 + 1, 2.0**53], object),
@@ -403,7 +404,13 @@ def test_factorize_of_vectors_agrees_with_an_index(array, data):
     ("keys", "key_ndim", "error", "message"),
     [
         ([1j], 0, nt.DTypeError, "real numbers, strings or times, not complex128"),
-        (np.ones(2, np.longdouble), 0, nt.DTypeError, "Unsupported dtype"),
+        pytest.param(
+            np.ones(2, np.longdouble),
+            0,
+            nt.DTypeError,
+            "Unsupported dtype",
+            marks=needs_long_double,
+        ),
         ([1, 2**70], 0, nt.InvalidArgumentError, "position 1 does not fit"),
         (np.ones(2), 2, nt.InvalidArgumentError, "key_ndim must be at most 1"),
         (np.ones(2), -1, nt.InvalidArgumentError, "key_ndim must be at least 0"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ndtable as nt
+from support.systems import needs_long_double
 from support.table_checks import (
     INTEGERS,
     KEY_DTYPES,
@@ -564,7 +565,7 @@ def test_rust_and_python_take_the_same_shapes(batch, value_shape):
             assert outcome(call, shape, np.int64) == outcome(call, shape, ">i8")
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).max == np.finfo(float).max, reason="No long double")
+@needs_long_double
 def test_a_long_double_in_a_list_must_fit_as_in_an_array():
     table = nt.HashTable("int64", "float64")
     with refused(table, nt.InvalidArgumentError, "position 1 does not fit"):

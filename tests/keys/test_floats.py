@@ -372,7 +372,7 @@ def test_files_with_keys_that_no_table_holds(dtype, bad, tmp_path):
     with fault:
         nt.load(path, mmap=True, verify=False).copy()
 
-    nt.Index.from_keys({"x": keys, "name": ["a", "a"]}).save(path)
+    nt.Index.from_keys({"x": keys, "name": ["a", "a"]}).save(path := tmp_path / "records")
     forge(path, "keys.0.x", element)
     with fault:
         nt.load(path)

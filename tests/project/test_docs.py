@@ -7,6 +7,7 @@ import pytest
 
 from support.manual import FENCED, assert_printed, code_of, run_page
 from support.paths import ROOT
+from support.systems import replaces_a_mapped_file
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # tests/sharding and tests/torch_modules run these, which start Ray and a process group.
@@ -26,6 +27,7 @@ def runnable_pages():
     for page in PAGES:
         if (code := "".join(code_of(page))) and page not in ON_LOOPBACK:
             marks = [pytest.mark.heavy] if HEAVY_IMPORT.search(code) else []
+            marks += [replaces_a_mapped_file] if name_of(page) == "docs/files.md" else []
             yield pytest.param(page, id=name_of(page), marks=marks)
 
 

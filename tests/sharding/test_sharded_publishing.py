@@ -113,7 +113,7 @@ def test_a_failure_leaves_the_old_file_and_no_other(tmp_path, monkeypatch, has_u
         table.publish(path, dtype="float16")
     with pytest.raises(nt.DTypeError, match="'float16' or 'int8'"):
         table.publish(path, dtype="int16")
-    with pytest.raises(FileNotFoundError, match="absent/full"):
+    with pytest.raises(FileNotFoundError, match=r"absent[/\\]+full"):
         table.publish(tmp_path / "absent" / "full")
     table.close()
     with pytest.raises(nt.FailedPreconditionError, match="closed"):

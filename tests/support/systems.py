@@ -3,12 +3,16 @@
 import ctypes
 import os
 
+import numpy as np
 import pytest
 
 IS_WINE = os.name == "nt" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 
 replaces_a_mapped_file = pytest.mark.skipif(
     IS_WINE, reason="wine lacks the POSIX rename with which Windows replaces an open file"
+)
+needs_long_double = pytest.mark.skipif(
+    np.dtype(np.longdouble).itemsize == 8, reason="it is float64 on Windows and Apple silicon"
 )
 
 

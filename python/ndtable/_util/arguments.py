@@ -3,7 +3,9 @@
 import errno
 import operator
 import os
+import re
 import reprlib
+import sys
 from itertools import islice
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -87,6 +89,8 @@ def path(value: Any) -> str:
 def _is_too_long(path: str) -> bool:
     if len(path) > _LONGEST_PATH:
         return True
+    if sys.platform == "win32":  # which calls such a name invalid, as it does many others
+        return any(len(name) > 255 for name in re.split(r"[/\\]", path))
     try:
         os.lstat(path)  # only the file system knows how long a name may be
     except OSError as error:
