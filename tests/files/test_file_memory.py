@@ -94,6 +94,7 @@ exec "$@"
 """
 
 
+@pytest.mark.native
 @pytest.mark.parametrize(("limit", "reads_ahead"), [(16 * MIB, "False"), (64 * MIB, "True")])
 def test_reading_ahead_goes_by_the_limit_of_a_container(limit, reads_ahead, tmp_path):
     unshare = ["unshare", "--map-root-user", "--mount"]

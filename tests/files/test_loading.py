@@ -53,6 +53,7 @@ def errors_of_loads_without_room(path):
     return errors
 
 
+@pytest.mark.native
 @pytest.mark.linux
 def test_a_load_without_room(path, isolated):
     vectors(200_000).save(path)
@@ -66,6 +67,7 @@ def load_with_room_for_one_copy(path):
         return len(nt.load(path))
 
 
+@pytest.mark.native
 @pytest.mark.linux
 @pytest.mark.parametrize("kind", ["vectors", "strings"])
 def test_a_load_needs_neither_a_mapping_nor_a_second_copy(kind, path, isolated):
@@ -94,6 +96,7 @@ def cached_bytes(path):
     return int((pages & 1).sum()) * mmap.PAGESIZE
 
 
+@pytest.mark.native
 @pytest.mark.linux
 def test_a_few_lookups_in_a_cold_file_read_a_few_pages_each(path):
     vectors(400_000).save(path)

@@ -213,6 +213,7 @@ for limit in (2**31, 2**62):
 """
 
 
+@pytest.mark.native
 @pytest.mark.linux
 def test_a_tiny_proto_that_claims_a_huge_tensor_is_refused_under_a_memory_cap():
     bomb = proto(9, [2**40], message(10, varint(2**28)))

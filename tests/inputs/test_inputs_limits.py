@@ -151,6 +151,7 @@ def refusals_of_many_chunks(name):
             return refusals
 
 
+@pytest.mark.native
 @pytest.mark.linux
 @pytest.mark.parametrize("name", CHUNKS)
 def test_many_chunks_without_room(name, isolated, monkeypatch):
@@ -169,6 +170,7 @@ def calls_on_long_entries(last_entry):
     return ids[:4].tolist(), buckets[:3].tolist() == vocabulary[column[:3].to_pylist()].tolist()
 
 
+@pytest.mark.native
 @pytest.mark.linux
 @pytest.mark.parametrize(("entry", "ids"), [(None, [0, 1, -1, 0]), ("c", [0, 1, 2, 0])])
 def test_a_dictionary_column_is_not_decoded(entry, ids, isolated):

@@ -163,6 +163,7 @@ def pin_a_child(chosen, is_used_first):
     return exit_code_of_child(pinned), exit_code_of_child(free), nt.get_num_threads() - inherited
 
 
+@pytest.mark.native
 @pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2,
     reason="needs CPUs to give up",

@@ -40,6 +40,7 @@ def fill_until_refused(call, dtype, width):
     return batches
 
 
+@pytest.mark.native
 @pytest.mark.linux
 @pytest.mark.parametrize(
     "arguments",
@@ -88,6 +89,7 @@ def errors_of_calls_without_room():
     return errors
 
 
+@pytest.mark.native
 @pytest.mark.linux
 def test_any_call_without_room_raises_and_the_process_goes_on(isolated):
     errors = isolated(errors_of_calls_without_room)
@@ -104,6 +106,7 @@ def look_up_without_room_for_threads():
     return np.array_equal(out, keys)
 
 
+@pytest.mark.native
 @pytest.mark.linux
 def test_a_call_goes_on_when_no_thread_can_start(isolated):
     assert isolated(look_up_without_room_for_threads)
