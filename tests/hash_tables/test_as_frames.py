@@ -143,7 +143,7 @@ def test_a_table_is_still_no_batch_of_keys():
             call(table)
 
 
-def test_it_needs_no_pyarrow(run_python):
+def test_polars_reads_a_table_without_pyarrow(run_python):
     code = (
         "import sys; sys.modules['pyarrow'] = None; import ndtable as nt, polars as pl;"
         "print(pl.DataFrame(nt.Index.from_keys(['a'])).rows())"
