@@ -101,12 +101,26 @@ def test_a_mapped_collection_is_read_only_and_its_tables_stand_alone(path):
 
 
 @replaces_a_mapped_file
+def test_a_mapped_collection_and_then_its_table_are_saved_over_their_own_file(path):
+    mapped = through_a_file(features := trained(), path, mmap=True)
+    assert facts(through_a_file(mapped, path)) == facts(features)
+    table = nt.load(path, mmap=True).tables["history"]
+    table.save(path)
+    assert table.to_bytes() == nt.load(path).to_bytes() == features.tables["history"].to_bytes()
+
+
 def test_a_mapped_collection_goes_to_a_worker_as_its_path(path):
     mapped = through_a_file(trained(), path, mmap=True)
     sent = bytes(ForkingPickler.dumps((mapped, mapped.tables["item"])))
     features, items = pickle.loads(sent)
     assert b"__metadata__" not in sent and facts(features) == facts(mapped)
     assert items.read_only and items is features.tables["history"]
+
+
+@replaces_a_mapped_file
+def test_a_worker_refuses_a_collection_whose_file_was_replaced(path):
+    mapped = through_a_file(trained(), path, mmap=True)
+    sent = bytes(ForkingPickler.dumps((mapped, mapped.tables["item"])))
     collection().save(path)
     with pytest.raises(nt.DataLossError, match="replaced"):
         pickle.loads(sent)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import pickle
 import stat
 import threading
 import time
@@ -64,6 +65,7 @@ def refused_as_in_use(path):
     with pytest.raises(PermissionError, match=r"in use.*another name") as caught:
         yield
     assert (caught.value.errno, caught.value.filename) == (errno.EACCES, str(path))
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
     assert not list(path.parent.glob("*.tmp"))
 
 

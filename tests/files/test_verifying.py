@@ -1,6 +1,5 @@
 """A mapped file is verified by default, and once."""
 
-import os
 import pickle
 import shutil
 from multiprocessing.reduction import ForkingPickler
@@ -9,6 +8,8 @@ import numpy as np
 import pytest
 
 import ndtable as nt
+from ndtable._util.atomic import _replace
+from support.systems import replaces_a_mapped_file
 from support.table_checks import numbered
 from support.table_files import overwrite, tensors_of
 
@@ -75,17 +76,17 @@ def test_a_worker_does_not_verify_the_same_file_again(path):
         assert mapped.read_only and mapped[0][0] == 0
 
 
-@pytest.mark.posix  # where `os.replace` replaces a mapped file
+@replaces_a_mapped_file
 @pytest.mark.parametrize("hops", [0, 1])
 def test_a_worker_verifies_a_copy_that_has_replaced_the_file(hops, path):
     table, _ = publish(path, count=10)
     mapped, unverified = nt.load(path, mmap=True), nt.load(path, mmap=True, verify=False)
     for _ in range(hops):
         mapped = pickle.loads(ForkingPickler.dumps(mapped))
-    os.replace(shutil.copy(path, copy := path.with_name("copy")), path)
+    _replace(str(shutil.copy(path, copy := path.with_name("copy"))), str(path))
     assert np.array_equal(pickle.loads(ForkingPickler.dumps(mapped))[0], table[0])
     overwrite(shutil.copy(path, copy), "values", 0, bytes(4))
-    os.replace(copy, path)
+    _replace(str(copy), str(path))
     with pytest.raises(nt.DataLossError, match="checksum"):
         pickle.loads(ForkingPickler.dumps(mapped))
     assert pickle.loads(ForkingPickler.dumps(unverified))[0][0] == 0

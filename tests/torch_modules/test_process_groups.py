@@ -77,3 +77,33 @@ def test_a_distributed_checkpoint_of_a_wrapped_model(one_rank, is_full, tmp_path
         dcp.load(state, checkpoint_id=tmp_path / "checkpoint")
     set_state_dict(loaded, fresh, **state, options=options)
     assert torch.equal(loaded(KEYS), saved(KEYS)) and fresh.param_groups[0]["lr"] == 0.5
+
+
+AT_EXIT = """
+import atexit, os, time
+
+def threads():
+    return set(os.listdir("/proc/self/task"))
+
+@atexit.register  # the first to register runs last
+def count():
+    deadline = time.monotonic() + 10  # a thread is listed for a moment after it is joined
+    while threads() & started and time.monotonic() < deadline:
+        time.sleep(0.01)
+    print(len(threads() & started))
+
+import numpy as np
+import torch.distributed as dist
+from ndtable.torch._channel import Channel
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+before, channel = threads(), Channel(dist.group.WORLD)
+channel.broadcast(np.zeros(1, np.uint8))
+print(bool(started := threads() - before))
+"""
+
+
+def test_no_thread_of_a_channel_is_left_when_python_shuts_down(run_python):
+    """One that then took the GIL would abort a rank that had finished its work."""
+    require_loopback()
+    assert run_python(AT_EXIT).split() == ["True", "0"]

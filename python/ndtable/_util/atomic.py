@@ -144,9 +144,11 @@ def _replace(source: str, target: str) -> None:
 
 
 def _delete_scratch(path: str) -> None:
-    # Windows refuses while a virus scanner reads it, which must not fail the work that is done.
-    with contextlib.suppress(PermissionError):
-        os.unlink(path)
+    for pause in _PAUSES if sys.platform == "win32" else ():  # a virus scanner may hold it
+        with contextlib.suppress(PermissionError):
+            return os.unlink(path)
+        time.sleep(pause)
+    os.unlink(path)
 
 
 def _temporary_in(folder: str) -> str:

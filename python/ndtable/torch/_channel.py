@@ -4,9 +4,12 @@ They travel over a gloo group of their own: the given one may be NCCL, and its c
 come in one order on every rank, which those of `DistributedDataParallel` and ours would not.
 """
 
+import atexit
+import os
 import struct
 import time
 import uuid
+import weakref
 from collections.abc import Callable
 from datetime import timedelta
 from itertools import accumulate, pairwise
@@ -102,6 +105,7 @@ class Channel:
         # `new_group` would need the ranks outside this group too, and renumber the program's own.
         gloo = torch.distributed.ProcessGroupGloo
         self._gloo = gloo(_prefixed(self._name, self._store), self.rank, self.size, self._timeout)
+        _CONNECTED[self] = os.getpid()
         return self._gloo
 
     def _ask_for_name(self) -> str:
@@ -127,6 +131,21 @@ class Channel:
             time.sleep(_POLL_SECONDS)
         self._store.set(f"{name}/ready", "")  # gloo would wait several times its timeout for a rank
         return name
+
+
+_CONNECTED: "weakref.WeakKeyDictionary[Channel, int]" = weakref.WeakKeyDictionary()
+"""The process that connected each channel. A forked child has none of gloo's threads to join."""
+
+
+@atexit.register
+def _disconnect() -> None:
+    """Join gloo's threads while Python still runs.
+
+    They take the GIL to free the buffers of a collective, which later would abort the process.
+    """
+    for channel, process in list(_CONNECTED.items()):
+        if process == os.getpid():
+            channel._gloo = None
 
 
 def _store_of(group: Any) -> Any:
