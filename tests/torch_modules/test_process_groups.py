@@ -106,4 +106,4 @@ print(bool(started := threads() - before))
 def test_no_thread_of_a_channel_is_left_when_python_shuts_down(run_python):
     """One that then took the GIL would abort a rank that had finished its work."""
     require_loopback()
-    assert run_python(AT_EXIT).split() == ["True", "0"]
+    assert run_python(AT_EXIT).split()[-2:] == ["True", "0"]  # gloo prints too in torch 2.8
