@@ -18,7 +18,7 @@ _REFUSED = _UNSUPPORTED | {errno.EACCES, errno.EPERM}
 _ACL = "system.posix_acl_access"
 _DESCRIPTORS = "/proc/self/fd"
 _PAUSES = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5)
-"""The seconds between attempts to replace a file that is in use."""
+"""The seconds between attempts to replace or delete a file that is in use."""
 _IN_USE = (
     "The file is in use, or you may not delete it, so Windows cannot replace it. Save under "
     "another name, or first close it and delete the tables and replicas that map it, in every "
@@ -92,7 +92,7 @@ def scratch_beside(path: str) -> Iterator[str]:
         with contextlib.ExitStack() as stack:
             if (unnamed := _open_unnamed(folder, 0o600)) is None:
                 os.close(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-                stack.callback(_delete_scratch, scratch)
+                stack.callback(_retry_if_in_use, functools.partial(os.unlink, scratch))
             else:
                 stack.callback(os.close, unnamed)
                 scratch = f"{_DESCRIPTORS}/{unnamed}"
@@ -130,25 +130,21 @@ def require_regular_file(path: str) -> os.stat_result:
 def _replace(source: str, target: str) -> None:
     if sys.platform != "win32":
         return os.replace(source, target)
-    # Readers and virus scanners hold a file for a moment, so a refusal may pass.
-    for pause in _PAUSES:
-        with contextlib.suppress(PermissionError):
-            return _core.rename(source, target)
-        time.sleep(pause)
     try:
-        _core.rename(source, target)
+        _retry_if_in_use(lambda: _core.rename(source, target))
     except PermissionError as error:
         if os.path.exists(target) and not os.access(target, os.W_OK):
             raise  # a read-only file is refused with the same code
         raise PermissionError(errno.EACCES, _IN_USE, source) from error
 
 
-def _delete_scratch(path: str) -> None:
-    for pause in _PAUSES if sys.platform == "win32" else ():  # a virus scanner may hold it
+def _retry_if_in_use(action: Callable[[], None]) -> None:
+    """On Windows, readers and virus scanners hold a file for a moment, so a refusal may pass."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
         with contextlib.suppress(PermissionError):
-            return os.unlink(path)
+            return action()
         time.sleep(pause)
-    os.unlink(path)
+    action()
 
 
 def _temporary_in(folder: str) -> str:
