@@ -147,7 +147,8 @@ def test_the_locale_and_the_fate_of_the_file_do_not_matter(tmp_path):
     (tmp_path / "vocab.txt").write_bytes("a\nżółw\n".encode())
     env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command = [sys.executable, "-c", IN_THE_C_LOCALE]
-    assert subprocess.check_output(command, cwd=tmp_path, env=env, timeout=60).strip() == b"1 1"
+    output = subprocess.check_output(command, cwd=tmp_path, env=env, timeout=60)
+    assert output == f"1 1{os.linesep}".encode()
 
 
 @pytest.mark.heavy

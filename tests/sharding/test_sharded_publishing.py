@@ -113,8 +113,9 @@ def test_a_failure_leaves_the_old_file_and_no_other(tmp_path, monkeypatch, has_u
         table.publish(path, dtype="float16")
     with pytest.raises(nt.DTypeError, match="'float16' or 'int8'"):
         table.publish(path, dtype="int16")
-    with pytest.raises(FileNotFoundError, match=r"absent[/\\]+full"):
-        table.publish(tmp_path / "absent" / "full")
+    with pytest.raises(FileNotFoundError) as caught:
+        table.publish(absent := tmp_path / "absent" / "full")
+    assert repr(str(absent)) in str(caught.value)
     table.close()
     with pytest.raises(nt.FailedPreconditionError, match="closed"):
         table.publish(path)
