@@ -145,6 +145,25 @@ def test_waiting_keys_are_bounded_and_counted_in_nbytes():
     assert table.contains([0, 199_999]).tolist() == [False, True]
 
 
+def test_a_long_history_takes_no_memory_and_still_orders_the_rows():
+    table, sizes = nt.EmbeddingTable("int64", 1), []
+    for key in np.arange(5000) * 7 % 40:
+        touch(table, [key])
+        sizes.append(table.nbytes)
+    assert max(sizes[2500:]) <= max(sizes[:500]) < 16_000
+    for own in (table.copy(), pickle.loads(pickle.dumps(table)), table):
+        own.ttl = 3
+        touch(own, [])
+        assert set(own.keys()) == set(np.arange(4997, 5000) * 7 % 40)
+
+
+def test_a_row_takes_under_a_fifth_more_than_16_floats_and_their_state():
+    table, keys = nt.EmbeddingTable("int64", 16), np.arange(8000)
+    table.update(keys, np.ones((len(keys), 16), np.float32), nt.optim.Adagrad(0.1))
+    for own in (table, pickle.loads(pickle.dumps(table))):
+        assert 1 < own.nbytes / (len(keys) * 2 * 16 * 4) < 1.2
+
+
 def test_eviction_takes_the_oldest_writes_and_a_key_that_comes_back_starts_afresh():
     table, rule = nt.EmbeddingTable("int64", 1, max_rows=3200), nt.optim.Adagrad(1)
     table.update([-1], [[3]], rule)

@@ -143,6 +143,15 @@ impl Schema {
         Ok(self)
     }
 
+    /// A copy that has no column `name`.
+    pub(crate) fn without_column(&self, name: &str) -> Result<Self> {
+        let mut others = self.other_columns().filter(|(_, column)| column.name != name);
+        others.try_fold(Self::new(self.kind, self.key().clone())?, |schema, (_, column)| {
+            let default = OwnedElements::copy_of(column.default())?;
+            schema.with_column(&column.name, column.spec.clone(), default)
+        })
+    }
+
     #[inline]
     pub(crate) fn kind(&self) -> Kind {
         self.kind

@@ -5,9 +5,9 @@ use std::num::NonZeroU32;
 
 use ndtable_tensors::{Buffer, DType, OwnedItems, Result, Spec};
 
-use super::eviction::LastUpdate;
 use super::grouping::MissingKeys;
-use super::{with_timestamp, zeroed_column};
+use super::stamps::{StampCode, with_codes};
+use super::zeroed_column;
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
 use crate::{Keys, MISSING, Row};
@@ -30,8 +30,8 @@ pub struct AdmissionPlan {
 
 impl AdmissionCounts {
     pub fn new(key: &Spec) -> Result<Self> {
-        let (count, zero) = zeroed_column(DType::UInt32, &[])?;
-        Ok(Self(Engine::new(with_timestamp(Schema::hash_table(key.clone(), count, zero)?)?.into())))
+        let (count, zero) = zeroed_column(Spec::scalar(DType::UInt32))?;
+        Ok(Self(Engine::new(with_codes(&Schema::hash_table(key.clone(), count, zero)?)?.into())))
     }
 
     /// Plans admission for the `keys` whose row is `MISSING`. It changes only `rows`, in which the
@@ -76,7 +76,7 @@ impl AdmissionCounts {
     }
 
     /// Stores the counts of the deferred keys, and drops those of the admitted.
-    pub(crate) fn commit(&mut self, plan: &mut AdmissionPlan, now: LastUpdate) {
+    pub(crate) fn commit(&mut self, plan: &mut AdmissionPlan, now: StampCode) {
         self.0.numbers_mut(ColumnId::VALUE).scatter(&plan.deferred_rows, |cell, position| {
             cell.copy_from_slice(&plan.counts[position].to_le_bytes());
         });

@@ -2,53 +2,17 @@
 
 use std::cmp::Ordering;
 
-use bytemuck::{Pod, Zeroable};
-
-use super::LAST_UPDATE;
-use crate::Row;
+use super::stamps::{Stamp, StampDictionary, column_in};
 use crate::engine::Engine;
-use crate::schema::ColumnId;
-use crate::store::RowStore;
 
 /// An overfull table evicts one part in this many of `max_rows`, which amortizes the scan.
 const EVICTION_RATIO: usize = 16;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct LastUpdate {
-    /// The table's step, by which a row expires.
-    pub step: u64,
-    /// The number of the write, which also orders the inserts within a step.
-    pub write: u64,
-}
-
-impl LastUpdate {
-    #[inline]
-    fn of(store: &RowStore, column: ColumnId, row: usize) -> Self {
-        bytemuck::pod_read_unaligned(store.column(column).cell(row))
-    }
-
-    fn all(store: &RowStore) -> impl Iterator<Item = Self> {
-        let column = store.column(column_in(store));
-        (0..store.len()).map(move |row| bytemuck::pod_read_unaligned(column.cell(row)))
-    }
-
-    pub fn put(self, engine: &mut Engine, rows: &[Row]) {
-        let time: [u8; size_of::<Self>()] = bytemuck::cast(self);
-        let column = column_in(engine.store());
-        engine.numbers_mut(column).scatter(rows, |cell, _| cell.copy_from_slice(&time));
-    }
-}
-
-fn column_in(store: &RowStore) -> ColumnId {
-    store.schema().id_of(LAST_UPDATE)
-}
-
 /// Removes the rows that were last written more than `ttl` updates before `now`, and counts them.
-pub fn expire(engine: &mut Engine, now: LastUpdate, ttl: u64) -> usize {
+pub fn expire(engine: &mut Engine, stamps: &StampDictionary, now: Stamp, ttl: u64) -> usize {
     let (column, len) = (column_in(engine.store()), engine.store().len());
     engine.remove_where(|store, row| {
-        now.step.saturating_sub(LastUpdate::of(store, column, row).step) > ttl
+        now.step.saturating_sub(stamps.of_row(&store.column(column), row).step) > ttl
     });
     len - engine.store().len()
 }
@@ -61,7 +25,8 @@ pub fn expire(engine: &mut Engine, now: LastUpdate, ttl: u64) -> usize {
 #[inline]
 pub fn evict(
     engine: &mut Engine,
-    now: LastUpdate,
+    stamps: &StampDictionary,
+    now: Stamp,
     max_rows: usize,
     frequencies: Option<&[u8]>,
 ) -> usize {
@@ -69,14 +34,14 @@ pub fn evict(
     if len <= max_rows {
         return 0;
     }
-    let earlier = LastUpdate::all(store).filter(|time| time.write < now.write).count();
+    let earlier = stamps.of_rows(store).filter(|time| time.write < now.write).count();
     let count = (len - (max_rows - max_rows / EVICTION_RATIO)).min(earlier).max(len - max_rows);
     let Some(frequencies) = frequencies else {
-        remove_oldest(engine, count, now.write, |_, write| write);
+        remove_oldest(engine, stamps, count, now.write, |_, write| write);
         return count;
     };
     let mut histogram = [0; 1 << u8::BITS];
-    for (time, &frequency) in LastUpdate::all(store).zip(frequencies) {
+    for (time, &frequency) in stamps.of_rows(store).zip(frequencies) {
         histogram[usize::from(frequency)] += usize::from(time.write < now.write);
     }
     // All the rows below the frequency `cutoff` go, and the oldest of those at it.
@@ -85,7 +50,7 @@ pub fn evict(
         Some(*total)
     });
     let cutoff = totals.take_while(|&total| total < count).count();
-    remove_oldest(engine, count, now.write, |row, write| {
+    remove_oldest(engine, stamps, count, now.write, |row, write| {
         match usize::from(frequencies[row]).cmp(&cutoff) {
             Ordering::Less if write < now.write => 0,
             Ordering::Equal => write,
@@ -97,13 +62,19 @@ pub fn evict(
 
 /// Removes the `count` rows of the lowest `rank`, which maps a row and its write to a write.
 #[inline(never)]
-fn remove_oldest(engine: &mut Engine, count: usize, latest: u64, rank: impl Fn(usize, u64) -> u64) {
+fn remove_oldest(
+    engine: &mut Engine,
+    stamps: &StampDictionary,
+    count: usize,
+    latest: u64,
+    rank: impl Fn(usize, u64) -> u64,
+) {
     let (store, column) = (engine.store(), column_in(engine.store()));
     let writes =
-        || LastUpdate::all(store).enumerate().map(|(row, time)| rank(row, time.write.min(latest)));
+        || stamps.of_rows(store).enumerate().map(|(row, time)| rank(row, time.write.min(latest)));
     let (last_write, mut ties) = threshold(writes, count, latest);
     engine.remove_where(|store, row| {
-        let write = rank(row, LastUpdate::of(store, column, row).write.min(latest));
+        let write = rank(row, stamps.of_row(&store.column(column), row).write.min(latest));
         let wins_tie = write == last_write && ties > 0;
         ties -= usize::from(wins_tie);
         write < last_write || wins_tie

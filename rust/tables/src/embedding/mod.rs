@@ -17,6 +17,7 @@ mod quantized;
 mod read;
 mod settings;
 pub mod sparse_gradient;
+pub mod stamps;
 mod stats;
 
 pub use admission::AdmissionCounts;
@@ -30,14 +31,13 @@ pub use precision::Precision;
 pub use read::{OnMissing, Vectors};
 pub use settings::{Evict, Init, Settings, TrainingProgress};
 pub use sparse_gradient::{DistinctKeys, SparseGradient};
+pub use stamps::StampDictionary;
 pub use stats::{Stats, Totals};
 
 use ndtable_tensors::{Buffer, DType, OwnedElements, Result, Spec};
 
 use crate::schema::{ColumnSchema, Kind, Schema};
 
-/// The name of the column that holds each row's [`eviction::LastUpdate`]. Candidates have it too.
-const LAST_UPDATE: &str = "stamp";
 /// The name of the column that holds each row's optimizer state.
 pub const STATE: &str = "state";
 
@@ -46,6 +46,8 @@ pub struct TrainingState {
     pub settings: Settings,
     pub progress: TrainingProgress,
     pub admission: AdmissionCounts,
+    /// It is empty in a mapped table.
+    pub stamps: StampDictionary,
     /// It is empty unless the table evicts by frequency.
     pub frequencies: FrequencySketch,
     /// The number of candidates in the table's file. A mapped table leaves them there.
@@ -59,6 +61,7 @@ impl TrainingState {
             settings,
             progress: TrainingProgress::default(),
             admission: AdmissionCounts::new(key)?,
+            stamps: StampDictionary::default(),
             frequencies: FrequencySketch::default(),
             saved_candidates: 0,
         })
@@ -66,7 +69,8 @@ impl TrainingState {
 
     pub fn try_clone(&self) -> Result<Self> {
         let admission = AdmissionCounts(self.admission.0.try_clone()?);
-        Ok(Self { admission, frequencies: self.frequencies.try_clone()?, ..*self })
+        let (stamps, frequencies) = (self.stamps.try_clone()?, self.frequencies.try_clone()?);
+        Ok(Self { admission, stamps, frequencies, ..*self })
     }
 
     /// Prepares to import the rows of a table with the progress `other`. Returns which columns to
@@ -84,21 +88,15 @@ impl TrainingState {
 }
 
 pub fn schema_of(key: &Spec, dim: usize, state_len: usize) -> Result<Schema> {
-    let (vector, zeros) = zeroed_column(DType::Float32, &[dim])?;
-    let (state, fresh) = zeroed_column(DType::Float32, &[state_len])?;
+    let (vector, zeros) = zeroed_column(Spec::new(DType::Float32, vec![dim])?)?;
+    let (state, fresh) = zeroed_column(Spec::new(DType::Float32, vec![state_len])?)?;
     let schema = Schema::new(Kind::EmbeddingTable, key.clone())?;
-    with_timestamp(schema.with_column(ColumnSchema::VALUE, vector, zeros)?)?
-        .with_column(STATE, state, fresh)
-}
-
-fn with_timestamp(schema: Schema) -> Result<Schema> {
-    let (spec, zeros) = zeroed_column(DType::UInt64, &[2])?;
-    schema.with_column(LAST_UPDATE, spec, zeros)
+    let schema = schema.with_column(ColumnSchema::VALUE, vector, zeros)?;
+    stamps::with_codes(&schema.with_column(STATE, state, fresh)?)
 }
 
 /// A spec, and a default of zeros for it.
-fn zeroed_column(dtype: DType, shape: &[usize]) -> Result<(Spec, OwnedElements)> {
-    let spec = Spec::new(dtype, shape.to_vec())?;
+fn zeroed_column(spec: Spec) -> Result<(Spec, OwnedElements)> {
     let zeros = OwnedElements::Numbers(Buffer::zeroed(spec.width())?);
     Ok((spec, zeros))
 }

@@ -62,7 +62,7 @@ pub fn save_full(
     let plans = engines.iter().zip(&fitted).enumerate().map(|(number, (engine, fitted))| {
         let (header, feature) = (Header::new(Kind::HashTable), first_of(features, number));
         let mut plan = plan_rows(header, engine, None, precision, feature)?;
-        plan.add_zero_default(&precision.row(engine.store().schema().dim())?);
+        plan.add_zero_default(ColumnSchema::VALUE, &precision.row(engine.store().schema().dim())?);
         plan.add_index(engine, fitted.as_ref());
         Ok(plan)
     });

@@ -8,16 +8,19 @@ use ndtable_tensors::{Buffer, Elements, Result, Thresholds};
 use super::items::{ItemBlock, ItemStream};
 use super::reader::{Reader, Section, as_data_loss};
 use super::{damaged, names};
+use crate::embedding::stamps::{StampDictionary, StampEncoder, with_codes};
 use crate::engine::Engine;
 use crate::schema::ColumnSchema;
 use crate::store::{RowStore, StoreLoader};
 
 impl<'a> Reader<'a> {
     /// An engine with all the file's rows. The file is streamed, not held in memory.
-    pub fn rebuild(&self) -> Result<Engine> {
+    ///
+    /// The rows of an `EmbeddingTable` can be written only if it is given their `stamps` to fill.
+    pub fn rebuild(&self, stamps: Option<&mut StampDictionary>) -> Result<Engine> {
         let section = self.own_section()?;
         let live = self.read_live(&section.schema)?;
-        let store = self.read_section(section, live)?;
+        let store = self.read_section(section, live, stamps)?;
         self.check_count(store.len())?;
         self.with_zones(linked(store)?)
     }
@@ -26,10 +29,19 @@ impl<'a> Reader<'a> {
         &self,
         section: Section,
         live: Option<Buffer<u8>>,
+        stamps: Option<&mut StampDictionary>,
     ) -> Result<RowStore> {
         let columns = self.columns(&section)?;
-        let mut loader = StoreLoader::new(section.schema, section.row_count, live)?;
-        let fill = |rows, block: &[Elements]| loader.fill(rows, block);
+        let schema = match stamps {
+            Some(_) => with_codes(&section.schema)?.into(),
+            None => section.schema.clone(),
+        };
+        let mut loader = StoreLoader::new(schema, section.row_count, live)?;
+        let mut encoder = section.encoder(stamps)?;
+        let fill = |rows, block: &[Elements]| match &mut encoder {
+            Some(encoder) => encoder.encode(block, |block| loader.fill(rows, block)),
+            None => loader.fill(rows, block),
+        };
         self.for_each_block(columns, section.row_count, Thresholds::current().read_bytes, fill)?;
         loader.finish()
     }
@@ -68,6 +80,15 @@ impl<'a> Reader<'a> {
             unread.start += len;
         }
         columns.into_iter().try_for_each(|column| self.finish_items(column))
+    }
+}
+
+impl Section {
+    pub(super) fn encoder<'a>(
+        &self,
+        stamps: Option<&'a mut StampDictionary>,
+    ) -> Result<Option<StampEncoder<'a>>> {
+        stamps.map(|stamps| StampEncoder::new(&self.schema, stamps)).transpose()
     }
 }
 

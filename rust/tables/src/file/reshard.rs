@@ -1,10 +1,11 @@
 //! Resharding: reading only one shard's rows from a checkpoint file.
 
-use ndtable_tensors::{Items, OwnedElements, Result};
+use ndtable_tensors::{Elements, Items, OwnedElements, Result};
 
 use super::damaged;
 use super::reader::{Reader, Section};
-use crate::embedding::{Evict, TrainingState};
+use crate::embedding::stamps::with_stamps;
+use crate::embedding::{Evict, StampDictionary, TrainingState};
 use crate::engine::Engine;
 use crate::schema::ColumnId;
 use crate::sharding::ShardId;
@@ -30,17 +31,19 @@ impl Reader<'_> {
     ) -> Result<()> {
         let rows = self.own_section()?;
         let Some((saved, training)) = self.training(&rows.schema)?.zip(training) else {
-            return self.copy_section(&rows, filter, engine, |_| true);
+            return self.copy_section(&rows, filter, engine, None, |_| true);
         };
         if filter.with_totals {
             training.progress.totals.add(saved.progress.totals);
         }
         let starts = [&*engine, &training.admission.0].map(|own| own.store().len());
-        self.copy_section(&rows, filter, engine, training.receive_from(&saved.progress))?;
+        let is_wanted = training.receive_from(&saved.progress);
+        self.copy_section(&rows, filter, engine, Some(&mut training.stamps), is_wanted)?;
         self.copy_section(
             &self.admission_section(&saved)?,
             filter,
             &mut training.admission.0,
+            Some(&mut training.stamps),
             |_| true,
         )?;
         if training.settings.evict == Evict::LeastRecent {
@@ -56,9 +59,13 @@ impl Reader<'_> {
         section: &Section,
         ShardFilter { shard, budget, .. }: ShardFilter,
         engine: &mut Engine,
+        stamps: Option<&mut StampDictionary>,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<()> {
-        let (schema, own) = (&section.schema, engine.store().schema().clone());
+        let (schema, mut own) = (&section.schema, engine.store().schema().clone());
+        if stamps.is_some() {
+            own = with_stamps(&own)?.into();
+        }
         let is_alike = schema.kind() == own.kind()
             && schema.columns().count() == own.columns().count()
             && schema
@@ -67,6 +74,7 @@ impl Reader<'_> {
         if !is_alike || schema.kind().leaves_holes() {
             return Err(damaged("it is not a shard of this table"));
         }
+        let mut encoder = section.encoder(stamps)?;
         self.for_each_block(self.columns(section)?, section.row_count, budget, |rows, block| {
             let keys = Items { len: rows.len(), elements: block[ColumnId::KEY.position()] };
             let positions = shard.positions_in(schema.key(), keys)?;
@@ -74,11 +82,18 @@ impl Reader<'_> {
                 OwnedElements::take(elements, &column.spec, positions.iter().copied())
             });
             let taken = taken.collect::<Result<Vec<_>>>()?;
-            let view = |column: ColumnId| taken[column.position()].view();
-            let keys = Items { len: positions.len(), elements: view(ColumnId::KEY) };
-            let wanted = schema.other_columns().filter(|(_, column)| is_wanted(&column.name));
-            let given: Vec<_> = wanted.map(|(id, _)| (id, Operand::PerKey(view(id)))).collect();
-            engine.write(Keys::plain(keys), &given).map(drop)
+            let taken: Vec<_> = taken.iter().map(OwnedElements::view).collect();
+            let mut write = |columns: &[Elements]| {
+                let view = |column: ColumnId| columns[column.position()];
+                let keys = Items { len: positions.len(), elements: view(ColumnId::KEY) };
+                let wanted = schema.other_columns().filter(|(_, column)| is_wanted(&column.name));
+                let given: Vec<_> = wanted.map(|(id, _)| (id, Operand::PerKey(view(id)))).collect();
+                engine.write(Keys::plain(keys), &given).map(drop)
+            };
+            match &mut encoder {
+                Some(encoder) => encoder.encode(&taken, write),
+                None => write(&taken),
+            }
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Saving all that a table holds.
 
-use ndtable_tensors::{DType, Result};
+use ndtable_tensors::{Buffer, DType, Result, cut};
 
 use super::collection::Feature;
 use super::header::Header;
@@ -9,7 +9,9 @@ use super::plan::FilePlan;
 use super::training::TrainingMetadata;
 use crate::embedding::TrainingState;
 use crate::embedding::frequency::Block;
+use crate::embedding::stamps::{self, STAMP, Stamp, StampDictionary};
 use crate::engine::Engine;
+use crate::store::RowStore;
 
 /// All that the file of one table holds.
 pub struct Contents<'a> {
@@ -46,8 +48,22 @@ fn plan_data<'a>(engine: &'a Engine, training: Option<&'a TrainingState>) -> Fil
     let (store, schema) = (engine.store(), engine.store().schema());
     let mut plan = FilePlan::new(Header::new(schema.kind()), store.len(), store.row_count());
     plan.set_zones(engine);
-    schema.columns().for_each(|(id, column)| plan.add_column(&column.name, store.column(id), None));
-    schema.other_columns().for_each(|(_, column)| plan.add_default(column));
+    let stamps = training.filter(|_| stamps::has_codes(schema)).map(|training| &training.stamps);
+    for (id, column) in schema.columns() {
+        match stamps.filter(|_| column.name == STAMP) {
+            Some(stamps) => {
+                plan.header.set_spec(STAMP, &Stamp::spec());
+                add_stamps(&mut plan, names::items(STAMP), stamps, store);
+            }
+            None => plan.add_column(&column.name, store.column(id), None),
+        }
+    }
+    for (_, column) in schema.other_columns() {
+        match stamps.filter(|_| column.name == STAMP) {
+            Some(_) => plan.add_zero_default(STAMP, &Stamp::spec()),
+            None => plan.add_default(column),
+        }
+    }
     if schema.kind().leaves_holes() {
         plan.add_live(store);
     }
@@ -61,8 +77,30 @@ fn plan_data<'a>(engine: &'a Engine, training: Option<&'a TrainingState>) -> Fil
         let admission = training.admission.0.store();
         for (id, column) in admission.schema().columns() {
             let name = format!("{}{}", names::ADMISSION, names::items(&column.name));
-            plan.add_items(name, admission.column(id), None);
+            match &column.name[..] {
+                STAMP => add_stamps(&mut plan, name, &training.stamps, admission),
+                _ => plan.add_items(name, admission.column(id), None),
+            }
         }
     }
     plan
+}
+
+/// The stamps whose codes `store` holds.
+fn add_stamps<'a>(
+    plan: &mut FilePlan<'a>,
+    name: String,
+    stamps: &'a StampDictionary,
+    store: &'a RowStore,
+) {
+    const RUN_LEN: usize = 1 << 12;
+    plan.add_written(name, &Stamp::spec(), &[store.len()], move |sink| {
+        let (mut unwritten, mut run) =
+            (stamps.of_rows(store), Buffer::zeroed(RUN_LEN.min(store.len()))?);
+        cut::spans(0..store.len(), RUN_LEN).try_for_each(|span| {
+            let run = &mut run[..span.len()];
+            run.iter_mut().zip(&mut unwritten).for_each(|(out, stamp)| *out = stamp);
+            sink.write(bytemuck::cast_slice(run))
+        })
+    });
 }

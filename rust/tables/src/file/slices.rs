@@ -90,7 +90,7 @@ impl SlicedFile {
                 sink.write(&block[..span.len()])
             })
         });
-        plan.add_zero_default(&self.row);
+        plan.add_zero_default(ColumnSchema::VALUE, &self.row);
         plan.add_index(&self.keys, fitted.as_ref());
         plan.set(names::CHAIN, chain);
         plan.write(out).map(drop)

@@ -7,6 +7,7 @@ use super::reader::{Reader, Section, as_data_loss};
 use super::{damaged, names, too_new};
 use crate::MAX_ENTRIES;
 use crate::embedding::frequency::Block;
+use crate::embedding::stamps::with_stamps;
 use crate::embedding::{
     AdmissionCounts, Evict, FrequencySketch, Settings, TrainingProgress, TrainingState,
 };
@@ -59,7 +60,7 @@ impl Reader<'_> {
         if dim == 0 {
             return Err(damaged("its vectors are empty"));
         }
-        let expected = training.schema(schema.key(), dim)?;
+        let expected = with_stamps(&training.schema(schema.key(), dim)?)?;
         if !expected.has_columns_of(schema) {
             return Err(too_new("its EmbeddingTable has unknown columns"));
         }
@@ -71,8 +72,9 @@ impl Reader<'_> {
 
     /// As [`Self::training`], with those counts.
     pub fn whole_training(&self, schema: &Schema) -> Result<Option<TrainingState>> {
-        let Some(training) = self.training(schema)? else { return Ok(None) };
-        let admission = self.read_section(self.admission_section(&training)?, None)?;
+        let Some(mut training) = self.training(schema)? else { return Ok(None) };
+        let section = self.admission_section(&training)?;
+        let admission = self.read_section(section, None, Some(&mut training.stamps))?;
         Ok(Some(TrainingState {
             admission: AdmissionCounts(super::load::linked(admission)?),
             frequencies: self.frequencies()?,
@@ -102,7 +104,7 @@ impl Reader<'_> {
         if row_count > MAX_ENTRIES {
             return Err(damaged("its counts are impossible"));
         }
-        let schema = training.admission.0.store().schema().clone();
+        let schema = with_stamps(training.admission.0.store().schema())?.into();
         Ok(Section { prefix: names::ADMISSION, schema, row_count })
     }
 }

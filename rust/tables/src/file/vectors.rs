@@ -74,9 +74,9 @@ impl<'a> FilePlan<'a> {
     }
 
     /// A default of zero bytes, which are zeros in every precision.
-    pub(super) fn add_zero_default(&mut self, spec: &Spec) {
+    pub(super) fn add_zero_default(&mut self, column: &str, spec: &Spec) {
         let width = spec.width();
-        self.add_written(names::default(ColumnSchema::VALUE), spec, &[], move |sink| {
+        self.add_written(names::default(column), spec, &[], move |sink| {
             sink.write(&Buffer::<u8>::zeroed(width)?)
         });
     }

@@ -8,8 +8,8 @@ use super::storage::{HasStorage, TableStorage};
 use crate::Keys;
 use crate::embedding::gradients::Part;
 use crate::embedding::{
-    AdmissionCounts, Bags, Evict, FrequencySketch, Grouping, OnMissing, Settings, Stats,
-    TrainingState, Vectors,
+    AdmissionCounts, Bags, Evict, FrequencySketch, Grouping, OnMissing, Settings, StampDictionary,
+    Stats, TrainingState, Vectors,
 };
 use crate::engine::Engine;
 use crate::schema::ColumnId;
@@ -100,6 +100,10 @@ impl EmbeddingTable {
         self.storage.keys_and_values(0..self.len())
     }
 
+    fn has_unused_stamps(&self) -> bool {
+        self.training.stamps.has_garbage(self.len() + self.training.admission.0.store().len())
+    }
+
     pub(super) fn check_storable(&self, keys: Keys) -> Result<()> {
         keys.check_storable(&self.schema()[ColumnId::KEY])
     }
@@ -119,7 +123,7 @@ impl Table for EmbeddingTable {
     fn nbytes(&self) -> usize {
         let engine = self.storage.engine();
         let counts = self.training.admission.0.nbytes() + self.training.frequencies.blocks.nbytes();
-        engine.nbytes() + engine.store().journal().nbytes() + counts
+        engine.nbytes() + engine.store().journal().nbytes() + self.training.stamps.nbytes() + counts
     }
 
     fn remove(&mut self, keys: Keys) -> Result<usize> {
@@ -133,17 +137,26 @@ impl Table for EmbeddingTable {
         self.reset_optimizer_state()?;
         self.storage.engine_mut()?.clear();
         self.training.admission = admission;
+        self.training.stamps = StampDictionary::default();
         self.training.frequencies = FrequencySketch::default();
         Ok(())
     }
 
     fn needs_maintenance(&self) -> bool {
-        self.storage.engine().needs_maintenance() || self.training.admission.0.needs_maintenance()
+        self.storage.engine().needs_maintenance()
+            || self.training.admission.0.needs_maintenance()
+            || self.has_unused_stamps()
     }
 
     fn maintain(&mut self) {
-        let engines = self.storage.engine_mut().into_iter().chain([&mut self.training.admission.0]);
-        engines.for_each(Engine::maintain);
+        let has_unused_stamps = self.has_unused_stamps();
+        let Ok(engine) = self.storage.engine_mut() else { return };
+        let TrainingState { admission, stamps, .. } = &mut *self.training;
+        engine.maintain();
+        admission.0.maintain();
+        if has_unused_stamps {
+            let _ = stamps.compact([engine, &mut admission.0]);
+        }
     }
 
     #[cfg(any(test, feature = "testing"))]

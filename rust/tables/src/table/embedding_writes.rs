@@ -7,7 +7,7 @@ use ndtable_tensors::{Buffer, Elements, Error, Result, bail, prefetch_ahead, thr
 
 use super::{EmbeddingTable, Table};
 use crate::embedding::admission::AdmissionPlan;
-use crate::embedding::eviction::{self, LastUpdate};
+use crate::embedding::eviction;
 use crate::embedding::finite::{check_gradients, check_vectors, magnitude, overflow};
 use crate::embedding::floats::{Float, floats, floats_mut, with_dim};
 use crate::embedding::frequency::Workspace;
@@ -15,6 +15,7 @@ use crate::embedding::gradients::{GradientSink, GradientTerms, Summation, are_fe
 use crate::embedding::grouping::distinct;
 use crate::embedding::optimizers::{OptimizerKind, RowUpdater};
 use crate::embedding::sparse_gradient::sums_by_row;
+use crate::embedding::stamps::{Stamp, StampCode};
 use crate::embedding::{
     Bags, InitialVector, Optimizer, STATE, Settings, SparseGradient, Totals, TrainingState,
     schema_of,
@@ -168,6 +169,7 @@ impl EmbeddingTable {
         let deferred = plan.as_ref().map_or(0, |plan| plan.deferred.len);
         let (keys, candidates) = (written.len() + deferred, old_candidates + deferred);
         let workspace = training.frequencies.reserve(&training.settings, keys, len, candidates)?;
+        training.stamps.reserve()?;
         if let Some(plan) = &mut plan {
             training.admission.reserve(plan)?;
             let admitted = engine.write(Keys::plain(plan.admitted.view()), &[]);
@@ -208,7 +210,7 @@ impl EmbeddingTable {
         let engine = self.storage.engine_mut().expect("the update was prepared");
         let (training, schema) = (&mut self.training, engine.store().schema());
         let (dim, state) = (schema.dim(), schema.id_of(STATE));
-        let now = training.next_write(1);
+        let now @ (_, code) = training.next_write(1);
         let (admitted, deferred) =
             plan.as_ref().map_or((0, 0), |plan| (plan.admitted.len, plan.deferred.len));
         training.progress.totals.add_update(written.len(), admitted, deferred);
@@ -218,7 +220,7 @@ impl EmbeddingTable {
             training.frequencies.count(workspace, holders, &written, deferred);
         }
         if let Some(mut plan) = plan {
-            training.admission.commit(&mut plan, now);
+            training.admission.commit(&mut plan, code);
             training.initialize(engine, Keys::plain(plan.admitted.view()));
         }
         if let Some((schema, cells)) = fresh_state {
@@ -281,6 +283,7 @@ impl EmbeddingTable {
         let (old_len, mut count_rows) = (engine.store().len(), training.admission.0.rows_of(keys)?);
         let workspace =
             training.frequencies.reserve(&training.settings, 0, old_len + keys.len, 0)?;
+        training.stamps.reserve()?;
         let placement = engine.write(keys, &[])?;
         engine.numbers_mut(ColumnId::VALUE).scatter(&placement.rows, |cell, position| {
             let vector = &floats(vectors)[position * dim..][..dim];
@@ -394,12 +397,13 @@ impl TrainingState {
         });
     }
 
-    /// The time of the next write, which advances the clock by `steps`.
-    fn next_write(&self, steps: u64) -> LastUpdate {
-        LastUpdate {
+    /// The time of the next write, which advances the clock by `steps`. Its code was reserved.
+    fn next_write(&mut self, steps: u64) -> (Stamp, StampCode) {
+        let now = Stamp {
             step: self.progress.step.saturating_add(steps),
             write: self.progress.writes.saturating_add(1),
-        }
+        };
+        (now, self.stamps.add(now))
     }
 
     /// Records the time of the write in `rows`, and applies `ttl` and `max_rows`.
@@ -408,26 +412,26 @@ impl TrainingState {
         engine: &mut Engine,
         rows: &[Row],
         old_len: usize,
-        now: LastUpdate,
+        (now, code): (Stamp, StampCode),
         mut workspace: Option<Box<Workspace>>,
     ) {
-        now.put(engine, rows);
+        code.put(engine, rows);
         engine.note_write(rows, old_len);
         let (Settings { max_rows, ttl, .. }, progress) = (self.settings, &mut self.progress);
         let is_time =
             |ttl| now.step > progress.step && now.step.is_multiple_of(ttl / SWEEPS_PER_TTL + 1);
         if let Some(ttl) = ttl.filter(|&ttl| progress.swept_ttl != Some(ttl) || is_time(ttl)) {
-            let expired = eviction::expire(engine, now, ttl) as u64;
+            let expired = eviction::expire(engine, &self.stamps, now, ttl) as u64;
             progress.totals.add(Totals { expired, ..Totals::default() });
-            eviction::expire(&mut self.admission.0, now, ttl);
+            eviction::expire(&mut self.admission.0, &self.stamps, now, ttl);
         }
         if let Some(max_rows) = max_rows {
             let counts = workspace.as_mut().filter(|_| engine.store().len() > max_rows);
             let counts = counts.map(|workspace| self.frequencies.of_rows(workspace, engine));
-            let evicted = eviction::evict(engine, now, max_rows, counts) as u64;
+            let evicted = eviction::evict(engine, &self.stamps, now, max_rows, counts) as u64;
             progress.totals.add(Totals { evicted, ..Totals::default() });
             let max_candidates = max_rows.saturating_mul(CANDIDATES_PER_ROW);
-            eviction::evict(&mut self.admission.0, now, max_candidates, None);
+            eviction::evict(&mut self.admission.0, &self.stamps, now, max_candidates, None);
         }
         if let Some(workspace) = workspace {
             self.frequencies.finish(*workspace, &self.settings, [engine, &self.admission.0]);

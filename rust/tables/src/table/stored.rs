@@ -7,6 +7,7 @@ use ndtable_tensors::{Buffer, MappedFile, Result, bail};
 use super::storage::TableStorage;
 use super::{AnyTable, Table};
 use crate::embedding::Precision;
+use crate::embedding::stamps::with_codes;
 use crate::engine::Engine;
 use crate::file::{self, Contents, FilePlan, Reader};
 pub use crate::file::{Feature, Input, PoolingMode, ReceivedFile, ShardFilter, Verify};
@@ -65,8 +66,8 @@ pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
 }
 
 pub(super) fn rebuild(reader: &Reader) -> Result<AnyTable> {
-    let engine = reader.rebuild()?;
-    let training = reader.whole_training(engine.store().schema())?;
+    let mut training = reader.whole_training(&reader.schema()?)?;
+    let engine = reader.rebuild(training.as_mut().map(|training| &mut training.stamps))?;
     Ok(AnyTable::over(TableStorage::writable(engine), training))
 }
 
@@ -103,7 +104,7 @@ pub(super) fn mapped(
     let rebuild = || {
         *is_in_place = false;
         file.advise_bulk();
-        reader.rebuild()
+        reader.rebuild(None)
     };
     let engine = reader.in_place(file)?.map_or_else(rebuild, Ok)?;
     Ok(TableStorage::read_only(engine, file, reader))
@@ -113,10 +114,11 @@ pub(super) fn mapped(
 pub fn load_empty(file: Input) -> Result<Loaded> {
     Reader::with(file, Verify::Header, |reader| {
         loaded(reader, |reader| {
-            let schema = reader.schema()?;
+            let mut schema = reader.schema()?;
             let mut training = reader.training(&schema)?;
             if let Some(training) = &mut training {
                 training.progress.totals = Default::default();
+                schema = with_codes(&schema)?;
             }
             let engine = reader.with_zones(Engine::new(schema.into()))?;
             Ok(AnyTable::over(TableStorage::writable(engine), training))

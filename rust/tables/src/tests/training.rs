@@ -8,9 +8,12 @@ use ndtable_tensors::{Error, Items, Nulls, Result, Spec, Thresholds};
 
 use super::samples::{items, key_specs};
 use crate::collection::{Run, update_all};
-use crate::embedding::Evict;
-use crate::embedding::Init;
-use crate::{Bags, EmbeddingTable, Keys, OnMissing, Optimizer, Pooling, Settings, Table, stored};
+use crate::embedding::stamps::Stamp;
+use crate::embedding::{Evict, Init};
+use crate::stored::{Input, Verify};
+use crate::{
+    AnyTable, Bags, EmbeddingTable, Keys, OnMissing, Optimizer, Pooling, Settings, Table, stored,
+};
 
 pub const DIM: usize = 5;
 pub const ADAM: Optimizer =
@@ -161,5 +164,40 @@ fn summing_first_and_updating_later_is_one_update() {
                 assert!(whole_state(&table) == whole_state(&direct));
             }
         }
+    }
+}
+
+#[test]
+fn compacting_the_stamps_changes_nothing_but_the_memory() {
+    let key = &key_specs()[0];
+    for (ttl, evict) in [(None, Evict::LeastRecent), (Some(90), Evict::LeastFrequent)] {
+        let settings =
+            Settings { ttl, max_rows: Some(60), ..table_that_evicts(key, evict).settings() };
+        let [mut table, mut undisturbed] =
+            [(); 2].map(|()| EmbeddingTable::new(key, DIM, settings).unwrap());
+        for turn in 0..2000u16 {
+            let start = turn % 211 * 7 % 150;
+            let write = match turn % 9 {
+                0 => Write::Insert(start..start + 2),
+                1 => Write::Remove(start..start + 3),
+                _ => Write::Update(start..start + turn % 7, ADAM),
+            };
+            apply(&mut table, &write, usize::MAX).unwrap();
+            apply(&mut undisturbed, &write, usize::MAX).unwrap();
+            if table.needs_maintenance() {
+                faults::with_failing_allocation(usize::from(turn % 4), || table.maintain());
+            }
+            assert!(whole_state(&table) == whole_state(&undisturbed));
+            if turn % 500 == 250 {
+                let bytes = whole_state(&table);
+                let loaded = stored::load(Input::Memory(&bytes), Verify::Data).unwrap();
+                let Some(AnyTable::EmbeddingTable(loaded)) = loaded.tables.into_iter().next()
+                else {
+                    panic!("the file holds an EmbeddingTable");
+                };
+                table = loaded;
+            }
+        }
+        assert!(table.nbytes() + 1000 * size_of::<Stamp>() < undisturbed.nbytes());
     }
 }
