@@ -92,7 +92,7 @@ def scratch_beside(path: str) -> Iterator[str]:
         with contextlib.ExitStack() as stack:
             if (unnamed := _open_unnamed(folder, 0o600)) is None:
                 os.close(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-                stack.callback(_retry_if_in_use, functools.partial(os.unlink, scratch))
+                stack.callback(_delete_scratch, scratch)
             else:
                 stack.callback(os.close, unnamed)
                 scratch = f"{_DESCRIPTORS}/{unnamed}"
@@ -136,6 +136,12 @@ def _replace(source: str, target: str) -> None:
         if os.path.exists(target) and not os.access(target, os.W_OK):
             raise  # a read-only file is refused with the same code
         raise PermissionError(errno.EACCES, _IN_USE, source) from error
+
+
+def _delete_scratch(path: str) -> None:
+    # A virus scanner that keeps it open must not fail the work that is done, or hide its error.
+    with contextlib.suppress(PermissionError):
+        _retry_if_in_use(lambda: os.unlink(path))
 
 
 def _retry_if_in_use(action: Callable[[], None]) -> None:

@@ -144,7 +144,8 @@ def _disconnect() -> None:
     They take the GIL to free the buffers of a collective, which later would abort the process.
     """
     for channel, process in list(_CONNECTED.items()):
-        if process == os.getpid():
+        # The threads of a collective that is under way would keep this waiting until its timeout.
+        if process == os.getpid() and channel._failure is None:
             channel._gloo = None
 
 

@@ -15,10 +15,10 @@ use crate::{Keys, Row};
 /// The name of the column.
 pub const STAMP: &str = "stamp";
 
-/// The dictionary gains a stamp for every so many rows before it is compacted, which amortizes the
-/// pass over them.
-const ROWS_PER_NEW_STAMP: usize = 16;
-const MIN_NEW_STAMPS: usize = 16;
+/// Compaction is a pass over the rows, of which each write pays for this many.
+const ROWS_PER_WRITE: usize = 16;
+/// The fewest writes between compactions, however small the table is.
+const MIN_WRITES: usize = 16;
 
 /// The time of a write.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -35,7 +35,8 @@ pub struct Stamp {
 #[repr(transparent)]
 pub struct StampCode(u32);
 
-/// The stamps that the rows and the candidates of a table refer to, among some that they once did.
+/// The stamps that the rows and the candidates of a table refer to. It may also hold stamps
+/// that none has any more.
 #[derive(Default)]
 pub struct StampDictionary {
     stamps: Buffer<Stamp>,
@@ -51,15 +52,23 @@ impl Stamp {
 
 impl StampCode {
     #[inline]
-    fn at(column: &Column, row: usize) -> Self {
-        bytemuck::pod_read_unaligned(column.cell(row))
+    fn read(cell: &[u8]) -> Self {
+        bytemuck::pod_read_unaligned(cell)
+    }
+
+    #[inline]
+    fn write(self, cell: &mut [u8]) {
+        cell.copy_from_slice(bytemuck::bytes_of(&self));
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        self.0 as usize
     }
 
     pub fn put(self, engine: &mut Engine, rows: &[Row]) {
         let column = column_in(engine.store());
-        engine.numbers_mut(column).scatter(rows, |cell, _| {
-            cell.copy_from_slice(&self.0.to_le_bytes());
-        });
+        engine.numbers_mut(column).scatter(rows, |cell, _| self.write(cell));
     }
 }
 
@@ -86,7 +95,7 @@ impl StampDictionary {
     /// The stamp of `row`, given the column of codes.
     #[inline]
     pub fn of_row(&self, codes: &Column, row: usize) -> Stamp {
-        self.stamps[StampCode::at(codes, row).0 as usize]
+        self.stamps[StampCode::read(codes.cell(row)).index()]
     }
 
     /// The stamp of each row in turn.
@@ -95,55 +104,66 @@ impl StampDictionary {
         (0..store.len()).map(move |row| self.of_row(&codes, row))
     }
 
-    /// Whether [`Self::compact`] is due, for so many `rows` and candidates.
+    /// Whether [`Self::compact`] is due, for so many `rows` and candidates. After a removal those
+    /// may be fewer than the stamps that were kept.
     #[inline]
-    pub fn has_garbage(&self, rows: usize) -> bool {
-        self.stamps.len() > self.kept.min(rows) + rows / ROWS_PER_NEW_STAMP + MIN_NEW_STAMPS
+    pub fn needs_compaction(&self, rows: usize) -> bool {
+        self.stamps.len() > self.kept.min(rows) + rows / ROWS_PER_WRITE + MIN_WRITES
     }
 
     /// Drops the stamps that none of the `holders` has. If an allocation fails, nothing changes.
     pub fn compact(&mut self, holders: [&mut Engine; 2]) -> Result<()> {
+        let mut is_used = Buffer::<u8>::zeroed(self.stamps.len())?;
         let mut new_codes = Buffer::<StampCode>::zeroed(self.stamps.len())?;
         for store in holders.iter().map(|engine| engine.store()) {
             let codes = store.column(column_in(store));
-            (0..store.len()).for_each(|row| new_codes[StampCode::at(&codes, row).0 as usize].0 = 1);
+            (0..store.len()).for_each(|row| is_used[StampCode::read(codes.cell(row)).index()] = 1);
         }
         self.kept = 0;
-        for (old, code) in new_codes.iter_mut().enumerate() {
-            let is_used = std::mem::replace(&mut code.0, self.kept as u32);
-            self.stamps[self.kept] = self.stamps[old];
-            self.kept += is_used as usize;
+        for old in (0..is_used.len()).filter(|&old| is_used[old] != 0) {
+            (self.stamps[self.kept], new_codes[old]) =
+                (self.stamps[old], StampCode(self.kept as u32));
+            self.kept += 1;
         }
         self.stamps.truncate(self.kept);
-        self.stamps.shrink_to(2 * (self.kept + MIN_NEW_STAMPS));
+        self.stamps.shrink_to(2 * (self.kept + MIN_WRITES));
         for engine in holders {
             let (column, len) = (column_in(engine.store()), engine.store().len());
             let mut codes = engine.numbers_mut(column);
             for row in 0..len {
                 let cell = codes.cell(row);
-                let old: u32 = bytemuck::pod_read_unaligned(cell);
-                cell.copy_from_slice(&new_codes[old as usize].0.to_le_bytes());
+                new_codes[StampCode::read(cell).index()].write(cell);
             }
         }
         Ok(())
     }
+
+    /// Panics unless each row of `store` has a stamp.
+    #[cfg(any(test, feature = "testing"))]
+    pub fn check_invariants(&self, store: &RowStore) {
+        let codes = store.column(column_in(store));
+        assert!(
+            (0..store.len())
+                .all(|row| StampCode::read(codes.cell(row)).index() < self.stamps.len())
+        );
+    }
 }
 
-/// Adds the stamps of a file to a dictionary, each once.
+/// Adds the distinct stamps of some rows of a file to a dictionary.
 pub struct StampEncoder<'a> {
     column: ColumnId,
     dictionary: &'a mut StampDictionary,
-    /// The length that the dictionary had, and the stamps that have followed.
+    /// The code of the first stamp that it adds.
     start: usize,
+    /// The stamps that it has added.
     seen: Engine,
 }
 
 impl<'a> StampEncoder<'a> {
     /// For the rows of a file with this `schema`.
     pub fn new(schema: &Schema, dictionary: &'a mut StampDictionary) -> Result<Self> {
-        let column = schema.id_of(STAMP);
-        let seen = Engine::new(Schema::index(schema[column].spec.clone())?.into());
-        Ok(Self { column, start: dictionary.stamps.len(), dictionary, seen })
+        let seen = Engine::new(Schema::index(Stamp::spec())?.into());
+        Ok(Self { column: schema.id_of(STAMP), start: dictionary.stamps.len(), dictionary, seen })
     }
 
     /// Gives `write` the `columns` of some rows, with codes in place of their stamps.
@@ -176,7 +196,8 @@ pub fn has_codes(schema: &Schema) -> bool {
     schema[schema.id_of(STAMP)].spec != Stamp::spec()
 }
 
-/// `schema` with a column of codes, in place of any stamps.
+/// `schema` with a column of codes, in place of any stamps. The default stands for no stamp, so a
+/// write must give each new row a code, or remove it again.
 pub fn with_codes(schema: &Schema) -> Result<Schema> {
     let (spec, zero) = zeroed_column(Spec::scalar(DType::UInt32))?;
     schema.without_column(STAMP)?.with_column(STAMP, spec, zero)

@@ -16,7 +16,8 @@ use crate::store::{RowStore, StoreLoader};
 impl<'a> Reader<'a> {
     /// An engine with all the file's rows. The file is streamed, not held in memory.
     ///
-    /// The rows of an `EmbeddingTable` can be written only if it is given their `stamps` to fill.
+    /// An `EmbeddingTable` that is to be written needs a dictionary for its `stamps`. Without one,
+    /// the rows keep them as the file has them.
     pub fn rebuild(&self, stamps: Option<&mut StampDictionary>) -> Result<Engine> {
         let section = self.own_section()?;
         let live = self.read_live(&section.schema)?;

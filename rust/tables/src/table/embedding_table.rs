@@ -100,8 +100,8 @@ impl EmbeddingTable {
         self.storage.keys_and_values(0..self.len())
     }
 
-    fn has_unused_stamps(&self) -> bool {
-        self.training.stamps.has_garbage(self.len() + self.training.admission.0.store().len())
+    fn stamps_need_compaction(&self) -> bool {
+        self.training.stamps.needs_compaction(self.len() + self.training.admission.0.store().len())
     }
 
     pub(super) fn check_storable(&self, keys: Keys) -> Result<()> {
@@ -145,16 +145,16 @@ impl Table for EmbeddingTable {
     fn needs_maintenance(&self) -> bool {
         self.storage.engine().needs_maintenance()
             || self.training.admission.0.needs_maintenance()
-            || self.has_unused_stamps()
+            || self.stamps_need_compaction()
     }
 
     fn maintain(&mut self) {
-        let has_unused_stamps = self.has_unused_stamps();
+        let compacts = self.stamps_need_compaction();
         let Ok(engine) = self.storage.engine_mut() else { return };
         let TrainingState { admission, stamps, .. } = &mut *self.training;
         engine.maintain();
         admission.0.maintain();
-        if has_unused_stamps {
+        if compacts {
             let _ = stamps.compact([engine, &mut admission.0]);
         }
     }
@@ -163,6 +163,10 @@ impl Table for EmbeddingTable {
     fn check_invariants(&self) {
         self.storage.engine().check_invariants();
         self.training.admission.0.check_invariants();
+        if !self.is_read_only() {
+            let holders = [self.storage.engine(), &self.training.admission.0];
+            holders.iter().for_each(|engine| self.training.stamps.check_invariants(engine.store()));
+        }
     }
 }
 
