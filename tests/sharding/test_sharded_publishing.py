@@ -122,6 +122,16 @@ def test_a_failure_leaves_the_old_file_and_no_other(tmp_path, monkeypatch, has_u
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], content)
 
 
+def test_a_scratch_file_that_cannot_be_deleted_does_not_fail_the_publish(tmp_path, monkeypatch):
+    def refuse(path):
+        raise PermissionError(path)
+
+    monkeypatch.setattr(atomic, "_open_unnamed", lambda *_: None)
+    monkeypatch.setattr(atomic.os, "unlink", refuse)
+    filled().publish(tmp_path / "full")
+    assert np.array_equal(nt.Replica(tmp_path / "full").lookup(NUMBERS), vectors_of(NUMBERS))
+
+
 def test_a_saved_table_stays_saved(tmp_path):
     table = filled()
     table.save(tmp_path / "checkpoint")

@@ -99,7 +99,8 @@ impl Engine {
             };
             while at < end {
                 let hashes = &pipeline.hashes[at..end];
-                if !self.store.has_holes() && form.inline_cell(&keys[at]).is_some() {
+                let can_append_at_home = !(self.store.has_holes() || self.buckets.is_growing());
+                if can_append_at_home && form.inline_cell(&keys[at]).is_some() {
                     at += self.find_or_insert_at_home(
                         form,
                         &keys[at..],

@@ -16,6 +16,9 @@ use crate::{CHUNK, Row};
 impl Engine {
     /// Links every row into `buckets`.
     pub(super) fn link_into(&self, buckets: &mut Buckets) {
+        if self.store.len() == 0 {
+            return;
+        }
         buckets.fill_regions(self.regions(), |(), region| {
             self.for_own_links(region, &|region, links| region.link_all(links));
         });

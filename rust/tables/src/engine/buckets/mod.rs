@@ -106,9 +106,20 @@ struct Homes {
 impl Homes {
     #[inline]
     fn of(self, hash: u64) -> usize {
-        let count = select_unpredictable(hash < self.frontier, self.old_count, self.count);
-        ((u128::from(hash) * count as u128) >> 64) as usize
+        // A table is seldom growing, and a branch on that costs a probe less than the selection.
+        home_among(if self.frontier == 0 { self.count } else { self.count_if_growing(hash) }, hash)
     }
+
+    #[cold]
+    #[inline]
+    fn count_if_growing(self, hash: u64) -> usize {
+        select_unpredictable(hash < self.frontier, self.old_count, self.count)
+    }
+}
+
+#[inline]
+fn home_among(count: usize, hash: u64) -> usize {
+    ((u128::from(hash) * count as u128) >> 64) as usize
 }
 
 #[derive(Default)]
@@ -213,10 +224,11 @@ impl Buckets {
         None
     }
 
-    /// A view for the branchless find-or-insert loop.
+    /// A view for the branchless find-or-insert loop. The table must not be growing.
     #[inline(always)]
     pub fn homes(&mut self) -> HomeBuckets<'_> {
-        HomeBuckets { homes: self.homes, buckets: self.all_mut() }
+        debug_assert!(!self.is_growing());
+        HomeBuckets(self.all_mut())
     }
 
     /// Links `row` under `hash`. There must be a free slot.
@@ -296,10 +308,7 @@ impl Buckets {
 }
 
 /// The buckets, for keys that can be resolved in their home bucket alone.
-pub struct HomeBuckets<'a> {
-    homes: Homes,
-    buckets: &'a mut [Bucket],
-}
+pub struct HomeBuckets<'a>(&'a mut [Bucket]);
 
 impl HomeBuckets<'_> {
     /// The first row with the tag of `hash` or, if the key is certainly absent, `next_row`, which
@@ -311,7 +320,7 @@ impl HomeBuckets<'_> {
         next_row: Row,
         confirm: impl FnOnce(Row, bool) -> bool,
     ) -> Option<Row> {
-        let bucket = self.buckets.get_mut(self.homes.of(hash))?;
+        let bucket = self.0.get_mut(home_among(self.0.len(), hash))?;
         let tagged = bucket.slots_with(tag(hash));
         let free = select_unpredictable(bucket.has_overflowed(hash), 0, bucket.slots_with(0));
         let slot = select_unpredictable(tagged == 0, free, tagged).trailing_zeros() as usize;
