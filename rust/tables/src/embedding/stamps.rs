@@ -15,7 +15,7 @@ use crate::{Keys, Row};
 /// The name of the column.
 pub const STAMP: &str = "stamp";
 
-/// Compaction is a pass over the rows, of which each write pays for this many.
+/// Compaction passes over every row, so it waits for one write for each so many rows.
 const ROWS_PER_WRITE: usize = 16;
 /// The fewest writes between compactions, however small the table is.
 const MIN_WRITES: usize = 16;
