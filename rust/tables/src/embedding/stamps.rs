@@ -149,10 +149,10 @@ impl StampDictionary {
     }
 }
 
-/// Adds the distinct stamps of some rows of a file to a dictionary.
+/// Adds the distinct stamps of some rows of a file to a dictionary, if it is given one.
 pub struct StampEncoder<'a> {
-    column: ColumnId,
-    dictionary: &'a mut StampDictionary,
+    schema: &'a Schema,
+    dictionary: Option<&'a mut StampDictionary>,
     /// The code of the first stamp that it adds.
     start: usize,
     /// The stamps that it has added.
@@ -161,28 +161,32 @@ pub struct StampEncoder<'a> {
 
 impl<'a> StampEncoder<'a> {
     /// For the rows of a file with this `schema`.
-    pub fn new(schema: &Schema, dictionary: &'a mut StampDictionary) -> Result<Self> {
+    pub fn new(schema: &'a Schema, dictionary: Option<&'a mut StampDictionary>) -> Result<Self> {
+        let start = dictionary.as_ref().map_or(0, |dictionary| dictionary.stamps.len());
         let seen = Engine::new(Schema::index(Stamp::spec())?.into());
-        Ok(Self { column: schema.id_of(STAMP), start: dictionary.stamps.len(), dictionary, seen })
+        Ok(Self { schema, dictionary, start, seen })
     }
 
-    /// Gives `write` the `columns` of some rows, with codes in place of their stamps.
+    /// Gives `write` the `columns` of some rows: with codes in place of their stamps or, with no
+    /// dictionary, as they are.
     pub fn encode(
         &mut self,
         columns: &[Elements],
         write: impl FnOnce(&[Elements]) -> Result<()>,
     ) -> Result<()> {
-        let (elements, known) = (columns[self.column.position()], self.seen.store().len());
+        let Some(dictionary) = &mut self.dictionary else { return write(columns) };
+        let position = self.schema.id_of(STAMP).position();
+        let (elements, known) = (columns[position], self.seen.store().len());
         let stamps = Items { len: elements.byte_len() / size_of::<Stamp>(), elements };
         let mut codes = self.seen.write(Keys::plain(stamps), &[])?.rows;
         let seen = self.seen.store().column(ColumnId::KEY);
         check_entries(self.start + seen.row_count)?;
         for row in known..seen.row_count {
-            self.dictionary.stamps.push(bytemuck::pod_read_unaligned(seen.cell(row)))?;
+            dictionary.stamps.push(bytemuck::pod_read_unaligned(seen.cell(row)))?;
         }
         codes.iter_mut().for_each(|code| *code += self.start as Row);
         let mut columns = columns.to_vec();
-        columns[self.column.position()] = Elements::Numbers(bytemuck::cast_slice(&codes));
+        columns[position] = Elements::Numbers(bytemuck::cast_slice(&codes));
         write(&columns)
     }
 }
@@ -196,11 +200,16 @@ pub fn has_codes(schema: &Schema) -> bool {
     schema[schema.id_of(STAMP)].spec != Stamp::spec()
 }
 
-/// `schema` with a column of codes, in place of any stamps. The default stands for no stamp, so a
-/// write must give each new row a code, or remove it again.
-pub fn with_codes(schema: &Schema) -> Result<Schema> {
+/// `schema` and a column of codes. The default stands for no stamp, so a write must give each new
+/// row a code, or remove it again.
+pub fn append_codes(schema: Schema) -> Result<Schema> {
     let (spec, zero) = zeroed_column(Spec::scalar(DType::UInt32))?;
-    schema.without_column(STAMP)?.with_column(STAMP, spec, zero)
+    schema.with_column(STAMP, spec, zero)
+}
+
+/// `schema` as a writable table has it, with a column of codes in place of its stamps.
+pub fn with_codes(schema: &Schema) -> Result<Schema> {
+    append_codes(schema.without_column(STAMP)?)
 }
 
 /// `schema` as a file has it, with a column of stamps in place of any codes.

@@ -10,16 +10,17 @@ use super::reader::{Reader, Section, as_data_loss};
 use super::{damaged, names};
 use crate::embedding::stamps::{StampDictionary, StampEncoder, with_codes};
 use crate::engine::Engine;
-use crate::schema::ColumnSchema;
+use crate::schema::{ColumnSchema, Schema};
 use crate::store::{RowStore, StoreLoader};
 
 impl<'a> Reader<'a> {
-    /// An engine with all the file's rows. The file is streamed, not held in memory.
+    /// An engine with all the file's rows, given its `schema`. The file is streamed, not held
+    /// in memory.
     ///
     /// An `EmbeddingTable` that is to be written needs a dictionary for its `stamps`. Without one,
     /// the rows keep them as the file has them.
-    pub fn rebuild(&self, stamps: Option<&mut StampDictionary>) -> Result<Engine> {
-        let section = self.own_section()?;
+    pub fn rebuild(&self, schema: Schema, stamps: Option<&mut StampDictionary>) -> Result<Engine> {
+        let section = self.own_section(schema);
         let live = self.read_live(&section.schema)?;
         let store = self.read_section(section, live, stamps)?;
         self.check_count(store.len())?;
@@ -38,17 +39,15 @@ impl<'a> Reader<'a> {
             None => section.schema.clone(),
         };
         let mut loader = StoreLoader::new(schema, section.row_count, live)?;
-        let mut encoder = section.encoder(stamps)?;
-        let fill = |rows, block: &[Elements]| match &mut encoder {
-            Some(encoder) => encoder.encode(block, |block| loader.fill(rows, block)),
-            None => loader.fill(rows, block),
-        };
+        let mut encoder = StampEncoder::new(&section.schema, stamps)?;
+        let fill =
+            |rows, block: &[Elements]| encoder.encode(block, |block| loader.fill(rows, block));
         self.for_each_block(columns, section.row_count, Thresholds::current().read_bytes, fill)?;
         loader.finish()
     }
 
-    pub(super) fn own_section(&self) -> Result<Section> {
-        Ok(Section { prefix: "", schema: Arc::new(self.schema()?), row_count: self.row_count })
+    pub(super) fn own_section(&self, schema: Schema) -> Section {
+        Section { prefix: "", schema: Arc::new(schema), row_count: self.row_count }
     }
 
     /// A stream for each column. Opening them verifies that the file holds all the rows.
@@ -81,15 +80,6 @@ impl<'a> Reader<'a> {
             unread.start += len;
         }
         columns.into_iter().try_for_each(|column| self.finish_items(column))
-    }
-}
-
-impl Section {
-    pub(super) fn encoder<'a>(
-        &self,
-        stamps: Option<&'a mut StampDictionary>,
-    ) -> Result<Option<StampEncoder<'a>>> {
-        stamps.map(|stamps| StampEncoder::new(&self.schema, stamps)).transpose()
     }
 }
 

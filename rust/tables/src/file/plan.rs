@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::{Cursor, Seek, Write};
 
 use ndtable_tensors::data::record::Record;
-use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str, cut};
+use ndtable_tensors::{Buffer, DType, Elements, Result, Spec, Str};
 
 use super::collection::Feature;
 use super::header::{Header, TensorInfo};
@@ -329,13 +329,8 @@ fn write_numbers(
     row_at: impl Fn(usize) -> usize,
     sink: &mut ChecksumWriter,
 ) -> Result<()> {
-    const RUN_BYTES: usize = 1 << 16;
-    let width = column.spec.width();
-    let step = RUN_BYTES.div_ceil(width);
-    let mut run = Buffer::zeroed(step.min(len) * width)?;
-    cut::spans(0..len, step).try_for_each(|span| {
-        let run = &mut run[..span.len() * width];
+    sink.write_in_runs(len, column.spec.width(), |span, run| {
         column.copy(span.map(&row_at), run);
-        sink.write(run)
+        Ok(())
     })
 }

@@ -1,10 +1,10 @@
 //! Resharding: reading only one shard's rows from a checkpoint file.
 
-use ndtable_tensors::{Elements, Items, OwnedElements, Result};
+use ndtable_tensors::{Items, OwnedElements, Result};
 
 use super::damaged;
 use super::reader::{Reader, Section};
-use crate::embedding::stamps::with_stamps;
+use crate::embedding::stamps::{StampEncoder, with_stamps};
 use crate::embedding::{Evict, StampDictionary, TrainingState};
 use crate::engine::Engine;
 use crate::schema::ColumnId;
@@ -29,7 +29,7 @@ impl Reader<'_> {
         engine: &mut Engine,
         training: Option<&mut TrainingState>,
     ) -> Result<()> {
-        let rows = self.own_section()?;
+        let rows = self.own_section(self.schema()?);
         let Some((saved, training)) = self.training(&rows.schema)?.zip(training) else {
             return self.copy_section(&rows, filter, engine, None, |_| true);
         };
@@ -74,7 +74,7 @@ impl Reader<'_> {
         if !is_alike || schema.kind().leaves_holes() {
             return Err(damaged("it is not a shard of this table"));
         }
-        let mut encoder = section.encoder(stamps)?;
+        let mut encoder = StampEncoder::new(schema, stamps)?;
         self.for_each_block(self.columns(section)?, section.row_count, budget, |rows, block| {
             let keys = Items { len: rows.len(), elements: block[ColumnId::KEY.position()] };
             let positions = shard.positions_in(schema.key(), keys)?;
@@ -83,17 +83,13 @@ impl Reader<'_> {
             });
             let taken = taken.collect::<Result<Vec<_>>>()?;
             let taken: Vec<_> = taken.iter().map(OwnedElements::view).collect();
-            let mut write = |columns: &[Elements]| {
+            encoder.encode(&taken, |columns| {
                 let view = |column: ColumnId| columns[column.position()];
                 let keys = Items { len: positions.len(), elements: view(ColumnId::KEY) };
                 let wanted = schema.other_columns().filter(|(_, column)| is_wanted(&column.name));
                 let given: Vec<_> = wanted.map(|(id, _)| (id, Operand::PerKey(view(id)))).collect();
                 engine.write(Keys::plain(keys), &given).map(drop)
-            };
-            match &mut encoder {
-                Some(encoder) => encoder.encode(&taken, write),
-                None => write(&taken),
-            }
+            })
         })
     }
 }

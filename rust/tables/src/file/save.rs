@@ -1,6 +1,6 @@
 //! Saving all that a table holds.
 
-use ndtable_tensors::{Buffer, DType, Result, cut};
+use ndtable_tensors::{DType, Result};
 
 use super::collection::Feature;
 use super::header::Header;
@@ -93,14 +93,13 @@ fn add_stamps<'a>(
     stamps: &'a StampDictionary,
     store: &'a RowStore,
 ) {
-    const RUN_LEN: usize = 1 << 12;
     plan.add_written(name, &Stamp::spec(), &[store.len()], move |sink| {
-        let (mut unwritten, mut run) =
-            (stamps.of_rows(store), Buffer::zeroed(RUN_LEN.min(store.len()))?);
-        cut::spans(0..store.len(), RUN_LEN).try_for_each(|span| {
-            let run = &mut run[..span.len()];
-            run.iter_mut().zip(&mut unwritten).for_each(|(out, stamp)| *out = stamp);
-            sink.write(bytemuck::cast_slice(run))
+        let mut unwritten = stamps.of_rows(store);
+        sink.write_in_runs(store.len(), size_of::<Stamp>(), |_, run| {
+            for (out, stamp) in run.chunks_exact_mut(size_of::<Stamp>()).zip(&mut unwritten) {
+                out.copy_from_slice(bytemuck::bytes_of(&stamp));
+            }
+            Ok(())
         })
     });
 }

@@ -1,8 +1,9 @@
 //! Buffered output that keeps a checksum of what passes through it.
 
 use std::io::Write;
+use std::ops::Range;
 
-use ndtable_tensors::{Buffer, Result};
+use ndtable_tensors::{Buffer, Result, cut};
 use xxhash_rust::xxh3::Xxh3Default;
 
 /// Whole, aligned huge pages let the page cache hold the file in them, which speeds up mapping.
@@ -36,6 +37,23 @@ impl<'a> ChecksumWriter<'a> {
             bytes = later;
         }
         Ok(())
+    }
+
+    /// Writes `len` items of `width` bytes, which `fill` makes a run at a time.
+    pub fn write_in_runs(
+        &mut self,
+        len: usize,
+        width: usize,
+        mut fill: impl FnMut(Range<usize>, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        const RUN_BYTES: usize = 1 << 16;
+        let step = RUN_BYTES.div_ceil(width);
+        let mut run = Buffer::zeroed(step.min(len) * width)?;
+        cut::spans(0..len, step).try_for_each(|span| {
+            let run = &mut run[..span.len() * width];
+            fill(span, run)?;
+            self.write(run)
+        })
     }
 
     /// The checksum of the bytes written since this was last called.

@@ -2,7 +2,7 @@
 
 use ndtable_tensors::data::record::Field;
 use ndtable_tensors::simd::vectorized;
-use ndtable_tensors::{Buffer, DType, Error, Result, Spec, cut, error, excerpt};
+use ndtable_tensors::{Buffer, DType, Error, Result, Spec, error, excerpt};
 
 use super::plan::FilePlan;
 use super::reader::Reader;
@@ -12,8 +12,6 @@ use crate::Row;
 use crate::embedding::Precision;
 use crate::schema::{ColumnId, ColumnSchema};
 use crate::store::{Column, RowStore};
-
-const RUN_BYTES: usize = 1 << 16;
 
 impl<'a> FilePlan<'a> {
     /// The vectors in the `chosen` rows of `store`, or else in all. An error names the `feature`.
@@ -32,10 +30,7 @@ impl<'a> FilePlan<'a> {
         let spec = precision.row(vectors.spec.count())?;
         let (len, width) = (chosen.map_or(store.len(), <[Row]>::len), spec.width());
         self.add_encoded(precision, &spec, len, move |sink| {
-            let step = RUN_BYTES.div_ceil(width);
-            let mut run = Buffer::<u8>::zeroed(step.min(len) * width)?;
-            for span in cut::spans(0..len, step) {
-                let run = &mut run[..span.len() * width];
+            sink.write_in_runs(len, width, |span, run| {
                 let encoded = vectorized(
                     #[inline(always)]
                     || {
@@ -46,13 +41,11 @@ impl<'a> FilePlan<'a> {
                         Ok(())
                     },
                 );
-                if let Err((row, largest)) = encoded {
+                encoded.map_err(|(row, largest)| {
                     let key = shown_key(store.column(ColumnId::KEY), row);
-                    return Err(unfit(precision, feature, &key, largest));
-                }
-                sink.write(run)?;
-            }
-            Ok(())
+                    unfit(precision, feature, &key, largest)
+                })
+            })
         });
         Ok(())
     }

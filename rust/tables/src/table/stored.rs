@@ -66,8 +66,9 @@ pub fn load(file: Input, verify: Verify) -> Result<Loaded> {
 }
 
 pub(super) fn rebuild(reader: &Reader) -> Result<AnyTable> {
-    let mut training = reader.whole_training(&reader.schema()?)?;
-    let engine = reader.rebuild(training.as_mut().map(|training| &mut training.stamps))?;
+    let schema = reader.schema()?;
+    let mut training = reader.whole_training(&schema)?;
+    let engine = reader.rebuild(schema, training.as_mut().map(|training| &mut training.stamps))?;
     Ok(AnyTable::over(TableStorage::writable(engine), training))
 }
 
@@ -104,7 +105,7 @@ pub(super) fn mapped(
     let rebuild = || {
         *is_in_place = false;
         file.advise_bulk();
-        reader.rebuild(None)
+        reader.rebuild(reader.schema()?, None)
     };
     let engine = reader.in_place(file)?.map_or_else(rebuild, Ok)?;
     Ok(TableStorage::read_only(engine, file, reader))
