@@ -11,8 +11,8 @@ const EVICTION_RATIO: usize = 16;
 /// Removes the rows that were last written more than `ttl` updates before `now`, and counts them.
 pub fn expire(engine: &mut Engine, stamps: &StampDictionary, now: Stamp, ttl: u64) -> usize {
     let (column, len) = (column_in(engine.store()), engine.store().len());
-    engine.remove_where(|store, row| {
-        now.step.saturating_sub(stamps.of_row(&store.column(column), row).step) > ttl
+    engine.remove_where(column, |codes, row| {
+        now.step.saturating_sub(stamps.of_row(codes, row).step) > ttl
     });
     len - engine.store().len()
 }
@@ -73,8 +73,8 @@ fn remove_oldest(
     let writes =
         || stamps.of_rows(store).enumerate().map(|(row, time)| rank(row, time.write.min(latest)));
     let (last_write, mut ties) = threshold(writes, count, latest);
-    engine.remove_where(|store, row| {
-        let write = rank(row, stamps.of_row(&store.column(column), row).write.min(latest));
+    engine.remove_where(column, |codes, row| {
+        let write = rank(row, stamps.of_row(codes, row).write.min(latest));
         let wins_tie = write == last_write && ties > 0;
         ties -= usize::from(wins_tie);
         write < last_write || wins_tie

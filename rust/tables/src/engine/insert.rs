@@ -136,7 +136,8 @@ impl Engine {
         rows: &mut [Row],
         new: &mut NewRows,
     ) -> usize {
-        let (most, mut homes) = (self.capacity(), self.buckets.homes());
+        let most = self.capacity();
+        let Some(mut homes) = self.buckets.homes() else { return 0 };
         self.store.append_in_place(most, new, |tail| {
             let mut find_or_insert = |key, hash| {
                 let cell = form.inline_cell(key)?;

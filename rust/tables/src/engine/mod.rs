@@ -50,6 +50,8 @@ pub struct Engine {
     store: RowStore,
     removals: RemovalStats,
     was_bulk_loaded: bool,
+    /// Whether most keys were new in the last block that was written, as in a table being filled.
+    is_filling: bool,
     /// The engine does not use these. They are here to be copied, saved and cleared with the rows.
     pub zones: Zones,
 }
@@ -71,6 +73,7 @@ impl Engine {
             store,
             removals: RemovalStats::default(),
             was_bulk_loaded: false,
+            is_filling: false,
             zones: Zones::default(),
         }
     }

@@ -16,9 +16,6 @@ use crate::{CHUNK, Row};
 impl Engine {
     /// Links every row into `buckets`.
     pub(super) fn link_into(&self, buckets: &mut Buckets) {
-        if self.store.len() == 0 {
-            return; // the first write to a table need not set up regions
-        }
         buckets.fill_regions(self.regions(), |(), region| {
             self.for_own_links(region, &|region, links| region.link_all(links));
         });

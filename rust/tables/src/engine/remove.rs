@@ -1,6 +1,5 @@
 //! Removing keys. Nothing can fail after the first key is removed.
 
-use arrayvec::ArrayVec;
 use ndtable_tensors::{Result, cut};
 
 use super::Engine;
@@ -8,7 +7,8 @@ use super::buckets::Slot;
 use super::forms::{Chunk, KeyForm, with_form};
 use super::pipeline::Pipeline;
 use crate::batch::keys::{Keys, ProbeKeys};
-use crate::store::RowStore;
+use crate::schema::ColumnId;
+use crate::store::Column;
 use crate::{CHUNK, MISSING, Row};
 
 /// The prefetch distance, in rows, for the buckets of rows that are about to be removed or moved.
@@ -24,17 +24,23 @@ impl Engine {
         Ok(old_len - self.store.len())
     }
 
-    /// Removes the rows for which `should_remove` is true. It visits each once, from last to first.
-    pub fn remove_where(&mut self, mut should_remove: impl FnMut(&RowStore, usize) -> bool) {
-        let mut selected = ArrayVec::<Row, CHUNK>::new();
-        for row in (0..self.store.row_count()).rev() {
-            if should_remove(&self.store, row) {
-                selected.push(row as Row);
+    /// Removes the rows for which `should_remove` is true, given their `column`. It visits each
+    /// once, from last to first.
+    pub fn remove_where(
+        &mut self,
+        column: ColumnId,
+        mut should_remove: impl FnMut(&Column, usize) -> bool,
+    ) {
+        let (mut selected, mut rows) = ([0; CHUNK], (0..self.store.row_count()).rev());
+        while rows.len() > 0 {
+            let (cells, mut len) = (self.store.column(column), 0);
+            while len < CHUNK
+                && let Some(row) = rows.next()
+            {
+                selected[len] = row as Row;
+                len += usize::from(should_remove(&cells, row));
             }
-            if selected.is_full() || row == 0 {
-                self.remove_descending(&selected);
-                selected.clear();
-            }
+            self.remove_descending(&selected[..len]);
         }
     }
 

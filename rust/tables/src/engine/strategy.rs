@@ -43,8 +43,6 @@ enum Strategy {
 /// What a write has seen so far.
 #[derive(Clone, Copy)]
 struct Progress {
-    /// The table had no rows before the write.
-    was_empty: bool,
     /// The number of keys that have a row.
     done: usize,
     /// The length of the last block, and the number of keys that it inserted.
@@ -60,9 +58,8 @@ impl Engine {
         probes: &ProbeKeys,
         placement: &mut Placement,
     ) -> Result<()> {
-        let (len, was_empty) = (probes.keys.len(), self.store.row_count() == 0);
-        let mut progress =
-            Progress { was_empty, done: 0, last_block: None, has_bulk_loaded: false };
+        let len = probes.keys.len();
+        let mut progress = Progress { done: 0, last_block: None, has_bulk_loaded: false };
         let mut cache = DirectCache::default();
         while progress.done < len {
             if let Some(distinct) = self.estimate_distinct(probes, progress) {
@@ -97,6 +94,7 @@ impl Engine {
                 }
             }?;
             let inserted = self.store.len() - old_len;
+            self.is_filling = 2 * inserted >= block.len();
             (progress.done, progress.last_block) = (block.end, Some((block.len(), inserted)));
         }
         Ok(())
@@ -105,9 +103,8 @@ impl Engine {
     /// The next block, and the fastest way to write it.
     #[inline]
     fn choose_strategy(&self, probes: &ProbeKeys, progress: Progress) -> (Strategy, Range<usize>) {
-        let (Progress { was_empty, done, last_block, has_bulk_loaded }, len) =
-            (progress, probes.keys.len());
-        let is_mostly_new = last_block.map_or(was_empty, |(keys, inserted)| 2 * inserted >= keys);
+        let (Progress { done, last_block, has_bulk_loaded }, len) = (progress, probes.keys.len());
+        let is_mostly_new = self.is_filling || self.store.row_count() == 0;
         let block = self.next_block(done, len);
         let strategy = if self.has_runs(probes, block.clone()) {
             Strategy::Runs

@@ -9,12 +9,14 @@ use std::ops::Range;
 use ndtable_tensors::{Buffer, Result, Thresholds, cut, threads};
 
 use super::{Bucket, Buckets, Homes, Link, MAX_LOAD, SLOTS};
-use crate::batch::compress::set_bits;
 
 /// The links that move for each key that is added. So the last segment waits until the table is
 /// 3% over its maximum load.
 const MOVES_PER_INSERTION: usize = 32;
 const MIN_SEGMENTS: usize = 4;
+/// The links of so many buckets move in turns. Reading the tags of a bucket just after one of them
+/// was written stalls the CPU.
+const INTERLEAVED_BUCKETS: usize = 32;
 
 /// The entries that fit once `moved` of the `old_count` buckets have moved.
 fn capacity_after_moving(moved: usize, old_count: usize) -> usize {
@@ -103,12 +105,14 @@ impl Buckets {
             .collect();
         threads::map(usize::MAX, tasks.into_iter(), |(links, buckets)| {
             let mut len = 0;
-            for bucket in buckets {
-                for slot in set_bits((!bucket.slots_with(0) % (1 << SLOTS)).into()) {
-                    links[len].row = bucket.row(slot);
-                    len += 1;
+            for group in buckets.chunks_mut(INTERLEAVED_BUCKETS) {
+                for slot in 0..SLOTS {
+                    for bucket in &*group {
+                        links[len].row = bucket.row(slot);
+                        len += usize::from(bucket.tags[slot] != 0);
+                    }
                 }
-                bytemuck::write_zeroes(bucket);
+                bytemuck::fill_zeroes(group);
             }
             set_hashes(&mut links[..len]);
             &links[..len]

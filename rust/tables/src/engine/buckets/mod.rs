@@ -224,11 +224,10 @@ impl Buckets {
         None
     }
 
-    /// A view for the branchless find-or-insert loop. The table must not be growing.
+    /// A view for the branchless find-or-insert loop, unless the table is growing.
     #[inline(always)]
-    pub fn homes(&mut self) -> HomeBuckets<'_> {
-        debug_assert!(!self.is_growing());
-        HomeBuckets(self.all_mut())
+    pub fn homes(&mut self) -> Option<HomeBuckets<'_>> {
+        (!self.is_growing()).then(|| HomeBuckets(self.all_mut()))
     }
 
     /// Links `row` under `hash`. There must be a free slot.
