@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import ndtable as nt
 import ndtable.torch as ntt
-from ndtable.torch._channel import Channel
+from ndtable.torch._channel import Channel, _disconnect
 from support.ranks import Clicks, loss_of, on_ranks, rows_of, tables_of, train
 
 pytestmark = [pytest.mark.heavy, pytest.mark.ray]
@@ -191,3 +192,24 @@ def refuse_a_step(rank, size):
 
 def test_what_one_rank_does_wrong_is_refused_on_all():
     assert on_ranks(2, refuse_a_step) == [True, True]
+
+
+def exit_during_a_collective(rank, size):
+    channel = Channel(dist.group.WORLD)
+    channel.gather(0, np.zeros(0, np.uint8))
+    late = threading.Thread(target=channel.broadcast, args=[np.ones(1, np.uint8)])
+    if rank == 1:
+        late.start()
+        while channel._failure is None:
+            time.sleep(0.01)
+        time.sleep(0.2)  # by when it waits for rank 0, which waits for the barrier
+        _disconnect()
+    dist.barrier()
+    if rank == 0:
+        late.start()
+    late.join()
+    return channel.gather(rank, np.zeros(0, np.uint8))[0]
+
+
+def test_exiting_does_not_wait_for_a_collective_that_is_under_way():
+    assert on_ranks(2, exit_during_a_collective, timeout=10) == [[0, 1]] * 2
