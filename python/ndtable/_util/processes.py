@@ -1,6 +1,8 @@
 """Telling a process from the workers that get copies of its objects."""
 
 import inspect
+import functools
+import importlib
 import os
 import sys
 import traceback
@@ -10,6 +12,9 @@ from . import imported
 
 identity = os.urandom(16)
 """A random id of this process, which a forked child replaces. A pid would not do: it is reused."""
+
+_import_once = functools.cache(importlib.import_module)
+"""Unlike `sys.modules`, it waits for a thread that is importing the module."""
 
 has_inherited_ray = False
 """Whether this process was forked from one that was connected to Ray."""
@@ -42,8 +47,7 @@ def current_owner() -> bytes:
     parent's objects, as in a forked child, so the worker owns it only until its work starts.
     """
     if "multiprocessing.process" in sys.modules:
-        from multiprocessing import process  # which waits for a thread that is importing it
-
+        process = _import_once("multiprocessing.process")
         is_named = process.current_process().name != "MainProcess"
         if is_named and process.parent_process() is None:
             return identity + b" at its start"
