@@ -1,8 +1,8 @@
 """Telling a process from the workers that get copies of its objects."""
 
-import inspect
 import functools
 import importlib
+import inspect
 import os
 import sys
 import traceback

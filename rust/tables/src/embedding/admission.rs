@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use ndtable_tensors::{Buffer, DType, OwnedItems, Result, Spec};
 
 use super::grouping::MissingKeys;
-use super::stamps::{StampCode, append_codes};
+use super::stamps::{StampCode, add_code_column};
 use super::zeroed_column;
 use crate::engine::Engine;
 use crate::schema::{ColumnId, Schema};
@@ -31,7 +31,9 @@ pub struct AdmissionPlan {
 impl AdmissionCounts {
     pub fn new(key: &Spec) -> Result<Self> {
         let (count, zero) = zeroed_column(Spec::scalar(DType::UInt32))?;
-        Ok(Self(Engine::new(append_codes(Schema::hash_table(key.clone(), count, zero)?)?.into())))
+        Ok(Self(Engine::new(
+            add_code_column(Schema::hash_table(key.clone(), count, zero)?)?.into(),
+        )))
     }
 
     /// Plans admission for the `keys` whose row is `MISSING`. It changes only `rows`, in which the

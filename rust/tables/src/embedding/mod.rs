@@ -92,7 +92,7 @@ pub fn schema_of(key: &Spec, dim: usize, state_len: usize) -> Result<Schema> {
     let (state, fresh) = zeroed_column(Spec::new(DType::Float32, vec![state_len])?)?;
     let schema = Schema::new(Kind::EmbeddingTable, key.clone())?;
     let schema = schema.with_column(ColumnSchema::VALUE, vector, zeros)?;
-    stamps::append_codes(schema.with_column(STATE, state, fresh)?)
+    stamps::add_code_column(schema.with_column(STATE, state, fresh)?)
 }
 
 /// A spec, and a default of zeros for it.

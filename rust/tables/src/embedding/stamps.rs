@@ -202,14 +202,14 @@ pub fn has_codes(schema: &Schema) -> bool {
 
 /// `schema` and a column of codes. The default stands for no stamp, so a write must give each new
 /// row a code, or remove it again.
-pub fn append_codes(schema: Schema) -> Result<Schema> {
+pub fn add_code_column(schema: Schema) -> Result<Schema> {
     let (spec, zero) = zeroed_column(Spec::scalar(DType::UInt32))?;
     schema.with_column(STAMP, spec, zero)
 }
 
 /// `schema` as a writable table has it, with a column of codes in place of its stamps.
 pub fn with_codes(schema: &Schema) -> Result<Schema> {
-    append_codes(schema.without_column(STAMP)?)
+    add_code_column(schema.without_column(STAMP)?)
 }
 
 /// `schema` as a file has it, with a column of stamps in place of any codes.

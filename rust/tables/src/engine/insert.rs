@@ -99,8 +99,7 @@ impl Engine {
             };
             while at < end {
                 let hashes = &pipeline.hashes[at..end];
-                let can_append_at_home = !(self.store.has_holes() || self.buckets.is_growing());
-                if can_append_at_home && form.inline_cell(&keys[at]).is_some() {
+                if !self.store.has_holes() && form.inline_cell(&keys[at]).is_some() {
                     at += self.find_or_insert_at_home(
                         form,
                         &keys[at..],
@@ -125,8 +124,8 @@ impl Engine {
     }
 
     /// The fast path, which returns how many keys it handled. It stops at a key that needs more
-    /// than its home bucket, or more memory. It does not branch on whether a key is new, as that is
-    /// unpredictable.
+    /// than its home bucket, or more memory, and handles none while the table grows. It does not
+    /// branch on whether a key is new, as that is unpredictable.
     #[inline(never)]
     fn find_or_insert_at_home<F: KeyForm>(
         &mut self,

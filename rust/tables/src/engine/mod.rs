@@ -50,8 +50,8 @@ pub struct Engine {
     store: RowStore,
     removals: RemovalStats,
     was_bulk_loaded: bool,
-    /// Whether most keys were new in the last block that was written, as in a table being filled.
-    is_filling: bool,
+    /// How many writes in a row have brought mostly new keys.
+    filling_writes: u8,
     /// The engine does not use these. They are here to be copied, saved and cleared with the rows.
     pub zones: Zones,
 }
@@ -73,7 +73,7 @@ impl Engine {
             store,
             removals: RemovalStats::default(),
             was_bulk_loaded: false,
-            is_filling: false,
+            filling_writes: 0,
             zones: Zones::default(),
         }
     }

@@ -24,6 +24,9 @@ const MAX_BLOCK_THREADS: usize = 32;
 /// is large enough to amortize a pass over the buckets.
 const KEYS_PER_REPEAT_IN_BULK: usize = 4096;
 const MAX_CAPACITY_PER_BULK_KEY: usize = 16;
+/// A write is taken to bring mostly new keys after so many that did. One would not do, as programs
+/// often add keys and write to old ones in turns.
+const MIN_FILLING_WRITES: u8 = 2;
 
 enum Strategy {
     /// Finds or inserts only the first key of each run of equal ones.
@@ -58,7 +61,7 @@ impl Engine {
         probes: &ProbeKeys,
         placement: &mut Placement,
     ) -> Result<()> {
-        let len = probes.keys.len();
+        let (len, len_before) = (probes.keys.len(), self.store.len());
         let mut progress = Progress { done: 0, last_block: None, has_bulk_loaded: false };
         let mut cache = DirectCache::default();
         while progress.done < len {
@@ -94,9 +97,10 @@ impl Engine {
                 }
             }?;
             let inserted = self.store.len() - old_len;
-            self.is_filling = 2 * inserted >= block.len();
             (progress.done, progress.last_block) = (block.end, Some((block.len(), inserted)));
         }
+        let is_mostly_new = 2 * (self.store.len() - len_before) > len;
+        self.filling_writes = if is_mostly_new { self.filling_writes.saturating_add(1) } else { 0 };
         Ok(())
     }
 
@@ -104,7 +108,8 @@ impl Engine {
     #[inline]
     fn choose_strategy(&self, probes: &ProbeKeys, progress: Progress) -> (Strategy, Range<usize>) {
         let (Progress { done, last_block, has_bulk_loaded }, len) = (progress, probes.keys.len());
-        let is_mostly_new = self.is_filling || self.store.row_count() == 0;
+        let is_filling = self.store.row_count() == 0 || self.filling_writes >= MIN_FILLING_WRITES;
+        let is_mostly_new = last_block.map_or(is_filling, |(keys, inserted)| 2 * inserted >= keys);
         let block = self.next_block(done, len);
         let strategy = if self.has_runs(probes, block.clone()) {
             Strategy::Runs

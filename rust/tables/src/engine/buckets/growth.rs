@@ -14,8 +14,8 @@ use super::{Bucket, Buckets, Homes, Link, MAX_LOAD, SLOTS};
 /// 3% over its maximum load.
 const MOVES_PER_INSERTION: usize = 32;
 const MIN_SEGMENTS: usize = 4;
-/// The links of so many buckets move in turns. Reading the tags of a bucket just after one of them
-/// was written stalls the CPU.
+/// Links are taken from so many buckets in turns, so that neighbours have different homes. Linking
+/// two into one bucket back to back would read its tags just after writing one, which stalls.
 const INTERLEAVED_BUCKETS: usize = 32;
 
 /// The entries that fit once `moved` of the `old_count` buckets have moved.
