@@ -8,6 +8,7 @@ import ndtable as nt
 import ndtable.torch as ntt
 
 ROWS, DIM = 40, 6
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 RAW = torch.from_numpy(np.random.default_rng(0).integers(-(2**63), 2**63, ROWS))
 
 
@@ -32,8 +33,8 @@ class Model(nn.Module):
 class Twin:
     """One side. Scenarios treat both alike, and get their keys from `batch`."""
 
-    def __init__(self, side, mode, optimizer="Adagrad"):
-        self.is_dense, self.mode = side == "dense", mode
+    def __init__(self, side, mode, optimizer="Adagrad", device="cpu"):
+        self.is_dense, self.mode, self.device = side == "dense", mode, device
         self._batches = torch.Generator().manual_seed(1)
         table = nt.EmbeddingTable("int64", DIM, init_scale=0.5)
         if self.is_dense:
@@ -57,7 +58,7 @@ class Twin:
     def adopt(self, model, optimizer="Adagrad"):
         # An accumulator that starts above zero keeps the size of a gradient in the step.
         options = {"initial_accumulator_value": 1.0} if optimizer == "Adagrad" else {}
-        self.model = model
+        self.model = model.to(self.device)
         if self.is_dense:
             self.sparse = getattr(torch.optim, optimizer)(model.first.parameters(), 0.1, **options)
             self.dense = torch.optim.SGD(model.head.parameters(), lr=0.01)
@@ -66,7 +67,7 @@ class Twin:
             self.dense = torch.optim.SGD(ntt.dense_parameters(model), lr=0.01)
 
     def keys_of(self, rows):
-        return rows if self.is_dense else RAW[rows]
+        return (rows if self.is_dense else RAW[rows]).to(self.device)
 
     def batch(self, shape=(5, 3)):
         return self.keys_of(torch.randint(ROWS, shape, generator=self._batches))
@@ -81,4 +82,5 @@ class Twin:
             vectors = first.weight.detach()
         else:
             vectors = torch.from_numpy(first.table.lookup(RAW, training=True))
-        return {"vectors": vectors.float(), "head": self.model.head.weight.detach().float()}
+        head = self.model.head.weight.detach()
+        return {"vectors": vectors.float().cpu(), "head": head.float().cpu()}

@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from support.twins import ROWS, Twin
+from support.twins import DEVICES, ROWS, Twin
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.parametrize("device", DEVICES)]
 
 STEPS = 6
 SCENARIOS = {}
@@ -100,7 +100,7 @@ def a_step_between_forward_and_backward(twin, number):
 
 @scenario("without overflow", "with overflow")
 def grad_scaler(twin, number, variant):
-    scaler = vars(twin).setdefault("scaler", torch.amp.GradScaler("cpu", growth_interval=2))
+    scaler = vars(twin).setdefault("scaler", torch.amp.GradScaler(twin.device, growth_interval=2))
     twin.model.zero_grad()
     vectors = twin.model.first(twin.batch())
     if variant == "with overflow" and number == 2:
@@ -170,7 +170,7 @@ def freezing(twin, number, variant):
 @scenario()
 def autocast(twin, number):
     twin.model.zero_grad()
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(twin.device, torch.bfloat16):
         loss = twin.model(twin.batch())
     loss.backward()
     twin.step()
@@ -272,8 +272,8 @@ def through_a_file(value, **options):
     return torch.load(file, **options)
 
 
-def assert_trains_alike(step, mode, optimizer):
-    ours, theirs = Twin("table", mode, optimizer), Twin("dense", mode, optimizer)
+def assert_trains_alike(step, mode, optimizer, device="cpu"):
+    ours, theirs = (Twin(side, mode, optimizer, device) for side in ("table", "dense"))
     start = ours.weights()["vectors"]
     for twin in (ours, theirs):
         for number in range(STEPS):
@@ -287,12 +287,12 @@ def assert_trains_alike(step, mode, optimizer):
 @pytest.mark.parametrize("optimizer", ["SGD", "Adagrad"])
 @pytest.mark.parametrize("mode", [None, "sum", "mean"])
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_it_trains_as_a_dense_embedding(name, mode, optimizer):
-    assert_trains_alike(SCENARIOS[name], mode, optimizer)
+def test_it_trains_as_a_dense_embedding(name, mode, optimizer, device):
+    assert_trains_alike(SCENARIOS[name], mode, optimizer, device)
 
 
 @pytest.mark.parametrize("mode", [None, "sum", "mean"])
-def test_adam_trains_as_torchs_if_every_row_is_in_every_step(mode):
+def test_adam_trains_as_torchs_if_every_row_is_in_every_step(mode, device):
     def step(twin, number):
         if number == 0:  # which changes the betas too
             twin.scheduler = torch.optim.lr_scheduler.OneCycleLR(twin.sparse, 0.1, STEPS + 1)
@@ -301,17 +301,17 @@ def test_adam_trains_as_torchs_if_every_row_is_in_every_step(mode):
         twin.step()
         twin.scheduler.step()
 
-    assert_trains_alike(step, mode, "Adam")
+    assert_trains_alike(step, mode, "Adam", device)
 
 
 @pytest.mark.parametrize("is_learned", [False, True])
 @pytest.mark.parametrize("offsets", [None, [0, 0, 4, 5, 12]])
-def test_weighted_bags_train_as_a_dense_embedding(offsets, is_learned):
+def test_weighted_bags_train_as_a_dense_embedding(offsets, is_learned, device):
     def step(twin, number):
         model, shape = twin.model, (4, 3) if offsets is None else (12,)
         scores = model.head.weight.view(shape)
         weights = (scores if is_learned else scores.detach()).sigmoid()
-        starts = None if offsets is None else torch.tensor(offsets)
+        starts = None if offsets is None else torch.tensor(offsets, device=device)
         model.zero_grad()
         loss = model.loss(model.first(twin.batch(shape), starts, per_sample_weights=weights))
         if is_learned:  # which must leave the table's gradient alone
@@ -319,4 +319,4 @@ def test_weighted_bags_train_as_a_dense_embedding(offsets, is_learned):
         loss.backward()
         twin.step()
 
-    assert_trains_alike(step, "sum", "Adagrad")
+    assert_trains_alike(step, "sum", "Adagrad", device)

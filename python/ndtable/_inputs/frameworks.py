@@ -4,6 +4,7 @@ No framework is imported here: a caller who holds one of its tensors has done th
 """
 
 import sys
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from .._util.imported import is_instance
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned for CUDA or ROCm
 _NOT_DENSE = "A sparse, ragged or nested tensor must be made dense first"
 _SYMBOLIC_CLASSES = (("jax.core", "Tracer"), ("torch.fx", "Proxy"), ("keras", "KerasTensor"))
+
+COPIES_FROM_DEVICES = ContextVar("copies_from_devices", default=False)
+"""Whether a torch tensor on another device is copied to main memory, instead of being refused."""
 
 
 def unwrap(source: Any) -> Any:
@@ -41,6 +45,8 @@ def unwrap(source: Any) -> Any:
 
 def _from_torch(tensor: Any) -> Any:
     torch = sys.modules["torch"]
+    if COPIES_FROM_DEVICES.get():
+        tensor = tensor.cpu()
     _require_cpu(tensor.device.type == "cpu", tensor.device, "tensor.cpu()")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise InvalidArgumentError(_NOT_DENSE)

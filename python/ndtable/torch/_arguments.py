@@ -1,37 +1,45 @@
 """What the modules take beyond what tables do: tensors on a device, jagged or learned."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 import torch
 
 from .._arrays.tensor import TensorLike
 from .._errors import InvalidArgumentError
+from .._inputs.frameworks import COPIES_FROM_DEVICES
 from .._inputs.ragged import Ragged, has_gradient
+from .._util.guards import Parameters, Result
 
 
 def seed_or_drawn(seed: int | None) -> int:
     return int(torch.randint(2**63 - 1, (), device="cpu")) if seed is None else seed
 
 
-def on_cpu(source: TensorLike) -> TensorLike:
-    """`source` with any tensor that it is, or has as the field of a record, in main memory."""
-    if type(source) is dict:
-        return {name: on_cpu(column) for name, column in source.items()}
-    if type(source) is tuple and any(isinstance(column, torch.Tensor) for column in source):
-        return tuple(map(on_cpu, source))
-    return source.cpu() if isinstance(source, torch.Tensor) else source
+def takes_any_device(forward: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Let `forward` read tensors on any device, since trainers move all those of a batch."""
+
+    @functools.wraps(forward)
+    def copying(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        token = COPIES_FROM_DEVICES.set(True)
+        try:
+            return forward(*args, **kwargs)
+        finally:
+            COPIES_FROM_DEVICES.reset(token)
+
+    return copying
 
 
-def bags_on_cpu(source: TensorLike) -> TensorLike:
-    """As `on_cpu`, and a jagged tensor becomes a `Ragged`."""
+def jagged_as_ragged(source: TensorLike) -> TensorLike:
     if not _is_jagged(source):
-        return on_cpu(source)
+        return source
     jagged = source.contiguous()
-    return Ragged(jagged.values().cpu(), jagged.offsets().cpu())
+    return Ragged(jagged.values(), jagged.offsets())
 
 
 def flat_weights(weights: TensorLike) -> TensorLike:
-    """What torch multiplies by. It has lost its rows, so `bags_on_cpu` gives what is checked."""
+    """What torch multiplies by. It has lost its rows, so the original is what is checked."""
     return weights.contiguous().values() if _is_jagged(weights) else weights
 
 

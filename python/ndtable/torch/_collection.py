@@ -12,7 +12,7 @@ from .._embeddings.settings import Evict, Init
 from .._errors import DTypeError
 from .._naming import public_in
 from .._util.arguments import ShapeLike
-from ._arguments import bags_on_cpu, flat_weights, is_learned, on_cpu, seed_or_drawn
+from ._arguments import flat_weights, is_learned, jagged_as_ragged, seed_or_drawn, takes_any_device
 from ._dispatch import eager
 from ._lookup import begin_lookup, pool_in_torch, with_gradient
 from ._parameter import TableParameter
@@ -150,6 +150,7 @@ class EmbeddingCollection(torch.nn.Module):
             module.process_group = group
 
     @eager
+    @takes_any_device
     def forward(self, batch: BatchLike, weights: Weights = None) -> torch.Tensor:
         """Look up every feature, and put the vectors side by side.
 
@@ -183,12 +184,12 @@ class EmbeddingCollection(torch.nn.Module):
         neither = [False] * len(parameters)
         is_trained = requires_grad if torch.is_grad_enabled() else neither
 
-        learned, batch = {}, on_cpu(batch) if isinstance(batch, torch.Tensor) else batch
+        learned = {}
         if isinstance(weights, Mapping):
             flat = {name: flat_weights(own) for name, own in weights.items()}
             learned = {name: own for name, own in flat.items() if is_learned(own, name)}
-            weights = {name: bags_on_cpu(own) for name, own in weights.items()}
-        columns = Batch(features, batch, weights, is_trained, bags_on_cpu)
+            weights = {name: jagged_as_ragged(own) for name, own in weights.items()}
+        columns = Batch(features, batch, weights, is_trained, jagged_as_ragged)
         tables = [parameter._rows.table for parameter in parameters]
         is_training = requires_grad if self.training else neither
         if is_trainable := tables[0]._is_trainable:

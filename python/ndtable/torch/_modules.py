@@ -18,7 +18,7 @@ from .._naming import public_in
 from .._tables.base import summary
 from .._tables.schema import Schema
 from .._util.arguments import ShapeLike, shape_text, shown
-from ._arguments import bags_on_cpu, flat_weights, is_learned, on_cpu, seed_or_drawn
+from ._arguments import flat_weights, is_learned, jagged_as_ragged, seed_or_drawn, takes_any_device
 from ._dispatch import eager
 from ._lookup import look_up, pool_in_torch
 from ._table_module import TableModule
@@ -111,6 +111,7 @@ class Embedding(TableModule):
         return module
 
     @eager
+    @takes_any_device
     def forward(self, keys: TensorLike) -> torch.Tensor:
         """Look up the vector of each key.
 
@@ -135,7 +136,7 @@ class Embedding(TableModule):
         >>> ntt.Embedding("str", 2).eval()(["oak"]).tolist()
         [[0.0, 0.0]]
         """
-        keys = self.table._table_schema.query(on_cpu(keys))
+        keys = self.table._table_schema.query(keys)
         return look_up(self._parameter(), keys, None, self.training)
 
 
@@ -242,6 +243,7 @@ class EmbeddingBag(TableModule):
         return f"{summary(self.table)}, mode={self.mode!r}"
 
     @eager
+    @takes_any_device
     def forward(
         self, keys: TensorLike, offsets: TensorLike = None, per_sample_weights: TensorLike = None
     ) -> torch.Tensor:
@@ -281,8 +283,8 @@ class EmbeddingBag(TableModule):
         schema, weights = self.table._table_schema, per_sample_weights
         if weights is not None and self.mode != "sum":
             raise InvalidArgumentError("per_sample_weights are only for mode='sum'")
-        keys = bags_on_cpu(keys) if offsets is None else self._cut(schema, keys, offsets)
-        keys, bags = pooling.read(schema, keys, self.mode, bags_on_cpu(weights))
+        keys = jagged_as_ragged(keys) if offsets is None else self._cut(schema, keys, offsets)
+        keys, bags = pooling.read(schema, keys, self.mode, jagged_as_ragged(weights))
         assert bags is not None
         if not bags.batch:
             raise InvalidArgumentError("Flat keys need offsets, which say where each bag begins")
@@ -291,7 +293,7 @@ class EmbeddingBag(TableModule):
         return look_up(self._parameter(), keys, bags, self.training)
 
     def _cut(self, schema: Schema, keys: TensorLike, offsets: TensorLike) -> Rows:
-        values, starts = _inputs.read(on_cpu(keys), schema.key), read_offsets(on_cpu(offsets))
+        values, starts = _inputs.read(keys, schema.key), read_offsets(offsets)
         if len(values.shape) != 1 + len(schema.key.shape) and values.size:
             shape = shape_text(values.shape)
             raise InvalidArgumentError(f"Keys with offsets must be flat, not of shape {shape}")
