@@ -1,4 +1,4 @@
-"""Large writes on one thread and on all, with results checked equal."""
+"""Large writes on 1, 2, 4 and more threads, with results checked equal."""
 
 import argparse
 import functools
@@ -82,19 +82,24 @@ def jobs() -> dict[str, Callable[[], Job]]:
     }
 
 
-def measure(title: str, job: Job, threads: int) -> None:
+def use_threads(count: int) -> None:
+    nt.set_num_threads(count)
+    nt.Index.from_keys([0]).lookup(np.zeros(M, np.int64))  # so that no write starts the threads
+
+
+def measure(title: str, job: Job, counts: list[int]) -> None:
     def written(count: int) -> Any:
-        nt.set_num_threads(count)
+        use_threads(count)
         return job.write(job.table(), job.keys).export()
 
     def timed(count: int) -> float:
-        nt.set_num_threads(count)
+        use_threads(count)
         return seconds(functools.partial(job.write, job.table(), job.keys))
 
-    assert all(map(np.array_equal, written(1), written(threads)))
-    one, every = np.median([(timed(1), timed(threads)) for _ in range(7)], axis=0)
-    each = 1e9 / len(job.keys)
-    report(f"{title}: {one * each:.1f}; {every * each:.1f}", one / every, 1.5, is_floor=True)
+    assert all(map(np.array_equal, written(1), written(counts[-1])))
+    times = np.median([list(map(timed, counts)) for _ in range(7)], axis=0)
+    each = "; ".join(f"{time * 1e9 / len(job.keys):.1f}" for time in times)
+    report(f"{title}: {each}", times[0] / times[-1], 1.5, is_floor=True)
 
 
 def compare_small_builds() -> None:
@@ -108,10 +113,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run the jobs whose titles hold one of these")
     words, threads = parser.parse_args().words, nt.get_num_threads()
-    print(f"ns a key on 1 thread and on {threads}, and their ratio")
+    counts = sorted({threads, *(2**power for power in range(threads.bit_length()))})
+    print(f"ns a key on {', '.join(map(str, counts))} threads, and the first over the last")
     for title, prepare in jobs().items():
         if not words or any(word in title for word in words):
-            measure(title, prepare(), threads)
+            measure(title, prepare(), counts)
     compare_small_builds()
 
 
