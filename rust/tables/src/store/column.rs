@@ -260,15 +260,15 @@ impl<'a> ColumnMut<'a> {
         self.bytes.chunks_exact_mut(stride).map(move |row| &mut row[offset..][..width])
     }
 
-    /// `rows` in parts of `step` rows, for threads to write at once.
+    /// Consecutive `parts` of the rows from `first` on, for threads to write at once.
     fn split(
         &mut self,
-        rows: Range<usize>,
-        step: usize,
+        first: usize,
+        parts: impl ExactSizeIterator<Item = Range<usize>>,
     ) -> impl ExactSizeIterator<Item = ColumnMut<'_>> {
         let layout = self.layout;
-        let mut rest = &mut self.bytes[(rows.start - self.rows.start) * layout.stride..];
-        cut::spans(rows, step).map(move |rows| {
+        let mut rest = &mut self.bytes[(first - self.rows.start) * layout.stride..];
+        parts.map(move |rows| {
             let bytes = cut::front(&mut rest, rows.len() * layout.stride);
             ColumnMut { rows, layout, bytes }
         })
@@ -278,7 +278,7 @@ impl<'a> ColumnMut<'a> {
     pub(super) fn fill(&mut self, rows: Range<usize>, items: &[u8], item_stride: usize) {
         let (first, width) = (rows.start, self.layout.width);
         threads::for_each(
-            self.split(rows.clone(), threads::task_len(rows.len(), width)),
+            self.split(first, cut::spans(rows.clone(), threads::task_len(rows.len(), width))),
             |mut part| {
                 with_width!(width => {
                     for row in part.rows.clone() {
@@ -307,10 +307,33 @@ impl<'a> ColumnMut<'a> {
     #[inline(never)]
     fn scatter_chunks(&mut self, rows: &[Row], update: &UpdateChunk) {
         let threads = threads::scan_threads(rows.len(), self.layout.width);
-        let step = self.rows.len().div_ceil(threads).max(1);
-        threads::for_each(self.split(self.rows.clone(), step), |mut part| {
+        if threads == 1 {
+            return self.update_own(rows, update);
+        }
+        let parts = self.balanced_parts(rows, threads);
+        threads::for_each(self.split(self.rows.start, parts.into_iter()), |mut part| {
             part.update_own(rows, update)
         });
+    }
+
+    /// The column in `count` parts that get about as many of the updates of `rows`, going by a
+    /// sample. Popular keys come early, so parts of one length would leave most to the first.
+    fn balanced_parts(&self, rows: &[Row], count: usize) -> Vec<Range<usize>> {
+        const MIN_SAMPLE_STEP: usize = 251;
+        const MAX_SAMPLES: usize = 4096;
+        let step = MIN_SAMPLE_STEP.max(rows.len() / MAX_SAMPLES) | 1;
+        let sampled = rows.iter().step_by(step).filter(|&&row| row != MISSING);
+        let mut sample: Vec<_> = sampled.map(|&row| row as usize).collect();
+        sample.sort_unstable();
+        // Threads must not share a cache line, least of all one of popular rows.
+        let rows_in_lines = LINE >> self.layout.stride.trailing_zeros().min(LINE.ilog2());
+        let Range { start, end } = self.rows;
+        let edge = |part: usize| match sample.get(part * sample.len() / count) {
+            _ if part == 0 => start,
+            Some(row) => row.next_multiple_of(rows_in_lines).clamp(start, end),
+            None => end,
+        };
+        (0..count).map(|part| edge(part)..edge(part + 1)).collect()
     }
 
     /// For narrow cells in the cache, finding a thread's own rows takes longer than the updates.
