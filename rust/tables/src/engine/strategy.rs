@@ -99,8 +99,8 @@ impl Engine {
             let inserted = self.store.len() - old_len;
             (progress.done, progress.last_block) = (block.end, Some((block.len(), inserted)));
         }
-        let is_mostly_new = 2 * (self.store.len() - len_before) > len;
-        self.filling_writes = if is_mostly_new { self.filling_writes.saturating_add(1) } else { 0 };
+        let has_filled = 2 * (self.store.len() - len_before) > len;
+        self.filling_writes = if has_filled { self.filling_writes.saturating_add(1) } else { 0 };
         Ok(())
     }
 

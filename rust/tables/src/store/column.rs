@@ -319,18 +319,18 @@ impl<'a> ColumnMut<'a> {
     /// The column in `count` parts that get about as many of the updates of `rows`, going by a
     /// sample. Popular keys come early, so parts of one length would leave most to the first.
     fn balanced_parts(&self, rows: &[Row], count: usize) -> Vec<Range<usize>> {
-        const MIN_SAMPLE_STEP: usize = 251;
-        const MAX_SAMPLES: usize = 4096;
-        let step = MIN_SAMPLE_STEP.max(rows.len() / MAX_SAMPLES) | 1;
+        const SAMPLES_PER_PART: usize = 256;
+        // An odd step does not keep to one column of a matrix whose width is a power of two.
+        let step = (rows.len() / (count * SAMPLES_PER_PART)) | 1;
         let sampled = rows.iter().step_by(step).filter(|&&row| row != MISSING);
         let mut sample: Vec<_> = sampled.map(|&row| row as usize).collect();
         sample.sort_unstable();
-        // Threads must not share a cache line, least of all one of popular rows.
-        let rows_in_lines = LINE >> self.layout.stride.trailing_zeros().min(LINE.ilog2());
+        // Parts end with a cache line, since threads that shared a popular one would be slow.
+        let aligned_rows = LINE >> self.layout.stride.trailing_zeros().min(LINE.ilog2());
         let Range { start, end } = self.rows;
         let edge = |part: usize| match sample.get(part * sample.len() / count) {
             _ if part == 0 => start,
-            Some(row) => row.next_multiple_of(rows_in_lines).clamp(start, end),
+            Some(row) => row.next_multiple_of(aligned_rows).clamp(start, end),
             None => end,
         };
         (0..count).map(|part| edge(part)..edge(part + 1)).collect()
@@ -357,5 +357,25 @@ impl<'a> ColumnMut<'a> {
             update(self, &own);
             own.clear();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(width: usize, rows: &[Row]) -> Vec<Range<usize>> {
+        let mut bytes = vec![0; 1000 * width];
+        ColumnMut::new(1000, Layout::packed(width), &mut bytes).balanced_parts(rows, 2)
+    }
+
+    #[test]
+    fn threads_get_equal_shares_of_the_updates() {
+        let uniform: Vec<Row> = (0..1000).collect();
+        assert_eq!(parts(LINE, &uniform[..200]), [0..100, 100..1000]);
+        let skewed: Vec<Row> = (0..200).map(|at| if at < 120 { 3 } else { at }).collect();
+        assert_eq!(parts(LINE / 8, &skewed), [0..8, 8..1000]);
+        assert_eq!(parts(0, &skewed), [0..3, 3..1000]);
+        assert_eq!(parts(LINE, &[MISSING; 200]), [0..1000, 1000..1000]);
     }
 }
