@@ -56,7 +56,7 @@ test-oldest: build $(OLDEST)/.test
 	$(PYTEST) -m "heavy and not ray" tests/sharding tests/project/test_docs.py -k "sharding or README"
 	$(PYTEST) -m "heavy and not ray" tests/torch_modules tests/project/test_docstrings.py \
 		tests/files/test_pickled_names.py \
-		$(patsubst %,--ignore=tests/torch_modules/test_%.py,trainers whole_models movielens_example) \
+		$(patsubst %,--ignore=tests/torch_modules/test_%.py,trainers whole_models movielens_example gpu) \
 		-k "not onnx and not inductor and not serialized_and_loaded_once"
 	tests/loopback-only $(PYTEST) tests/sharding/test_sharded_strings.py \
 		$(patsubst %,tests/torch_modules/test_%.py,ranks rank_programs rank_faults process_groups)

@@ -91,7 +91,7 @@ class Clicks(nn.Module):
     def forward(self, numbers):
         """A rank with no rows looks up empty batches, or with None uses no table at all."""
         if numbers is None:
-            return self.head(torch.zeros(0, 24))[:, 0]
+            return self.head(self.head[0].weight.new_zeros(0, 24))[:, 0]
         user, city, tags, item = numbers.T
         batch = {
             "user": user % 40,
@@ -117,7 +117,8 @@ def rows_of(step, rank, size):
 def loss_of(model, numbers, size):
     """The mean of these over the ranks is the mean loss of the joined batch."""
     labels = torch.zeros(0) if numbers is None else torch.from_numpy(numbers[:, 0] % 2)
-    return (model(numbers) - labels).square().sum() * size / ROWS
+    scores = model(numbers)
+    return (scores - labels.to(scores.device)).square().sum() * size / ROWS
 
 
 def train(
@@ -132,7 +133,7 @@ def train(
     dense = ntt.dense_parameters(model)
     sparse = getattr(ntt, rule[0])(model, 0.1, **rule[1])
     optimizer = ntt.CombinedOptimizer(sparse, torch.optim.SGD(dense, 0.1))
-    scaler = torch.amp.GradScaler("cpu", init_scale=1024, enabled=scales)
+    scaler = torch.amp.GradScaler(dense[0].device.type, init_scale=1024, enabled=scales)
     for one in dense if size > 1 and not wrap else ():
         torch.distributed.broadcast(one.data, 0)
     for step in steps:
@@ -162,7 +163,7 @@ def tables_of(model):
 
 def outcome(model):
     """Copies of the tables, and the dense weights."""
-    dense = [one.detach().numpy().copy() for one in ntt.dense_parameters(model)]
+    dense = [one.numpy(force=True).copy() for one in ntt.dense_parameters(model)]
     return [table.copy() for table in tables_of(model) if hasattr(table, "copy")], dense
 
 
